@@ -1,0 +1,45 @@
+// Package errs classes errors by what the caller does next. The class of an
+// error becomes the exit status of a command.
+package errs
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The classes. An error with none of them is a plain failure, such as a full disk.
+var (
+	// ErrInvalid means fix the call or the input. Nothing was written.
+	ErrInvalid = errors.New("invalid input")
+	// ErrNotFound means that the table does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrExists means that the table already exists.
+	ErrExists = errors.New("already exists")
+	// ErrRetry means that the same call may succeed later.
+	ErrRetry = errors.New("try again")
+	// ErrCorrupt means that stored data is damaged or missing.
+	ErrCorrupt = errors.New("damaged data")
+	// ErrStopped means that tiering needs a person's decision.
+	ErrStopped = errors.New("tiering stopped")
+	// ErrClosed means that the table must be opened again.
+	ErrClosed = errors.New("closed")
+)
+
+type classed struct {
+	error
+	class error
+}
+
+func (e classed) Unwrap() []error { return []error{e.class, e.error} }
+
+// Newf formats an error as fmt.Errorf does, and gives it a class that
+// errors.Is finds and the message does not show.
+func Newf(class error, format string, args ...any) error {
+	return classed{fmt.Errorf(format, args...), class}
+}
+
+// Invalidf returns an error of class ErrInvalid.
+func Invalidf(format string, args ...any) error { return Newf(ErrInvalid, format, args...) }
+
+// Corruptf returns an error of class ErrCorrupt.
+func Corruptf(format string, args ...any) error { return Newf(ErrCorrupt, format, args...) }

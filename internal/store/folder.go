@@ -1,0 +1,210 @@
+package store
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/env"
+)
+
+// unfinishedPrefix starts the name of an object that is still being written.
+const unfinishedPrefix = ".unfinished-"
+
+// Folder is a Store in a directory.
+type Folder struct {
+	fs   vfs.FS
+	root string
+	env  env.Env
+	// durableDirs remembers the directories whose names are known to be synced.
+	durableDirs sync.Map
+}
+
+// NewFolder returns the store under root, an absolute path that need not exist yet.
+func NewFolder(fsys vfs.FS, root string, e env.Env) *Folder {
+	return &Folder{fs: fsys, root: root, env: e}
+}
+
+// Location implements Store.
+func (f *Folder) Location(key string) string {
+	return filepath.ToSlash(filepath.Join(f.root, key))
+}
+
+// Key implements Store.
+func (f *Folder) Key(location string) (string, error) {
+	path := location
+	if rest, isURL := strings.CutPrefix(location, "file:"); isURL {
+		path = "/" + strings.TrimLeft(rest, "/")
+	}
+	key, inside := strings.CutPrefix(path, strings.TrimSuffix(f.Location(""), "/")+"/")
+	if !inside || !fs.ValidPath(key) {
+		return "", fmt.Errorf("%s is outside the lake at %s", location, f.root)
+	}
+	return key, nil
+}
+
+type folderObject struct {
+	vfs.File
+	size int64
+}
+
+func (o folderObject) Size() int64 { return o.size }
+
+// Open implements Store.
+func (f *Folder) Open(ctx context.Context, key string) (Object, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	file, err := f.fs.Open(f.Location(key))
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return folderObject{file, info.Size()}, nil
+}
+
+// Create implements Store.
+func (f *Folder) Create(ctx context.Context, key string) (Writer, error) {
+	return f.create(ctx, key, f.fs.Rename)
+}
+
+// Put implements Store.
+func (f *Folder) Put(ctx context.Context, key string, data []byte) error {
+	return f.put(ctx, key, data, f.fs.Rename)
+}
+
+// PutIfAbsent implements Store. Unlike a rename, a link fails if its name is taken.
+func (f *Folder) PutIfAbsent(ctx context.Context, key string, data []byte) error {
+	return f.put(ctx, key, data, func(unfinished, final string) error {
+		if err := f.fs.Link(unfinished, final); err != nil {
+			return err
+		}
+		_ = f.fs.Remove(unfinished) // The object is made; a stray second name is harmless.
+		return nil
+	})
+}
+
+func (f *Folder) put(ctx context.Context, key string, data []byte, publish func(from, to string) error) error {
+	w, err := f.create(ctx, key, publish)
+	if err != nil {
+		return err
+	}
+	defer w.Abort()
+	if _, err := w.Write(data); err != nil {
+		return err
+	}
+	return w.Commit()
+}
+
+func (f *Folder) create(ctx context.Context, key string, publish func(from, to string) error) (Writer, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	final := f.Location(key)
+	dir := f.fs.PathDir(final)
+	unfinished := f.fs.PathJoin(dir, fmt.Sprintf("%s%016x", unfinishedPrefix, f.env.Uint64()))
+	file, err := f.createIn(dir, unfinished)
+	if err != nil {
+		return nil, err
+	}
+	buffered := bufio.NewWriterSize(disk.Writer(f.fs, file), 32<<10)
+	return &folderWriter{Writer: buffered, fs: f.fs, file: file, unfinished: unfinished, final: final, publish: publish}, nil
+}
+
+func (f *Folder) createIn(dir, path string) (vfs.File, error) {
+	if _, known := f.durableDirs.Load(dir); known {
+		if file, err := disk.Create(f.fs, path); !errors.Is(err, fs.ErrNotExist) {
+			return file, err
+		}
+	}
+	if err := disk.MakeDir(f.fs, dir); err != nil {
+		return nil, err
+	}
+	f.durableDirs.Store(dir, true)
+	return disk.Create(f.fs, path)
+}
+
+type folderWriter struct {
+	*bufio.Writer
+	fs                vfs.FS
+	file              vfs.File
+	unfinished, final string
+	publish           func(from, to string) error
+	published         bool
+}
+
+func (w *folderWriter) Commit() error {
+	err := w.Flush()
+	if err == nil {
+		err = w.file.Sync()
+	}
+	err = errors.Join(err, w.file.Close())
+	w.file = nil
+	if err == nil {
+		err = w.publish(w.unfinished, w.final)
+	}
+	if err != nil {
+		return err
+	}
+	w.published = true
+	return disk.SyncDir(w.fs, w.fs.PathDir(w.final))
+}
+
+func (w *folderWriter) Abort() {
+	if w.file != nil {
+		_ = w.file.Close()
+		w.file = nil
+	}
+	if !w.published {
+		_ = w.fs.Remove(w.unfinished) // At worst an orphan stays behind.
+	}
+}
+
+// List implements Store.
+func (f *Folder) List(ctx context.Context, dir string) ([]Entry, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	names, err := disk.List(f.fs, f.Location(dir))
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(names)
+	var entries []Entry
+	for _, name := range names {
+		if strings.HasPrefix(name, unfinishedPrefix) {
+			continue
+		}
+		info, err := f.fs.Stat(f.fs.PathJoin(f.Location(dir), name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		entries = append(entries, Entry{Name: name, IsDir: info.IsDir(), Bytes: info.Size(), Modified: info.ModTime()})
+	}
+	return entries, nil
+}
+
+// Delete implements Store.
+func (f *Folder) Delete(ctx context.Context, key string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := f.fs.Remove(f.Location(key)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
