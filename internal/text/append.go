@@ -136,14 +136,15 @@ func appendList(dst []byte, t schema.Type, list *array.List, i int) []byte {
 func appendMap(dst []byte, t schema.Type, entries *array.Map, i int) []byte {
 	dst = append(dst, '{')
 	start, end := entries.ValueOffsets(i)
+	pairs := entries.ListValues().(*array.Struct)
 	var key []byte
 	for j := start; j < end; j++ {
 		if j > start {
 			dst = append(dst, ',')
 		}
-		key = AppendAt(key[:0], t.Fields[0].Type, entries.Keys(), int(j))
+		key = AppendAt(key[:0], t.Fields[0].Type, pairs.Field(0), int(j))
 		dst = append(AppendJSONString(dst, string(key)), ':')
-		dst = AppendJSON(dst, t.Fields[1].Type, entries.Items(), int(j))
+		dst = AppendJSON(dst, t.Fields[1].Type, pairs.Field(1), int(j))
 	}
 	return append(dst, '}')
 }
