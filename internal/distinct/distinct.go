@@ -1,0 +1,149 @@
+// Package distinct counts, in bounded memory, the hashes that occur more than once.
+//
+// Hashes are split into parts by their top byte, and spilled to a file in
+// chunks. Each part is then small enough to count in a table that fits the
+// processor's cache, or else is split again.
+package distinct
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/apache/arrow-go/v18/arrow"
+)
+
+const (
+	partBits = 8
+	// With these sizes, one level of splitting buffers 8 MB and its table takes 8 MB.
+	// One level serves 200M distinct hashes, and two serve 50G.
+	defaultChunkHashes = 4 << 10
+	defaultMaxSlots    = 1 << 20
+)
+
+// Counter counts repeated hashes. It is not safe for concurrent use.
+type Counter struct {
+	tempDir               string
+	chunkHashes, maxSlots int
+	parts                 [1 << partBits]part
+
+	// file is nil until the first spill.
+	file      *os.File
+	fileBytes int64
+	unlinked  bool
+}
+
+type part struct {
+	buffered []uint64
+	// chunks holds the file offset of each spilled chunk. Every chunk is full.
+	chunks []int64
+}
+
+// New returns a counter that spills to tempDir, or to the system's temporary
+// folder if that is empty.
+func New(tempDir string) *Counter {
+	return &Counter{tempDir: tempDir, chunkHashes: defaultChunkHashes, maxSlots: defaultMaxSlots}
+}
+
+// scatter is a bijection, so it keeps the count. It spreads weak hashes, and
+// those of a part that is split again.
+func scatter(h uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	h = (h ^ h>>32) * odd
+	return (h ^ h>>32) * odd
+}
+
+// Add counts hashes. After an error the counter can only be closed.
+func (c *Counter) Add(hashes []uint64) error {
+	for _, h := range hashes {
+		h = scatter(h)
+		p := &c.parts[h>>(64-partBits)]
+		if p.buffered = append(p.buffered, h); len(p.buffered) == c.chunkHashes {
+			if err := c.spill(p); err != nil {
+				return fmt.Errorf("spilling key hashes to a temporary file: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Counter) spill(p *part) error {
+	if c.file == nil {
+		file, err := os.CreateTemp(c.tempDir, "tarn-hashes-*")
+		if err != nil {
+			return err
+		}
+		// Windows cannot remove an open file, so there Close does it.
+		c.file, c.unlinked = file, os.Remove(file.Name()) == nil
+	}
+	n, err := c.file.Write(arrow.GetBytes(p.buffered))
+	if err != nil {
+		return err
+	}
+	p.buffered, p.chunks = p.buffered[:0], append(p.chunks, c.fileBytes)
+	c.fileBytes += int64(n)
+	return nil
+}
+
+// Repeated returns how many distinct hashes were added more than once so far.
+func (c *Counter) Repeated() (int64, error) { return c.repeated(&table{}) }
+
+func (c *Counter) repeated(t *table) (int64, error) {
+	var total int64
+	var chunk []uint64
+	if c.file != nil {
+		chunk = make([]uint64, c.chunkHashes)
+	}
+	for i := range c.parts {
+		p := &c.parts[i]
+		t.reset(len(p.buffered)+len(p.chunks)*c.chunkHashes, c.maxSlots)
+		err := c.visit(p, chunk, t.add)
+		repeated := t.repeated
+		if errors.Is(err, errTableFull) {
+			repeated, err = c.split(p, chunk, t)
+		}
+		if err != nil {
+			return 0, err
+		}
+		total += repeated
+	}
+	return total, nil
+}
+
+// visit passes on all of a part's hashes, reading them through chunk.
+func (c *Counter) visit(p *part, chunk []uint64, add func([]uint64) error) error {
+	for _, offset := range p.chunks {
+		if _, err := c.file.ReadAt(arrow.GetBytes(chunk), offset); err != nil {
+			return fmt.Errorf("reading key hashes from a temporary file: %w", err)
+		}
+		if err := add(chunk); err != nil {
+			return err
+		}
+	}
+	return add(p.buffered)
+}
+
+// split counts a part that has too many distinct hashes for one table.
+func (c *Counter) split(p *part, chunk []uint64, t *table) (repeated int64, err error) {
+	finer := &Counter{tempDir: c.tempDir, chunkHashes: c.chunkHashes, maxSlots: c.maxSlots}
+	defer func() { err = errors.Join(err, finer.Close()) }()
+	if err := c.visit(p, chunk, finer.Add); err != nil {
+		return 0, err
+	}
+	return finer.repeated(t)
+}
+
+// Close forgets the hashes and removes the file. It may be called again.
+func (c *Counter) Close() error {
+	file := c.file
+	clear(c.parts[:])
+	c.file, c.fileBytes = nil, 0
+	if file == nil {
+		return nil
+	}
+	err := file.Close()
+	if !c.unlinked {
+		err = errors.Join(err, os.Remove(file.Name()))
+	}
+	return err
+}
