@@ -1,0 +1,150 @@
+package changelog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/sealed"
+)
+
+const (
+	segmentMagic       = "TARNLOG"
+	formatVersion      = 1
+	segmentHeaderBytes = 28
+	segmentSuffix      = ".log"
+	// landmarkSpacing bounds both the memory of a segment's index and the bytes that a seek reads.
+	landmarkSpacing = 32 << 10
+)
+
+// segment is one file of the log.
+type segment struct {
+	number uint32
+	path   string
+	file   vfs.File
+	base   ids.Offset
+	// previousSize is where the previous segment's frames end. Anything after that was torn.
+	previousSize int64
+	// size is where this segment's frames end.
+	size atomic.Int64
+
+	mu sync.Mutex
+	// landmarks is nil until a read first needs it.
+	landmarks []landmark
+}
+
+// landmark is the position of a frame, and the offset at which it starts.
+type landmark struct {
+	offset ids.Offset
+	at     int64
+}
+
+func segmentName(number uint32) string { return fmt.Sprintf("%010d%s", number, segmentSuffix) }
+
+// createSegment makes a segment that appears with its whole header or not at all.
+func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previousSize int64) (*segment, error) {
+	le := binary.LittleEndian
+	header := le.AppendUint64(le.AppendUint64(append([]byte(segmentMagic), formatVersion), uint64(base)), uint64(previousSize))
+	header = le.AppendUint32(header, checksum(header))
+
+	path := fsys.PathJoin(dir, segmentName(number))
+	file, err := disk.Create(fsys, path+".new")
+	if err != nil {
+		return nil, err
+	}
+	if _, err = file.Write(header); err == nil {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	if err := fsys.Rename(path+".new", path); err != nil {
+		return nil, err
+	}
+	if err := disk.SyncDir(fsys, dir); err != nil {
+		return nil, err
+	}
+	s, err := openSegment(fsys, dir, number)
+	if err == nil {
+		s.landmarks = []landmark{s.start()}
+	}
+	return s, err
+}
+
+func openSegment(fsys vfs.FS, dir string, number uint32) (*segment, error) {
+	s := &segment{number: number, path: fsys.PathJoin(dir, segmentName(number))}
+	var err error
+	if s.file, err = fsys.OpenReadWrite(s.path, vfs.WriteCategoryUnspecified); err != nil {
+		return nil, err
+	}
+	if err := s.readHeader(); err != nil {
+		return nil, errors.Join(err, s.file.Close())
+	}
+	return s, nil
+}
+
+func (s *segment) readHeader() error {
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	s.size.Store(info.Size())
+	header := make([]byte, segmentHeaderBytes)
+	if info.Size() >= segmentHeaderBytes {
+		if _, err := s.file.ReadAt(header, 0); err != nil {
+			return err
+		}
+	}
+	le := binary.LittleEndian
+	if string(header[:7]) != segmentMagic || le.Uint32(header[24:]) != checksum(header[:24]) {
+		return errs.Corruptf("changelog file %s is damaged in its header", s.path)
+	}
+	if header[7] > formatVersion {
+		return sealed.NewerError(s.path, int(header[7]), formatVersion)
+	}
+	s.base, s.previousSize = ids.Offset(le.Uint64(header[8:])), int64(le.Uint64(header[16:]))
+	return nil
+}
+
+func (s *segment) start() landmark { return landmark{s.base, segmentHeaderBytes} }
+
+func (s *segment) damaged(where landmark) error {
+	return errs.Corruptf("changelog file %s is damaged at offset %d (byte %d), which had been synced", s.path, where.offset, where.at)
+}
+
+// note records that a frame starts at next. The caller holds mu or owns the segment.
+func (s *segment) note(next landmark) {
+	if n := len(s.landmarks); n == 0 || next.at-s.landmarks[n-1].at >= landmarkSpacing {
+		s.landmarks = append(s.landmarks, next)
+	}
+}
+
+// seek returns a frame boundary that no batch at or after offset precedes.
+func (s *segment) seek(offset ids.Offset) (landmark, error) {
+	if offset <= s.base {
+		return s.start(), nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.landmarks == nil {
+		c := newCursor(s, s.start())
+		defer c.close()
+		for s.note(c.landmark); c.more(); s.note(c.landmark) {
+			if err := c.readHeader(); err != nil {
+				s.landmarks = nil
+				return landmark{}, err
+			}
+			c.skip()
+		}
+	}
+	after := sort.Search(len(s.landmarks), func(i int) bool { return s.landmarks[i].offset >= offset })
+	return s.landmarks[after-1], nil
+}

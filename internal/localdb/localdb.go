@@ -1,0 +1,78 @@
+// Package localdb opens the Pebble databases under state/. They have no
+// write-ahead log: what a crash takes from them is derived again from the
+// changelog and the lake.
+package localdb
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/errs"
+)
+
+// Config is what the databases of one table share.
+type Config struct {
+	FS vfs.FS
+	// Cache may be nil.
+	Cache *pebble.Cache
+	// MemtableBytes may be 0 for Pebble's default.
+	MemtableBytes uint64
+}
+
+// DB is a Pebble database that flushes when it closes.
+type DB struct {
+	*pebble.DB
+	dir string
+}
+
+// Open opens or creates the database in dir.
+func Open(config Config, dir string) (*DB, error) {
+	options := &pebble.Options{
+		FS:                 config.FS,
+		Cache:              config.Cache,
+		MemTableSize:       config.MemtableBytes,
+		DisableWAL:         true,
+		FormatMajorVersion: pebble.FormatTableFormatV6,
+		Logger:             quietLogger{},
+		// Pebble's default handler ends the process. The failed read reports the damage instead.
+		EventListener:         &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
+		L0StopWritesThreshold: 32,
+	}
+	// The values are positions and checksums, which do not compress.
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	const bloomBitsPerKey = 10
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(bloomBitsPerKey)
+	options.TargetFileSizes[0] = 8 << 20
+	db := &DB{dir: dir}
+	var err error
+	if db.DB, err = pebble.Open(dir, options); err != nil {
+		return nil, db.Explain(err)
+	}
+	return db, nil
+}
+
+// Explain names the database in err, and says how to mend damage.
+func (db *DB) Explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case pebble.IsCorruptionError(err) || errors.Is(err, errs.ErrCorrupt):
+		return errs.Corruptf("%s is damaged: %w. Remove that folder, and it is rebuilt", db.dir, err)
+	}
+	return fmt.Errorf("%s: %w", db.dir, err)
+}
+
+// Close flushes, so that the next open has nothing to derive again.
+func (db *DB) Close() error { return db.Explain(errors.Join(db.Flush(), db.DB.Close())) }
+
+type quietLogger struct{}
+
+func (quietLogger) Infof(string, ...any)  {}
+func (quietLogger) Errorf(string, ...any) {}
+
+// Fatalf must not return: Pebble calls it when it can no longer trust its own state.
+func (quietLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

@@ -1,0 +1,148 @@
+// Package radix sorts the keys and ids of a batch. Comparison sorts took a
+// third of a write's time.
+package radix
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"math/bits"
+	"slices"
+)
+
+// Item is a sort key and the place that it came from.
+type Item struct {
+	Key   uint64
+	Index int
+}
+
+const (
+	digitBits  = 11
+	digitMask  = 1<<digitBits - 1
+	fewestKeys = 256
+)
+
+// Sort orders items by key, keeping the order of equal ones.
+func Sort(items []Item) {
+	var differing uint64
+	sorted := true
+	for i := 1; i < len(items); i++ {
+		differing |= items[i].Key ^ items[0].Key
+		sorted = sorted && items[i-1].Key <= items[i].Key
+	}
+	if sorted {
+		return
+	}
+	if len(items) < fewestKeys {
+		slices.SortStableFunc(items, func(a, b Item) int { return cmp.Compare(a.Key, b.Key) })
+		return
+	}
+	from, to := items, make([]Item, len(items))
+	for differing != 0 {
+		shift := bits.TrailingZeros64(differing)
+		differing &^= digitMask << shift
+		scatter(to, from, shift)
+		from, to = to, from
+	}
+	copy(items, from)
+}
+
+func scatter(to, from []Item, shift int) {
+	var starts [digitMask + 1]int
+	for _, item := range from {
+		starts[item.Key>>shift&digitMask]++
+	}
+	next := 0
+	for digit, count := range starts {
+		starts[digit] = next
+		next += count
+	}
+	for _, item := range from {
+		start := &starts[item.Key>>shift&digitMask]
+		to[*start] = item
+		*start++
+	}
+}
+
+// Keys is a list of byte strings in one buffer. Append a key to Data, then call End.
+type Keys struct {
+	Data []byte
+	ends []int
+}
+
+// MakeKeys returns an empty list with room for n short keys.
+func MakeKeys(n int) Keys { return Keys{Data: make([]byte, 0, 10*n), ends: make([]int, 0, n)} }
+
+// End closes the key that has been appended to Data.
+func (k *Keys) End() { k.ends = append(k.ends, len(k.Data)) }
+
+// Len returns the number of keys.
+func (k *Keys) Len() int { return len(k.ends) }
+
+// At returns key i.
+func (k *Keys) At(i int) []byte {
+	start := 0
+	if i > 0 {
+		start = k.ends[i-1]
+	}
+	return k.Data[start:k.ends[i]]
+}
+
+// Order returns the keys' places in byte order. Equal keys keep their order.
+func (k *Keys) Order() []Item {
+	items := make([]Item, k.Len())
+	for i := range items {
+		items[i].Index = i
+	}
+	k.sortFrom(items, 0)
+	return items
+}
+
+// sortFrom orders items whose keys, padded with zeros, agree before byte depth.
+func (k *Keys) sortFrom(items []Item, depth int) {
+	const deepest = 128
+	if len(items) < fewestKeys || depth > deepest {
+		slices.SortStableFunc(items, func(a, b Item) int { return bytes.Compare(k.At(a.Index), k.At(b.Index)) })
+		return
+	}
+	depth += k.sharedBytes(items, depth)
+	for i := range items {
+		items[i].Key = window(k.At(items[i].Index), depth)
+	}
+	Sort(items)
+	for start := 0; start < len(items); {
+		end := start + 1
+		for end < len(items) && items[end].Key == items[start].Key {
+			end++
+		}
+		if end-start > 1 {
+			k.sortFrom(items[start:end], depth+8)
+		}
+		start = end
+	}
+}
+
+// sharedBytes counts how many of the eight bytes at depth all the keys share.
+func (k *Keys) sharedBytes(items []Item, depth int) int {
+	first := window(k.At(items[0].Index), depth)
+	var differing uint64
+	for _, item := range items {
+		differing |= first ^ window(k.At(item.Index), depth)
+	}
+	return bits.LeadingZeros64(differing) / 8
+}
+
+// window returns the eight bytes at depth, padded with zeros.
+func window(key []byte, depth int) uint64 {
+	switch missing := depth + 8 - len(key); {
+	case missing <= 0:
+		return binary.BigEndian.Uint64(key[depth:])
+	case missing >= 8:
+		return 0
+	case len(key) >= 8:
+		return binary.BigEndian.Uint64(key[len(key)-8:]) << (8 * missing)
+	}
+	var padded [8]byte
+	copy(padded[:], key[depth:])
+	return binary.BigEndian.Uint64(padded[:])
+}

@@ -1,0 +1,138 @@
+package rowpos
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/radix"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/store"
+)
+
+var sstFormat = sealed.Format{Kind: "rowpos", Version: 1}
+
+// Shelf is the folder beside the lake table that holds one SST for each data file.
+type Shelf struct {
+	Store store.Store
+	Dir   string
+}
+
+func (s Shelf) key(file ids.FileID) string { return path.Join(s.Dir, file.String()+".sst") }
+
+// Write stores the SST of a file whose row at position i has rowIDs[i].
+func (s Shelf) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) error {
+	rows := make([]radix.Item, len(rowIDs))
+	for position, id := range rowIDs {
+		rows[position] = radix.Item{Key: uint64(id), Index: position}
+	}
+	radix.Sort(rows)
+	be := binary.BigEndian
+	payload := be.AppendUint64(be.AppendUint64(nil, uint64(file)), uint64(len(rows)))
+	var entry []byte
+	for len(rows) > 0 {
+		number, n := rows[0].Key>>blockShift, 1
+		for n < len(rows) && rows[n].Key>>blockShift == number {
+			n++
+		}
+		var err error
+		if entry, err = appendBlock(be.AppendUint64(entry[:0], number), rows[:n]); err != nil {
+			return err
+		}
+		payload, rows = row.AppendPrefixed(payload, entry), rows[n:]
+	}
+	return s.Store.Put(ctx, s.key(file), sstFormat.Seal(payload))
+}
+
+// SST is the map of one data file, as a table of blocks sorted by number.
+type SST struct {
+	location string
+	rows     int
+	numbers  []uint64
+	blocks   [][]byte
+}
+
+// Read fetches and checks a file's SST.
+func (s Shelf) Read(ctx context.Context, file ids.FileID) (*SST, error) {
+	sst := &SST{location: s.Store.Location(s.key(file))}
+	payload, err := sstFormat.Read(ctx, s.Store, s.key(file))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Corruptf("the RowPos SST %s is missing", sst.location)
+	} else if err != nil {
+		return nil, err
+	}
+	be := binary.BigEndian
+	if len(payload) < 16 || be.Uint64(payload) != uint64(file) || be.Uint64(payload[8:]) >= 1<<32 {
+		return nil, sst.damaged()
+	}
+	sst.rows = int(be.Uint64(payload[8:]))
+	entries, ok := row.SplitPrefixed(nil, payload[16:])
+	if !ok || sst.rows > len(entries)<<blockShift {
+		return nil, sst.damaged()
+	}
+	for _, entry := range entries {
+		if len(entry) < 8 {
+			return nil, sst.damaged()
+		}
+		sst.numbers, sst.blocks = append(sst.numbers, be.Uint64(entry)), append(sst.blocks, entry[8:])
+	}
+	return sst, nil
+}
+
+func (s *SST) damaged() error { return errs.Corruptf("the RowPos SST %s is damaged", s.location) }
+
+// Count returns how many SSTs the shelf holds.
+func (s Shelf) Count(ctx context.Context) (int, error) {
+	entries, err := s.Store.List(ctx, s.Dir)
+	return len(entries), err
+}
+
+// RowIDs reads the map backwards: it returns the RowId at each position.
+func (s *SST) RowIDs() ([]ids.RowID, error) {
+	rowIDs, filled := make([]ids.RowID, s.rows), 0
+	var b block
+	for i, number := range s.numbers {
+		if b.load(s.blocks[i]) != nil {
+			return nil, s.damaged()
+		}
+		b.each(number, func(id ids.RowID, at ids.Position) {
+			if int(at) < len(rowIDs) {
+				rowIDs[at] = id
+				filled++
+			}
+		})
+	}
+	if filled != s.rows {
+		return nil, s.damaged()
+	}
+	return rowIDs, nil
+}
+
+// Locate returns the positions of those sorted RowIds that the file holds, or nil if none.
+func (s *SST) Locate(sorted []ids.RowID) (*roaring.Bitmap, error) {
+	var positions []ids.Position
+	var b block
+	for i, number := range s.numbers {
+		first, _ := slices.BinarySearch(sorted, ids.RowID(number<<blockShift))
+		if first == len(sorted) || blockOf(sorted[first]) != number {
+			continue
+		}
+		if b.load(s.blocks[i]) != nil {
+			return nil, s.damaged()
+		}
+		wanted, _ := nextBlock(sorted[first:])
+		positions = b.appendPositions(positions, wanted)
+	}
+	if len(positions) == 0 {
+		return nil, nil
+	}
+	return bitmapOf(positions), nil
+}

@@ -1,0 +1,74 @@
+package tablet
+
+import (
+	"context"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/changelog"
+	"github.com/tarn-db/tarn/internal/ids"
+)
+
+// LiveRows visits the unmasked +I and +U rows, in the schemas that they were
+// written under, of each batch that starts in [from, to). The slices are reused.
+func (t *Tablet) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.LogDV, visit func(rows [][]byte, rowIDs []ids.RowID) error) error {
+	var rowIDs []ids.RowID
+	return t.log.Scan(ctx, from, to, changelog.WithRows, func(b *changelog.Batch) error {
+		made, live := b.Rows, b.Rows[:0]
+		rowIDs = rowIDs[:0]
+		for i, op := range b.Ops {
+			if op.Retracts() {
+				continue
+			}
+			if id := ids.RowID(b.Base) + ids.RowID(i); !masked.Contains(id) {
+				live, rowIDs = append(live, made[0]), append(rowIDs, id)
+			}
+			made = made[1:]
+		}
+		if len(live) == 0 {
+			return nil
+		}
+		return visit(live, rowIDs)
+	})
+}
+
+// Record is one change. RowID is the row version that it makes or retracts.
+type Record struct {
+	Op     changelog.Op
+	Offset ids.Offset
+	RowID  ids.RowID
+	Row    []byte
+}
+
+// Changes visits the records in [from, to), a batch at a time. to must have been visible.
+// The slice and its rows are reused.
+func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func([]Record) error) error {
+	if from >= to {
+		return nil
+	}
+	start, err := t.log.BatchStart(from)
+	if err != nil {
+		return err
+	}
+	var records []Record
+	return t.log.Scan(ctx, start, to, changelog.WithImages, func(b *changelog.Batch) error {
+		records = records[:0]
+		made, retracted := 0, 0
+		for i, op := range b.Ops {
+			r := Record{Op: op, Offset: b.Base + ids.Offset(i)}
+			if op.Retracts() {
+				r.RowID, r.Row = b.Retracted[retracted], b.Images[retracted]
+				retracted++
+			} else {
+				r.RowID, r.Row = ids.RowID(r.Offset), b.Rows[made]
+				made++
+			}
+			if r.Offset >= from {
+				records = append(records, r)
+			}
+		}
+		if len(records) == 0 {
+			return nil
+		}
+		return visit(records)
+	})
+}

@@ -1,0 +1,145 @@
+package tablet
+
+import (
+	"context"
+	"sync"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/changelog"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/rowpos"
+)
+
+// Base is a tablet's share of a published snapshot.
+type Base struct {
+	// Round orders a table's snapshots. Round 0 is the empty table.
+	Round uint64
+	// Tiered is the offset below which the snapshot holds the tablet's changes.
+	Tiered ids.Offset
+	Files  []ids.FileID
+}
+
+// views caches the masks over the newest snapshot. They are derived from the
+// changelog when a view asks for them, so writes never wait for them.
+type views struct {
+	mu sync.Mutex
+	// index is nil until a view or a round needs it.
+	index *rowpos.Index
+	round uint64
+	files map[ids.FileID]bool
+	masks dv.Masks
+}
+
+// Prepare fetches and indexes the SSTs of base's files. No view changes.
+func (t *Tablet) Prepare(ctx context.Context, base Base) error {
+	t.views.mu.Lock()
+	defer t.views.mu.Unlock()
+	return t.prepare(ctx, base)
+}
+
+func (t *Tablet) prepare(ctx context.Context, base Base) (err error) {
+	v := &t.views
+	if v.index == nil {
+		v.index, err = rowpos.OpenIndex(t.config.Local, t.config.Local.FS.PathJoin(t.config.StateDir, "rowpos"))
+		if err != nil {
+			return err
+		}
+	}
+	return v.index.Load(ctx, t.config.Shelf, base.Files)
+}
+
+// Switch makes base the snapshot that the index serves. It only ever moves forward.
+func (t *Tablet) Switch(ctx context.Context, base Base) error {
+	t.views.mu.Lock()
+	defer t.views.mu.Unlock()
+	return t.catchUp(ctx, base)
+}
+
+func (t *Tablet) catchUp(ctx context.Context, base Base) error {
+	v := &t.views
+	if base.Round <= v.round {
+		return nil
+	}
+	if err := t.prepare(ctx, base); err != nil {
+		return err
+	}
+	v.round, v.masks, v.files = base.Round, dv.At(base.Tiered), make(map[ids.FileID]bool, len(base.Files))
+	for _, file := range base.Files {
+		v.files[file] = true
+	}
+	return v.index.Clean(v.files)
+}
+
+// Indexed returns the offset of the snapshot that the index serves, and how many RowIds it holds.
+func (t *Tablet) Indexed() (offset ids.Offset, entries int64) {
+	t.views.mu.Lock()
+	defer t.views.mu.Unlock()
+	if t.views.index == nil {
+		return 0, 0
+	}
+	return t.views.masks.Start, t.views.index.Entries()
+}
+
+// View returns the masks that make base current, for the planned files only
+// (R5). A tablet that is behind base switches first. One that has moved on
+// answers from the planned files' own SSTs (R7).
+func (t *Tablet) View(ctx context.Context, base Base, planned []ids.FileID) (dv.Masks, error) {
+	masks, served, err := t.viewFromIndex(ctx, base)
+	if err == nil && !served {
+		masks, err = t.extend(ctx, dv.At(base.Tiered), func(sorted []ids.RowID) (dv.LakeDV, error) {
+			return t.locateInSSTs(ctx, planned, sorted)
+		})
+	}
+	masks.Lake = masks.Lake.Only(planned)
+	return masks, err
+}
+
+func (t *Tablet) viewFromIndex(ctx context.Context, base Base) (_ dv.Masks, served bool, _ error) {
+	v := &t.views
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := t.catchUp(ctx, base); err != nil || base.Round < v.round {
+		return dv.Masks{}, false, err
+	}
+	masks, err := t.extend(ctx, v.masks, func(sorted []ids.RowID) (dv.LakeDV, error) {
+		return v.index.Locate(sorted, v.files)
+	})
+	if err == nil {
+		v.masks = masks
+	}
+	return masks, true, err
+}
+
+// extend carries masks forward to the visible offset, which ends a batch (R2).
+func (t *Tablet) extend(ctx context.Context, masks dv.Masks, locate dv.Locator) (dv.Masks, error) {
+	const mostPending = 1 << 20
+	var pending dv.PendingDeletes
+	err := t.log.Scan(ctx, masks.End, t.Visible(), changelog.IndexOnly, func(b *changelog.Batch) (err error) {
+		if pending.Add(b.End(), len(b.Ops)-len(b.Retracted), b.Retracted); pending.Len() >= mostPending {
+			masks, err = pending.Resolve(masks, locate)
+		}
+		return err
+	})
+	if err != nil {
+		return dv.Masks{}, err
+	}
+	return pending.Resolve(masks, locate)
+}
+
+func (t *Tablet) locateInSSTs(ctx context.Context, files []ids.FileID, sorted []ids.RowID) (dv.LakeDV, error) {
+	located := dv.LakeDV{}
+	for _, file := range files {
+		sst, err := t.config.Shelf.Read(ctx, file)
+		if err != nil {
+			return nil, err
+		}
+		positions, err := sst.Locate(sorted)
+		if err != nil {
+			return nil, err
+		}
+		if positions != nil {
+			located[file] = positions
+		}
+	}
+	return located, nil
+}

@@ -1,0 +1,208 @@
+package tablet
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/kv"
+	"github.com/tarn-db/tarn/internal/merge"
+	"github.com/tarn-db/tarn/internal/row"
+)
+
+// MaxBatchBytes limits the rows of one batch, and also the rows that it replaces.
+const MaxBatchBytes = 256 << 20
+
+// ErrTooLarge refuses a batch past MaxBatchBytes.
+var ErrTooLarge = errs.Invalidf("the batch, or the stored rows of its keys, would take more than %d MB. Use smaller batches", MaxBatchBytes>>20)
+
+// Write is a batch of changes, which a tablet applies in order, all or none (R2).
+type Write struct {
+	Codec  *row.Codec
+	Engine merge.Engine
+	// Rows are in the codec's newest schema.
+	Rows [][]byte
+	// Deletes marks the rows that are deletes. Nil marks none.
+	Deletes []bool
+	// Writer, if set, makes the write a no-op unless Sequence is above that writer's last (R3).
+	Writer   string
+	Sequence uint64
+}
+
+// Counts says what became of a write's rows.
+type Counts struct {
+	Inserted, Updated, Deleted, Unchanged int64
+	// Replayed counts rows left out because their sequence number had been applied.
+	Replayed int64
+}
+
+// Add adds other to c.
+func (c *Counts) Add(other Counts) {
+	c.Inserted += other.Inserted
+	c.Updated += other.Updated
+	c.Deleted += other.Deleted
+	c.Unchanged += other.Unchanged
+	c.Replayed += other.Replayed
+}
+
+// queuedWrite is a write on its way. Whoever commits it sets counts and err, then closes done.
+type queuedWrite struct {
+	Write
+	keys   keySet
+	counts Counts
+	err    error
+	done   chan struct{}
+}
+
+// writeQueue lets concurrent writers share a sync: whoever gets the turn
+// commits all the writes that wait, while the next ones queue up.
+type writeQueue struct {
+	mu      sync.Mutex
+	waiting []*queuedWrite
+	turn    chan struct{}
+	// broken, guarded by turn, is why the changelog's end is no longer known.
+	broken error
+}
+
+// groupRows bounds the overlay of a group. A larger write ends its group.
+const groupRows = 8192
+
+func (q *writeQueue) take() []*queuedWrite {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	n := 0
+	for rows := 0; n < len(q.waiting) && rows < groupRows; n++ {
+		rows += len(q.waiting[n].Rows)
+	}
+	group := q.waiting[:n:n]
+	q.waiting = append([]*queuedWrite(nil), q.waiting[n:]...)
+	return group
+}
+
+// Write returns once w is durable and visible (R1). Once queued it is not cancelled.
+func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
+	if err := ctx.Err(); err != nil {
+		return Counts{}, err
+	}
+	size := 0
+	for _, r := range w.Rows {
+		size += len(r)
+	}
+	if size > MaxBatchBytes {
+		return Counts{}, ErrTooLarge
+	}
+	queued := &queuedWrite{Write: w, keys: newKeySet(w.Codec, w.Rows), done: make(chan struct{})}
+	q := &t.queue
+	q.mu.Lock()
+	q.waiting = append(q.waiting, queued)
+	q.mu.Unlock()
+	for {
+		select {
+		case <-queued.done:
+			return queued.counts, queued.err
+		case q.turn <- struct{}{}:
+			t.commitGroup(q.take())
+			<-q.turn
+		}
+	}
+}
+
+// group is the writes that share a sync. Until then the KV must not show them,
+// so each write finds those before it in the overlay.
+type group struct {
+	update    *kv.Update
+	entries   map[string]kv.Entry
+	sequences map[string]uint64
+	appended  bool
+}
+
+func (t *Tablet) commitGroup(writes []*queuedWrite) {
+	if len(writes) == 0 {
+		return
+	}
+	g := &group{update: t.kv.NewUpdate(), entries: map[string]kv.Entry{}, sequences: map[string]uint64{}}
+	defer g.update.Close()
+	for i, w := range writes {
+		if t.queue.broken == nil {
+			w.counts, w.err = t.stage(g, w, i < len(writes)-1)
+		}
+	}
+	if t.queue.broken == nil && g.appended {
+		t.breakOn(t.publish(g))
+	}
+	for _, w := range writes {
+		if t.queue.broken != nil {
+			w.counts, w.err = Counts{}, t.queue.broken
+		}
+		close(w.done)
+	}
+}
+
+func (t *Tablet) breakOn(err error) {
+	if err != nil {
+		t.queue.broken = fmt.Errorf("%w. The write may or may not be stored, and no other is taken until the table is opened again", err)
+	}
+}
+
+// stage merges a write and appends its records. followed says that the group has a later write.
+func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
+	if w.Writer != "" {
+		last, err := t.kv.Sequence(w.Writer)
+		if err != nil {
+			return Counts{}, err
+		}
+		if w.Sequence <= max(last, g.sequences[w.Writer]) {
+			return Counts{Replayed: int64(len(w.Rows))}, nil
+		}
+	}
+	entries, err := t.kv.Find(w.keys.sorted)
+	if err != nil {
+		return Counts{}, err
+	}
+	if len(g.entries) > 0 {
+		for slot, key := range w.keys.sorted {
+			if entry, staged := g.entries[string(key)]; staged {
+				entries[slot] = entry
+			}
+		}
+	}
+	stored, err := t.fetch(w.Codec, entries)
+	if err != nil {
+		return Counts{}, err
+	}
+	defer stored.Release()
+	p, err := planWrite(w, t.log.End(), entries, stored.Rows)
+	if err != nil || len(p.batch.Ops) == 0 && w.Writer == "" {
+		return p.counts, err
+	}
+
+	p.batch.Time = t.config.Env.Now()
+	if t.breakOn(t.log.Append(&p.batch)); t.queue.broken != nil {
+		return Counts{}, t.queue.broken
+	}
+	g.appended = true
+	for slot, entry := range p.changedEntries() {
+		if g.update.Set(w.keys.sorted[slot], entry); followed {
+			g.entries[string(w.keys.sorted[slot])] = entry
+		}
+	}
+	if w.Writer != "" {
+		g.update.SetSequence(w.Writer, w.Sequence)
+		g.sequences[w.Writer] = w.Sequence
+	}
+	return p.counts, nil
+}
+
+func (t *Tablet) publish(g *group) error {
+	if err := t.log.Sync(); err != nil {
+		return err
+	}
+	t.visibleMu.Lock()
+	defer t.visibleMu.Unlock()
+	if err := g.update.Commit(t.log.End()); err != nil {
+		return err
+	}
+	t.visible = t.log.End()
+	return nil
+}
