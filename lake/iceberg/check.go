@@ -1,0 +1,157 @@
+package iceberg
+
+import (
+	"io"
+	"io/fs"
+	"math"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	ice "github.com/apache/iceberg-go"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// metadataColumns are Iceberg's own. Spark refuses to select a table's column of such a name.
+var metadataColumns = []string{
+	"_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number",
+}
+
+func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
+	for _, name := range []string{layout.Namespace, layout.Name} {
+		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
+			return errs.Invalidf("%q cannot name a folder of the lake", name)
+		}
+	}
+	if err := schema.Check(columns.Fields); err != nil {
+		return err
+	}
+	if err := checkFields(columns.Fields, map[int]bool{}); err != nil {
+		return err
+	}
+	for _, f := range columns.Fields {
+		if slices.Contains(metadataColumns, f.Name) {
+			return errs.Invalidf("column %q has a name that Iceberg reserves, and Spark could not read it. Give it another", f.Name)
+		}
+		if suffix := nameSuffix(layout); strings.HasSuffix(strings.ToLower(f.Name), suffix) {
+			return errs.Invalidf("column %q ends in %s, which marks this table's partition fields", f.Name, suffix)
+		}
+	}
+	if err := checkKey(layout, columns); err != nil {
+		return err
+	}
+	if err := checkPartitions(layout.Partitions, columns); err != nil {
+		return err
+	}
+	converted := toIcebergSchema(layout, columns)
+	if _, err := ice.IndexByName(converted); err != nil {
+		return errs.Invalidf("Iceberg joins nested names with dots, and could not tell two columns apart: %w", err)
+	}
+	if _, err := ice.NewManifestWriter(formatVersion, io.Discard, newSpec(layout, columns), converted, 0); err != nil {
+		return errs.Invalidf("a manifest cannot hold these partitions together: %w", err)
+	}
+	return nil
+}
+
+func checkFields(fields []schema.Field, seen map[int]bool) error {
+	for _, f := range fields {
+		if f.ID < 1 || ice.IsReservedFieldID(f.ID) || seen[f.ID] {
+			return errs.Invalidf("column %q needs a field id of its own, not %d", f.Name, f.ID)
+		}
+		seen[f.ID] = true
+		if f.Default != nil && !isStorableDefault(f) {
+			return errs.Invalidf("column %q: Iceberg's metadata cannot hold this default for a %s", f.Name, f.Type)
+		}
+		if err := checkFields(f.Type.Fields, seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isStorableDefault reports whether a default has a JSON form that readers agree on.
+func isStorableDefault(f schema.Field) bool {
+	if f.Type.Nested() || !isPlainOf(f.Type, f.Default) {
+		return false
+	}
+	switch v := f.DefaultValue().(type) {
+	case float64:
+		return !math.IsNaN(v) && !math.IsInf(v, 0)
+	case string:
+		return f.Type.Kind != schema.String || utf8.ValidString(v)
+	case int64:
+		if _, isTime := timeLayouts[f.Type.Kind]; isTime {
+			year := toTime(f.Type.Kind, v).Year()
+			return 1 <= year && year <= 9999
+		}
+	}
+	return true
+}
+
+func checkKey(layout lake.Layout, columns *schema.Schema) error {
+	for i, id := range layout.Key {
+		if columns.Index(id) < 0 {
+			return errs.Invalidf("the key's column %d is not among the columns", i+1)
+		}
+		f := columns.Fields[columns.Index(id)]
+		switch {
+		case f.Type.Nested() || f.Type.Floating():
+			return errs.Invalidf("column %q is a %s, which cannot be part of a key", f.Name, f.Type)
+		case slices.Contains(layout.Key[:i], id):
+			return errs.Invalidf("column %q is in the key twice", f.Name)
+		case id == layout.BucketKey && layout.Buckets > 1 && f.Type.Kind == schema.Boolean:
+			return errs.Invalidf("Iceberg cannot hash the boolean column %q into buckets. Choose another bucket key", f.Name)
+		}
+	}
+	switch {
+	case len(layout.Key) == 0:
+		return errs.Invalidf("the table needs a key")
+	case !slices.Contains(layout.Key, layout.BucketKey):
+		return errs.Invalidf("the bucket key must be a column of the key")
+	case layout.Buckets < 1 || layout.Buckets > math.MaxInt32:
+		return errs.Invalidf("a table cannot have %d buckets", layout.Buckets)
+	}
+	return nil
+}
+
+func checkPartitions(partitions []schema.Partition, columns *schema.Schema) error {
+	for i, p := range partitions {
+		if columns.Index(p.FieldID) < 0 {
+			return errs.Invalidf("the table is partitioned by a column that it would not have (field id %d)", p.FieldID)
+		}
+		f, transform := columns.Fields[columns.Index(p.FieldID)], toIcebergTransform(p)
+		switch {
+		case transform == nil:
+			return errs.Invalidf("column %q: %q is not a partition transform", f.Name, p.Transform)
+		case !transform.CanTransform(toIcebergType(f.Type)):
+			return errs.Invalidf("column %q is a %s, and cannot be partitioned by %s", f.Name, f.Type, p.Transform)
+		case p.Transform == schema.Truncate && (p.Width < 1 || p.Width > math.MaxInt32 || outgrowsDecimal(p, f.Type)):
+			return errs.Invalidf("column %q is a %s, and cannot be truncated to a width of %d", f.Name, f.Type, p.Width)
+		}
+		for _, earlier := range partitions[:i] {
+			other := toIcebergTransform(earlier)
+			if earlier.FieldID == p.FieldID && (other.Equals(transform) || isTimeTransform(other) && isTimeTransform(transform)) {
+				return errs.Invalidf("column %q is partitioned by both %s and %s. Keep one", f.Name, other, transform)
+			}
+		}
+	}
+	return nil
+}
+
+func isTimeTransform(t ice.Transform) bool {
+	_, is := t.(ice.TimeTransform)
+	return is
+}
+
+// outgrowsDecimal reports whether rounding the lowest decimal down takes more bytes than a manifest has for it.
+func outgrowsDecimal(p schema.Partition, t schema.Type) bool {
+	if t.Kind != schema.Decimal {
+		return false
+	}
+	highest := decimal128.GetMaxValue(int32(t.Precision))
+	return len(encodeBound(t, p.Apply(t, highest.Negate()))) > len(encodeBound(t, highest))
+}

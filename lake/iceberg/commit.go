@@ -1,0 +1,222 @@
+package iceberg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	ice "github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// maxAttempts bounds how often a commit gives way to changes that do not concern it.
+const maxAttempts = 8
+
+// pendingCommit is a commit on its way into the table.
+type pendingCommit struct {
+	producer
+	lake.Commit
+	// installs is set if the commit replaces the table's schema and partition spec with Tarn's.
+	installs bool
+	summary  *table.Summary
+}
+
+// Commit on a base that another engine altered restores Tarn's schema and partitioning.
+func (t *lakeTable) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, error) {
+	base, err := t.load(ctx)
+	if err != nil {
+		return lake.Snapshot{}, err
+	}
+	c, err := t.begin(base, commit)
+	if err != nil {
+		return lake.Snapshot{}, err
+	}
+	if err := c.write(ctx, base); err != nil {
+		c.discard(ctx)
+		return lake.Snapshot{}, err
+	}
+	snapshot, err := c.publish(ctx, base)
+	if errors.Is(err, lake.ErrConflict) {
+		c.discard(ctx)
+	}
+	return describe(snapshot), err
+}
+
+// checkBase fails with lake.ErrConflict unless v is, in all that matters, the head that was seen.
+func (t *lakeTable) checkBase(v *version, seen lake.Head) error {
+	head, err := t.head(v)
+	switch {
+	case err != nil:
+		return err
+	case head.Current.ID != seen.Current.ID:
+		return fmt.Errorf("%w: its current snapshot is %d, not %d", lake.ErrConflict, head.Current.ID, seen.Current.ID)
+	case head.Tarn.ID != seen.Tarn.ID:
+		return fmt.Errorf("%w: the tag %s is on snapshot %d, not %d", lake.ErrConflict, tarnTag, head.Tarn.ID, seen.Tarn.ID)
+	case head.SchemaID != seen.SchemaID || head.Altered != seen.Altered:
+		return fmt.Errorf("%w: it was altered", lake.ErrConflict)
+	case v.laterFormat != 0 || v.Version() != formatVersion:
+		return stoppedf("Tarn writes only Iceberg format version %d, and %s", formatVersion, head.Altered)
+	}
+	return nil
+}
+
+func (t *lakeTable) begin(base *version, commit lake.Commit) (*pendingCommit, error) {
+	if err := t.checkBase(base, commit.Base); err != nil {
+		return nil, err
+	}
+	c := &pendingCommit{Commit: commit, installs: commit.Columns.ID != commit.Base.SchemaID || commit.Base.Altered != ""}
+	c.lakeTable, c.spec = t, base.PartitionSpec()
+	var err error
+	if c.installs {
+		if err = t.Check(t.layout, commit.Columns); err != nil {
+			return nil, err
+		}
+	}
+	if !isLayoutSpec(t.layout, &c.spec) {
+		first := base.PartitionSpecByID(ice.InitialPartitionSpecID)
+		if !isLayoutSpec(t.layout, first) {
+			return nil, stoppedf("%s no longer holds Tarn's partition spec", base.location)
+		}
+		c.spec = *first
+	}
+	if c.codec, err = newCodec(t.layout, commit.Columns); err != nil {
+		return nil, err
+	}
+	c.schema = toIcebergSchema(t.layout, commit.Columns)
+	for c.snapshotID == int64(ids.NoSnapshot) || base.SnapshotByID(c.snapshotID) != nil {
+		c.snapshotID = int64(t.env.Uint64() >> 1)
+	}
+	return c, nil
+}
+
+// write checks the commit, and then writes its deletion vectors and manifests.
+func (c *pendingCommit) write(ctx context.Context, base *version) error {
+	// Some readers fail on bounds and partition values that are narrower than their column.
+	widened := c.installs
+	if previous := base.tarnSchema(); c.installs && previous != nil {
+		var err error
+		if widened, err = widens(previous, c.schema); err != nil {
+			return err
+		}
+	}
+	// Manifests name their schema by the id that it will have.
+	builder, err := c.newBuilder(base)
+	if err != nil {
+		return err
+	}
+	c.schema.ID = builder.CurrentSchema().ID
+	held, err := c.readContents(ctx, base, base.CurrentSnapshot(), c.codec)
+	if err != nil {
+		return err
+	}
+	data, vectors, err := planChanges(held, c.Commit, c.codec)
+	if err != nil {
+		return err
+	}
+	if err := c.writeVectors(ctx, vectors.added, c.Deletes); err != nil {
+		return err
+	}
+	c.summary = summarize(held, data, vectors, c.Properties)
+	if err := c.writeManifests(ctx, ice.ManifestContentData, held.data, data, widened); err != nil {
+		return err
+	}
+	return c.writeManifests(ctx, ice.ManifestContentDeletes, held.vectors, vectors, widened)
+}
+
+func (c *pendingCommit) publish(ctx context.Context, base *version) (*table.Snapshot, error) {
+	for range maxAttempts {
+		snapshot, err := c.writeSnapshot(ctx, base)
+		if err != nil {
+			return nil, err
+		}
+		next, err := c.nextMetadata(base, snapshot)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.catalog.swap(ctx, base, next); err == nil {
+			return snapshot, nil
+		} else if !errors.Is(err, lake.ErrConflict) {
+			return nil, err
+		}
+		if base, err = c.load(ctx); err != nil {
+			return nil, err
+		}
+		// A store that repeats a request whose answer was lost finds its own object in the way.
+		if landed := base.SnapshotByID(c.snapshotID); landed != nil {
+			return landed, nil
+		}
+		if err := c.checkBase(base, c.Base); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%w, %d times in a row", lake.ErrConflict, maxAttempts)
+}
+
+// newBuilder starts the metadata that follows base, with the commit's schema and spec.
+func (c *pendingCommit) newBuilder(base *version) (*table.MetadataBuilder, error) {
+	builder, err := table.MetadataBuilderFromBase(base.Metadata, base.location)
+	if err != nil || !c.installs {
+		return builder, err
+	}
+	if err := installSchema(builder, toIcebergSchema(c.layout, c.Columns), c.Columns.ID); err != nil {
+		return nil, err
+	}
+	if err := builder.SetDefaultSpecID(c.spec.ID()); err != nil {
+		return nil, err
+	}
+	// Readers cannot load a table that another engine sorted by a column that is now dropped.
+	if order := base.SortOrder(); order.CheckCompatibility(builder.CurrentSchema()) != nil {
+		unsorted := table.UnsortedSortOrder
+		err = errors.Join(builder.AddSortOrder(&unsorted), builder.SetDefaultSortOrderID(lastAdded))
+	}
+	return builder, err
+}
+
+func (c *pendingCommit) nextMetadata(base *version, snapshot *table.Snapshot) (*metadata, error) {
+	builder, err := c.newBuilder(base)
+	if err != nil {
+		return nil, err
+	}
+	snapshot.Summary, snapshot.SchemaID = c.summary, new(builder.CurrentSchema().ID)
+	if err := builder.AddSnapshot(snapshot); err != nil {
+		return nil, err
+	}
+	if err := builder.NewRetainingSnapshotRefUpdate(table.MainBranch, c.snapshotID, table.BranchRef).Apply(builder); err != nil {
+		return nil, err
+	}
+	if err := c.setTags(builder, base); err != nil {
+		return nil, err
+	}
+	// Build trims the metadata log to write.metadata.previous-versions-max.
+	built, err := builder.Build()
+	return &metadata{Metadata: built, exactSchemas: base.exactSchemas}, err
+}
+
+func pinTag(id int64) string { return pinPrefix + strconv.FormatInt(id, 10) }
+
+func (c *pendingCommit) setTags(builder *table.MetadataBuilder, base *version) error {
+	tags := map[string]int64{tarnTag: c.snapshotID}
+	for _, pin := range c.Pins {
+		if id := int64(pin); base.SnapshotByID(id) != nil {
+			tags[pinTag(id)] = id
+		}
+	}
+	var err error
+	for name := range base.Refs() {
+		id, _ := strconv.ParseInt(strings.TrimPrefix(name, pinPrefix), 10, 64)
+		if _, wanted := tags[name]; !wanted && name == pinTag(id) {
+			err = errors.Join(err, builder.RemoveSnapshotRef(name))
+		}
+	}
+	for name, id := range tags {
+		// Without an age of its own, a tag would expire by the table's history.expire.max-ref-age-ms.
+		err = errors.Join(err, builder.SetSnapshotRef(name, id, table.TagRef, table.WithMaxRefAgeMs(math.MaxInt64)))
+	}
+	return err
+}

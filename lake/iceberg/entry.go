@@ -1,0 +1,209 @@
+package iceberg
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	ice "github.com/apache/iceberg-go"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// entry is a live row of a manifest: a data file, or the deletion vector of one.
+// It is not changed once it is in a manifest.
+type entry struct {
+	// file is the data file, without Deletes. For a deletion vector it holds
+	// only the data file's Path, Bucket and Partition, and Deletes.
+	file        lake.DataFile
+	puffinBytes int64
+	// The rest says when the entry was added, and outlives rewrites of its manifest.
+	snapshotID, sequence     int64
+	fileSequence, firstRowID *int64
+}
+
+func (e *entry) isVector() bool { return e.file.Deletes.Path != "" }
+
+// codec converts entries under one version of a table's columns. Values do not
+// depend on a type's width, so whatever it writes again is in the current types.
+type codec struct {
+	layout  lake.Layout
+	columns []schema.Field
+	// partitionTypes has the type of each of layout.Partitions.
+	partitionTypes []schema.Type
+	// signature is equal for codecs that decode alike.
+	signature string
+}
+
+func newCodec(layout lake.Layout, columns *schema.Schema) (*codec, error) {
+	c := &codec{layout: layout}
+	var signature strings.Builder
+	for _, f := range columns.Fields {
+		if !f.Type.Nested() {
+			c.columns = append(c.columns, f)
+			fmt.Fprint(&signature, f.ID, f.Type.Kind)
+		}
+	}
+	c.signature = layout.UUID + signature.String()
+	for _, p := range layout.Partitions {
+		at := columns.Index(p.FieldID)
+		if at < 0 {
+			return nil, errs.Invalidf("the columns lack the partition column with field id %d", p.FieldID)
+		}
+		c.partitionTypes = append(c.partitionTypes, p.ResultType(columns.Fields[at].Type))
+	}
+	return c, nil
+}
+
+// partitionID returns the partition field id of layout.Partitions[i].
+func (c *codec) partitionID(i int) int {
+	if c.layout.Buckets > 1 {
+		i++
+	}
+	return ice.PartitionDataIDStart + i
+}
+
+// checkFile says why the table cannot hold f, or returns nil.
+func (c *codec) checkFile(f lake.DataFile) error {
+	switch {
+	case f.Rows < 0 || f.Rows > math.MaxUint32 || f.Bytes < 0:
+		return fmt.Errorf("it has %d rows in %d bytes", f.Rows, f.Bytes)
+	case f.Bucket < 0 || f.Bucket >= c.layout.Buckets:
+		return fmt.Errorf("it is in none of the %d buckets", c.layout.Buckets)
+	case len(f.Partition) != len(c.partitionTypes):
+		return fmt.Errorf("it has %d partition values, not %d", len(f.Partition), len(c.partitionTypes))
+	}
+	for i, v := range f.Partition {
+		if v != nil && !isValueOf(c.partitionTypes[i], v) {
+			return fmt.Errorf("its partition value %v is not a %s", v, c.partitionTypes[i])
+		}
+	}
+	return nil
+}
+
+func stoppedf(format string, args ...any) error { return errs.Newf(errs.ErrStopped, format, args...) }
+
+// decode fails with errs.ErrStopped for what Tarn cannot read.
+func (c *codec) decode(stored ice.ManifestEntry) (*entry, error) {
+	d := stored.DataFile()
+	e := &entry{snapshotID: stored.SnapshotID(), sequence: stored.SequenceNum(), fileSequence: stored.FileSequenceNum()}
+	fileFormat := ice.FileFormat(strings.ToUpper(string(d.FileFormat())))
+	switch {
+	case d.ContentType() == ice.EntryContentEqDeletes:
+		return nil, stoppedf("%s holds equality deletes, which Tarn does not read", d.FilePath())
+	case len(d.KeyMetadata()) > 0:
+		return nil, stoppedf("%s is encrypted, and Tarn does not read such files", d.FilePath())
+	case d.ContentType() == ice.EntryContentPosDeletes && fileFormat != ice.PuffinFile:
+		return nil, stoppedf("%s is a position delete file, and Tarn reads only deletion vectors", d.FilePath())
+	case d.ContentType() == ice.EntryContentPosDeletes:
+		target, offset, size := d.ReferencedDataFile(), d.ContentOffset(), d.ContentSizeInBytes()
+		if target == nil || offset == nil || size == nil {
+			return nil, fmt.Errorf("a deletion vector in %s lacks its data file, offset or size", d.FilePath())
+		}
+		e.file.Path, e.puffinBytes = *target, d.FileSizeBytes()
+		e.file.Deletes = lake.DeletionVector{Path: d.FilePath(), Offset: *offset, Bytes: *size, Rows: d.Count()}
+	case fileFormat != ice.ParquetFile:
+		return nil, stoppedf("%s is an %s file, and Tarn reads only Parquet", d.FilePath(), fileFormat)
+	default:
+		e.firstRowID = d.FirstRowID()
+		e.file = lake.DataFile{
+			Path: d.FilePath(), Rows: d.Count(), Bytes: d.FileSizeBytes(),
+			Stats: c.decodeStats(d), RowGroupOffsets: d.SplitOffsets(),
+		}
+	}
+	c.decodePartition(&e.file, d.Partition())
+	if err := c.checkFile(e.file); err != nil {
+		return nil, stoppedf("Tarn cannot use %s: %w", d.FilePath(), err)
+	}
+	return e, nil
+}
+
+func (c *codec) decodePartition(f *lake.DataFile, values map[int]any) {
+	if c.layout.Buckets > 1 {
+		f.Bucket = -1
+		if bucket, present := fromPartitionValue(values[ice.PartitionDataIDStart]).(int64); present {
+			f.Bucket = int(bucket)
+		}
+	}
+	for i := range c.partitionTypes {
+		f.Partition = append(f.Partition, fromPartitionValue(values[c.partitionID(i)]))
+	}
+}
+
+func (c *codec) decodeStats(d ice.DataFile) map[int]schema.Stats {
+	values, nulls, nans := d.ValueCounts(), d.NullValueCounts(), d.NaNValueCounts()
+	lower, upper := d.LowerBoundValues(), d.UpperBoundValues()
+	all := make(map[int]schema.Stats, len(values))
+	for _, f := range c.columns {
+		var s schema.Stats
+		count, hasCount := values[f.ID]
+		if nullCount, hasNulls := nulls[f.ID]; hasCount && hasNulls {
+			s.Values, s.Nulls, s.Counted = count, nullCount, true
+		}
+		if b, found := lower[f.ID]; found {
+			s.Min = decodeBound(f.Type, b)
+		}
+		if b, found := upper[f.ID]; found {
+			s.Max = decodeBound(f.Type, b)
+		}
+		s.NaNs, s.NaNsCounted = nans[f.ID]
+		if s != (schema.Stats{}) {
+			s.NaNsCounted = s.NaNsCounted || !f.Type.Floating()
+			all[f.ID] = s
+		}
+	}
+	return all
+}
+
+func (c *codec) encode(spec ice.PartitionSpec, e *entry) (ice.DataFile, error) {
+	f, partition := e.file, map[int]any{}
+	if c.layout.Buckets > 1 {
+		partition[ice.PartitionDataIDStart] = int32(f.Bucket)
+	}
+	for i, t := range c.partitionTypes {
+		partition[c.partitionID(i)] = toPartitionValue(t, f.Partition[i])
+	}
+	if vector := f.Deletes; e.isVector() {
+		b, err := ice.NewDataFileBuilder(spec, ice.EntryContentPosDeletes, vector.Path, ice.PuffinFile, partition, nil, nil, vector.Rows, e.puffinBytes)
+		if err != nil {
+			return nil, err
+		}
+		return b.ReferencedDataFile(f.Path).ContentOffset(vector.Offset).ContentSizeInBytes(vector.Bytes).Build(), nil
+	}
+	b, err := ice.NewDataFileBuilder(spec, ice.EntryContentData, f.Path, ice.ParquetFile, partition, nil, nil, f.Rows, f.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	if e.firstRowID != nil {
+		b.FirstRowID(*e.firstRowID)
+	}
+	if len(f.RowGroupOffsets) > 0 {
+		b.SplitOffsets(f.RowGroupOffsets)
+	}
+	c.encodeStats(b, f.Stats)
+	return b.Build(), nil
+}
+
+func (c *codec) encodeStats(b *ice.DataFileBuilder, all map[int]schema.Stats) {
+	values, nulls, nans := map[int]int64{}, map[int]int64{}, map[int]int64{}
+	lowers, uppers := map[int][]byte{}, map[int][]byte{}
+	for _, f := range c.columns {
+		s := all[f.ID]
+		if s.Counted {
+			values[f.ID], nulls[f.ID] = s.Values, s.Nulls
+		}
+		if s.NaNsCounted && f.Type.Floating() {
+			nans[f.ID] = s.NaNs
+		}
+		lower, upper := storedBounds(f.Type, s.Min, s.Max)
+		if lower != nil {
+			lowers[f.ID] = encodeBound(f.Type, lower)
+		}
+		if upper != nil {
+			uppers[f.ID] = encodeBound(f.Type, upper)
+		}
+	}
+	b.ValueCounts(values).NullValueCounts(nulls).NaNValueCounts(nans).LowerBoundValues(lowers).UpperBoundValues(uppers)
+}

@@ -1,0 +1,203 @@
+package iceberg
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	ice "github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// Estimates of decoded sizes, for the cache.
+const (
+	listedManifestBytes = 512
+	entryBytes          = 384
+	columnStatsBytes    = 128
+)
+
+// manifest holds the live entries of one manifest file. It is not changed once read.
+type manifest struct {
+	listed  ice.ManifestFile
+	entries []*entry
+	// byPath finds entries by the path of their data file.
+	byPath map[string][]*entry
+	total  tally
+}
+
+// contents are a snapshot's manifests of data files and of deletion vectors.
+type contents struct{ data, vectors []*manifest }
+
+// find returns the entries for a data file. A table in good order has at most one.
+func find(manifests []*manifest, path string) []*entry {
+	var found []*entry
+	for _, m := range manifests {
+		found = append(found, m.byPath[path]...)
+	}
+	return found
+}
+
+func (t *lakeTable) Files(ctx context.Context, id ids.SnapshotID, columns *schema.Schema) ([]lake.DataFile, error) {
+	if id == ids.NoSnapshot {
+		return nil, nil
+	}
+	c, err := newCodec(t.layout, columns)
+	if err != nil {
+		return nil, err
+	}
+	v := t.catalog.last.Load()
+	if v == nil || t.checkOwn(v) != nil || v.SnapshotByID(int64(id)) == nil {
+		if v, err = t.load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	snapshot := v.SnapshotByID(int64(id))
+	if snapshot == nil {
+		return nil, errs.Corruptf("%s has no snapshot %d. It may have been expired", v.location, id)
+	}
+	held, err := t.readContents(ctx, v, snapshot, c)
+	if err != nil {
+		return nil, err
+	}
+	return held.files()
+}
+
+// files joins data files with their deletion vectors. As the spec says, a vector
+// counts for nothing if its file is gone, or was added after it.
+func (c contents) files() ([]lake.DataFile, error) {
+	count := int(total(c.data).files)
+	files, sequences, places := make([]lake.DataFile, 0, count), make([]int64, 0, count), make(map[string]int, count)
+	for _, m := range c.data {
+		for _, e := range m.entries {
+			if _, listed := places[e.file.Path]; listed {
+				return nil, stoppedf("the data file %s is in the table twice", e.file.Path)
+			}
+			places[e.file.Path] = len(files)
+			files, sequences = append(files, e.file), append(sequences, e.sequence)
+		}
+	}
+	for _, m := range c.vectors {
+		for _, e := range m.entries {
+			at, live := places[e.file.Path]
+			if !live || e.sequence < sequences[at] {
+				continue
+			}
+			if other := files[at].Deletes.Path; other != "" {
+				return nil, stoppedf("the data file %s has two deletion vectors, in %s and %s", e.file.Path, other, e.file.Deletes.Path)
+			}
+			files[at].Deletes = e.file.Deletes
+		}
+	}
+	return files, nil
+}
+
+// readContents leaves out manifests with no live entry. A nil snapshot is the empty table.
+func (t *lakeTable) readContents(ctx context.Context, v *version, snapshot *table.Snapshot, c *codec) (contents, error) {
+	var held contents
+	if snapshot == nil {
+		return held, nil
+	}
+	list, err := t.readManifestList(ctx, snapshot)
+	if err != nil {
+		return held, err
+	}
+	for _, listed := range list {
+		if !listed.HasAddedFiles() && !listed.HasExistingFiles() {
+			continue
+		}
+		m, err := through(t.cache, cacheKey{listed.FilePath(), c.signature}, func() (*manifest, int, error) {
+			return t.readManifest(ctx, v, listed, c)
+		})
+		if err != nil {
+			return held, err
+		}
+		if listed.ManifestContent() == ice.ManifestContentData {
+			held.data = append(held.data, m)
+		} else {
+			held.vectors = append(held.vectors, m)
+		}
+	}
+	return held, nil
+}
+
+func (t *lakeTable) readManifestList(ctx context.Context, snapshot *table.Snapshot) ([]ice.ManifestFile, error) {
+	return through(t.cache, cacheKey{location: snapshot.ManifestList}, func() (list []ice.ManifestFile, size int, err error) {
+		err = t.readAvro(ctx, snapshot.ManifestList, func(data []byte) (err error) {
+			list, err = ice.ReadManifestList(bytes.NewReader(data))
+			// Avro cannot tell a file that was cut off after its header from an empty one.
+			if err == nil && len(list) == 0 && snapshot.Summary != nil && snapshot.Summary.Properties.GetInt(totalDataFiles, 0) > 0 {
+				return errors.New("it lists no manifests, but its snapshot has data files")
+			}
+			return err
+		})
+		return list, (1 + len(list)) * listedManifestBytes, err
+	})
+}
+
+func (t *lakeTable) readManifest(ctx context.Context, v *version, listed ice.ManifestFile, c *codec) (m *manifest, size int, err error) {
+	m = &manifest{listed: listed, byPath: map[string][]*entry{}}
+	ownSpec := isLayoutSpec(t.layout, v.PartitionSpecByID(int(listed.PartitionSpecID())))
+	err = t.readAvro(ctx, listed.FilePath(), func(data []byte) error {
+		stored, err := ice.ReadManifest(listed, bytes.NewReader(data), true)
+		if err != nil {
+			return err
+		}
+		if want := int(listed.AddedDataFiles() + listed.ExistingDataFiles()); len(stored) != want {
+			return fmt.Errorf("it has %d live entries, and should have %d", len(stored), want)
+		}
+		for _, s := range stored {
+			// Equality deletes are often unpartitioned, and are the better reason to give.
+			if d := s.DataFile(); !ownSpec && d.ContentType() != ice.EntryContentEqDeletes {
+				return stoppedf("%s was written under partition spec %d, which is not Tarn's", d.FilePath(), d.SpecID())
+			}
+			e, err := c.decode(s)
+			if err != nil {
+				return err
+			}
+			m.entries = append(m.entries, e)
+			m.byPath[e.file.Path] = append(m.byPath[e.file.Path], e)
+			m.total.add(e)
+			size += e.memoryBytes()
+		}
+		return nil
+	})
+	return m, size + listedManifestBytes, err
+}
+
+func (e *entry) memoryBytes() int {
+	size := entryBytes + len(e.file.Path) + len(e.file.Deletes.Path) + 8*len(e.file.RowGroupOffsets)
+	textBytes := func(v schema.Value) int {
+		text, _ := v.(string)
+		return len(text)
+	}
+	for _, v := range e.file.Partition {
+		size += textBytes(v)
+	}
+	for _, s := range e.file.Stats {
+		size += columnStatsBytes + textBytes(s.Min) + textBytes(s.Max)
+	}
+	return size
+}
+
+// readAvro takes any error of decode's, other than errs.ErrStopped, as damage to the file.
+func (t *lakeTable) readAvro(ctx context.Context, location string, decode func(data []byte) error) error {
+	key, err := t.store.Key(location)
+	if err != nil {
+		return stoppedf("%w", err)
+	}
+	data, err := store.ReadAll(ctx, t.store, key)
+	if err != nil {
+		return missingIsCorrupt(location, err)
+	}
+	if err = decoding(func() error { return decode(data) }); err != nil && !errors.Is(err, errs.ErrStopped) {
+		return errs.Corruptf("%s is damaged: %w", location, err)
+	}
+	return err
+}

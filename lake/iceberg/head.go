@@ -1,0 +1,108 @@
+package iceberg
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// Tarn's tags: one on its newest snapshot, and one for each pin.
+const (
+	tarnTag   = "tarn"
+	pinPrefix = "tarn-pin-"
+)
+
+func (t *lakeTable) Head(ctx context.Context) (lake.Head, error) {
+	v, err := t.load(ctx)
+	if err != nil {
+		return lake.Head{}, err
+	}
+	return t.head(v)
+}
+
+func (t *lakeTable) Snapshots(ctx context.Context) ([]lake.Snapshot, error) {
+	v, err := t.load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stored := slices.SortedStableFunc(slices.Values(v.Snapshots()), func(a, b table.Snapshot) int {
+		return cmp.Compare(a.SequenceNumber, b.SequenceNumber)
+	})
+	snapshots := make([]lake.Snapshot, len(stored))
+	for i := range stored {
+		snapshots[i] = describe(&stored[i])
+	}
+	return snapshots, nil
+}
+
+func (t *lakeTable) load(ctx context.Context) (*version, error) {
+	v, err := t.catalog.load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return v, t.checkOwn(v)
+}
+
+func (t *lakeTable) checkOwn(v *version) error {
+	if id, _ := uuid.Parse(t.layout.UUID); v.TableUUID() != id {
+		return errs.Corruptf("%s belongs to another table: its UUID is %s, and that of %s.%s is %s",
+			v.location, v.TableUUID(), t.layout.Namespace, t.layout.Name, t.layout.UUID)
+	}
+	if key, err := t.store.Key(strings.TrimSuffix(v.Location(), "/")); err != nil || key != t.dir {
+		return errs.Corruptf("the table at %s was copied or moved from %s. Iceberg's paths are absolute, so open it there, or move it back",
+			t.Location(), v.Location())
+	}
+	return nil
+}
+
+func (t *lakeTable) head(v *version) (lake.Head, error) {
+	schemaID, err := strconv.Atoi(v.Properties()[schemaIDProperty])
+	if err != nil {
+		return lake.Head{}, errs.Corruptf("%s has lost the table property %s", v.location, schemaIDProperty)
+	}
+	return lake.Head{
+		Current:          describe(v.CurrentSnapshot()),
+		Tarn:             describe(v.SnapshotByName(tarnTag)),
+		SchemaID:         schemaID,
+		Altered:          t.alterations(v),
+		MetadataLocation: v.location,
+	}, nil
+}
+
+func (t *lakeTable) alterations(v *version) string {
+	var changes []string
+	if stored := cmp.Or(v.laterFormat, v.Version()); stored != formatVersion {
+		changes = append(changes, fmt.Sprintf("the format version was changed to %d", stored))
+	}
+	changes = append(changes, schemaChanges(v.tarnSchema(), v.CurrentSchema())...)
+	if spec := v.PartitionSpec(); !isLayoutSpec(t.layout, &spec) {
+		changes = append(changes, "the partitioning was changed to "+describeSpec(&spec, v.CurrentSchema()))
+	}
+	return strings.Join(changes, "; ")
+}
+
+func describe(s *table.Snapshot) lake.Snapshot {
+	if s == nil {
+		return lake.Snapshot{}
+	}
+	described := lake.Snapshot{ID: ids.SnapshotID(s.SnapshotID), Time: time.UnixMilli(s.TimestampMs)}
+	if s.ParentSnapshotID != nil {
+		described.Parent = ids.SnapshotID(*s.ParentSnapshotID)
+	}
+	if s.Summary != nil {
+		described.Operation, described.Properties = string(s.Summary.Operation), maps.Clone(s.Summary.Properties)
+	}
+	return described
+}

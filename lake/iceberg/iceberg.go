@@ -1,0 +1,82 @@
+// Package iceberg keeps lake tables in Apache Iceberg's format version 3.
+//
+// iceberg-go encodes metadata, manifests and Puffin files. This package decides
+// what goes into a snapshot, and does all I/O through a store.
+package iceberg
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+
+	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake"
+)
+
+const formatVersion = 3
+
+type format struct {
+	store store.Store
+	env   env.Env
+	cache *cache
+}
+
+// New returns the format of the Iceberg tables in s. Each lies at the key
+// namespace/name, in the layout of Iceberg's Hadoop catalog.
+func New(s store.Store, e env.Env) lake.Format {
+	return &format{store: s, env: e, cache: newCache(cacheBytes)}
+}
+
+type lakeTable struct {
+	*format
+	layout  lake.Layout
+	dir     string
+	catalog *folderCatalog
+}
+
+func (f *format) Open(layout lake.Layout) lake.Table { return f.open(layout) }
+
+func (f *format) open(layout lake.Layout) *lakeTable {
+	dir := path.Join(layout.Namespace, layout.Name)
+	catalog := &folderCatalog{store: f.store, dir: path.Join(dir, metadataDir)}
+	return &lakeTable{format: f, layout: layout, dir: dir, catalog: catalog}
+}
+
+func (t *lakeTable) Location() string { return t.store.Location(t.dir) }
+
+func (f *format) Create(ctx context.Context, layout lake.Layout, columns *schema.Schema) error {
+	if err := f.Check(layout, columns); err != nil {
+		return err
+	}
+	t := f.open(layout)
+	first, err := firstMetadata(layout, columns, t.Location(), f.env.Now())
+	if err != nil {
+		return err
+	}
+	existing, err := t.catalog.load(ctx)
+	if errors.Is(err, errs.ErrNotFound) {
+		if err = t.catalog.swap(ctx, nil, first); !errors.Is(err, lake.ErrConflict) {
+			return err
+		}
+		existing, err = t.catalog.load(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if existing.TableUUID() != first.TableUUID() {
+		return errs.Newf(errs.ErrExists, "another Iceberg table already exists at %s", t.Location())
+	}
+	return t.checkOwn(existing)
+}
+
+// missingIsCorrupt classes the failure to open a file that the table's metadata names.
+func missingIsCorrupt(location string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return errs.Corruptf("%s is missing: %w", location, err)
+	}
+	return err
+}

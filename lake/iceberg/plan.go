@@ -1,0 +1,113 @@
+package iceberg
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// maxManifestEntries bounds the cost of changing one entry.
+const maxManifestEntries = 1024
+
+// change is what a commit does to one kind of entry.
+type change struct{ added, removed []*entry }
+
+// planChanges checks a commit against the head's contents, and returns what it
+// does to data files and to deletion vectors. New vectors have no place yet.
+func planChanges(held contents, commit lake.Commit, c *codec) (data, vectors change, err error) {
+	added, removed := map[string]*entry{}, map[string]bool{}
+	for _, f := range commit.Added {
+		if err := checkAdded(f, commit, c); err != nil {
+			return data, vectors, err
+		}
+		if added[f.Path] != nil || len(find(held.data, f.Path)) > 0 {
+			return data, vectors, errs.Invalidf("the commit would put %s in the table twice", f.Path)
+		}
+		f.Deletes = lake.DeletionVector{}
+		added[f.Path] = &entry{file: f}
+		data.added = append(data.added, added[f.Path])
+		// Another engine may have removed the file once, and left its vector.
+		vectors.removed = append(vectors.removed, find(held.vectors, f.Path)...)
+	}
+	for _, path := range commit.Removed {
+		found := find(held.data, path)
+		if len(found) == 0 || removed[path] {
+			return data, vectors, errs.Invalidf("the commit removes %s, which is not in the table", path)
+		}
+		removed[path] = true
+		data.removed = append(data.removed, found...)
+		vectors.removed = append(vectors.removed, find(held.vectors, path)...)
+	}
+	for _, path := range slices.Sorted(maps.Keys(commit.Deletes)) {
+		if removed[path] {
+			continue
+		}
+		target := added[path]
+		if target == nil {
+			found := find(held.data, path)
+			if len(found) == 0 {
+				return data, vectors, errs.Invalidf("the commit masks rows of %s, which is not in the table", path)
+			}
+			target = found[0]
+			vectors.removed = append(vectors.removed, find(held.vectors, path)...)
+		}
+		mask, f := commit.Deletes[path], target.file
+		if mask == nil || mask.IsEmpty() {
+			continue
+		}
+		if int64(mask.Maximum()) >= f.Rows {
+			return data, vectors, errs.Invalidf("the commit masks position %d of %s, which has %d rows", mask.Maximum(), path, f.Rows)
+		}
+		vectors.added = append(vectors.added, &entry{file: lake.DataFile{Path: path, Bucket: f.Bucket, Partition: f.Partition}})
+	}
+	return data, vectors, nil
+}
+
+func checkAdded(f lake.DataFile, commit lake.Commit, c *codec) error {
+	if f.Path == "" {
+		return errs.Invalidf("the commit adds a file without a path")
+	}
+	if _, masked := commit.Deletes[f.Path]; !masked && f.Deletes != (lake.DeletionVector{}) {
+		return errs.Invalidf("the commit adds %s without the positions of its deletion vector", f.Path)
+	}
+	if err := c.checkFile(f); err != nil {
+		return errs.Invalidf("the commit cannot add %s: %w", f.Path, err)
+	}
+	return nil
+}
+
+// planManifests returns the manifests that a commit reuses, and the entries that
+// it carries into new ones: the rest of each manifest that loses an entry or is
+// stale, and all of each small one that is at most twice what is written anyway.
+// So small manifests more than double in size from one to the next, and there
+// are at most log2(maxManifestEntries) of them.
+func planManifests(manifests []*manifest, ch change, stale func(*manifest) bool) (kept []*manifest, carried []*entry) {
+	removed := make(map[*entry]bool, len(ch.removed))
+	for _, e := range ch.removed {
+		removed[e] = true
+	}
+	carry := func(m *manifest) {
+		for _, e := range m.entries {
+			if !removed[e] {
+				carried = append(carried, e)
+			}
+		}
+	}
+	for _, m := range manifests {
+		loses := func(e *entry) bool { return slices.Contains(m.byPath[e.file.Path], e) }
+		if stale(m) || slices.ContainsFunc(ch.removed, loses) {
+			carry(m)
+		} else {
+			kept = append(kept, m)
+		}
+	}
+	slices.SortStableFunc(kept, func(a, b *manifest) int { return cmp.Compare(len(a.entries), len(b.entries)) })
+	for len(kept) > 0 && len(kept[0].entries) <= min(2*(len(ch.added)+len(carried)), maxManifestEntries/2-1) {
+		carry(kept[0])
+		kept = kept[1:]
+	}
+	return kept, carried
+}

@@ -1,0 +1,172 @@
+package iceberg
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	ice "github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// producer writes the files of one snapshot.
+type producer struct {
+	*lakeTable
+	codec      *codec
+	schema     *ice.Schema
+	spec       ice.PartitionSpec
+	snapshotID int64
+	// written holds the keys of the files so far.
+	written   []string
+	manifests []ice.ManifestFile
+}
+
+type countingWriter struct {
+	io.Writer
+	bytes int64
+}
+
+func (w *countingWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	w.bytes += int64(n)
+	return n, err
+}
+
+// writeFile makes a durable file whose name is pattern with a fresh UUID in it.
+func (p *producer) writeFile(ctx context.Context, dir, pattern string, fill func(out *countingWriter, location string) error) error {
+	key := path.Join(p.dir, dir, fmt.Sprintf(pattern, p.env.UUID()))
+	w, err := p.store.Create(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer w.Abort()
+	p.written = append(p.written, key)
+	if err := fill(&countingWriter{Writer: w}, p.store.Location(key)); err != nil {
+		return fmt.Errorf("write %s: %w", p.store.Location(key), err)
+	}
+	return w.Commit()
+}
+
+// discard removes the files of a snapshot that is certain never to be committed.
+func (p *producer) discard(ctx context.Context) {
+	for _, key := range p.written {
+		_ = p.store.Delete(ctx, key) // At worst an orphan stays behind.
+	}
+}
+
+func (p *producer) writeVectors(ctx context.Context, vectors []*entry, masks map[string]*roaring.Bitmap) error {
+	if len(vectors) == 0 {
+		return nil
+	}
+	return p.writeFile(ctx, dataDir, "%s-deletes.puffin", func(out *countingWriter, location string) error {
+		err := writePuffin(out, location, vectors, masks)
+		for _, e := range vectors {
+			e.puffinBytes = out.bytes
+		}
+		return err
+	})
+}
+
+// row is an entry as one manifest records it.
+type row struct {
+	*entry
+	status ice.ManifestEntryStatus
+}
+
+// writeManifests applies a change to the manifests of one kind.
+func (p *producer) writeManifests(ctx context.Context, content ice.ManifestContent, old []*manifest, ch change, rewriteAll bool) error {
+	kept, carried := planManifests(old, ch, func(m *manifest) bool {
+		return rewriteAll || int(m.listed.PartitionSpecID()) != p.spec.ID()
+	})
+	for _, m := range slices.Backward(kept) {
+		p.manifests = append(p.manifests, m.listed)
+	}
+	live := slices.Concat(rowsOf(carried, ice.EntryStatusEXISTING), rowsOf(ch.added, ice.EntryStatusADDED))
+	deleted := rowsOf(ch.removed, ice.EntryStatusDELETED)
+	// Even shares leave no small manifest over. Deleted rows are not read again, so they take no share.
+	shares := (len(live) + maxManifestEntries - 1) / maxManifestEntries
+	if len(deleted) > 0 {
+		shares = max(shares, 1)
+	}
+	for i := range shares {
+		share := func(rows []row) []row { return rows[i*len(rows)/shares : (i+1)*len(rows)/shares] }
+		if err := p.writeManifest(ctx, content, slices.Concat(share(live), share(deleted))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func rowsOf(entries []*entry, status ice.ManifestEntryStatus) []row {
+	rows := make([]row, len(entries))
+	for i, e := range entries {
+		rows[i] = row{e, status}
+	}
+	return rows
+}
+
+func (p *producer) writeManifest(ctx context.Context, content ice.ManifestContent, rows []row) error {
+	return p.writeFile(ctx, metadataDir, "%s-m0.avro", func(out *countingWriter, location string) error {
+		w, err := ice.NewManifestWriter(formatVersion, out, p.spec, p.schema, p.snapshotID, ice.WithManifestWriterContent(content))
+		if err != nil {
+			return err
+		}
+		for _, r := range rows {
+			if err := p.writeRow(w, r); err != nil {
+				return fmt.Errorf("the entry for %s: %w", r.file.Path, err)
+			}
+		}
+		if err := w.Close(); err != nil {
+			return err
+		}
+		listed, err := w.ToManifestFile(location, out.bytes)
+		p.manifests = append(p.manifests, listed)
+		return err
+	})
+}
+
+func (p *producer) writeRow(w *ice.ManifestWriter, r row) error {
+	file, err := p.codec.encode(p.spec, r.entry)
+	if err != nil {
+		return err
+	}
+	if r.status == ice.EntryStatusADDED {
+		// It inherits its sequence number and row ids from the manifest list.
+		return w.Add(ice.NewManifestEntry(r.status, &p.snapshotID, nil, nil, file))
+	}
+	stored := ice.NewManifestEntry(r.status, &r.snapshotID, &r.sequence, r.fileSequence, file)
+	if r.status == ice.EntryStatusDELETED {
+		return w.Delete(stored)
+	}
+	return w.Existing(stored)
+}
+
+// writeSnapshot writes the manifest list that follows base. Only the list depends
+// on base's sequence number and next row id, so a retry reuses the manifests.
+func (p *producer) writeSnapshot(ctx context.Context, base *version) (*table.Snapshot, error) {
+	s := &table.Snapshot{
+		SnapshotID:     p.snapshotID,
+		SequenceNumber: base.LastSequenceNumber() + 1,
+		// Readers refuse a history that runs backwards, as a clock may.
+		TimestampMs: max(p.env.Now().UnixMilli(), base.LastUpdatedMillis()),
+		FirstRowID:  new(base.NextRowID()),
+	}
+	if parent := base.CurrentSnapshot(); parent != nil {
+		s.ParentSnapshotID = &parent.SnapshotID
+	}
+	pattern := fmt.Sprintf("snap-%d-%%s.avro", p.snapshotID)
+	return s, p.writeFile(ctx, metadataDir, pattern, func(out *countingWriter, location string) error {
+		w, err := ice.NewManifestListWriterV3(out, s.SnapshotID, s.SequenceNumber, *s.FirstRowID, s.ParentSnapshotID)
+		if err != nil {
+			return err
+		}
+		if err := w.AddManifests(p.manifests); err != nil {
+			return err
+		}
+		s.ManifestList, s.AddedRows = location, new(*w.NextRowID()-*s.FirstRowID)
+		return w.Close()
+	})
+}
