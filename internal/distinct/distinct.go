@@ -1,6 +1,6 @@
 // Package distinct counts, in bounded memory, the hashes that occur more than once.
 //
-// Hashes are split into parts by their top byte, and spilled to a file in
+// Hashes are split into parts by their top bits, and spilled to a file in
 // chunks. Each part is then small enough to count in a table that fits the
 // processor's cache, or else is split again.
 package distinct
@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	partBits = 8
-	// With these sizes, one level of splitting buffers 8 MB and its table takes 8 MB.
-	// One level serves 200M distinct hashes, and two serve 50G.
-	defaultChunkHashes = 4 << 10
-	defaultMaxSlots    = 1 << 20
+	partBits = 10
+	// The parts buffer 16 MB and the table takes 4 MB. Past 400M distinct hashes,
+	// splitting a part again buffers up to 8 MB more.
+	defaultChunkHashes = 2 << 10
+	defaultMaxSlots    = 1 << 19
 )
 
 // Counter counts repeated hashes. It is not safe for concurrent use.
@@ -58,6 +58,14 @@ func (c *Counter) Add(hashes []uint64) error {
 	for _, h := range hashes {
 		h = scatter(h)
 		p := &c.parts[h>>(64-partBits)]
+		// A third occurrence changes nothing, so a few hot keys never reach the file.
+		if n := len(p.buffered); n >= 2 && p.buffered[n-1] == h && p.buffered[n-2] == h {
+			continue
+		}
+		if len(p.buffered) == cap(p.buffered) {
+			// Few large steps: growing by append's quarters costs more than the counting.
+			p.buffered = append(make([]uint64, 0, min(max(4, 8*len(p.buffered)), c.chunkHashes)), p.buffered...)
+		}
 		if p.buffered = append(p.buffered, h); len(p.buffered) == c.chunkHashes {
 			if err := c.spill(p); err != nil {
 				return fmt.Errorf("spilling key hashes to a temporary file: %w", err)
@@ -125,7 +133,7 @@ func (c *Counter) visit(p *part, chunk []uint64, add func([]uint64) error) error
 
 // split counts a part that has too many distinct hashes for one table.
 func (c *Counter) split(p *part, chunk []uint64, t *table) (repeated int64, err error) {
-	finer := &Counter{tempDir: c.tempDir, chunkHashes: c.chunkHashes, maxSlots: c.maxSlots}
+	finer := &Counter{tempDir: c.tempDir, chunkHashes: max(c.chunkHashes/2, 1), maxSlots: c.maxSlots}
 	defer func() { err = errors.Join(err, finer.Close()) }()
 	if err := c.visit(p, chunk, finer.Add); err != nil {
 		return 0, err

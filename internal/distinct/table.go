@@ -8,7 +8,7 @@ import (
 var errTableFull = errors.New("the table of hashes is full")
 
 // table is an open-addressed set of one part's hashes. They share their top
-// byte, so a slot holds the other seven and a state. An empty slot is zero.
+// bits, so a slot holds the other bits and a state. An empty slot is zero.
 type table struct {
 	slots []uint64
 	// room is how many more hashes fit. It keeps a quarter of the slots empty.
