@@ -1,18 +1,11 @@
 package parquetio
 
 import (
-	"context"
 	"io"
-
-	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/compute"
-	"github.com/apache/arrow-go/v18/arrow/memory"
-	"github.com/apache/arrow-go/v18/parquet/file"
-	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"math"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/parquetio/wire"
 	"github.com/tarn-db/tarn/internal/schema"
 )
 
@@ -21,103 +14,83 @@ type RowGroup struct{ FirstRow, Rows int64 }
 
 // File is an open Parquet file. It is safe for concurrent use.
 type File struct {
-	reader *pqarrow.FileReader
+	tree
+	r      io.ReaderAt
+	footer wire.Footer
 	groups []RowGroup
+	// sealed means that Tarn wrote the file, and that its footer passed a checksum.
+	sealed bool
 }
 
 // Open reads a file's footer.
 func Open(r io.ReaderAt, size int64) (*File, error) {
-	raw, err := file.NewParquetReader(io.NewSectionReader(r, 0, size))
-	if err != nil {
-		return nil, errs.Corruptf("%w", err)
-	}
-	f := &File{}
-	first := int64(0)
-	for _, group := range raw.MetaData().RowGroups {
-		f.groups = append(f.groups, RowGroup{first, group.NumRows})
-		first += group.NumRows
-	}
-	f.reader, err = pqarrow.NewFileReader(raw, pqarrow.ArrowReadProperties{}, memory.DefaultAllocator)
-	return f, err
-}
-
-// RowGroups lists the row groups in file order.
-func (f *File) RowGroups() []RowGroup { return f.groups }
-
-func (f *File) index(field schema.Field) int {
-	root := f.reader.ParquetReader().MetaData().Schema.Root()
-	for i := range root.NumFields() {
-		if int(root.Field(i).FieldID()) == field.ID {
-			return i
-		}
-	}
-	return -1
-}
-
-// Stats bounds a column's values in a row group.
-func (f *File) Stats(group int, field schema.Field) schema.Stats {
-	if f.index(field) < 0 {
-		return schema.ConstantStats(field.DefaultValue(), f.groups[group].Rows)
-	}
-	return schema.Stats{}
-}
-
-func (f *File) column(group int, field schema.Field) (arrow.Array, error) {
-	rows, i := f.groups[group].Rows, f.index(field)
-	if i < 0 {
-		return schema.Repeat(field.Type, field.DefaultValue(), int(rows)), nil
-	}
-	leaves := map[int]bool{}
-	for leaf := range f.reader.ParquetReader().MetaData().NumColumns() {
-		leaves[leaf] = true
-	}
-	reader, err := f.reader.GetFieldReader(context.Background(), i, leaves, []int{group})
-	if err != nil {
+	f := &File{r: r}
+	var err error
+	if f.footer, f.sealed, err = readFooter(r, size); err != nil {
 		return nil, err
 	}
-	chunks, err := reader.NextBatch(rows)
-	if err != nil {
-		return nil, errs.Corruptf("%w", err)
+	if f.tree, err = parseTree(f.footer.Schema); err != nil {
+		return nil, err
 	}
-	values := chunks.Chunk(0)
-	if kind := field.Type.Kind; kind == schema.Long || kind == schema.Double {
-		return compute.CastToType(context.Background(), values, field.Type.Arrow())
+	if len(f.root.byID) == 0 {
+		return nil, errs.Corruptf("the Parquet file's columns have no field ids")
 	}
-	return array.MakeFromData(retype(values.Data(), field.Type.Arrow())), nil
+	rows := int64(0)
+	for i := range f.footer.RowGroups {
+		group := &f.footer.RowGroups[i]
+		if !f.plausible(group, size) || group.Rows > math.MaxUint32-rows {
+			return nil, errs.Corruptf("the Parquet footer's row group %d is malformed", i)
+		}
+		f.groups = append(f.groups, RowGroup{FirstRow: rows, Rows: group.Rows})
+		rows += group.Rows
+	}
+	if rows != f.footer.Rows {
+		return nil, errs.Corruptf("the Parquet footer counts %d rows, and its row groups %d", f.footer.Rows, rows)
+	}
+	return f, nil
 }
 
-// Read emits a row group's rows in order, except the file positions in skip,
-// which may be nil. emit owns each batch and releases it.
-func (f *File) Read(group int, fields []schema.Field, skip *roaring.Bitmap, emit func(arrow.RecordBatch) error) error {
-	g := f.groups[group]
-	var runs [][2]int64
-	kept := int64(0)
-	for row := range g.Rows {
-		if skip != nil && skip.Contains(uint32(g.FirstRow+row)) {
-			continue
-		}
-		if len(runs) == 0 || runs[len(runs)-1][1] != row {
-			runs = append(runs, [2]int64{row, row})
-		}
-		runs[len(runs)-1][1]++
-		kept++
+func (f *File) plausible(group *wire.RowGroup, size int64) bool {
+	if group.Rows < 0 || len(group.Columns) != len(f.leaves) {
+		return false
 	}
-	if kept == 0 {
-		return nil
-	}
-	columns := make([]arrow.Array, len(fields))
-	for i, field := range fields {
-		values, err := f.column(group, field)
-		if err != nil {
-			return err
-		}
-		parts := make([]arrow.Array, len(runs))
-		for j, run := range runs {
-			parts[j] = array.NewSlice(values, run[0], run[1])
-		}
-		if columns[i], err = array.Concatenate(parts, memory.DefaultAllocator); err != nil {
-			return err
+	for i, leaf := range f.leaves {
+		c := &group.Columns[i].Chunk
+		if c.Physical != leaf.Type.V || c.Start() < 0 || c.CompressedBytes < 0 || c.CompressedBytes > size-c.Start() ||
+			c.Entries < group.Rows || leaf.rep == 0 && c.Entries != group.Rows {
+			return false
 		}
 	}
-	return emit(array.NewRecordBatch(schema.ArrowSchema(fields), columns, kept))
+	return true
+}
+
+// RowGroups lists the row groups in file order. The caller must not change the list.
+func (f *File) RowGroups() []RowGroup { return f.groups }
+
+func (f *File) chunk(group int, leaf *node) *wire.Chunk {
+	return &f.footer.RowGroups[group].Columns[leaf.leaf].Chunk
+}
+
+// Stats bounds a top-level column's values in a row group. It says nothing of a
+// nested column that the file has.
+func (f *File) Stats(group int, field schema.Field) schema.Stats {
+	n, rows := f.root.byID[field.ID], f.groups[group].Rows
+	if n == nil {
+		return schema.ConstantStats(field.DefaultValue(), rows)
+	}
+	if field.Type.Nested() || !n.fits(field.Type) {
+		return schema.Stats{}
+	}
+	stored := f.chunk(group, n).Statistics
+	stats := schema.Stats{Values: rows, Nulls: stored.Nulls.V, Counted: stored.Nulls.Valid || n.def == 0}
+	if orders := f.footer.ColumnOrders; n.leaf < len(orders) && (orders[n.leaf].ByType.Valid || field.Type.Floating()) {
+		column := n.column(field.Type)
+		// Old writers let a NaN spoil either bound, so each needs the other.
+		if lowest, highest := column.Bound(stored.Min), column.Bound(stored.Max); lowest != nil && highest != nil {
+			stats.Min, stats.Max = lowest, highest
+		}
+	}
+	// Tarn gives bounds only to a chunk without NaNs.
+	stats.NaNsCounted = !field.Type.Floating() || f.sealed && stats.Min != nil || stats.Counted && stats.Nulls == rows
+	return stats
 }

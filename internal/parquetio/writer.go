@@ -1,25 +1,33 @@
-// Package parquetio writes and reads the lake's Parquet files.
 package parquetio
 
 import (
 	"cmp"
+	"fmt"
 	"io"
-	"math"
-	"strconv"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/parquet"
-	"github.com/apache/arrow-go/v18/parquet/compress"
-	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 
+	"github.com/tarn-db/tarn/internal/bufpool"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/parquetio/chunk"
+	"github.com/tarn-db/tarn/internal/parquetio/wire"
 	"github.com/tarn-db/tarn/internal/schema"
+)
+
+const (
+	defaultGroupRows = 128 << 10
+	maxGroupBytes    = 128 << 20
+	// A batch is taken in steps of at most this share of a group's bytes.
+	stepsPerGroup = 16
+	// Java readers trust the bounds of strings only if this has the form that they parse.
+	createdBy = "tarn version 1.0.0 (build parquetio)"
 )
 
 // WriterOptions shapes a file.
 type WriterOptions struct {
 	// RowGroupRows is the most rows in a row group. Zero means 128K.
+	// A group also ends at about 128 MB before compression.
 	RowGroupRows int
 }
 
@@ -27,117 +35,191 @@ type WriterOptions struct {
 type Summary struct {
 	Rows, Bytes int64
 	// Stats covers the top-level columns that are not nested, by field id.
+	// The bounds of long strings and binaries are shortened, and still bound them.
 	Stats           map[int]schema.Stats
 	RowGroupOffsets []int64
 }
 
-// Writer writes one Parquet file.
+// Writer writes one Parquet file. It holds a copy of one row group in memory.
+// After an error, every call returns that error.
 type Writer struct {
-	file    *pqarrow.FileWriter
-	fields  []schema.Field
-	tagged  *arrow.Schema
-	summary Summary
-}
+	out        io.Writer
+	schema     *arrow.Schema
+	columns    []*shredder
+	leaves     []*shredder
+	groupRows  int
+	groupBytes int
 
-type counter struct {
-	io.Writer
-	bytes *int64
-}
-
-func (c counter) Write(p []byte) (int, error) {
-	*c.bytes += int64(len(p))
-	return c.Writer.Write(p)
-}
-
-func withIDs(fields []schema.Field) []arrow.Field {
-	tagged := make([]arrow.Field, len(fields))
-	for i, f := range fields {
-		t, parts := f.Type.Arrow(), withIDs(f.Type.Fields)
-		switch f.Type.Kind {
-		case schema.List:
-			t = arrow.ListOfField(parts[0])
-		case schema.Map:
-			t = arrow.MapOfFields(parts[0], parts[1])
-		case schema.Struct:
-			t = arrow.StructOf(parts...)
-		}
-		id := arrow.NewMetadata([]string{"PARQUET:field_id"}, []string{strconv.Itoa(f.ID)})
-		tagged[i] = arrow.Field{Name: f.Name, Type: t, Nullable: !f.Required, Metadata: id}
-	}
-	return tagged
-}
-
-// retype returns the same values under a type of the same layout.
-func retype(data arrow.ArrayData, t arrow.DataType) arrow.ArrayData {
-	var children []arrow.ArrayData
-	for i, child := range data.Children() {
-		children = append(children, retype(child, t.(arrow.NestedType).Fields()[i].Type))
-	}
-	return array.NewData(t, data.Len(), data.Buffers(), children, data.NullN(), data.Offset())
+	buffered int
+	footer   wire.Footer
+	summary  Summary
+	err      error
 }
 
 // NewWriter starts a file of these columns. It never closes w.
 func NewWriter(w io.Writer, fields []schema.Field, opt WriterOptions) (*Writer, error) {
-	writer := &Writer{fields: fields, tagged: arrow.NewSchema(withIDs(fields), nil)}
-	writer.summary.Stats = map[int]schema.Stats{}
-	properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Zstd),
-		parquet.WithDictionaryDefault(false), parquet.WithStoreDecimalAsInteger(true),
-		parquet.WithMaxRowGroupLength(int64(cmp.Or(opt.RowGroupRows, 128<<10))))
-	var err error
-	writer.file, err = pqarrow.NewFileWriter(writer.tagged, counter{w, &writer.summary.Bytes}, properties, pqarrow.DefaultWriterProps())
-	return writer, err
-}
-
-// Write appends a batch of schema.ArrowSchema(fields).
-func (w *Writer) Write(batch arrow.RecordBatch) error {
-	columns := make([]arrow.Array, len(w.fields))
-	for i, f := range w.fields {
-		columns[i] = array.MakeFromData(retype(batch.Column(i).Data(), w.tagged.Field(i).Type))
-		if !f.Type.Nested() {
-			w.summary.Stats[f.ID] = observe(w.summary.Stats[f.ID], columns[i])
-		}
+	if len(fields) == 0 {
+		return nil, errs.Invalidf("a Parquet file needs a column")
 	}
-	w.summary.Rows += batch.NumRows()
-	return w.file.WriteBuffered(array.NewRecordBatch(w.tagged, columns, batch.NumRows()))
-}
-
-func observe(s schema.Stats, values arrow.Array) schema.Stats {
-	s.Counted, s.NaNsCounted = true, true
-	s.Values += int64(values.Len())
-	for i := range values.Len() {
-		v := schema.ValueAt(values, i)
-		if f, ok := v.(float64); ok && math.IsNaN(f) {
-			s.NaNs++
-			continue
-		}
-		if v == nil {
-			s.Nulls++
-			continue
-		}
-		if text, ok := v.(string); ok {
-			v = strings.Clone(text)
-		}
-		if s.Min == nil || schema.Compare(v, s.Min) < 0 {
-			s.Min = v
-		}
-		if s.Max == nil || schema.Compare(v, s.Max) > 0 {
-			s.Max = v
-		}
+	if opt.RowGroupRows < 0 {
+		return nil, errs.Invalidf("a row group cannot have %d rows", opt.RowGroupRows)
 	}
-	return s
-}
-
-// Close finishes the file.
-func (w *Writer) Close() (Summary, error) {
-	if err := w.file.Close(); err != nil {
-		return Summary{}, err
+	writer := &Writer{
+		out: w, schema: schema.ArrowSchema(fields),
+		groupRows: cmp.Or(opt.RowGroupRows, defaultGroupRows), groupBytes: maxGroupBytes,
+		footer:  wire.Footer{Version: 1, Schema: schemaElements(fields), RowGroups: []wire.RowGroup{}, CreatedBy: createdBy},
+		summary: Summary{Stats: map[int]schema.Stats{}},
 	}
-	meta, err := w.file.FileMetadata()
+	layout, err := parseTree(writer.footer.Schema)
 	if err != nil {
-		return Summary{}, err
+		return nil, errs.Invalidf("the columns cannot be stored: %v", err)
 	}
-	for _, group := range meta.RowGroups {
-		w.summary.RowGroupOffsets = append(w.summary.RowGroupOffsets, group.GetFileOffset())
+	for i, f := range fields {
+		writer.columns = append(writer.columns, newShredder(f, layout.root.children[i], &writer.leaves))
+		if !f.Type.Nested() {
+			writer.summary.Stats[f.ID] = schema.ConstantStats(nil, 0)
+		}
 	}
+	for range writer.leaves {
+		writer.footer.ColumnOrders = append(writer.footer.ColumnOrders, wire.ColumnOrder{ByType: thrift.New(struct{}{})})
+	}
+	if err := writer.put([]byte(magic)); err != nil {
+		return nil, err
+	}
+	return writer, nil
+}
+
+// Write appends a batch of schema.ArrowSchema(fields). It keeps no reference to it.
+func (w *Writer) Write(batch arrow.RecordBatch) error {
+	if w.err == nil {
+		w.err = w.write(batch)
+	}
+	return w.err
+}
+
+func (w *Writer) write(batch arrow.RecordBatch) error {
+	if err := w.check(batch); err != nil {
+		return err
+	}
+	for lo, rows := 0, int(batch.NumRows()); lo < rows; {
+		n := min(rows-lo, w.groupRows-w.buffered, chunk.MaxRows)
+		for n > 1 && w.sizeOf(batch, lo, lo+n) > w.groupBytes/stepsPerGroup {
+			n /= 2
+		}
+		for i, column := range w.columns {
+			if err := column.appendRows(batch.Column(i).Data(), lo, lo+n); err != nil {
+				return err
+			}
+		}
+		lo, w.buffered = lo+n, w.buffered+n
+		if w.buffered == w.groupRows || w.bufferedBytes() >= w.groupBytes {
+			if err := w.flushGroup(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *Writer) check(batch arrow.RecordBatch) error {
+	if int(batch.NumCols()) != len(w.columns) {
+		return errs.Invalidf("the batch has %d columns, and the file has %d", batch.NumCols(), len(w.columns))
+	}
+	for i, column := range batch.Columns() {
+		if want := w.schema.Field(i); !arrow.TypeEqual(column.DataType(), want.Type) {
+			return errs.Invalidf("column %q is %s in the batch, and %s in the file", want.Name, column.DataType(), want.Type)
+		}
+	}
+	return nil
+}
+
+func (w *Writer) sizeOf(batch arrow.RecordBatch, lo, hi int) (size int) {
+	for i, column := range w.columns {
+		size += column.sizeOf(batch.Column(i).Data(), lo, hi)
+	}
+	return size
+}
+
+func (w *Writer) bufferedBytes() (size int) {
+	for _, leaf := range w.leaves {
+		size += leaf.values.Bytes()
+	}
+	return size
+}
+
+func (w *Writer) flushGroup() error {
+	group := wire.RowGroup{Rows: int64(w.buffered), Offset: w.summary.Bytes}
+	for _, leaf := range w.leaves {
+		meta, err := w.flushChunk(leaf)
+		if err != nil {
+			return err
+		}
+		group.Columns = append(group.Columns, wire.ColumnChunk{Chunk: meta})
+		group.RawBytes += meta.RawBytes
+		group.CompressedBytes += meta.CompressedBytes
+	}
+	w.footer.RowGroups = append(w.footer.RowGroups, group)
+	w.summary.RowGroupOffsets = append(w.summary.RowGroupOffsets, group.Offset)
+	w.summary.Rows += group.Rows
+	w.buffered = 0
+	return nil
+}
+
+func (w *Writer) flushChunk(leaf *shredder) (wire.Chunk, error) {
+	encoded, err := chunk.Encode(leaf.column, &leaf.values, w.buffered, w.summary.Bytes)
+	defer bufpool.Put(encoded.Data)
+	leaf.values.Release()
+	if err != nil {
+		return wire.Chunk{}, fmt.Errorf("column %q: %w", leaf.node.name(), err)
+	}
+	if len(leaf.node.path) == 1 {
+		w.summary.Stats[leaf.field.ID] = mergeStats(w.summary.Stats[leaf.field.ID], encoded.Stats)
+	}
+	encoded.Meta.Path = leaf.node.path
+	encoded.Meta.Properties = []wire.Property{chunkSum(encoded.Data)}
+	return encoded.Meta, w.put(encoded.Data)
+}
+
+// mergeStats joins exact statistics, in which a nil bound means no value to bound.
+func mergeStats(a, b schema.Stats) schema.Stats {
+	a.Values, a.Nulls, a.NaNs = a.Values+b.Values, a.Nulls+b.Nulls, a.NaNs+b.NaNs
+	if a.Min == nil || b.Min != nil && schema.Compare(b.Min, a.Min) < 0 {
+		a.Min = b.Min
+	}
+	if a.Max == nil || b.Max != nil && schema.Compare(b.Max, a.Max) > 0 {
+		a.Max = b.Max
+	}
+	return a
+}
+
+func (w *Writer) put(data []byte) error {
+	n, err := w.out.Write(data)
+	w.summary.Bytes += int64(n)
+	return err
+}
+
+// Close finishes the file. A writer that is given up need not be closed.
+func (w *Writer) Close() (Summary, error) {
+	if w.err == nil {
+		w.err = w.finish()
+	}
+	if w.err != nil {
+		return Summary{}, w.err
+	}
+	w.err = errs.Newf(errs.ErrClosed, "the Parquet file is finished")
 	return w.summary, nil
+}
+
+func (w *Writer) finish() error {
+	if w.buffered > 0 {
+		if err := w.flushGroup(); err != nil {
+			return err
+		}
+	}
+	w.footer.Rows = w.summary.Rows
+	tail, err := encodeTail(&w.footer)
+	if err != nil {
+		return err
+	}
+	return w.put(tail)
 }

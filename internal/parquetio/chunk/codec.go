@@ -1,0 +1,121 @@
+package chunk
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zstd"
+	"github.com/parquet-go/parquet-go/format"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Setting up zstd costs more than a small file does, so its state is pooled.
+var zstdEncoders, zstdDecoders sync.Pool
+
+// compress replaces the pooled buffer's content with src as one zstd frame.
+func compress(buffer *[]byte, src []byte) ([]byte, error) {
+	encoder, pooled := zstdEncoders.Get().(*zstd.Encoder)
+	if !pooled {
+		var err error
+		encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(pageBytes), zstd.WithZeroFrames(true),
+			zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true))
+		if err != nil {
+			return nil, err
+		}
+	}
+	defer zstdEncoders.Put(encoder)
+	return encoder.EncodeAll(src, resize(buffer, encoder.MaxEncodedSize(len(src)))[:0]), nil
+}
+
+var errPageSize = errors.New("a page does not have the size that its header gives")
+
+// decompress fills dst exactly. It may overwrite dst's spare capacity.
+func decompress(codec format.CompressionCodec, dst, src []byte) error {
+	if len(dst) == 0 {
+		return nil
+	}
+	n, err := expand(codec, dst, src)
+	if err == nil && n != len(dst) {
+		return errPageSize
+	}
+	return err
+}
+
+func expand(codec format.CompressionCodec, dst, src []byte) (int, error) {
+	switch codec {
+	case format.Uncompressed:
+		copy(dst, src)
+		return len(src), nil
+	case format.Zstd:
+		return expandZstd(dst, src)
+	case format.Snappy:
+		n, err := snappy.DecodedLen(src)
+		if err == nil && n == len(dst) {
+			_, err = snappy.Decode(dst, src)
+		}
+		return n, err
+	case format.Gzip:
+		r, err := gzip.NewReader(bytes.NewReader(src))
+		if err != nil {
+			return 0, err
+		}
+		return io.ReadFull(r, dst)
+	case format.Brotli:
+		return io.ReadFull(brotli.NewReader(bytes.NewReader(src)), dst)
+	case format.Lz4:
+		// Writers disagree on whether this codec has Hadoop's framing.
+		if expandHadoopLZ4(dst, src) {
+			return len(dst), nil
+		}
+		return lz4.UncompressBlock(src, dst)
+	case format.Lz4Raw:
+		return lz4.UncompressBlock(src, dst)
+	default:
+		return 0, fmt.Errorf("compression %s is not supported", codec)
+	}
+}
+
+func expandZstd(dst, src []byte) (int, error) {
+	decoder, pooled := zstdDecoders.Get().(*zstd.Decoder)
+	if !pooled {
+		var err error
+		decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
+			return 0, err
+		}
+	}
+	defer zstdDecoders.Put(decoder)
+	out, err := decoder.DecodeAll(src, dst[:0])
+	if len(out) == len(dst) && &out[0] != &dst[0] {
+		copy(dst, out)
+	}
+	return len(out), err
+}
+
+// expandHadoopLZ4 reads frames, each a raw size and then the sized blocks that add up to it.
+func expandHadoopLZ4(dst, src []byte) bool {
+	for frameLeft := 0; len(src) >= 4; {
+		size := int(binary.BigEndian.Uint32(src))
+		if src = src[4:]; frameLeft == 0 {
+			frameLeft = size
+			continue
+		}
+		if size > len(src) {
+			return false
+		}
+		n, err := lz4.UncompressBlock(src[:size], dst)
+		if err != nil || n > frameLeft {
+			return false
+		}
+		dst, src, frameLeft = dst[n:], src[size:], frameLeft-n
+	}
+	return len(dst) == 0 && len(src) == 0
+}
