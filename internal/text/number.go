@@ -82,10 +82,14 @@ const (
 	doubleDigits = 15
 )
 
-// SurelyDouble reports whether the number is too short for a double to lose
-// any of it. A longer one may fit too: ParseFloat decides.
-func (n *Number) SurelyDouble() bool {
-	return n.digits() <= doubleDigits && n.exponent > -290 && n.exponent < 290
+// SurvivesDouble reports whether the number, parsed from s, is the same after
+// it is stored as a double and printed again.
+func (n *Number) SurvivesDouble(s string) bool {
+	if n.digits() <= doubleDigits && n.exponent > -290 && n.exponent < 290 {
+		return true
+	}
+	v, err := strconv.ParseFloat(s, 64)
+	return err == nil && n.prints(v, -1, 64)
 }
 
 // ParseDecimal returns the unscaled value of a decimal.

@@ -1,0 +1,160 @@
+// Package input reads the files that people have (CSV, JSON, Parquet, Arrow IPC
+// and .xlsx) as Arrow batches in a table's exact types, in bounded memory.
+//
+// Formats of text yield rows of cells, which a profile turns into a type and a
+// column turns into values. Binary formats yield batches, which package conform
+// casts. docs/input.md lists the accepted forms.
+package input
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"unicode/utf8"
+
+	"github.com/tarn-db/tarn/internal/errs"
+)
+
+const (
+	// maxRowBytes bounds one row of text, and so each value in it.
+	maxRowBytes   = 16 << 20
+	maxBatchRows  = 64 << 10
+	maxBatchBytes = 16 << 20
+)
+
+var errRowTooLong = fmt.Errorf("the row is longer than the limit of %d MB", maxRowBytes>>20)
+
+// Options settle what a file leaves open. The zero value detects everything.
+type Options struct {
+	// Stdin is read for the path "-". Nil means os.Stdin.
+	Stdin io.Reader
+	// TempDir holds copies of pipes until Close. Empty means the system's.
+	TempDir string
+	// Nulls are texts that mean null in every column, strings too.
+	Nulls     []string
+	Delimiter rune
+	// DateOrder is "dmy" or "mdy".
+	DateOrder string
+	// DecimalMark is '.' or ','.
+	DecimalMark rune
+	// Progress is called as each Infer or Read goes through the files.
+	Progress func(doneBytes, totalBytes int64)
+}
+
+func (o Options) check() error {
+	switch {
+	case o.DateOrder != "" && o.DateOrder != dayFirst && o.DateOrder != monthFirst:
+		return errs.Invalidf("--date-order is dmy or mdy, not %q", o.DateOrder)
+	case o.DecimalMark != 0 && o.DecimalMark != '.' && o.DecimalMark != ',':
+		return errs.Invalidf(`--decimal-mark is "." or ",", not %q`, string(o.DecimalMark))
+	case o.Delimiter < 0 || o.Delimiter >= utf8.RuneSelf || o.Delimiter == '"' || o.Delimiter == '\n' || o.Delimiter == '\r':
+		return errs.Invalidf("--delimiter is one ASCII character other than a quote or a line end, not %q", string(o.Delimiter))
+	}
+	return nil
+}
+
+// Input is a list of files that can be read any number of times, by one
+// goroutine at a time.
+type Input struct {
+	opt        Options
+	files      []*file
+	totalBytes int64
+	// scratch is the folder of temporary files, once one is needed.
+	scratch string
+}
+
+// Open finds the files that paths name, as files, folders, globs or "-", and
+// detects their formats. It copies pipes to temporary files.
+func Open(ctx context.Context, paths []string, opt Options) (*Input, error) {
+	if err := opt.check(); err != nil {
+		return nil, err
+	}
+	if len(paths) == 0 {
+		return nil, errs.Invalidf("no input file is named. Use - for standard input")
+	}
+	in := &Input{opt: opt}
+	for _, path := range paths {
+		if err := in.addPath(ctx, path); err != nil {
+			return nil, errors.Join(err, in.Close())
+		}
+	}
+	return in, nil
+}
+
+// Close removes the temporary files. Release every reader first.
+func (in *Input) Close() error { return os.RemoveAll(in.scratch) }
+
+func (in *Input) createTemp() (*os.File, error) {
+	if in.scratch == "" {
+		scratch, err := os.MkdirTemp(in.opt.TempDir, "tarn-input-")
+		if err != nil {
+			return nil, err
+		}
+		in.scratch = scratch
+	}
+	return os.CreateTemp(in.scratch, "")
+}
+
+func (in *Input) report(f *file, doneBytes int64) {
+	if in.opt.Progress != nil {
+		in.opt.Progress(f.bytesBefore+min(doneBytes, f.size), in.totalBytes)
+	}
+}
+
+// RowError is a fault in one row of a file. Its class is errs.ErrInvalid.
+type RowError struct {
+	File string
+	// Unit is "line" in a text file, and "row" in any other.
+	Unit string
+	// Number counts from 1.
+	Number int64
+	// Column is empty if the fault is not in one value.
+	Column string
+	Err    error
+}
+
+func (e *RowError) Error() string {
+	if e.Column == "" {
+		return fmt.Sprintf("%s %s %d: %v", e.File, e.Unit, e.Number, e.Err)
+	}
+	return fmt.Sprintf("%s %s %d, column %q: %v", e.File, e.Unit, e.Number, e.Column, e.Err)
+}
+
+// Unwrap returns the class and the cause.
+func (e *RowError) Unwrap() []error { return []error{errs.ErrInvalid, e.Err} }
+
+func (f *file) rowError(number int64, column string, err error) error {
+	var placed *RowError
+	if errors.As(err, &placed) || isFailure(err) {
+		return err
+	}
+	unit := "row"
+	if f.format == formatCSV || f.format == formatJSON {
+		unit = "line"
+	}
+	return &RowError{File: f.name, Unit: unit, Number: number, Column: column, Err: err}
+}
+
+// blame names the file in an error, and classes it as the file's fault unless
+// it is the machine's.
+func (f *file) blame(err error) error {
+	var placed *RowError
+	switch {
+	case err == nil, errors.As(err, &placed):
+		return err
+	case isFailure(err):
+		return fmt.Errorf("%s: %w", f.name, err)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errs.Invalidf("%s: the file is cut short: %w", f.name, err)
+	default:
+		return errs.Invalidf("%s: %w", f.name, err)
+	}
+}
+
+func isFailure(err error) bool {
+	var system *fs.PathError
+	return errors.As(err, &system) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}

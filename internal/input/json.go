@@ -1,0 +1,110 @@
+package input
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/schema"
+)
+
+// jsonRows reads objects that follow each other, on a line each or not, and
+// arrays of objects.
+type jsonRows struct {
+	*stream
+	file    *file
+	window  window
+	members []string
+	// places finds a member by its folded name.
+	places map[string]int
+	row    []cell
+	// expected is the place of the next member if this row is like the last.
+	expected       int
+	inArray        bool
+	line, nextLine int64
+}
+
+func newJSONRows(f *file, s *stream) *jsonRows {
+	return &jsonRows{stream: s, file: f, window: window{r: utf8Of(s)}, places: map[string]int{}, nextLine: 1}
+}
+
+func (r *jsonRows) next() ([]cell, error) {
+	for {
+		err := r.scan()
+		switch {
+		case err == nil:
+			return r.row, nil
+		case err != errShort:
+		case !r.window.atEnd:
+			if err = r.window.fill(); err == nil {
+				continue
+			} else if err != errRowTooLong {
+				return nil, err
+			}
+		case r.window.text == "" && !r.inArray:
+			return nil, io.EOF
+		default:
+			err = errors.New("the file ends in the middle of the JSON")
+		}
+		return nil, r.file.rowError(r.line, "", err)
+	}
+}
+
+func (r *jsonRows) advance(rest string) {
+	r.nextLine += int64(countBreaks(r.window.text[:len(r.window.text)-len(rest)]))
+	r.window.text = rest
+}
+
+func (r *jsonRows) scan() error {
+	for {
+		s := skipSpace(r.window.text)
+		if s == "" && !r.window.atEnd && strings.HasSuffix(r.window.text, "\r") {
+			r.advance("\r") // It may be half of a line end.
+			return errShort
+		}
+		r.advance(s)
+		r.line = r.nextLine
+		switch {
+		case s == "":
+			return errShort
+		case s[0] == '{':
+			clear(r.row)
+			r.expected = 0
+			rest, err := scanParts(s, 0, r.setMember)
+			if err == nil {
+				r.advance(rest)
+			}
+			return err
+		case s[0] == '[' && !r.inArray, s[0] == ']' && r.inArray:
+			r.inArray = !r.inArray
+		case s[0] != ',':
+			return unexpected(s, "an object for each row")
+		}
+		r.advance(s[1:])
+	}
+}
+
+func (r *jsonRows) setMember(name string, value cell) error {
+	at := r.expected
+	if at >= len(r.members) || r.members[at] != name {
+		var known bool
+		if at, known = r.places[foldName(name)]; !known {
+			if at = len(r.members); at == schema.MaxColumns || len(name) > schema.MaxNameBytes {
+				return fmt.Errorf("the rows may have %d different members, with names of up to %d bytes", schema.MaxColumns, schema.MaxNameBytes)
+			}
+			name = strings.Clone(name)
+			r.places[foldName(name)] = at
+			r.members, r.row = append(r.members, name), append(r.row, cell{})
+		}
+	}
+	if r.row[at].form != absent {
+		return fmt.Errorf("the row has the member %q twice", name)
+	}
+	r.row[at], r.expected = value, at+1
+	return nil
+}
+
+func (r *jsonRows) names() []string { return r.members }
+func (r *jsonRows) number() int64   { return r.line }
+func (r *jsonRows) layout() layout  { return layout{} }

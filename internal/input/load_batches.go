@@ -1,0 +1,151 @@
+package input
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/schema"
+)
+
+// batches reads a file of Parquet or Arrow IPC.
+type batches interface {
+	schema() *arrow.Schema
+	// next returns these columns, the same in each call, of 1 to limit rows, or
+	// io.EOF. The caller releases the batch.
+	next(columns []int, limit int) (arrow.RecordBatch, error)
+	doneBytes() int64
+	Close() error
+}
+
+func openBatches(ctx context.Context, f *file) (opened batches, err error) {
+	s, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = s.Close()
+		}
+	}()
+	defer catchDamage(&err)
+	if f.format == formatParquet {
+		return openParquet(ctx, f, s)
+	}
+	return openIPC(f, s)
+}
+
+// catchDamage turns the panics of Arrow's decoders into an error.
+func catchDamage(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the file is damaged: %v", cause)
+	}
+}
+
+// maxBufferBytes bounds one buffer of a file, whatever size the file claims.
+const maxBufferBytes = 1 << 30
+
+type boundedAllocator struct{ memory.GoAllocator }
+
+func (a *boundedAllocator) Allocate(size int) []byte { return a.Reallocate(size, nil) }
+
+func (a *boundedAllocator) Reallocate(size int, b []byte) []byte {
+	if size > maxBufferBytes {
+		panic(fmt.Sprintf("it asks for a buffer of %d bytes, and the limit is 1 GB", size))
+	}
+	return a.GoAllocator.Reallocate(size, b)
+}
+
+func columnNames(s *arrow.Schema) []string {
+	names := make([]string, s.NumFields())
+	for i := range names {
+		names[i] = s.Field(i).Name
+	}
+	return names
+}
+
+// A batchLoader converts a file of batches.
+type batchLoader struct {
+	batches
+	file *file
+	// Column columns[i] of the file is fields[i], at places[i] in the table.
+	columns, places []int
+	fields          []schema.Field
+	// limit follows the size of the rows so far, which a file does not declare.
+	limit    int
+	doneRows int64
+}
+
+const firstBatchRows = 64
+
+func newBatchLoader(ctx context.Context, f *file, p *plan) (loader, error) {
+	b, err := openBatches(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	places, err := p.places(columnNames(b.schema()))
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	l := &batchLoader{batches: b, file: f, limit: firstBatchRows}
+	for i, at := range places {
+		if at != ignored {
+			l.columns, l.places, l.fields = append(l.columns, i), append(l.places, at), append(l.fields, p.table[at])
+		}
+	}
+	return l, nil
+}
+
+func (l *batchLoader) load(arrays []arrow.Array) (count int, err error) {
+	defer catchDamage(&err)
+	foreign, err := l.next(l.columns, l.limit)
+	if err != nil {
+		return 0, err
+	}
+	defer foreign.Release()
+	batch, err := conform.Batch(foreign, l.fields)
+	if bad, ok := errors.AsType[*conform.RowError](err); ok {
+		return 0, l.file.rowError(l.doneRows+int64(bad.Row)+1, bad.Column, bad.Err)
+	} else if err != nil {
+		return 0, err
+	}
+	defer batch.Release()
+	count, size := int(batch.NumRows()), 1
+	for i, at := range l.places {
+		arrays[at] = batch.Column(i)
+		arrays[at].Retain()
+		size += usedBytes(arrays[at], 0, count)
+	}
+	l.doneRows += int64(count)
+	l.limit = max(min(maxBatchRows, 32*l.limit, maxBatchBytes/(size/count+1)), 1)
+	return count, nil
+}
+
+// usedBytes returns the size of [from, to) of a canonical array, whose buffers
+// may hold much else.
+func usedBytes(values arrow.Array, from, to int) int {
+	if from == to {
+		return 0
+	}
+	size := 4 * (to - from)
+	switch a := values.(type) {
+	case array.BinaryLike:
+		return size + int(a.ValueOffset64(to-1)-a.ValueOffset64(from)) + a.ValueLen(to-1)
+	case array.ListLike:
+		start, _ := a.ValueOffsets(from)
+		_, end := a.ValueOffsets(to - 1)
+		return size + usedBytes(a.ListValues(), int(start), int(end))
+	case *array.Struct:
+		for i := range a.NumField() {
+			size += usedBytes(a.Field(i), from, to)
+		}
+		return size
+	default:
+		return (to - from) * values.DataType().(arrow.FixedWidthDataType).Bytes()
+	}
+}

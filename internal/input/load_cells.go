@@ -1,0 +1,140 @@
+package input
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/text"
+)
+
+// A cellLoader converts a file of cells.
+type cellLoader struct {
+	rows
+	ctx  context.Context
+	in   *Input
+	file *file
+	plan *plan
+	// columns has one for each of the file's names so far, or nil to ignore it.
+	columns []*column
+	places  []int
+	// rowBytes is what a row takes in a batch, apart from its text.
+	rowBytes int
+	// started means that a row has been read.
+	started bool
+}
+
+func newCellLoader(ctx context.Context, in *Input, f *file, p *plan) (loader, error) {
+	r, err := in.openRows(ctx, f, p.matcher)
+	if err != nil {
+		return nil, err
+	}
+	return &cellLoader{rows: r, ctx: ctx, in: in, file: f, plan: p}, nil
+}
+
+func (l *cellLoader) load(arrays []arrow.Array) (int, error) {
+	count := 0
+	for size := 0; count < maxBatchRows && size < maxBatchBytes; {
+		row, err := l.next()
+		if err == io.EOF && count > 0 {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		if len(row) > len(l.columns) {
+			if err := l.addColumns(count); err != nil {
+				return 0, err
+			}
+		}
+		if l.started = true; l.isEmptyLine(row) {
+			continue
+		}
+		for i, v := range row {
+			if err := l.put(i, v); err != nil {
+				return 0, l.file.rowError(l.number(), nameOf(l.names(), i), err)
+			}
+			size += len(v.text)
+		}
+		count, size = count+1, size+l.rowBytes
+	}
+	for i, c := range l.columns {
+		if c != nil {
+			arrays[l.places[i]] = finish(c.builder, count)
+		}
+	}
+	return count, nil
+}
+
+// finish returns a builder's array, and readies it for another of that size.
+func finish(builder array.Builder, count int) arrow.Array {
+	built := builder.NewArray()
+	builder.Reserve(count)
+	if texts, ok := built.(*array.String); ok {
+		size := len(texts.ValueBytes())
+		builder.(*array.StringBuilder).ReserveData(size + size/16)
+	}
+	return built
+}
+
+// isEmptyLine tells, in a CSV file of one column, a blank line from a null. It
+// is a null only if the column can take one.
+func (l *cellLoader) isEmptyLine(row []cell) bool {
+	if len(row) != 1 || l.file.format != formatCSV || l.columns[0] == nil {
+		return false
+	}
+	field := l.columns[0].field
+	return field.Required && (row[0].form == null || field.Type.Kind != schema.String && row[0].text != "" && row[0].blank())
+}
+
+func (l *cellLoader) put(i int, v cell) error {
+	c := l.columns[i]
+	switch {
+	case c == nil && (len(l.plan.want.Only) > 0 || v.blank()):
+		return nil
+	case c == nil:
+		return fmt.Errorf("%s is in a column that has no header", text.Quote(v.text))
+	case v.form == absent && l.plan.uniform:
+		return errUneven("the first row has this member, and this row lacks it")
+	default:
+		return c.put(v)
+	}
+}
+
+func errUneven(difference string) error {
+	return fmt.Errorf("%s. Unless whole rows are written, every row needs the same members", difference)
+}
+
+// addColumns starts the columns whose names are new, after count rows of a batch.
+func (l *cellLoader) addColumns(count int) (err error) {
+	if l.places, err = l.plan.places(l.names()); err != nil {
+		return l.file.rowError(l.number(), "", err)
+	}
+	for i := len(l.columns); i < len(l.places); i++ {
+		at := l.places[i]
+		if l.columns = append(l.columns, nil); at == ignored {
+			continue
+		}
+		field := l.plan.table[at]
+		if !l.plan.present[at] || l.started && l.plan.uniform {
+			return l.file.rowError(l.number(), field.Name, errUneven("this row has this member, and the first row lacks it"))
+		}
+		if l.started && field.Required {
+			return l.file.rowError(l.number(), field.Name, fmt.Errorf("a value is required, and the rows before this one lack it"))
+		}
+		c := newColumn(field, array.NewBuilder(memory.DefaultAllocator, field.Type.Arrow()), &l.in.opt)
+		c.builder.AppendNulls(count)
+		c.nulls, c.place = l.in.opt.Nulls, i
+		c.lookAhead = func(enough func(*profile) bool) (*survey, error) {
+			return l.in.surveyUntil(l.ctx, l.file, l.plan.matcher, func(s *survey, _ rows) bool {
+				return i < len(s.profiles) && enough(s.profiles[i])
+			})
+		}
+		l.columns[i], l.rowBytes = c, l.rowBytes+max(field.Type.PlainWidth(), 4)
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+package input
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/errs"
+)
+
+const stdinName = "standard input"
+
+func (in *Input) addPath(ctx context.Context, path string) error {
+	if path == "-" {
+		if slices.ContainsFunc(in.files, func(f *file) bool { return f.name == stdinName }) {
+			return errs.Invalidf("standard input is named twice")
+		}
+		stdin := cmp.Or[io.Reader](in.opt.Stdin, os.Stdin)
+		return in.addPipe(ctx, stdinName, func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil })
+	}
+	matches := []string{path}
+	if _, err := os.Stat(path); err != nil && strings.ContainsAny(path, "*?[") {
+		matches, _ = filepath.Glob(path) // A malformed pattern matches nothing.
+		matches = slices.DeleteFunc(matches, func(match string) bool {
+			return isClutter(filepath.Base(match)) && !isClutter(filepath.Base(path))
+		})
+		if len(matches) == 0 {
+			return errs.Invalidf("no file matches %s", path)
+		}
+		slices.SortFunc(matches, compareNaturally)
+	}
+	for _, match := range matches {
+		if err := in.addExisting(ctx, match); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *Input) addExisting(ctx context.Context, path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return errs.Invalidf("there is no file %s", path)
+	case err != nil:
+		return errs.Invalidf("%w", err)
+	case info.IsDir():
+		before := len(in.files)
+		if err := in.addFolder(ctx, path, nil); err != nil || len(in.files) > before {
+			return err
+		}
+		return errs.Invalidf("the folder %s has no data files", path)
+	case info.Mode().IsRegular():
+		return in.addFile(ctx, &file{name: path, path: path})
+	default:
+		return in.addPipe(ctx, path, func() (io.ReadCloser, error) { return os.Open(path) })
+	}
+}
+
+// A partition is a column's value for a whole file, from a folder named
+// column=value, where Spark, Hive and DuckDB put it.
+type partition struct {
+	name  string
+	value cell
+}
+
+func partitionOf(folder string) []partition {
+	name, value, ok := strings.Cut(folder, "=")
+	if !ok || name == "" {
+		return nil
+	}
+	if value == "__HIVE_DEFAULT_PARTITION__" {
+		return []partition{{name, cell{form: null}}}
+	}
+	if unescaped, err := url.PathUnescape(value); err == nil {
+		value = unescaped
+	}
+	return []partition{{name, cell{value, written}}}
+}
+
+func (in *Input) addFolder(ctx context.Context, folder string, partitions []partition) error {
+	for _, marker := range []string{"_delta_log", filepath.Join("metadata", "version-hint.text")} {
+		if _, err := os.Stat(filepath.Join(folder, marker)); err == nil {
+			return errs.Invalidf("%s is a lake table, whose files hold deleted rows too. Export its rows first", folder)
+		}
+	}
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return errs.Invalidf("%w", err)
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return compareNaturally(a.Name(), b.Name()) })
+	for _, entry := range entries {
+		switch path := filepath.Join(folder, entry.Name()); {
+		case isClutter(entry.Name()):
+		case entry.IsDir():
+			err = in.addFolder(ctx, path, slices.Concat(partitions, partitionOf(entry.Name())))
+		default:
+			err = in.addFile(ctx, &file{name: path, path: path, partitions: partitions})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var clutter = regexp.MustCompile(`(?i)^(\.|~\$|_[^=]*$|(readme|license)(\.md|\.txt)?$|thumbs\.db$|desktop\.ini$)`)
+
+// isClutter reports whether a name is one that tools leave beside data files.
+func isClutter(name string) bool { return clutter.MatchString(name) }
+
+var digitRun = regexp.MustCompile(`\d+`)
+
+// compareNaturally puts part-2 before part-10, since later rows win.
+func compareNaturally(a, b string) int {
+	pad := func(digits string) string { return strings.Repeat("0", max(20-len(digits), 0)) + digits }
+	return cmp.Or(cmp.Compare(digitRun.ReplaceAllStringFunc(a, pad), digitRun.ReplaceAllStringFunc(b, pad)), cmp.Compare(a, b))
+}
+
+func (in *Input) addPipe(ctx context.Context, name string, open func() (io.ReadCloser, error)) error {
+	path, err := in.spool(ctx, open)
+	if err != nil {
+		return err
+	}
+	return in.addFile(ctx, &file{name: name, path: path})
+}
+
+// spool copies a stream to a temporary file. Nothing can interrupt a read of a
+// pipe, so when ctx ends the copy is left to fail at its next write.
+func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (string, error) {
+	temp, err := in.createTemp()
+	if err != nil {
+		return "", err
+	}
+	done := make(chan error, 1)
+	go func() {
+		stream, err := open()
+		if err == nil {
+			// The wrapper keeps the copy out of the kernel, where Close would wait for it.
+			_, err = io.Copy(struct{ io.Writer }{temp}, struct{ io.Reader }{stream})
+			err = cmp.Or(err, stream.Close())
+		}
+		done <- err
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	return temp.Name(), cmp.Or(err, temp.Close())
+}
+
+func (in *Input) addFile(ctx context.Context, f *file) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	info, err := os.Stat(f.path)
+	if err != nil {
+		return errs.Invalidf("%w", err)
+	}
+	if !info.Mode().IsRegular() {
+		return errs.Invalidf("%s is not a regular file", f.name)
+	}
+	f.size, f.bytesBefore = info.Size(), in.totalBytes
+	if err := f.detect(); err != nil {
+		return f.blame(err)
+	}
+	if f.compression != plain && f.format.needsSeeking() {
+		path, err := in.spool(ctx, func() (io.ReadCloser, error) { return f.open() })
+		if err != nil {
+			return f.blame(err)
+		}
+		return in.addFile(ctx, &file{name: f.name, path: path, partitions: f.partitions})
+	}
+	in.files, in.totalBytes = append(in.files, f), in.totalBytes+f.size
+	return nil
+}

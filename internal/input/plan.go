@@ -1,0 +1,186 @@
+package input
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+)
+
+// Want says which of a table's columns a Read is for, by field id.
+type Want struct {
+	// Required columns must be in the input. If they are all of the table's, a
+	// row or a file that lacks one has a null there. If not, absent differs from
+	// null, and every row and file must have the same columns.
+	Required []int
+	// Only, if set, limits the read to these columns and Optional. The input's
+	// other columns are ignored, whether the table has them or not.
+	Only     []int
+	Optional []int
+}
+
+// ErrMissingColumn is wrapped by the error for input that lacks a required column.
+var ErrMissingColumn = errors.New("missing column")
+
+// A plan maps the columns of any file to those of the batches.
+type plan struct {
+	table   []schema.Field
+	matcher *conform.Matcher
+	want    Want
+	// uniform means that every row must have the same columns.
+	uniform bool
+	// present marks the table's columns that the batches have.
+	present []bool
+}
+
+const ignored = -1
+
+// places returns the place in the table of each of a file's columns, or ignored.
+func (p *plan) places(names []string) ([]int, error) {
+	places := make([]int, len(names))
+	taken := make(map[int]string, len(names))
+	for i, name := range names {
+		at := p.place(nameOf(names, i))
+		if at == ignored && len(p.want.Only) == 0 && name != "" {
+			_, err := p.matcher.Find(name)
+			return nil, err
+		}
+		if other, doubled := taken[at]; doubled && at != ignored {
+			return nil, fmt.Errorf("column %q is there twice, as %q and %q", p.table[at].Name, other, name)
+		}
+		places[i], taken[at] = at, name
+	}
+	return places, nil
+}
+
+func (p *plan) place(name string) int {
+	at := p.matcher.Index(name)
+	if at < 0 || len(p.want.Only) > 0 && !slices.Contains(p.want.Only, p.table[at].ID) && !slices.Contains(p.want.Optional, p.table[at].ID) {
+		return ignored
+	}
+	return at
+}
+
+// supplied marks the table's columns that a file has, itself or in its path.
+func (p *plan) supplied(f *file, places []int) []bool {
+	has := make([]bool, len(p.table))
+	for _, part := range f.partitions {
+		places = append(slices.Clip(places), p.place(part.name))
+	}
+	for _, at := range places {
+		if at != ignored {
+			has[at] = true
+		}
+	}
+	return has
+}
+
+func (in *Input) newPlan(ctx context.Context, table []schema.Field, want Want) (*plan, error) {
+	p := &plan{table: table, matcher: conform.NewMatcher(table), want: want}
+	p.uniform = slices.ContainsFunc(table, func(f schema.Field) bool { return !p.requires(f) })
+	var first *file
+	for _, f := range in.files {
+		has, err := in.columnsOf(ctx, f, p)
+		switch {
+		case err != nil:
+			return nil, f.blame(err)
+		case has == nil:
+		case first == nil:
+			first, p.present = f, has
+		case p.uniform && !slices.Equal(has, p.present):
+			return nil, errs.Invalidf("%s has the columns %s, and %s has %s. Load them separately",
+				f.name, p.list(has), first.name, p.list(p.present))
+		default:
+			for at := range has {
+				p.present[at] = p.present[at] || has[at]
+			}
+		}
+	}
+	if first == nil {
+		p.present = make([]bool, len(table))
+		for at, f := range table {
+			p.present[at] = p.requires(f) || len(want.Required) == 0 && p.place(f.Name) != ignored
+		}
+		return p, nil
+	}
+	return p, first.blame(p.checkPresent())
+}
+
+func (p *plan) requires(f schema.Field) bool { return slices.Contains(p.want.Required, f.ID) }
+
+func (p *plan) checkPresent() error {
+	missing := make([]bool, len(p.table))
+	for at, f := range p.table {
+		missing[at] = !p.present[at] && p.requires(f)
+	}
+	switch names := p.list(missing); {
+	case strings.Contains(names, `", "`):
+		return errs.Newf(ErrMissingColumn, "the columns %s are missing", names)
+	case names != "":
+		return errs.Newf(ErrMissingColumn, "the column %s is missing", names)
+	case !slices.Contains(p.present, true):
+		return errs.Newf(ErrMissingColumn, "it has none of the columns to read")
+	default:
+		return nil
+	}
+}
+
+func (p *plan) list(marked []bool) string {
+	var names []string
+	for at, f := range p.table {
+		if marked[at] {
+			names = append(names, strconv.Quote(f.Name))
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// columnsOf marks the table's columns that a file has. It returns nil for JSON
+// with no rows, which says nothing about columns.
+func (in *Input) columnsOf(ctx context.Context, f *file, p *plan) ([]bool, error) {
+	if f.format.hasSchema() {
+		b, err := openBatches(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = b.Close() }()
+		places, err := p.places(columnNames(b.schema()))
+		return p.supplied(f, places), err
+	}
+	r, err := in.openRows(ctx, f, p.matcher)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	if f.format == formatJSON {
+		return p.membersOf(ctx, f, r)
+	}
+	places, err := p.places(r.names())
+	return p.supplied(f, places), err
+}
+
+// membersOf reads rows until later ones can add nothing.
+func (p *plan) membersOf(ctx context.Context, f *file, r rows) (has []bool, err error) {
+	var places []int
+	for has == nil || !p.uniform && slices.Contains(has, false) {
+		if _, err := r.next(); err == io.EOF {
+			break
+		} else if err = errors.Join(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		if has == nil || len(r.names()) > len(places) {
+			if places, err = p.places(r.names()); err != nil {
+				return nil, f.rowError(r.number(), "", err)
+			}
+			has = p.supplied(f, places)
+		}
+	}
+	return has, nil
+}
