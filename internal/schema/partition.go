@@ -50,7 +50,8 @@ func (p Partition) Apply(source Type, v Value) Value {
 	case p.Transform == Truncate:
 		return truncate(source, v, p.Width)
 	case p.Transform == Hour:
-		return floorDiv(v.(int64), microsPerHour)
+		// Iceberg's hours are an int, which wraps around for the farthest timestamps.
+		return int64(int32(floorDiv(v.(int64), microsPerHour)))
 	}
 	days := v.(int64)
 	if source.Kind != Date {

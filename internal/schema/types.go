@@ -181,7 +181,8 @@ func checkFields(fields []Field, depth int) error {
 		if strings.TrimSpace(f.Name) == "" || len(f.Name) > MaxNameBytes || strings.ToValidUTF8(f.Name, "") != f.Name {
 			return errs.Invalidf("column %d needs a name of 1 to %d bytes of UTF-8", i+1, MaxNameBytes)
 		}
-		folded := strings.ToLower(f.Name)
+		// Lowering alone would keep apart letters that Find takes as one, such as σ and ς.
+		folded := strings.ToLower(strings.ToUpper(f.Name))
 		if other, taken := seen[folded]; taken {
 			return errs.Invalidf("columns %q and %q have the same name", other, f.Name)
 		}
