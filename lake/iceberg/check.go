@@ -1,7 +1,6 @@
 package iceberg
 
 import (
-	"io"
 	"io/fs"
 	"math"
 	"slices"
@@ -47,12 +46,8 @@ func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
 	if err := checkPartitions(layout.Partitions, columns); err != nil {
 		return err
 	}
-	converted := toIcebergSchema(layout, columns)
-	if _, err := ice.IndexByName(converted); err != nil {
+	if _, err := ice.IndexByName(toIcebergSchema(layout, columns)); err != nil {
 		return errs.Invalidf("Iceberg joins nested names with dots, and could not tell two columns apart: %w", err)
-	}
-	if _, err := ice.NewManifestWriter(formatVersion, io.Discard, newSpec(layout, columns), converted, 0); err != nil {
-		return errs.Invalidf("a manifest cannot hold these partitions together: %w", err)
 	}
 	return nil
 }
@@ -137,9 +132,18 @@ func checkPartitions(partitions []schema.Partition, columns *schema.Schema) erro
 			if earlier.FieldID == p.FieldID && (other.Equals(transform) || isTimeTransform(other) && isTimeTransform(transform)) {
 				return errs.Invalidf("column %q is partitioned by both %s and %s. Keep one", f.Name, other, transform)
 			}
+			if g := columns.Fields[columns.Index(earlier.FieldID)]; shareAvroName(f.Type, g.Type) {
+				return errs.Invalidf("columns %q and %q: a table can have only one partition of type %s", g.Name, f.Name, f.Type.Kind)
+			}
 		}
 	}
 	return nil
+}
+
+// shareAvroName reports whether manifests would give two partition types one
+// name. iceberg-go cannot write, or cannot read back, the second.
+func shareAvroName(a, b schema.Type) bool {
+	return a.Kind == b.Kind && a.Length == b.Length && (a.Kind == schema.Decimal || a.Kind == schema.UUID || a.Kind == schema.Fixed)
 }
 
 func isTimeTransform(t ice.Transform) bool {

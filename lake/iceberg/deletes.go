@@ -70,6 +70,8 @@ func decodeVector(blob []byte, file lake.DataFile) (*roaring.Bitmap, error) {
 		return nil, fmt.Errorf("it masks %d rows, and its manifest says %d", positions.GetCardinality(), file.Deletes.Rows)
 	case !positions.IsEmpty() && int64(positions.Maximum()) >= file.Rows:
 		return nil, fmt.Errorf("it masks position %d of %d rows", positions.Maximum(), file.Rows)
+	case !isWellFormed(positions):
+		return nil, errors.New("its positions are not a sorted set")
 	}
 	return positions, nil
 }
@@ -85,9 +87,6 @@ func decodePositions(body []byte) (*roaring.Bitmap, error) {
 		if _, err := low.ReadFrom(r); err != nil {
 			return nil, err
 		}
-		if err := checkOrder(low); err != nil {
-			return nil, err
-		}
 		if i == 0 && high == 0 {
 			positions = low
 		} else if !low.IsEmpty() {
@@ -100,14 +99,21 @@ func decodePositions(body []byte) (*roaring.Bitmap, error) {
 	return positions, nil
 }
 
-// checkOrder refuses a bitmap that breaks Roaring's invariants. Runs that
-// another container would hold in less space are only wasteful.
-func checkOrder(b *roaring.Bitmap) error {
-	if b.Validate() == nil {
-		return nil
+// isWellFormed reports whether a bitmap holds what its headers say, in order.
+// Roaring's own Validate takes time quadratic in a container's runs.
+func isWellFormed(b *roaring.Bitmap) bool {
+	var batch [1024]uint32
+	previous, count, positions := int64(-1), uint64(0), b.ManyIterator()
+	for n := positions.NextMany(batch[:]); n > 0; n = positions.NextMany(batch[:]) {
+		for _, p := range batch[:n] {
+			if int64(p) <= previous {
+				return false
+			}
+			previous = int64(p)
+		}
+		count += uint64(n)
 	}
-	b.RunOptimize()
-	return b.Validate()
+	return count == b.GetCardinality() && (count == 0 || previous == int64(b.Maximum()))
 }
 
 func (t *lakeTable) ReadDeletes(ctx context.Context, file lake.DataFile) (positions *roaring.Bitmap, err error) {

@@ -66,7 +66,8 @@ func decodeMetadata(data []byte) (*metadata, error) {
 }
 
 func (m *metadata) encode() ([]byte, error) {
-	data, err := json.Marshal(m.Metadata)
+	// json.Marshal would scan the whole text once more, and it grows with every snapshot.
+	data, err := m.Metadata.(json.Marshaler).MarshalJSON()
 	if err != nil || len(m.exactSchemas) == 0 {
 		return data, err
 	}
