@@ -39,9 +39,9 @@ type Record struct {
 	Row    []byte
 }
 
-// Changes visits the records in [from, to), a batch at a time. to must have been visible.
-// The slice and its rows are reused.
-func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func([]Record) error) error {
+// Changes visits the records in [from, to). to must have been visible. A row is
+// valid only during its visit.
+func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func(Record) error) error {
 	if from >= to {
 		return nil
 	}
@@ -49,9 +49,7 @@ func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func([]
 	if err != nil {
 		return err
 	}
-	var records []Record
 	return t.log.Scan(ctx, start, to, changelog.WithImages, func(b *changelog.Batch) error {
-		records = records[:0]
 		made, retracted := 0, 0
 		for i, op := range b.Ops {
 			r := Record{Op: op, Offset: b.Base + ids.Offset(i)}
@@ -63,12 +61,11 @@ func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func([]
 				made++
 			}
 			if r.Offset >= from {
-				records = append(records, r)
+				if err := visit(r); err != nil {
+					return err
+				}
 			}
 		}
-		if len(records) == 0 {
-			return nil
-		}
-		return visit(records)
+		return nil
 	})
 }

@@ -37,6 +37,9 @@ type Counts struct {
 	Replayed int64
 }
 
+// Rows returns how many rows are accounted for.
+func (c Counts) Rows() int64 { return c.Inserted + c.Updated + c.Deleted + c.Unchanged + c.Replayed }
+
 // Add adds other to c.
 func (c *Counts) Add(other Counts) {
 	c.Inserted += other.Inserted

@@ -27,6 +27,8 @@ type Log struct {
 	segmentBytes int64
 	// segments has consecutive numbers. It is replaced, never changed.
 	segments atomic.Pointer[[]*segment]
+	// measured is how many bytes precede the offset that BytesFrom was last asked for.
+	measured atomic.Pointer[landmark]
 
 	end ids.Offset
 	// torn means that the newest segment ends in garbage, so nothing may follow in it.

@@ -46,20 +46,31 @@ func (l *Log) BatchStart(offset ids.Offset) (ids.Offset, error) {
 	return start, err
 }
 
-// BytesFrom returns about how many bytes the log holds from offset on.
+// BytesFrom returns about how many bytes the log holds from offset on. Asking
+// again for the same offset reads nothing.
 func (l *Log) BytesFrom(offset ids.Offset) (int64, error) {
-	var total int64
-	err := l.walk(offset, func(c *cursor) (bool, error) {
-		if c.offset < offset {
-			return true, nil
+	known := l.measured.Load()
+	if known == nil || known.offset != offset {
+		known = &landmark{offset, sizeOf(l.list())}
+		err := l.walk(offset, func(c *cursor) (bool, error) {
+			if c.offset >= offset {
+				known.at = sizeOf(l.list()[:c.segment.number]) + c.at
+			}
+			return c.offset < offset, nil
+		})
+		if err != nil {
+			return 0, err
 		}
-		for _, s := range l.list()[c.segment.number:] {
-			total += s.size.Load()
-		}
-		total -= c.at
-		return false, nil
-	})
-	return total, err
+		l.measured.Store(known)
+	}
+	return sizeOf(l.list()) - known.at, nil
+}
+
+func sizeOf(segments []*segment) (total int64) {
+	for _, s := range segments {
+		total += s.size.Load()
+	}
+	return total
 }
 
 // walk visits the header of each batch from a little before offset, while visit returns true.

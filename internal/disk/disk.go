@@ -67,3 +67,14 @@ func List(fsys vfs.FS, dir string) ([]string, error) {
 	}
 	return names, err
 }
+
+// RemoveAll durably removes path and whatever is under it.
+func RemoveAll(fsys vfs.FS, path string) error {
+	if _, err := fsys.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := fsys.RemoveAll(path); err != nil {
+		return err
+	}
+	return SyncDir(fsys, fsys.PathDir(path))
+}

@@ -208,3 +208,11 @@ func (f *Folder) Delete(ctx context.Context, key string) error {
 	}
 	return nil
 }
+
+// DeleteAll implements Store.
+func (f *Folder) DeleteAll(ctx context.Context, dir string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return disk.RemoveAll(f.fs, f.Location(dir))
+}

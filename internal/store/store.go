@@ -23,6 +23,8 @@ type Store interface {
 	List(ctx context.Context, dir string) ([]Entry, error)
 	// Delete removes an object if it exists.
 	Delete(ctx context.Context, key string) error
+	// DeleteAll removes everything under dir, durably but not atomically.
+	DeleteAll(ctx context.Context, dir string) error
 	// Location returns the absolute name by which other engines open key.
 	Location(key string) string
 	// Key undoes Location. It fails for a location outside the store.

@@ -108,7 +108,10 @@ type GetLakeDvSnapshotResponse struct {
 	// The first changelog offset that the snapshot does not hold.
 	StartOffset uint64 `protobuf:"varint,3,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	// The offset at which the view ends, exclusive. It is never inside a batch.
-	EndOffset     uint64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	EndOffset uint64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// How many +I and +U records the range holds, masked ones too. With it a
+	// reader counts the tablet's rows without reading any.
+	TailRows      uint64 `protobuf:"varint,5,opt,name=tail_rows,json=tailRows,proto3" json:"tail_rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +170,13 @@ func (x *GetLakeDvSnapshotResponse) GetStartOffset() uint64 {
 func (x *GetLakeDvSnapshotResponse) GetEndOffset() uint64 {
 	if x != nil {
 		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *GetLakeDvSnapshotResponse) GetTailRows() uint64 {
+	if x != nil {
+		return x.TailRows
 	}
 	return 0
 }
@@ -237,13 +247,14 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vsnapshot_id\x18\x03 \x01(\x03R\n" +
 	"snapshotId\x12\x14\n" +
-	"\x05files\x18\x04 \x03(\tR\x05files\"\xa0\x01\n" +
+	"\x05files\x18\x04 \x03(\tR\x05files\"\xbd\x01\n" +
 	"\x19GetLakeDvSnapshotResponse\x12*\n" +
 	"\alake_dv\x18\x01 \x03(\v2\x11.tarn.v1.FileMaskR\x06lakeDv\x12\x15\n" +
 	"\x06log_dv\x18\x02 \x01(\fR\x05logDv\x12!\n" +
 	"\fstart_offset\x18\x03 \x01(\x04R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x04 \x01(\x04R\tendOffset\"<\n" +
+	"end_offset\x18\x04 \x01(\x04R\tendOffset\x12\x1b\n" +
+	"\ttail_rows\x18\x05 \x01(\x04R\btailRows\"<\n" +
 	"\bFileMask\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1c\n" +
 	"\tpositions\x18\x02 \x01(\fR\tpositions2m\n" +

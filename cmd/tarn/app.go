@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/errs"
+)
+
+// app is one run of the command line.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	dir            string
+	// started is set once the call has parsed. An error before that is a wrong call.
+	started bool
+}
+
+// The groups of verbs in the help.
+const (
+	tablesGroup    = "Tables"
+	writingGroup   = "Writing"
+	readingGroup   = "Reading"
+	operatingGroup = "Operating"
+)
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tarn",
+		Short: "Primary-key tables in Iceberg: fast upserts, and fresh reads at the cost of a plain scan",
+		Example: `  tarn demo
+  tarn upsert orders orders.csv --key order_id
+  tarn scan orders --where "status = 'open'"`,
+		Version:       version(),
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	cobra.EnableCommandSorting = false
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.PersistentFlags().StringVar(&a.dir, "dir", "", "the `folder` of tables (default $TARN_DIR, or ./tarn-data)")
+	_ = root.MarkPersistentFlagDirname("dir")
+	for _, group := range []struct {
+		title string
+		verbs []*cobra.Command
+	}{
+		{tablesGroup, []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand()}},
+		{writingGroup, []*cobra.Command{a.upsertCommand(), a.deleteCommand()}},
+		{readingGroup, []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
+		{operatingGroup, []*cobra.Command{a.tierCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, verb := range group.verbs {
+			verb.GroupID = group.title
+			if verb.ValidArgsFunction == nil {
+				verb.ValidArgsFunction = a.completeTable
+			}
+			root.AddCommand(verb)
+		}
+	}
+	root.AddCommand(a.demoCommand())
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// action is a verb's work, once its call has parsed.
+type action func(ctx context.Context, args []string) error
+
+func (a *app) does(do action) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		a.started = true
+		return do(command.Context(), args)
+	}
+}
+
+// takes checks the number of a verb's arguments. most is negative for no limit.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("an argument is missing: tarn %s", command.Use)
+		case most >= 0 && len(args) > most:
+			return fmt.Errorf("%q is one argument too many: tarn %s", args[most], command.Use)
+		}
+		return nil
+	}
+}
+
+func (a *app) withDB(use func(*tarn.DB) error) error {
+	db, err := tarn.Open(cmp.Or(a.dir, os.Getenv("TARN_DIR"), "tarn-data"), tarn.OnWait(func(table, holder string) {
+		a.notef("Waiting for table %s, which is held by %s.", table, holder)
+	}))
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+func (a *app) withTable(ctx context.Context, name string, use func(*tarn.Table) error) error {
+	return a.withDB(func(db *tarn.DB) error {
+		table, err := db.Table(ctx, name)
+		if err != nil {
+			return err
+		}
+		return use(table)
+	})
+}
+
+// onTable is the action of a verb whose first argument is a table that it holds throughout.
+func (a *app) onTable(use func(ctx context.Context, table *tarn.Table, rest []string) error) func(*cobra.Command, []string) error {
+	return a.does(func(ctx context.Context, args []string) error {
+		return a.withTable(ctx, args[0], func(table *tarn.Table) error { return use(ctx, table, args[1:]) })
+	})
+}
+
+// notef writes a line for people, apart from the data.
+func (a *app) notef(format string, args ...any) { _, _ = fmt.Fprintf(a.stderr, format+"\n", args...) }
+
+var badCallf = errs.Invalidf

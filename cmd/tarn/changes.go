@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/output"
+)
+
+// followPause is how long --follow lets go of the table, so that writers get their turn.
+const followPause = 250 * time.Millisecond
+
+// changePrinter prints a changelog in one pass or many.
+type changePrinter struct {
+	app    *app
+	format formatFlag
+	// bucket is nil for all.
+	bucket *int
+	from   uint64
+	next   map[int]uint64
+	out    output.Writer
+}
+
+func (a *app) changesCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "changes TABLE",
+		Short: "Print the changelog",
+		Long: `Print the changelog, bucket by bucket. Each record has the whole row, after the columns
+_op (+I insert, -U before an update, +U after it, -D delete), _bucket, _offset, and
+_rowid (the row version that the record makes or retracts).`,
+		Example: `  tarn changes orders
+  tarn changes orders --bucket 0 --from 1200 --follow -o jsonl`,
+		Args: takes(1, 1),
+	}
+	flags := command.Flags()
+	bucket := flags.Int("bucket", 0, "print this `bucket` only")
+	from := flags.Uint64("from", 0, "start at this `offset`")
+	follow := flags.Bool("follow", false, "go on printing new changes until interrupted")
+	format := addFormatFlag(command)
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		p := &changePrinter{app: a, format: *format, from: *from, next: map[int]uint64{}}
+		if flags.Changed("bucket") {
+			p.bucket = bucket
+		}
+		pass := func() error {
+			return a.withTable(ctx, args[0], func(table *tarn.Table) error { return p.printNew(ctx, table) })
+		}
+		err := pass()
+		for *follow && err == nil {
+			if err = output.Flush(p.out); err == nil {
+				select {
+				case <-time.After(followPause):
+					err = pass()
+				case <-ctx.Done():
+					err = ctx.Err()
+				}
+			}
+		}
+		if interrupted := *follow && errors.Is(err, context.Canceled); p.out == nil || err != nil && !interrupted {
+			return err
+		}
+		return p.out.Close()
+	})
+	return command
+}
+
+func (p *changePrinter) printNew(ctx context.Context, table *tarn.Table) error {
+	first, last := 0, table.Describe().Buckets-1
+	if p.bucket != nil {
+		first, last = *p.bucket, *p.bucket
+	}
+	for bucket := first; bucket <= last; bucket++ {
+		changes, end, err := table.Changes(ctx, bucket, max(p.from, p.next[bucket]))
+		if err != nil {
+			return err
+		}
+		if p.out == nil {
+			if p.out, err = p.app.newOutput(p.format, changes.Schema()); err != nil {
+				changes.Release()
+				return err
+			}
+		}
+		if err := copyRows(p.out, changes); err != nil {
+			return err
+		}
+		p.next[bucket] = end
+	}
+	return nil
+}

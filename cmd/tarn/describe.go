@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+)
+
+func (a *app) describeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "describe TABLE",
+		Short:   "Print a table's columns, key and options",
+		Example: "  tarn describe orders --json",
+		Args:    takes(1, 1),
+	}
+	asJSON := addJSONFlag(command)
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		return a.withDB(func(db *tarn.DB) error {
+			table, err := db.Describe(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.report(*asJSON, table, func(line func(...any)) { describeTable(table, line) })
+		})
+	})
+	return command
+}
+
+func describeTable(table tarn.Description, line func(...any)) {
+	line("table", table.Name)
+	line("key", strings.Join(table.Key, ", "))
+	line("buckets", fmt.Sprintf("%d, by %s", table.Buckets, table.BucketKey))
+	line("format", table.Format)
+	line()
+	line("COLUMN", "TYPE")
+	for _, column := range table.Columns {
+		if column.Required {
+			column.Type += " not null"
+		}
+		line(column.Name, column.Type)
+	}
+	line()
+	line("OPTION", "VALUE")
+	for _, name := range slices.Sorted(maps.Keys(table.Options)) {
+		line(name, table.Options[name])
+	}
+}

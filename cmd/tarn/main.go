@@ -1,0 +1,64 @@
+// Tarn keeps primary-key tables in a lakehouse.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/tarn-db/tarn"
+)
+
+// The exit statuses.
+const (
+	exitFailed      = 1
+	exitBadCall     = 2
+	exitKeyNotFound = 3
+)
+
+var errKeyNotFound = errors.New("no row has that key")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once, which is as safe as a crash.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	root.SetArgs(protectNegativeValues(args))
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	message := sentence(strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted"))
+	status := exitFailed
+	switch {
+	case errors.Is(err, errKeyNotFound):
+		status = exitKeyNotFound
+	case !a.started:
+		status = exitBadCall
+		message += fmt.Sprintf("\nSee '%s --help'.", command.CommandPath())
+	case errors.Is(err, tarn.ErrInvalid), errors.Is(err, tarn.ErrNotFound), errors.Is(err, tarn.ErrExists):
+		if status = exitBadCall; command.GroupID == writingGroup {
+			message += " Nothing was written."
+		}
+	}
+	a.notef("tarn: %s", message)
+	return status
+}
+
+func sentence(message string) string {
+	message = strings.TrimSpace(message)
+	if strings.HasSuffix(message, ".") || strings.HasSuffix(message, "?") || strings.Contains(message, "\n") {
+		return message
+	}
+	return message + "."
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/tarn-db/tarn/internal/output"
+)
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// formatFlag is -o, checked as it is parsed.
+type formatFlag string
+
+func (f *formatFlag) String() string { return string(*f) }
+func (f *formatFlag) Type() string   { return "format" }
+
+func (f *formatFlag) Set(text string) error {
+	*f = formatFlag(strings.ToLower(text))
+	return output.Check(string(*f))
+}
+
+func addFormatFlag(command *cobra.Command) *formatFlag {
+	format := new(formatFlag)
+	command.Flags().VarP(format, "output", "o", strings.Join(output.Formats, ", ")+" (default table on a terminal, else csv)")
+	offer(command, "output", output.Formats...)
+	return format
+}
+
+func (a *app) newOutput(format formatFlag, schema *arrow.Schema) (output.Writer, error) {
+	switch onTerminal := isTerminal(a.stdout); {
+	case format == "" && onTerminal:
+		format = "table"
+	case format == "":
+		format = "csv"
+	case onTerminal && (format == "arrow" || format == "parquet"):
+		return nil, badCallf("%s is a binary format. Send it to a file or a pipe", format)
+	}
+	return output.New(a.stdout, string(format), schema)
+}
+
+// copyRows releases rows.
+func copyRows(w output.Writer, rows array.RecordReader) error {
+	defer rows.Release()
+	for rows.Next() {
+		if err := w.Write(rows.RecordBatch()); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// printRows releases rows. After an error the output is left unfinished, so that nothing takes it for whole.
+func (a *app) printRows(format formatFlag, rows array.RecordReader) error {
+	w, err := a.newOutput(format, rows.Schema())
+	if err != nil {
+		rows.Release()
+		return err
+	}
+	if err := copyRows(w, rows); err != nil {
+		return err
+	}
+	return w.Close()
+}
+
+func addJSONFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("json", false, "print JSON")
+}
+
+// report prints value as JSON, or else the lines that describe gives, aligned.
+func (a *app) report(asJSON bool, value any, describe func(line func(cells ...any))) error {
+	if asJSON {
+		encoder := json.NewEncoder(a.stdout)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	describe(func(cells ...any) {
+		texts := make([]string, len(cells))
+		for i, cell := range cells {
+			if texts[i] = fmt.Sprint(cell); strings.ContainsFunc(texts[i], unicode.IsControl) {
+				texts[i] = strconv.Quote(texts[i])
+			}
+		}
+		_, _ = io.WriteString(w, strings.Join(texts, "\t")+"\n") // Flush reports a failure.
+	})
+	return w.Flush()
+}
+
+func plural[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+)
+
+func (a *app) scanCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "scan TABLE",
+		Short: "Print the current rows: the lake and the changelog together",
+		Example: `  tarn scan orders --limit 10
+  tarn scan orders --columns id,total --where "status IN ('open', 'paid') AND total > 100"
+  tarn scan orders --count
+  tarn scan orders -o parquet > orders.parquet`,
+		Args: takes(1, 1),
+	}
+	var query tarn.Query
+	flags := command.Flags()
+	flags.StringSliceVar(&query.Columns, "columns", nil, "the `columns` to print (default: all)")
+	flags.StringVar(&query.Where, "where", "", "print only the rows that match this SQL `filter`")
+	flags.Int64Var(&query.Limit, "limit", 0, "print at most this many `rows`")
+	flags.BoolVar(&query.LakeOnly, "lake-only", false, "read the last round's snapshot, as other engines do")
+	flags.BoolVar(&query.RowID, "rowid", false, "add the column __rowid")
+	count := flags.Bool("count", false, "print only the number of rows")
+	format := addFormatFlag(command)
+	_ = command.RegisterFlagCompletionFunc("columns", a.completeColumn)
+	command.RunE = a.onTable(func(ctx context.Context, table *tarn.Table, _ []string) error {
+		if query.Columns = trimAll(query.Columns); flags.Changed("columns") && len(query.Columns) == 0 {
+			return badCallf("--columns names no column")
+		}
+		if flags.Changed("limit") && query.Limit == 0 {
+			query.Where = "FALSE"
+		}
+		if *count {
+			n, err := table.Count(ctx, query)
+			if err == nil {
+				_, err = fmt.Fprintln(a.stdout, n)
+			}
+			return err
+		}
+		rows, err := table.Scan(ctx, query)
+		if err != nil {
+			return err
+		}
+		return a.printRows(*format, rows)
+	})
+	return command
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/ingest"
+)
+
+func (a *app) upsertCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "upsert TABLE FILE...",
+		Short: "Insert rows, or replace those with the same key",
+		Long: `Insert rows, or replace those with the same key. Later rows apply after earlier ones.
+
+A FILE is CSV, JSON Lines, Parquet, Arrow IPC or .xlsx, or - for standard input. One bad
+row means that nothing is written. If the command fails later, run it again to resume.
+With --key, a table that does not exist is created from the files.`,
+		Example: `  tarn upsert orders orders.csv --key order_id
+  tarn upsert orders changes/*.parquet
+  echo '{"order_id": 7, "status": "paid"}' | tarn upsert orders - --no-tier`,
+		Args: takes(2, -1),
+	}
+	var options tarn.LoadOptions
+	addNoTierFlag(command, &options)
+	specFlags, fileFlags := addSpecFlags(command), addFileFlags(command)
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		spec, err := specFlags.parse()
+		if err != nil {
+			return err
+		}
+		var result tarn.LoadResult
+		err = a.withFiles(ctx, args[1:], fileFlags, func(files *ingest.Files, bar *progress) error {
+			options.Progress = bar.writing
+			return a.withDB(func(db *tarn.DB) (err error) {
+				table, err := db.Table(ctx, args[0])
+				if errors.Is(err, tarn.ErrNotFound) {
+					if len(spec.Key) == 0 {
+						return fmt.Errorf("%w Add --key to create it from the input", err)
+					}
+					if result, err = files.Create(ctx, db, args[0], spec, options); !errors.Is(err, tarn.ErrExists) {
+						return err
+					}
+					// Another command may have created it meanwhile.
+					if table, _ = db.Table(ctx, args[0]); table == nil {
+						return err
+					}
+				} else if err != nil {
+					return err
+				}
+				if err := specFlags.agreeWith(table.Describe()); err != nil {
+					return err
+				}
+				result, err = files.Load(ctx, table, options)
+				return err
+			})
+		})
+		if err == nil {
+			a.summarize(args[0], result)
+		}
+		return err
+	})
+	return command
+}
+
+// agreeWith refuses flags that describe another table than the one that exists.
+func (f *specFlags) agreeWith(table tarn.Description) error {
+	for _, flag := range []struct {
+		name        string
+		given, have []string
+	}{
+		{"key", f.spec.Key, table.Key},
+		{"buckets", []string{fmt.Sprint(f.spec.Buckets)}, []string{fmt.Sprint(table.Buckets)}},
+		{"bucket-key", []string{f.spec.BucketKey}, []string{table.BucketKey}},
+		{"format", []string{f.spec.Format}, []string{table.Format}},
+	} {
+		if f.command.Flags().Changed(flag.name) && !slices.EqualFunc(flag.given, flag.have, strings.EqualFold) {
+			return badCallf("table %s exists with --%s %s, not %s", table.Name, flag.name, strings.Join(flag.have, ","), strings.Join(flag.given, ","))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+// Package ingest writes files to Tarn tables: CSV, JSON, Parquet, Arrow IPC and .xlsx.
+package ingest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/input"
+	"github.com/tarn-db/tarn/internal/schema"
+)
+
+// FileOptions settles what a file leaves open. The zero value detects everything.
+type FileOptions struct {
+	// Stdin is read for the path "-". Nil means os.Stdin.
+	Stdin io.Reader
+	// Nulls are texts that mean null in every column.
+	Nulls     []string
+	Delimiter rune
+	// DateOrder is "dmy" or "mdy".
+	DateOrder string
+	// DecimalMark is '.' or ','.
+	DecimalMark rune
+	// Progress, if set, is called during each pass over the files.
+	Progress func(doneBytes, totalBytes int64)
+}
+
+// Files is one input, whose rows apply in order. It is not safe for concurrent use.
+type Files struct{ input *input.Input }
+
+// OpenFiles opens files, folders, globs and "-". It reads a pipe to its end, so
+// open the files before the table if the pipe's writer may be holding that table.
+func OpenFiles(ctx context.Context, paths []string, options FileOptions) (*Files, error) {
+	opened, err := input.Open(ctx, paths, input.Options{
+		Stdin: options.Stdin, Nulls: options.Nulls, Delimiter: options.Delimiter,
+		DateOrder: options.DateOrder, DecimalMark: options.DecimalMark, Progress: options.Progress,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Files{opened}, nil
+}
+
+// Close removes the copies of pipes.
+func (f *Files) Close() error { return f.input.Close() }
+
+// Schema returns columns that hold every value of every file exactly.
+func (f *Files) Schema(ctx context.Context) (*arrow.Schema, error) {
+	fields, err := f.input.Infer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return schema.ArrowSchema(fields), nil
+}
+
+// Load applies the files as [tarn.Table.Load] does. An error about a row names its file, line and column.
+func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
+	rows, err := f.read(ctx, table, options)
+	if err != nil {
+		return tarn.LoadResult{}, err
+	}
+	defer rows.Release()
+	return table.Load(ctx, rows, options)
+}
+
+func (f *Files) read(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (array.RecordReader, error) {
+	fields, err := conform.Fields(table.Schema())
+	if err != nil {
+		return nil, err
+	}
+	fields, _ = schema.AssignIDs(fields, 0)
+	key := table.Describe().Key
+	var want input.Want
+	for _, field := range fields {
+		if !options.Delete || slices.Contains(key, field.Name) {
+			want.Required = append(want.Required, field.ID)
+		}
+	}
+	if options.Delete {
+		want.Only = want.Required
+	}
+	return f.input.Read(ctx, fields, want)
+}
+
+// Create makes a table and loads the files into it. A nil spec.Schema is taken
+// from the files. Bad input leaves no table behind.
+func (f *Files) Create(ctx context.Context, db *tarn.DB, name string, spec tarn.TableSpec, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
+	if spec.Schema == nil {
+		if spec.Schema, err = f.Schema(ctx); err != nil {
+			return result, err
+		}
+	}
+	table, err := db.CreateTable(ctx, name, spec)
+	if err != nil {
+		return result, err
+	}
+	if result, err = f.Load(ctx, table, options); errors.Is(err, tarn.ErrInvalid) {
+		err = errors.Join(err, db.DropTable(ctx, name))
+	}
+	return result, err
+}

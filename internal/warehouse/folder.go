@@ -1,0 +1,98 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/gofrs/flock"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/errs"
+)
+
+// Waiting is told, once, who holds a table that this process must wait for.
+type Waiting func(table, holder string)
+
+// FolderConfig returns the configuration for a real folder, which need not exist yet.
+func FolderConfig(dir string, waiting Waiting) (Config, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return Config{}, err
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return Config{}, errs.Invalidf("%s is a file, not a folder", dir)
+	}
+	if dir, err = resolveLinks(dir); err != nil {
+		return Config{}, err
+	}
+	return Config{
+		FS: vfs.Default, Dir: dir, Env: env.System(), TempDir: filepath.Join(dir, "tmp"),
+		Lock: func(ctx context.Context, name catalog.Name) (io.Closer, error) {
+			return lockTable(ctx, filepath.Join(dir, "locks"), name, waiting)
+		},
+	}, nil
+}
+
+// resolveLinks gives a folder one spelling, since the lake's metadata holds absolute paths.
+func resolveLinks(dir string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		resolved, err = resolveLinks(parent)
+		resolved = filepath.Join(resolved, filepath.Base(dir))
+	}
+	return resolved, err
+}
+
+// lockTable takes a lock that the operating system drops when the process ends.
+func lockTable(ctx context.Context, dir string, name catalog.Name, waiting Waiting) (io.Closer, error) {
+	if err := disk.MakeDir(vfs.Default, dir); err != nil {
+		return nil, err
+	}
+	base := filepath.Join(dir, name.Namespace+"."+name.Table)
+	lock := flock.New(base + ".lock")
+	const poll = 20 * time.Millisecond
+	for tries := 0; ; tries++ {
+		if held, err := lock.TryLock(); err != nil {
+			return nil, err
+		} else if held {
+			_ = os.WriteFile(base+".holder", []byte(describeProcess()), 0o600) // It only improves a message.
+			return lock, nil
+		}
+		// The first pause gives a new holder time to say who it is.
+		if tries == 1 && waiting != nil {
+			holder, err := os.ReadFile(base + ".holder")
+			if err != nil || len(holder) == 0 {
+				holder = []byte("another process")
+			}
+			waiting(name.String(), string(holder))
+		}
+		select {
+		case <-time.After(poll):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for table %s: %w", name, ctx.Err())
+		}
+	}
+}
+
+// describeProcess stops before the first flag, whose value may be private.
+func describeProcess() string {
+	const mostWords = 4
+	words := []string{filepath.Base(os.Args[0])}
+	for _, arg := range os.Args[1:] {
+		if strings.HasPrefix(arg, "-") || len(words) == mostWords {
+			break
+		}
+		words = append(words, arg)
+	}
+	return fmt.Sprintf("process %d, %.120q", os.Getpid(), strings.Join(words, " "))
+}

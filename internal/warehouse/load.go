@@ -1,0 +1,235 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/distinct"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// LoadOptions says how to apply an input.
+type LoadOptions struct {
+	Mode Mode
+	// NoTier leaves the changes in the changelog.
+	NoTier bool
+	// Progress, if set, is called as rows are applied.
+	Progress func(applied, total int64)
+	// fresh never resumes: the input was worked out from the table as it is now.
+	fresh bool
+}
+
+// LoadResult says what a load did.
+type LoadResult struct {
+	tablet.Counts
+	// RepeatedKeys counts the keys that the input has more than once.
+	RepeatedKeys int64
+	// TieringStopped is why the lake table could not be brought up to date.
+	TieringStopped error
+}
+
+// load is one input on its way through validation, the spool and the tablets.
+type load struct {
+	LoadOptions
+	table   *Table
+	encoder *encoder
+	spool   spool
+	rows    int64
+	result  LoadResult
+	writer  string
+	// sent counts each bucket's rows so far. It is the bucket's sequence
+	// number, so resuming does not depend on where batches were cut.
+	sent []uint64
+}
+
+// Load validates a whole input of any size, and only then applies it. If it
+// fails part-way, loading the same rows again resumes.
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (_ LoadResult, err error) {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return LoadResult{}, err
+	}
+	defer leave()
+	config := t.warehouse.config
+	l := &load{
+		LoadOptions: options, table: t, sent: make([]uint64, len(t.tablets)),
+		spool: spool{dir: config.TempDir, memoryBytes: config.Limits.SpoolBytes},
+	}
+	defer func() { err = errors.Join(err, l.spool.close()) }()
+	if l.encoder, err = t.version.Load().newEncoder(input.Schema(), options.Mode); err != nil {
+		return LoadResult{}, err
+	}
+	fingerprint, err := l.validate(ctx, input)
+	if err != nil {
+		return LoadResult{}, err
+	}
+	if l.rows > 0 && !l.fresh {
+		if l.writer, err = t.loads.begin(fingerprint); err != nil {
+			return LoadResult{}, err
+		}
+		defer func() { err = errors.Join(err, t.loads.end(l.writer, err == nil)) }()
+	}
+	if err = l.apply(ctx); err == nil && !l.NoTier {
+		if _, err = t.rounds.Round(ctx); errors.Is(err, errs.ErrStopped) {
+			l.result.TieringStopped, err = err, nil
+		}
+	}
+	return l.result, partlyApplied(err, l.result.Counts, l.rows, ". Run the same write again to finish: it applies nothing twice")
+}
+
+// DeleteWhere deletes the rows that match a filter when the call starts.
+func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
+	keys, err := t.Scan(ctx, unionread.Query{Columns: schema.Names(t.Definition().KeyFields()), Where: where, Limit: -1})
+	if err != nil {
+		return LoadResult{}, err
+	}
+	defer keys.Release()
+	options.Mode, options.fresh = Delete, true
+	return t.Load(ctx, keys, options)
+}
+
+// pipe runs produce beside consume, one batch ahead of it.
+func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(row.Batch) error) error {
+	stages, ctx := errgroup.WithContext(ctx)
+	batches := make(chan row.Batch)
+	stages.Go(func() error {
+		defer close(batches)
+		for ctx.Err() == nil {
+			batch, err := produce()
+			if err == io.EOF { //nolint:errorlint // An input's own error may wrap io.EOF, and is not its end.
+				return nil
+			} else if err != nil {
+				return err
+			}
+			select {
+			case batches <- batch:
+			case <-ctx.Done():
+			}
+		}
+		return context.Cause(ctx)
+	})
+	stages.Go(func() error {
+		for batch := range batches {
+			if err := consume(batch); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return stages.Wait()
+}
+
+// validate spools the input, and returns a fingerprint of what it asks for.
+func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerprint string, err error) {
+	repeats := distinct.New(l.spool.dir)
+	defer func() { err = errors.Join(err, repeats.Close()) }()
+	digest := xxh3.New()
+	_, _ = fmt.Fprint(digest, l.Mode, l.encoder.taken)
+	var key []byte
+	var hashes []uint64
+	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) error {
+		hashes = hashes[:0]
+		for _, r := range batch.Rows {
+			key = l.encoder.codec.AppendKey(key[:0], r)
+			hashes = append(hashes, xxh3.Hash(key))
+		}
+		_, _ = digest.Write(batch.Data)
+		return errors.Join(repeats.Add(hashes), l.spool.add(batch))
+	})
+	if err == nil {
+		l.result.RepeatedKeys, err = repeats.Repeated()
+	}
+	return fmt.Sprintf("%x", digest.Sum128().Bytes()), err
+}
+
+// read returns the input's next rows.
+func (l *load) read(input array.RecordReader) (row.Batch, error) {
+	for input.Next() {
+		batch, err := l.encoder.encode(input.RecordBatch())
+		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
+			bad.Row += int(l.rows)
+		}
+		if l.rows += int64(len(batch.Rows)); err != nil || len(batch.Rows) > 0 {
+			return batch, err
+		}
+	}
+	if err := input.Err(); err == io.EOF { //nolint:errorlint // As in pipe.
+		return row.Batch{}, io.ErrUnexpectedEOF
+	} else if err != nil {
+		return row.Batch{}, err
+	}
+	return row.Batch{}, io.EOF
+}
+
+// apply writes the spool to the tablets, with rounds beside it as the changelog grows.
+func (l *load) apply(ctx context.Context) error {
+	limits := l.table.warehouse.config.Limits
+	var rounds errgroup.Group
+	rounds.SetLimit(1)
+	untiered := 0
+	err := pipe(ctx, func() (row.Batch, error) { return l.spool.next(limits.LoadBatchBytes) }, func(batch row.Batch) error {
+		defer batch.Release()
+		counts, err := eachBucket(l.encoder.split(batch.Rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
+			return l.writeBucket(ctx, bucket, rows)
+		})
+		if l.result.Add(counts); l.Progress != nil {
+			l.Progress(l.result.Rows(), l.rows)
+		}
+		untiered += len(batch.Data)
+		if !l.NoTier && untiered >= limits.LoadRoundBytes && rounds.TryGo(func() error {
+			_, err := l.table.rounds.Round(ctx)
+			return err
+		}) {
+			untiered = 0
+		}
+		return err
+	})
+	_ = rounds.Wait() // The last round meets whatever stopped these, and reports it.
+	return err
+}
+
+// writeBucket applies a bucket's next rows, but for those that an earlier try applied.
+func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total tablet.Counts, err error) {
+	sent := &l.sent[bucket]
+	if l.writer != "" {
+		target, err := l.table.tablet(ctx, bucket)
+		if err != nil {
+			return total, err
+		}
+		applied, err := target.Sequence(l.writer)
+		if err != nil {
+			return total, err
+		}
+		skipped := min(max(applied, *sent)-*sent, uint64(len(rows)))
+		rows, total.Replayed, *sent = rows[skipped:], int64(skipped), *sent+skipped
+	}
+	for n, tiered := len(rows), false; len(rows) > 0; n = min(n, len(rows)) {
+		counts, err := l.table.writeBucket(ctx, l.encoder, bucket, rows[:n], Identity{l.writer, *sent + uint64(n)})
+		switch {
+		case errors.Is(err, tablet.ErrTooLarge) && n > 1:
+			n /= 2
+		case errors.Is(err, errs.ErrRetry) && !l.NoTier && !tiered:
+			if _, roundErr := l.table.rounds.Round(ctx); roundErr != nil {
+				return total, err
+			}
+			tiered = true
+		case err != nil:
+			return total, err
+		default:
+			total.Add(counts)
+			rows, *sent, tiered = rows[n:], *sent+uint64(n), false
+		}
+	}
+	return total, nil
+}

@@ -1,0 +1,179 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/localdb"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// Table is an open table. It is safe for concurrent use.
+type Table struct {
+	warehouse *Warehouse
+	lock      io.Closer
+	format    lake.Format
+	lake      lake.Table
+	rounds    *snapshot.Coordinator
+	tablets   []lazyTablet
+	loads     loadRegistry
+
+	version atomic.Pointer[version]
+	// steady is read-locked while a call relies on version knowing the schema of every stored row.
+	steady sync.RWMutex
+
+	// life ends when the table starts to close. callsMu orders that with calls.Add.
+	life    context.Context
+	end     context.CancelFunc
+	callsMu sync.Mutex
+	calls   sync.WaitGroup
+}
+
+// version is a definition and what follows from it.
+type version struct {
+	*catalog.Definition
+	options  catalog.Options
+	codec    *row.Codec
+	decoder  *row.Decoder
+	bucketOf func(r []byte) int
+}
+
+func newVersion(d *catalog.Definition, format lake.Format) (*version, error) {
+	options, err := catalog.ParseOptions(d.Options)
+	v := &version{Definition: d, options: options, codec: row.NewCodec(d.Schemas, d.Key)}
+	v.decoder = v.codec.NewDecoder(d.Schema().Fields)
+	hash, column := format.Bucketer(d.Field(d.BucketKey).Type, d.Buckets), d.Schema().Index(d.BucketKey)
+	v.bucketOf = func(r []byte) int { return hash(v.codec.Field(r, column)) }
+	return v, err
+}
+
+// lazyTablet opens on first use, so that a lookup pays for one bucket only.
+type lazyTablet struct {
+	mu     sync.Mutex
+	tablet *tablet.Tablet
+}
+
+func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, error) {
+	format, err := w.format(d)
+	if err != nil {
+		return nil, err
+	}
+	v, err := newVersion(d, format)
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{warehouse: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
+	t.version.Store(v)
+	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), env: w.config.Env}
+	t.rounds, err = snapshot.Open(ctx, snapshot.Config{
+		Layout: d.Layout(), Lake: t.lake, Store: w.store, Dir: catalog.Dir(d.Name()), Env: w.config.Env,
+		Tablet: t.tablet, Settings: t.roundSettings, AfterStep: w.config.AfterStep,
+	})
+	if err == nil && t.rounds.Readable().ID == ids.NoSnapshot {
+		err = format.Create(ctx, d.Layout(), d.Schemas[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	t.life, t.end = context.WithCancel(context.Background())
+	return t, nil
+}
+
+// Definition returns the table's newest definition.
+func (t *Table) Definition() *catalog.Definition { return t.version.Load().Definition }
+
+func (t *Table) roundSettings() snapshot.Settings {
+	v := t.version.Load()
+	return snapshot.Settings{Codec: v.codec, RowGroupRows: int(v.options.RowGroupRows), SortBytes: t.warehouse.config.Limits.SortBytes}
+}
+
+// CheckBucket refuses a bucket that the table does not have.
+func (t *Table) CheckBucket(bucket int) error {
+	if bucket < 0 || bucket >= len(t.tablets) {
+		return errs.Invalidf("table %s has no bucket %d: its buckets are 0 to %d", t.Definition().Name(), bucket, len(t.tablets)-1)
+	}
+	return nil
+}
+
+func (t *Table) tablet(ctx context.Context, bucket int) (_ *tablet.Tablet, err error) {
+	if err := t.CheckBucket(bucket); err != nil {
+		return nil, err
+	}
+	lazy := &t.tablets[bucket]
+	lazy.mu.Lock()
+	defer lazy.mu.Unlock()
+	if lazy.tablet == nil {
+		const smallestMemtable = 1 << 20
+		w, v, number := t.warehouse, t.version.Load(), strconv.Itoa(bucket)
+		fsys := w.config.FS
+		lazy.tablet, err = tablet.Open(ctx, tablet.Config{
+			Local:        localdb.Config{FS: fsys, Cache: w.cache, MemtableBytes: uint64(max(memtableBytes/v.Buckets, smallestMemtable))},
+			LogDir:       fsys.PathJoin(w.localDir("changelog", v.Definition), number),
+			StateDir:     fsys.PathJoin(w.localDir("state", v.Definition), number),
+			SegmentBytes: int64(w.config.Limits.SegmentBytes),
+			Shelf:        t.rounds.Shelf(), Env: w.config.Env, Codec: v.codec,
+			Tiered: t.rounds.Readable().Bases[bucket].Tiered,
+		})
+	}
+	return lazy.tablet, err
+}
+
+// enter starts a short call, which close waits for.
+func (t *Table) enter() (leave func(), err error) {
+	t.callsMu.Lock()
+	defer t.callsMu.Unlock()
+	if t.life.Err() != nil {
+		return nil, errClosed
+	}
+	t.calls.Add(1)
+	return t.calls.Done, nil
+}
+
+// enterLong starts a call that close also cancels.
+func (t *Table) enterLong(ctx context.Context) (_ context.Context, leave func(), err error) {
+	done, err := t.enter()
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(t.life, func() { cancel(errClosed) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+		done()
+	}, nil
+}
+
+// close ends all calls and closes the tablets. The lock is still held.
+func (t *Table) close() (err error) {
+	t.callsMu.Lock()
+	t.end()
+	t.callsMu.Unlock()
+	t.calls.Wait()
+	for i := range t.tablets {
+		if open := t.tablets[i].tablet; open != nil {
+			err = errors.Join(err, open.Close())
+		}
+	}
+	return err
+}
+
+// Tier runs a round, and returns once it has switched.
+func (t *Table) Tier(ctx context.Context) (snapshot.Result, error) {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return snapshot.Result{}, err
+	}
+	defer leave()
+	return t.rounds.Round(ctx)
+}

@@ -1,0 +1,294 @@
+// Package warehouse holds the open tables of one process, and wires each one's
+// tablets, rounds and reads together.
+package warehouse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/changelog"
+	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/iceberg"
+	"github.com/tarn-db/tarn/snapshot"
+)
+
+// Config says where a warehouse lives. Only FS, Dir and Env are required.
+type Config struct {
+	FS vfs.FS
+	// Dir is absolute, and holds lake/, changelog/ and state/.
+	Dir string
+	Env env.Env
+	// Lock keeps other processes off a table until the result is closed.
+	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
+	// TempDir takes inputs too large for memory.
+	TempDir string
+	Limits  Limits
+	// AfterStep lets a test act between a round's steps.
+	AfterStep func(snapshot.Step) error
+}
+
+// Limits sizes buffers and files. Zero means the default.
+type Limits struct {
+	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes, LoadRoundBytes int
+}
+
+const (
+	cacheBytes = 192 << 20
+	// memtableBytes is shared by a table's buckets.
+	memtableBytes = 64 << 20
+)
+
+func (l Limits) withDefaults() Limits {
+	return Limits{
+		SegmentBytes:   cmp.Or(l.SegmentBytes, changelog.DefaultSegmentBytes),
+		SortBytes:      cmp.Or(l.SortBytes, 80<<20),
+		SpoolBytes:     cmp.Or(l.SpoolBytes, 64<<20),
+		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, 16<<20),
+		LoadRoundBytes: cmp.Or(l.LoadRoundBytes, 128<<20),
+	}
+}
+
+// Warehouse is safe for concurrent use.
+type Warehouse struct {
+	config  Config
+	store   store.Store
+	catalog catalog.Catalog
+	formats map[string]lake.Format
+	cache   *pebble.Cache
+
+	mu     sync.Mutex
+	slots  map[catalog.Name]*slot
+	closed bool
+}
+
+// slot is a table's name. Whoever holds turn may open, create or drop the table.
+type slot struct {
+	turn  chan struct{}
+	table *Table
+}
+
+// Open touches no file: a table's folders are made when it is created.
+func Open(config Config) *Warehouse {
+	config.Limits = config.Limits.withDefaults()
+	lakeStore := store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
+	return &Warehouse{
+		config: config, store: lakeStore, catalog: catalog.Catalog{Store: lakeStore},
+		formats: map[string]lake.Format{"iceberg": iceberg.New(lakeStore, config.Env)},
+		cache:   pebble.NewCache(cacheBytes), slots: map[catalog.Name]*slot{},
+	}
+}
+
+var errClosed = errs.Newf(errs.ErrClosed, "the table has been closed")
+
+// withSlot runs do while no other call can open, create or drop the named table.
+func (w *Warehouse) withSlot(ctx context.Context, text string, do func(catalog.Name, *slot) error) error {
+	name, err := catalog.ParseName(text)
+	if err != nil {
+		return err
+	}
+	w.mu.Lock()
+	s := w.slots[name]
+	if s == nil && !w.closed {
+		s = &slot{turn: make(chan struct{}, 1)}
+		w.slots[name] = s
+	}
+	w.mu.Unlock()
+	if s == nil {
+		return errClosed
+	}
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	w.mu.Lock()
+	closed := w.closed
+	w.mu.Unlock()
+	if closed {
+		return errClosed
+	}
+	return do(name, s)
+}
+
+// Close closes every table. Reads that are still running fail.
+func (w *Warehouse) Close() (err error) {
+	w.mu.Lock()
+	already := w.closed
+	w.closed = true
+	w.mu.Unlock()
+	if already {
+		return nil
+	}
+	for _, s := range w.slots {
+		s.turn <- struct{}{}
+		if s.table != nil {
+			err = errors.Join(err, s.table.close(), s.table.lock.Close())
+		}
+		<-s.turn
+	}
+	w.cache.Unref()
+	return err
+}
+
+// List returns the tables' names.
+func (w *Warehouse) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }
+
+// Describe returns a table's definition without waiting for its lock.
+func (w *Warehouse) Describe(ctx context.Context, text string) (*catalog.Definition, error) {
+	name, err := catalog.ParseName(text)
+	if err != nil {
+		return nil, err
+	}
+	return w.catalog.Load(ctx, name)
+}
+
+// Table opens a table, waiting for any other process that holds it, and holds it until Close.
+func (w *Warehouse) Table(ctx context.Context, text string) (t *Table, err error) {
+	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
+		err := w.fill(ctx, name, s)
+		t = s.table
+		return err
+	})
+	return t, err
+}
+
+func (w *Warehouse) fill(ctx context.Context, name catalog.Name, s *slot) error {
+	if s.table != nil {
+		return nil
+	}
+	// Looking first means that a mistyped name or folder leaves no lock file behind.
+	if _, err := w.catalog.Load(ctx, name); err != nil {
+		return err
+	}
+	return w.fillLocked(ctx, name, s, func() (*catalog.Definition, error) { return w.catalog.Load(ctx, name) })
+}
+
+// fillLocked takes the table's lock, and opens the definition that find then gives.
+func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) (err error) {
+	var lock io.Closer = io.NopCloser(nil)
+	if w.config.Lock != nil {
+		if lock, err = w.config.Lock(ctx, name); err != nil {
+			return err
+		}
+	}
+	definition, err := find()
+	if err == nil {
+		s.table, err = w.openTable(ctx, definition, lock)
+	}
+	if err != nil {
+		return errors.Join(err, lock.Close())
+	}
+	return nil
+}
+
+// Create makes a table and opens it.
+func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) (t *Table, err error) {
+	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
+		definition, err := catalog.Define(name, w.config.Env.UUID().String(), spec)
+		if err != nil {
+			return err
+		}
+		if err := w.check(definition); err != nil {
+			return err
+		}
+		if s.table != nil {
+			return existsError(name)
+		}
+		err = w.fillLocked(ctx, name, s, func() (*catalog.Definition, error) { return definition, w.save(ctx, definition) })
+		t = s.table
+		return err
+	})
+	return t, err
+}
+
+func existsError(name catalog.Name) error {
+	return errs.Newf(errs.ErrExists, "table %s already exists", name)
+}
+
+func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
+	if format, known := w.formats[d.Format]; known {
+		return format, nil
+	}
+	return nil, errs.Invalidf("lake format %q is not supported. Use iceberg", d.Format)
+}
+
+func (w *Warehouse) check(d *catalog.Definition) error {
+	format, err := w.format(d)
+	if err != nil {
+		return err
+	}
+	return format.Check(d.Layout(), d.Schema())
+}
+
+func lakeDir(d *catalog.Definition) string { return path.Join(d.Namespace, d.Table) }
+
+// save stores a new table's definition. Opening the table then makes its lake
+// table, so a crash between the two mends itself.
+func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) error {
+	old, err := w.catalog.Newest(ctx, d.Name())
+	switch {
+	case err != nil:
+		return err
+	case old != nil && !old.Dropped:
+		return existsError(d.Name())
+	case old != nil:
+		if err := w.removeFiles(ctx, old); err != nil {
+			return err
+		}
+	}
+	if strangers, err := w.store.List(ctx, lakeDir(d)); err != nil {
+		return err
+	} else if len(strangers) > 0 {
+		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(lakeDir(d)))
+	}
+	return w.catalog.Save(ctx, d)
+}
+
+// Drop removes a table and all its files.
+func (w *Warehouse) Drop(ctx context.Context, text string) error {
+	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
+		if err := w.fill(ctx, name, s); err != nil {
+			return err
+		}
+		t := s.table
+		s.table = nil
+		_ = t.close() // What it failed to flush is about to be removed.
+		dropped := t.Definition().Next()
+		dropped.Dropped = true
+		err := w.catalog.Save(ctx, dropped)
+		if err == nil {
+			err = w.removeFiles(context.WithoutCancel(ctx), dropped)
+		}
+		return errors.Join(err, t.lock.Close())
+	})
+}
+
+func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) error {
+	err := errors.Join(
+		w.store.DeleteAll(ctx, lakeDir(d)),
+		disk.RemoveAll(w.config.FS, w.localDir("changelog", d)),
+		disk.RemoveAll(w.config.FS, w.localDir("state", d)),
+	)
+	if err != nil {
+		return err
+	}
+	return w.catalog.Remove(ctx, d)
+}
+
+// localDir has the table's UUID in it, so that a new table never meets an old one's files.
+func (w *Warehouse) localDir(area string, d *catalog.Definition) string {
+	return w.config.FS.PathJoin(w.config.Dir, area, d.Namespace, d.Table+"."+d.UUID)
+}

@@ -1,0 +1,126 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// MaxWriterBytes limits a writer's id.
+const MaxWriterBytes = 256
+
+// Identity lets a write be retried (R3). The zero value gives it none.
+type Identity struct {
+	Writer   string
+	Sequence uint64
+}
+
+func (id Identity) check() error {
+	if (id.Writer == "") != (id.Sequence == 0) || len(id.Writer) > MaxWriterBytes {
+		return errs.Invalidf("a writer needs an id of 1 to %d bytes, and sequence numbers from 1", MaxWriterBytes)
+	}
+	return nil
+}
+
+// Write validates a batch whole, and applies it atomically within each bucket (R2).
+func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode Mode, id Identity) (tablet.Counts, error) {
+	leave, err := t.enter()
+	if err != nil {
+		return tablet.Counts{}, err
+	}
+	defer leave()
+	if err := id.check(); err != nil {
+		return tablet.Counts{}, err
+	}
+	e, err := t.version.Load().newEncoder(batch.Schema(), mode)
+	if err != nil {
+		return tablet.Counts{}, err
+	}
+	encoded, err := e.encode(batch)
+	if err != nil {
+		return tablet.Counts{}, err
+	}
+	defer encoded.Release()
+	if len(encoded.Data) > tablet.MaxBatchBytes {
+		return tablet.Counts{}, tablet.ErrTooLarge
+	}
+	counts, err := eachBucket(e.split(encoded.Rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
+		return t.writeBucket(ctx, e, bucket, rows, id)
+	})
+	return counts, partlyApplied(err, counts, int64(len(encoded.Rows)), "")
+}
+
+// mostBucketsAtOnce overlaps the buckets' syncs without opening every tablet at once.
+const mostBucketsAtOnce = 8
+
+// eachBucket lets every bucket finish, so that its counts say all that was applied.
+func eachBucket(buckets [][][]byte, write func(bucket int, rows [][]byte) (tablet.Counts, error)) (total tablet.Counts, err error) {
+	var mu sync.Mutex
+	var writers errgroup.Group
+	writers.SetLimit(mostBucketsAtOnce)
+	for bucket, rows := range buckets {
+		if len(rows) == 0 {
+			continue
+		}
+		writers.Go(func() error {
+			counts, err := write(bucket, rows)
+			mu.Lock()
+			defer mu.Unlock()
+			total.Add(counts)
+			return err
+		})
+	}
+	err = writers.Wait()
+	return total, err
+}
+
+func (t *Table) writeBucket(ctx context.Context, e *encoder, bucket int, rows [][]byte, id Identity) (tablet.Counts, error) {
+	t.steady.RLock()
+	defer t.steady.RUnlock()
+	v := t.version.Load()
+	target, err := t.tablet(ctx, bucket)
+	if err != nil {
+		return tablet.Counts{}, err
+	}
+	if err := t.checkBacklog(ctx, v, bucket, target); err != nil {
+		return tablet.Counts{}, err
+	}
+	w := e.write(v, rows)
+	w.Writer, w.Sequence = id.Writer, id.Sequence
+	return target.Write(ctx, w)
+}
+
+func (t *Table) checkBacklog(ctx context.Context, v *version, bucket int, target *tablet.Tablet) error {
+	untiered, err := target.BytesFrom(t.rounds.Readable().Bases[bucket].Tiered)
+	if err != nil || untiered < v.options.MaxUntieredBytes {
+		return err
+	}
+	head, reason := t.lake.Head(ctx)
+	if reason == nil {
+		reason = t.rounds.Blocked(head)
+	}
+	if reason == nil {
+		reason = errors.New("no round has taken them yet. Tier the table, then write again")
+	}
+	return errs.Newf(errs.ErrRetry, "bucket %d has %d bytes of changes outside the lake, past changelog.max-untiered: %s",
+		bucket, untiered, reason.Error())
+}
+
+// partlyApplied adds to err how much of a write is stored. Bad input promises
+// that nothing was written, so an error that came too late loses that class.
+func partlyApplied(err error, counts tablet.Counts, rows int64, advice string) error {
+	if err == nil || counts.Rows() == 0 {
+		return err
+	}
+	if errors.Is(err, errs.ErrInvalid) {
+		err = errors.New(err.Error())
+	}
+	return fmt.Errorf("%w. %d of the %d rows were applied%s", err, counts.Rows(), rows, advice)
+}

@@ -1,0 +1,85 @@
+package lake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/parquetio"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/store"
+)
+
+// NewFile describes a data file to be written.
+type NewFile struct {
+	Columns      *schema.Schema
+	Bucket       int
+	Partition    []schema.Value
+	RowGroupRows int
+}
+
+// WriteFile stores batches, releasing each, as a durable data file that no commit names yet.
+func WriteFile(ctx context.Context, s store.Store, table Table, file NewFile, batches iter.Seq[arrow.RecordBatch]) (DataFile, error) {
+	key := table.NewDataKey(file.Columns, file.Bucket, file.Partition)
+	object, err := s.Create(ctx, key)
+	if err != nil {
+		return DataFile{}, err
+	}
+	defer object.Abort()
+	writer, err := parquetio.NewWriter(object, file.Columns.Fields, parquetio.WriterOptions{RowGroupRows: file.RowGroupRows})
+	if err != nil {
+		return DataFile{}, err
+	}
+	for batch := range batches {
+		err := errors.Join(writer.Write(batch), ctx.Err())
+		if batch.Release(); err != nil {
+			return DataFile{}, err
+		}
+	}
+	summary, err := writer.Close()
+	if err != nil {
+		return DataFile{}, err
+	}
+	return DataFile{
+		Path: s.Location(key), Bucket: file.Bucket, Partition: file.Partition,
+		Rows: summary.Rows, Bytes: summary.Bytes, Stats: summary.Stats, RowGroupOffsets: summary.RowGroupOffsets,
+	}, object.Commit()
+}
+
+// FileReader is an open data file.
+type FileReader struct {
+	*parquetio.File
+	object store.Object
+}
+
+// OpenFile opens a data file. A missing file is damage, never a delete.
+func OpenFile(ctx context.Context, s store.Store, file DataFile) (*FileReader, error) {
+	object, err := store.OpenLocation(ctx, s, file.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Corruptf("data file %s is missing", file.Path)
+	} else if err != nil {
+		return nil, err
+	}
+	parquet, err := parquetio.Open(object, object.Size())
+	if err == nil {
+		var rows int64
+		for _, group := range parquet.RowGroups() {
+			rows += group.Rows
+		}
+		if rows != file.Rows {
+			err = errs.Corruptf("it has %d rows, and should have %d", rows, file.Rows)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("data file %s: %w", file.Path, err), object.Close())
+	}
+	return &FileReader{parquet, object}, nil
+}
+
+// Close closes the file.
+func (r *FileReader) Close() error { return r.object.Close() }

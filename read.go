@@ -1,0 +1,71 @@
+package tarn
+
+import (
+	"context"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// Query says what to read. The zero value reads the whole table.
+type Query struct {
+	// Columns names the columns to return, in order. Nil means all.
+	Columns []string
+	// Where is a filter in SQL, such as "status = 'open' AND total > 100".
+	Where string
+	// Limit is the most rows to return. Zero means all.
+	Limit int64
+	// LakeOnly reads the table as of its last round, as other engines see it.
+	LakeOnly bool
+	// RowID adds the column __rowid: the changelog offset that made each row.
+	RowID bool
+}
+
+func (q Query) convert() (unionread.Query, error) {
+	converted := unionread.Query{Columns: q.Columns, Where: q.Where, Limit: q.Limit, LakeOnly: q.LakeOnly, RowID: q.RowID}
+	if q.Limit < 0 {
+		return converted, errs.Invalidf("the limit %d is negative", q.Limit)
+	} else if q.Limit == 0 {
+		converted.Limit = -1
+	}
+	return converted, nil
+}
+
+// Scan streams the rows as they are when it is called, in no promised order.
+// A batch is valid until the reader's next Next, unless it is retained. Check
+// the reader's Err at the end, and release it.
+func (t *Table) Scan(ctx context.Context, query Query) (array.RecordReader, error) {
+	converted, err := query.convert()
+	if err != nil {
+		return nil, err
+	}
+	return t.table.Scan(ctx, converted)
+}
+
+// Count returns how many rows [Table.Scan] would. Without a filter it reads no data file.
+func (t *Table) Count(ctx context.Context, query Query) (int64, error) {
+	converted, err := query.convert()
+	if err != nil {
+		return 0, err
+	}
+	return t.table.Count(ctx, converted)
+}
+
+// Get returns a batch of the one row that has this key, or of none. It takes a
+// value for each key column, in key order: an integer, a bool, a []byte, a
+// time.Time, or the value as text. Release the batch.
+func (t *Table) Get(ctx context.Context, key ...any) (arrow.RecordBatch, error) {
+	return t.table.Get(ctx, key)
+}
+
+// Changes streams one bucket's changelog from an offset up to end, from which
+// a later call can go on. The columns _op (+I, -U, +U or -D), _bucket, _offset
+// and _rowid come before the table's own.
+func (t *Table) Changes(ctx context.Context, bucket int, from uint64) (changes array.RecordReader, end uint64, err error) {
+	changes, visible, err := t.table.Changes(ctx, bucket, ids.Offset(from))
+	return changes, uint64(visible), err
+}

@@ -1,0 +1,138 @@
+// Package snapshot runs the rounds that move a table's changelog into the lake,
+// and says which snapshot is readable. It is a part of the engine, not a stable API.
+package snapshot
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"sync"
+
+	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// Config is the table that a coordinator serves.
+type Config struct {
+	Layout lake.Layout
+	Lake   lake.Table
+	Store  store.Store
+	// Dir is the folder of Tarn's own files, outside the lake table's (R15).
+	Dir    string
+	Env    env.Env
+	Tablet func(ctx context.Context, bucket int) (*tablet.Tablet, error)
+	// Settings returns the table's newest. A round asks after its cut, so the
+	// codec knows the schema of every row below the cut.
+	Settings func() Settings
+	// AfterStep, if set, runs between a round's steps. Its error ends the round there.
+	AfterStep func(Step) error
+}
+
+// Settings is what may change from round to round.
+type Settings struct {
+	Codec        *row.Codec
+	RowGroupRows int
+	// SortBytes bounds the rows that are sorted at once, and so a new file's rows.
+	SortBytes int
+}
+
+// Coordinator is safe for concurrent use.
+type Coordinator struct {
+	Config
+	// turn lets one round run at a time.
+	turn chan struct{}
+
+	mu       sync.Mutex
+	readable *Readable
+	leases   map[ids.SnapshotID]*lease
+}
+
+type lease struct {
+	snapshot *Readable
+	holders  int
+}
+
+// Open reads which snapshot is readable. It leaves an unfinished round to the next one.
+func Open(ctx context.Context, config Config) (c *Coordinator, err error) {
+	c = &Coordinator{Config: config, turn: make(chan struct{}, 1), leases: map[ids.SnapshotID]*lease{}}
+	c.readable, err = c.loadPublished(ctx)
+	return c, err
+}
+
+// Shelf returns where the table's RowPos SSTs lie.
+func (c *Coordinator) Shelf() rowpos.Shelf {
+	return rowpos.Shelf{Store: c.Store, Dir: path.Join(c.Dir, "rowpos")}
+}
+
+// Readable returns the published snapshot.
+func (c *Coordinator) Readable() *Readable {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.readable
+}
+
+// Lease returns the published snapshot, which stays pinned until release is called, once.
+func (c *Coordinator) Lease() (snapshot *Readable, release func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	held := c.leases[c.readable.ID]
+	if held == nil {
+		held = &lease{snapshot: c.readable}
+		c.leases[c.readable.ID] = held
+	}
+	held.holders++
+	return held.snapshot, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if held.holders--; held.holders == 0 {
+			delete(c.leases, held.snapshot.ID)
+		}
+	}
+}
+
+// Leased returns a snapshot that a reader was given, perhaps before a switch or a restart (R7).
+func (c *Coordinator) Leased(ctx context.Context, id ids.SnapshotID) (*Readable, error) {
+	c.mu.Lock()
+	published, held := c.readable, c.leases[id]
+	c.mu.Unlock()
+	switch {
+	case id == published.ID:
+		return published, nil
+	case held != nil:
+		return held.snapshot, nil
+	case id == ids.NoSnapshot:
+		return c.empty(), nil
+	}
+	retained, err := c.Lake.Snapshots(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range retained {
+		if s.ID == id && s.Properties[ManifestProperty] != "" {
+			if older, err := c.loadCommitted(ctx, s); err != nil || older.manifest.Round < published.manifest.Round {
+				return older, err
+			}
+		}
+	}
+	return nil, errs.Newf(errs.ErrRetry, "snapshot %d is not readable. Start the read again", id)
+}
+
+func (c *Coordinator) empty() *Readable {
+	return newReadable(pointer{}, manifest{Tablets: make([]tabletManifest, c.Layout.Buckets)})
+}
+
+// pins lists the snapshots that readers may be using.
+func (c *Coordinator) pins() []ids.SnapshotID {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pins := append(slices.Collect(maps.Keys(c.leases)), c.readable.ID)
+	slices.Sort(pins)
+	return slices.DeleteFunc(slices.Compact(pins), func(id ids.SnapshotID) bool { return id == ids.NoSnapshot })
+}

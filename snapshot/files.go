@@ -1,0 +1,134 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/radix"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// mostSorters bounds a round's memory, at about twice SortBytes each.
+const mostSorters = 4
+
+// writtenFile is a data file and its RowPos SST.
+type writtenFile struct {
+	lake.DataFile
+	id ids.FileID
+}
+
+// run is as many of a tablet's live rows as are sorted at once.
+type run struct {
+	bucket  int
+	rows    row.Arena
+	rowIDs  []ids.RowID
+	written []writtenFile
+}
+
+// sortOverheadBytes is what sorting takes for each row, beyond the row.
+const sortOverheadBytes = 32
+
+// writeNewFiles writes the live rows below each tablet's cut.
+func (r *round) writeNewFiles(ctx context.Context) ([]writtenFile, error) {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(min(runtime.GOMAXPROCS(0), mostSorters))
+	var runs []*run
+	var readErr error
+	for bucket := 0; bucket < len(r.cuts) && readErr == nil; bucket++ {
+		readErr = r.gather(ctx, bucket, func(full *run) {
+			runs = append(runs, full)
+			workers.Go(func() error { return r.writeRun(ctx, full) })
+		})
+	}
+	if err := workers.Wait(); err != nil {
+		return nil, err
+	}
+	var written []writtenFile
+	for _, done := range runs {
+		written = append(written, done.written...)
+	}
+	return written, readErr
+}
+
+func (r *round) gather(ctx context.Context, bucket int, hand func(*run)) error {
+	cut := r.cuts[bucket]
+	left := int(cut.TailRows - cut.Log.Count())
+	var filling *run
+	return r.tablets[bucket].LiveRows(ctx, cut.Start, cut.End, cut.Log, func(rows [][]byte, rowIDs []ids.RowID) error {
+		for i, live := range rows {
+			if filling == nil {
+				expected := min(left, r.settings.SortBytes/(len(live)+sortOverheadBytes)*9/8)
+				filling = &run{bucket: bucket, rowIDs: make([]ids.RowID, 0, expected)}
+				filling.rows.Rows = make([][]byte, 0, expected)
+			}
+			filling.rows.Add(r.settings.Codec.Upgrade(live))
+			filling.rowIDs = append(filling.rowIDs, rowIDs[i])
+			if left--; left == 0 || filling.rows.Bytes+sortOverheadBytes*len(filling.rowIDs) >= r.settings.SortBytes {
+				hand(filling)
+				filling = nil
+			}
+		}
+		return nil
+	})
+}
+
+// writeRun sorts a run by partition and key, and writes one file at a time, one for each partition.
+func (r *round) writeRun(ctx context.Context, full *run) error {
+	defer func() {
+		full.rows.Reset()
+		full.rows, full.rowIDs = row.Arena{}, nil
+	}()
+	codec, unsorted := r.settings.Codec, full.rows.Rows
+	partitions := newPartitioner(codec.Layout, r.Layout.Partitions)
+	keys := radix.MakeKeys(len(unsorted))
+	for _, live := range unsorted {
+		keys.Data = codec.AppendKey(partitions.appendKey(keys.Data, live), live)
+		keys.End()
+	}
+	for order := keys.Order(); len(order) > 0; {
+		first := unsorted[order[0].Index]
+		partition := partitions.appendKey(nil, first)
+		n := slices.IndexFunc(order, func(item radix.Item) bool { return !bytes.HasPrefix(keys.At(item.Index), partition) })
+		if n < 0 {
+			n = len(order)
+		}
+		file, err := r.writeFile(ctx, full, order[:n], partitions.values(first))
+		if err != nil {
+			return err
+		}
+		full.written, order = append(full.written, file), order[n:]
+	}
+	return nil
+}
+
+func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, partition []schema.Value) (writtenFile, error) {
+	rows, rowIDs := make([][]byte, len(order)), make([]ids.RowID, len(order))
+	for i, item := range order {
+		rows[i], rowIDs[i] = full.rows.Rows[item.Index], full.rowIDs[item.Index]
+	}
+	codec := r.settings.Codec
+	decoder := codec.NewDecoder(codec.Schema.Fields)
+	spec := lake.NewFile{Columns: codec.Schema, Bucket: full.bucket, Partition: partition, RowGroupRows: r.settings.RowGroupRows}
+	file, err := lake.WriteFile(ctx, r.Store, r.Lake, spec, func(yield func(arrow.RecordBatch) bool) {
+		for len(rows) > 0 {
+			n := row.Leading(rows)
+			if !yield(decoder.Decode(rows[:n])) {
+				return
+			}
+			rows = rows[n:]
+		}
+	})
+	if err != nil {
+		return writtenFile{}, err
+	}
+	id := ids.FileID(r.Env.Uint64())
+	return writtenFile{file, id}, r.Shelf().Write(ctx, id, rowIDs)
+}

@@ -1,0 +1,143 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// The properties of a snapshot that Tarn commits.
+const (
+	// ManifestProperty names the round's manifest. Only Tarn's commits have it.
+	ManifestProperty = "tarn.manifest"
+	// OffsetsProperty lists each tablet's offset, for people and other tools.
+	OffsetsProperty = "tarn.offsets"
+)
+
+var (
+	manifestFormat = sealed.Format{Kind: "round", Version: 1}
+	pointerFormat  = sealed.Format{Kind: "readable", Version: 1}
+)
+
+// manifest is what Tarn knows about a snapshot beyond what the lake format does.
+type manifest struct {
+	Round   uint64           `json:"round"`
+	Tablets []tabletManifest `json:"tablets"`
+}
+
+type tabletManifest struct {
+	Tiered ids.Offset     `json:"tiered"`
+	Files  []fileManifest `json:"files"`
+}
+
+type fileManifest struct {
+	ID   ids.FileID `json:"id"`
+	Path string     `json:"path"`
+}
+
+// pointer names the readable snapshot.
+type pointer struct {
+	Snapshot ids.SnapshotID `json:"snapshot"`
+	Manifest string         `json:"manifest"`
+}
+
+// Readable is a snapshot that union reads can start from. It is never changed.
+type Readable struct {
+	ID ids.SnapshotID
+	// Bases has each bucket's share.
+	Bases    []tablet.Base
+	manifest manifest
+	name     string
+	files    map[string]placedFile
+}
+
+type placedFile struct {
+	id     ids.FileID
+	bucket int
+}
+
+func newReadable(p pointer, m manifest) *Readable {
+	r := &Readable{ID: p.Snapshot, name: p.Manifest, manifest: m, files: map[string]placedFile{}}
+	for bucket, t := range m.Tablets {
+		base := tablet.Base{Round: m.Round, Tiered: t.Tiered}
+		for _, file := range t.Files {
+			base.Files = append(base.Files, file.ID)
+			r.files[file.Path] = placedFile{file.ID, bucket}
+		}
+		r.Bases = append(r.Bases, base)
+	}
+	return r
+}
+
+// File returns the id and the bucket of the snapshot's data file at path.
+func (r *Readable) File(path string) (id ids.FileID, bucket int, found bool) {
+	file, found := r.files[path]
+	return file.id, file.bucket, found
+}
+
+func (c *Coordinator) pointerKey() string { return path.Join(c.Dir, "readable") }
+
+func (c *Coordinator) manifestKey(name string) string { return path.Join(c.Dir, "rounds", name) }
+
+func (c *Coordinator) writeManifest(ctx context.Context, m manifest) (name string, err error) {
+	name = fmt.Sprintf("%010d-%016x", m.Round, c.Env.Uint64())
+	file, err := manifestFormat.SealJSON(m)
+	if err != nil {
+		return "", err
+	}
+	return name, c.Store.Put(ctx, c.manifestKey(name), file)
+}
+
+func (c *Coordinator) loadCommitted(ctx context.Context, s lake.Snapshot) (*Readable, error) {
+	return c.load(ctx, pointer{s.ID, s.Properties[ManifestProperty]})
+}
+
+func (c *Coordinator) load(ctx context.Context, p pointer) (*Readable, error) {
+	if p.Manifest == "" || path.Base(p.Manifest) != p.Manifest {
+		return nil, errs.Newf(errs.ErrStopped, "snapshot %d was not committed by Tarn", p.Snapshot)
+	}
+	key := c.manifestKey(p.Manifest)
+	var m manifest
+	if err := manifestFormat.ReadJSON(ctx, c.Store, key, &m); errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Corruptf("the round manifest %s is missing", c.Store.Location(key))
+	} else if err != nil {
+		return nil, err
+	}
+	if len(m.Tablets) != c.Layout.Buckets {
+		return nil, errs.Corruptf("the round manifest %s belongs to another table", c.Store.Location(key))
+	}
+	return newReadable(p, m), nil
+}
+
+// loadPublished returns the readable snapshot, or the empty table if there is none.
+func (c *Coordinator) loadPublished(ctx context.Context) (*Readable, error) {
+	var p pointer
+	if err := pointerFormat.ReadJSON(ctx, c.Store, c.pointerKey(), &p); errors.Is(err, fs.ErrNotExist) {
+		return c.empty(), nil
+	} else if err != nil {
+		return nil, err
+	}
+	return c.load(ctx, p)
+}
+
+func (c *Coordinator) publish(ctx context.Context, r *Readable) error {
+	file, err := pointerFormat.SealJSON(pointer{r.ID, r.name})
+	if err != nil {
+		return err
+	}
+	if err := c.Store.Put(ctx, c.pointerKey(), file); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.readable = r
+	return nil
+}

@@ -1,0 +1,95 @@
+package tarn
+
+import (
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+// TableSpec says what table to create. Schema and Key are required.
+type TableSpec struct {
+	// Schema gives the columns. Each gets the Iceberg type that holds its Arrow type without loss.
+	Schema *arrow.Schema
+	// Key names the columns of the primary key, which then cannot be null.
+	Key []string
+	// Buckets is how many tablets share the keys. The default is one.
+	Buckets int
+	// BucketKey is the key column that picks a row's bucket. The default is the first.
+	BucketKey string
+	// Format is the lake format: "iceberg", the default.
+	Format string
+	// Options sets table options, such as "parquet.row-group-rows".
+	Options map[string]string
+}
+
+func (s TableSpec) convert() (catalog.Spec, error) {
+	if s.Schema == nil {
+		return catalog.Spec{}, errs.Invalidf("a table needs a schema")
+	}
+	columns, err := conform.Fields(s.Schema)
+	return catalog.Spec{
+		Columns: columns, Key: s.Key, Buckets: s.Buckets, BucketKey: s.BucketKey, Format: s.Format, Options: s.Options,
+	}, err
+}
+
+// ParseSchema reads columns with Iceberg's type names, as in
+// "id long, price decimal(15,2) not null, tags list<string>".
+func ParseSchema(text string) (*arrow.Schema, error) {
+	fields, err := schema.ParseColumns(text)
+	if err != nil {
+		return nil, err
+	}
+	return schema.ArrowSchema(fields), nil
+}
+
+// Description is what a table is.
+type Description struct {
+	Name      string   `json:"name"`
+	Columns   []Column `json:"columns"`
+	Key       []string `json:"key"`
+	Buckets   int      `json:"buckets"`
+	BucketKey string   `json:"bucket_key"`
+	Format    string   `json:"format"`
+	// Options has every option, as set or by default.
+	Options map[string]string `json:"options"`
+}
+
+// Column is one column of a table. Type is spelled as [ParseSchema] reads it.
+type Column struct {
+	Name     string `json:"name"`
+	Type     string `json:"type"`
+	Required bool   `json:"required"`
+}
+
+func describe(d *catalog.Definition) Description {
+	description := Description{
+		Name: d.Name().String(), Key: schema.Names(d.KeyFields()), Buckets: d.Buckets, BucketKey: d.Field(d.BucketKey).Name,
+		Format: d.Format, Options: catalog.WithDefaults(d.Options),
+	}
+	for _, f := range d.Schema().Fields {
+		description.Columns = append(description.Columns, Column{Name: f.Name, Type: f.Type.String(), Required: f.Required})
+	}
+	return description
+}
+
+// Table is an open table. It needs no closing of its own.
+type Table struct{ table *warehouse.Table }
+
+func wrapTable(table *warehouse.Table, err error) (*Table, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Table{table}, nil
+}
+
+// Describe says what the table is.
+func (t *Table) Describe() Description { return describe(t.table.Definition()) }
+
+// Schema returns the schema of the table's rows. Batches that have it are written without conversion.
+func (t *Table) Schema() *arrow.Schema {
+	return schema.ArrowSchema(t.table.Definition().Schema().Fields)
+}

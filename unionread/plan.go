@@ -1,0 +1,223 @@
+package unionread
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/expr"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// Plan is the table at one offset of each tablet, ready to be read once.
+// Scan or Count must be called, to end its lease.
+type Plan struct {
+	table    Table
+	query    Query
+	filter   *expr.Filter
+	output   []schema.Field
+	snapshot ids.SnapshotID
+	release  func()
+	files    []plannedFile
+	tails    []plannedTail
+}
+
+type plannedFile struct {
+	lake.DataFile
+	// lakeDV is nil if the changelog has retracted none of the file's rows.
+	lakeDV *roaring.Bitmap
+}
+
+type plannedTail struct {
+	Tail
+	liveRows int64
+}
+
+// NewPlan leases the readable snapshot, picks the files that the filter can
+// match, and fetches the masks of those files.
+func NewPlan(ctx context.Context, table Table, query Query) (*Plan, error) {
+	p := &Plan{table: table, query: query}
+	var err error
+	if p.output, err = selectColumns(table.Columns, query.Columns); err != nil {
+		return nil, err
+	}
+	if p.filter, err = expr.Parse(query.Where, table.Columns); err != nil {
+		return nil, err
+	}
+	if p.snapshot, p.release, err = table.Source.Lease(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.planBuckets(ctx); err != nil {
+		p.release()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Plan) planBuckets(ctx context.Context) error {
+	byBucket := make([][]plannedFile, p.table.Layout.Buckets)
+	if p.snapshot != ids.NoSnapshot {
+		files, err := p.table.Lake.Files(ctx, p.snapshot, p.table.Columns)
+		if err != nil {
+			return err
+		}
+		for _, file := range files {
+			if p.filter.MayMatch(func(f schema.Field) schema.Stats { return p.fileStats(file, f) }) {
+				byBucket[file.Bucket] = append(byBucket[file.Bucket], plannedFile{DataFile: file})
+			}
+		}
+	}
+	for _, bucket := range p.buckets() {
+		files := byBucket[bucket]
+		slices.SortFunc(files, p.compareFiles)
+		if !p.query.LakeOnly {
+			if err := p.fetchMasks(ctx, bucket, files); err != nil {
+				return err
+			}
+		}
+		p.files = append(p.files, files...)
+	}
+	return nil
+}
+
+// fileStats prefers an identity partition's value, which is exact where a long string's bounds are cut short.
+func (p *Plan) fileStats(file lake.DataFile, f schema.Field) schema.Stats {
+	for level, partition := range p.table.Layout.Partitions {
+		if partition.FieldID == f.ID && partition.Transform == schema.Identity {
+			return schema.ConstantStats(file.Partition[level], file.Rows)
+		}
+	}
+	return file.Stats[f.ID]
+}
+
+// compareFiles makes a scan's order repeatable, and key order where files do not overlap.
+func (p *Plan) compareFiles(a, b plannedFile) int {
+	key := p.table.Layout.Key[0]
+	order := 0
+	if first, second := a.Stats[key].Min, b.Stats[key].Min; first != nil && second != nil {
+		order = schema.Compare(first, second)
+	}
+	return cmp.Or(order, cmp.Compare(a.Path, b.Path))
+}
+
+// buckets lists the buckets that the filter can match.
+func (p *Plan) buckets() []int {
+	layout, columns := p.table.Layout, p.table.Columns
+	var buckets []int
+	values, finite := p.filter.Values(layout.BucketKey)
+	if !finite {
+		for bucket := range layout.Buckets {
+			buckets = append(buckets, bucket)
+		}
+		return buckets
+	}
+	keyType := columns.Fields[columns.Index(layout.BucketKey)].Type
+	bucketOf := p.table.Format.Bucketer(keyType, layout.Buckets)
+	for _, v := range values {
+		if v != nil {
+			buckets = append(buckets, bucketOf(schema.AppendPlain(nil, keyType, v)))
+		}
+	}
+	slices.Sort(buckets)
+	return slices.Compact(buckets)
+}
+
+func (p *Plan) fetchMasks(ctx context.Context, bucket int, files []plannedFile) error {
+	layout := p.table.Layout
+	request := &tarnv1.GetLakeDvSnapshotRequest{
+		Table: layout.Namespace + "." + layout.Name, Bucket: uint32(bucket), SnapshotId: int64(p.snapshot),
+	}
+	for _, file := range files {
+		request.Files = append(request.Files, file.Path)
+	}
+	response, err := p.table.Source.GetLakeDvSnapshot(ctx, request)
+	if err != nil {
+		return err
+	}
+	masks, err := DecodeMasks(response)
+	if err != nil {
+		return err
+	}
+	for i := range files {
+		files[i].lakeDV = masks.Lake[files[i].Path]
+	}
+	if live := int64(response.GetTailRows()) - masks.Log.Count(); live > 0 {
+		p.tails = append(p.tails, plannedTail{Tail{Bucket: bucket, From: masks.Start, To: masks.End, Masked: masks.Log}, live})
+	}
+	return nil
+}
+
+// Masks is a reply of GetLakeDvSnapshot, decoded.
+type Masks struct {
+	// Lake is keyed by path.
+	Lake       map[string]*roaring.Bitmap
+	Log        dv.LogDV
+	Start, End ids.Offset
+}
+
+// DecodeMasks decodes a reply of GetLakeDvSnapshot.
+func DecodeMasks(response *tarnv1.GetLakeDvSnapshotResponse) (masks Masks, err error) {
+	masks = Masks{
+		Lake:  map[string]*roaring.Bitmap{},
+		Start: ids.Offset(response.GetStartOffset()), End: ids.Offset(response.GetEndOffset()),
+	}
+	for _, mask := range response.GetLakeDv() {
+		positions := roaring.New()
+		if err := positions.UnmarshalBinary(mask.GetPositions()); err != nil {
+			return Masks{}, fmt.Errorf("the mask of %s: %w", mask.GetFile(), err)
+		}
+		masks.Lake[mask.GetFile()] = dv.Union(masks.Lake[mask.GetFile()], positions)
+	}
+	if masks.Log, err = dv.ParseLogDV(response.GetLogDv()); err != nil {
+		return Masks{}, fmt.Errorf("the mask of the changelog: %w", err)
+	}
+	return masks, nil
+}
+
+// mask returns every position of file that the read leaves out, or nil.
+func (p *Plan) mask(ctx context.Context, file plannedFile) (*roaring.Bitmap, error) {
+	if file.Deletes.Rows == 0 {
+		return file.lakeDV, nil
+	}
+	committed, err := p.table.Lake.ReadDeletes(ctx, file.DataFile)
+	return dv.Union(committed, file.lakeDV), err
+}
+
+// Count returns how many rows match. Without a filter it reads no data file (R6).
+func (p *Plan) Count(ctx context.Context) (count int64, err error) {
+	if p.filter != nil {
+		p.output, p.query.RowID = nil, false
+		rows := p.Scan(ctx, func() {})
+		defer rows.Release()
+		for rows.Next() {
+			count += rows.RecordBatch().NumRows()
+		}
+		return count, rows.Err()
+	}
+	defer p.release()
+	for _, file := range p.files {
+		masked := file.Deletes.Rows
+		if file.lakeDV != nil {
+			mask, err := p.mask(ctx, file)
+			if err != nil {
+				return 0, err
+			}
+			masked = int64(mask.GetCardinality())
+		}
+		count += file.Rows - masked
+	}
+	for _, tail := range p.tails {
+		count += tail.liveRows
+	}
+	if p.query.Limit >= 0 {
+		count = min(count, p.query.Limit)
+	}
+	return count, nil
+}

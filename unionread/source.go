@@ -1,0 +1,73 @@
+// Package unionread reads a table as its readable snapshot plus its changelog
+// tail. It masks rows with bitmaps and never compares keys (R6). It is a part
+// of the engine, not a stable API.
+package unionread
+
+import (
+	"context"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// Source is the tablets of one table, in this process or behind a server.
+type Source interface {
+	// Lease returns the readable snapshot, which stays valid until release is called.
+	Lease(ctx context.Context) (snapshot ids.SnapshotID, release func(), err error)
+	GetLakeDvSnapshot(ctx context.Context, request *tarnv1.GetLakeDvSnapshotRequest) (*tarnv1.GetLakeDvSnapshotResponse, error)
+	// ReadTail emits the tail's live rows. emit takes over the batch, and must not keep the RowIds.
+	ReadTail(ctx context.Context, tail Tail, emit func(arrow.RecordBatch, []ids.RowID) error) error
+	// RowIDs returns the RowId at each position of a data file.
+	RowIDs(ctx context.Context, snapshot ids.SnapshotID, path string) ([]ids.RowID, error)
+}
+
+// Tail asks for the rows of the changelog batches that start in [From, To).
+type Tail struct {
+	Bucket   int
+	From, To ids.Offset
+	Masked   dv.LogDV
+	Fields   []schema.Field
+}
+
+// Table is what a reader needs to know about a table.
+type Table struct {
+	Layout  lake.Layout
+	Columns *schema.Schema
+	Format  lake.Format
+	Lake    lake.Table
+	Store   store.Store
+	Source  Source
+}
+
+// Query says what to read.
+type Query struct {
+	// Columns is nil for all.
+	Columns []string
+	Where   string
+	// Limit is negative for none.
+	Limit int64
+	// LakeOnly reads the readable snapshot as other engines see it.
+	LakeOnly bool
+	// RowID adds the virtual column RowIDColumn after the others.
+	RowID bool
+}
+
+// RowIDColumn is the name of the virtual column of RowIds (R10).
+const RowIDColumn = "__rowid"
+
+// FreeName returns name, with as many underscores before it as set it apart from the table's columns.
+func FreeName(name string, columns *schema.Schema) string {
+	for _, f := range columns.Fields {
+		if strings.EqualFold(f.Name, name) {
+			return FreeName("_"+name, columns)
+		}
+	}
+	return name
+}

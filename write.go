@@ -1,0 +1,108 @@
+package tarn
+
+import (
+	"context"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// WriteResult says what became of a write's rows. After an error it counts those that were applied.
+type WriteResult struct {
+	Inserted, Updated, Deleted int64
+	// Unchanged counts rows that left their key as it was: an equal row, or a delete of an absent key.
+	Unchanged int64
+	// Replayed counts rows left out because an earlier try had applied them.
+	Replayed int64
+}
+
+func writeResult(c tablet.Counts) WriteResult {
+	return WriteResult{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Replayed: c.Replayed}
+}
+
+// WriteOption changes how one batch is written.
+type WriteOption func(*writeOptions)
+
+type writeOptions struct {
+	mode     warehouse.Mode
+	identity warehouse.Identity
+}
+
+// WithSequence makes a write safe to retry, across restarts too: it is skipped
+// unless sequence is above the writer's last. Number each writer's batches from
+// 1, and send the next only when the last has succeeded.
+func WithSequence(writer string, sequence uint64) WriteOption {
+	return func(o *writeOptions) { o.identity = warehouse.Identity{Writer: writer, Sequence: sequence} }
+}
+
+// Upsert writes rows, later ones after earlier ones. Columns are matched by
+// name, and converted if no value changes. One bad row refuses the batch. The
+// batch is atomic within each bucket, and may take up to 256 MB.
+func (t *Table) Upsert(ctx context.Context, rows arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
+	return t.write(ctx, rows, warehouse.Upsert, options)
+}
+
+// Delete deletes the rows that have the keys in a batch.
+func (t *Table) Delete(ctx context.Context, keys arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
+	return t.write(ctx, keys, warehouse.Delete, options)
+}
+
+func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode warehouse.Mode, options []WriteOption) (WriteResult, error) {
+	chosen := writeOptions{mode: mode}
+	for _, option := range options {
+		option(&chosen)
+	}
+	counts, err := t.table.Write(ctx, batch, chosen.mode, chosen.identity)
+	return writeResult(counts), err
+}
+
+// LoadOptions says how to apply a whole input.
+type LoadOptions struct {
+	// Delete deletes the input's keys instead of writing its rows.
+	Delete bool
+	// NoTier leaves the changes in the changelog. Otherwise the lake is current when the load returns.
+	NoTier bool
+	// Progress, if set, is called as rows are applied.
+	Progress func(applied, total int64)
+}
+
+func (o LoadOptions) convert() warehouse.LoadOptions {
+	converted := warehouse.LoadOptions{NoTier: o.NoTier, Progress: o.Progress}
+	if o.Delete {
+		converted.Mode = warehouse.Delete
+	}
+	return converted
+}
+
+// LoadResult says what a load did.
+type LoadResult struct {
+	WriteResult
+	// RepeatedKeys counts the keys that the input has more than once.
+	RepeatedKeys int64
+	// TieringStopped, of class ErrStopped, is set if the rows were written but could not go to the lake.
+	TieringStopped error
+}
+
+func loadResult(r warehouse.LoadResult, err error) (LoadResult, error) {
+	return LoadResult{WriteResult: writeResult(r.Counts), RepeatedKeys: r.RepeatedKeys, TieringStopped: r.TieringStopped}, err
+}
+
+// Load applies an input of any size in bounded memory. It validates every row
+// before it writes the first. If it then fails part-way, or the process dies,
+// loading the same rows again resumes and applies nothing twice.
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (LoadResult, error) {
+	return loadResult(t.table.Load(ctx, input, options.convert()))
+}
+
+// DeleteWhere deletes the rows that match a filter, written as [Query.Where] is.
+func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
+	if strings.TrimSpace(where) == "" {
+		return LoadResult{}, errs.Invalidf("the filter is empty. To delete every row, use the filter TRUE")
+	}
+	return loadResult(t.table.DeleteWhere(ctx, where, options.convert()))
+}
