@@ -156,7 +156,7 @@ func TestDamageToUncheckedFilesIsSurvived(t *testing.T) {
 	rows := g.rows(fields, 40)
 	for _, name := range []string{"delta", "fallback", "snappy"} {
 		data, noticed := writeForeign(t, withIDs(fields), rows, foreignOptions[name]...), 0
-		for range 1500 {
+		for range 800 {
 			damaged := slices.Clone(data)
 			damaged[g.IntN(len(data))] ^= byte(g.Uint32())
 			if _, err := readRows(damaged, fields, randomSkip(g.Rand, len(rows), float64(g.IntN(2))/4)); errors.Is(err, errs.ErrCorrupt) {

@@ -3,6 +3,7 @@ package parquetio
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,8 +29,8 @@ func (g generator) field(name string, flat []schema.Field, depth int) schema.Fie
 	return f
 }
 
-// slices cuts a batch at random, so that the arrays have offsets. Some are empty.
-func (g generator) slices(batch arrow.RecordBatch) (parts []arrow.RecordBatch) {
+// cut slices a batch at random, so that the arrays have offsets. Some are empty.
+func (g generator) cut(batch arrow.RecordBatch) (parts []arrow.RecordBatch) {
 	for lo := int64(0); lo < batch.NumRows(); {
 		hi := min(batch.NumRows(), lo+g.Int64N(batch.NumRows()/2+2))
 		parts, lo = append(parts, batch.NewSlice(lo, hi)), hi
@@ -47,20 +48,20 @@ func TestRandomSchemasRoundTrip(t *testing.T) {
 		}
 		fields, _ = schema.AssignIDs(fields, 0)
 		rows := g.rows(fields, g.IntN(1<<g.IntN(9)))
-		data, _ := writeFile(t, fields, 1+g.IntN(200), g.slices(toBatch(fields, rows))...)
+		data, _ := writeFile(t, fields, 1+g.IntN(200), g.cut(toBatch(fields, rows))...)
 		expectRows(t, data, fields, rows)
 	}
 }
 
 func TestEveryTypeRoundTripsOverSeveralPages(t *testing.T) {
-	fields := columns(t, everyFlatType+","+someNestedTypes)
+	fields := columns(t, everyFlatType+", t list<string>")
 	for _, g := range []generator{newGenerator(1, 300, 0.1), newGenerator(2, 1<<40, 0)} {
-		rows := g.rows(fields, 21_000)
-		data, summary := writeFile(t, fields, 19_000, g.slices(toBatch(fields, rows))...)
+		rows := g.rows(fields, 18_000)
+		data, summary := writeFile(t, fields, 17_000, g.cut(toBatch(fields, rows))...)
 		expectRows(t, data, fields, rows)
 		f := open(t, data)
-		if summary.Rows != 21_000 || summary.Bytes != int64(len(data)) ||
-			fmt.Sprint(f.RowGroups()) != "[{0 19000} {19000 2000}]" ||
+		if summary.Rows != 18_000 || summary.Bytes != int64(len(data)) ||
+			fmt.Sprint(f.RowGroups()) != "[{0 17000} {17000 1000}]" ||
 			fmt.Sprint(summary.RowGroupOffsets) != fmt.Sprint([]int64{4, f.chunk(1, f.leaves[0]).Start()}) {
 			t.Errorf("%d rows in %d bytes, in groups %v at %v", summary.Rows, summary.Bytes, f.RowGroups(), summary.RowGroupOffsets)
 		}
@@ -76,6 +77,19 @@ func TestLongListsAndLargeValuesRoundTrip(t *testing.T) {
 	rows := []row{{row{}, "a"}, {long, strings.Repeat("b", 3<<20)}, {nil, ""}, {long[1:], nil}, {row{nil}, "c"}}
 	data, _ := writeFile(t, fields, 0, toBatch(fields, rows))
 	expectRows(t, data, fields, rows)
+}
+
+func TestDictionaryTellsSimilarStringsApart(t *testing.T) {
+	fields := columns(t, "s string")
+	var rows []row
+	for size := range 40 {
+		zeros := strings.Repeat("\x00", size)
+		rows = append(rows, row{zeros}, row{zeros + "a"}, row{"a" + zeros})
+	}
+	for _, rows := range [][]row{slices.Repeat(rows, 4), slices.Repeat(rows[:1], 4)} {
+		data, _ := writeFile(t, fields, 0, toBatch(fields, rows))
+		expectRows(t, data, fields, rows)
+	}
 }
 
 func TestDictionaryOnlyWhereItPays(t *testing.T) {

@@ -17,9 +17,10 @@ type shredder struct {
 	field schema.Field
 	node  *node
 	parts []*shredder
-	// column and values are a leaf's.
+	// column, values and stats are a leaf's. The stats cover the row groups written.
 	column chunk.Column
 	values chunk.Values
+	stats  schema.Stats
 	// entries is reused from call to call.
 	entries entries
 }
@@ -48,7 +49,7 @@ func (e *entries) add(def, rep uint8, slot int32) {
 func newShredder(f schema.Field, n *node, leaves *[]*shredder) *shredder {
 	s := &shredder{field: f, node: n}
 	if !f.Type.Nested() {
-		s.column = n.column(f.Type)
+		s.column, s.stats = n.column(f.Type), schema.ConstantStats(nil, 0)
 		*leaves = append(*leaves, s)
 		return s
 	}

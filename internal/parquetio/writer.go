@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"runtime"
+	"slices"
+	"sync"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -20,6 +23,8 @@ const (
 	maxGroupBytes    = 128 << 20
 	// A batch is taken in steps of at most this share of a group's bytes.
 	stepsPerGroup = 16
+	// minParallelBytes is the least chunk that is worth a goroutine.
+	minParallelBytes = 64 << 10
 	// Java readers trust the bounds of strings only if this has the form that they parse.
 	createdBy = "tarn version 1.0.0 (build parquetio)"
 )
@@ -76,9 +81,6 @@ func NewWriter(w io.Writer, fields []schema.Field, opt WriterOptions) (*Writer, 
 	}
 	for i, f := range fields {
 		writer.columns = append(writer.columns, newShredder(f, layout.root.children[i], &writer.leaves))
-		if !f.Type.Nested() {
-			writer.summary.Stats[f.ID] = schema.ConstantStats(nil, 0)
-		}
 	}
 	for range writer.leaves {
 		writer.footer.ColumnOrders = append(writer.footer.ColumnOrders, wire.ColumnOrder{ByType: thrift.New(struct{}{})})
@@ -148,12 +150,23 @@ func (w *Writer) bufferedBytes() (size int) {
 }
 
 func (w *Writer) flushGroup() error {
+	chunks, err := w.encodeGroup()
+	if err != nil {
+		return err
+	}
 	group := wire.RowGroup{Rows: int64(w.buffered), Offset: w.summary.Bytes}
-	for _, leaf := range w.leaves {
-		meta, err := w.flushChunk(leaf)
-		if err != nil {
+	for i, leaf := range w.leaves {
+		meta := chunks[i].Meta
+		meta.Path, meta.Properties = leaf.node.path, []wire.Property{chunkSum(chunks[i].Data)}
+		if meta.DataOffset > 0 {
+			meta.DictionaryOffset = w.summary.Bytes
+		}
+		meta.DataOffset += w.summary.Bytes
+		if err := w.put(chunks[i].Data); err != nil {
 			return err
 		}
+		bufpool.Put(chunks[i].Data)
+		leaf.stats = mergeStats(leaf.stats, chunks[i].Stats)
 		group.Columns = append(group.Columns, wire.ColumnChunk{Chunk: meta})
 		group.RawBytes += meta.RawBytes
 		group.CompressedBytes += meta.CompressedBytes
@@ -165,19 +178,30 @@ func (w *Writer) flushGroup() error {
 	return nil
 }
 
-func (w *Writer) flushChunk(leaf *shredder) (wire.Chunk, error) {
-	encoded, err := chunk.Encode(leaf.column, &leaf.values, w.buffered, w.summary.Bytes)
-	defer bufpool.Put(encoded.Data)
-	leaf.values.Release()
-	if err != nil {
-		return wire.Chunk{}, fmt.Errorf("column %q: %w", leaf.node.name(), err)
+// encodeGroup empties the leaves. Large ones are encoded in parallel, the largest first.
+func (w *Writer) encodeGroup() ([]chunk.Encoded, error) {
+	chunks, failures := make([]chunk.Encoded, len(w.leaves)), make([]error, len(w.leaves))
+	bySize := slices.Clone(w.leaves)
+	slices.SortFunc(bySize, func(a, b *shredder) int { return cmp.Compare(b.values.Bytes(), a.values.Bytes()) })
+	var encoders sync.WaitGroup
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+	for _, leaf := range bySize {
+		encode := func() {
+			i := leaf.node.leaf
+			if chunks[i], failures[i] = chunk.Encode(leaf.column, &leaf.values, w.buffered); failures[i] != nil {
+				failures[i] = fmt.Errorf("column %q: %w", leaf.node.name(), failures[i])
+			}
+			leaf.values.Release()
+			<-cores
+		}
+		if cores <- struct{}{}; leaf.values.Bytes() < minParallelBytes {
+			encode()
+		} else {
+			encoders.Go(encode)
+		}
 	}
-	if len(leaf.node.path) == 1 {
-		w.summary.Stats[leaf.field.ID] = mergeStats(w.summary.Stats[leaf.field.ID], encoded.Stats)
-	}
-	encoded.Meta.Path = leaf.node.path
-	encoded.Meta.Properties = []wire.Property{chunkSum(encoded.Data)}
-	return encoded.Meta, w.put(encoded.Data)
+	encoders.Wait()
+	return chunks, cmp.Or(failures...)
 }
 
 // mergeStats joins exact statistics, in which a nil bound means no value to bound.
@@ -214,6 +238,11 @@ func (w *Writer) finish() error {
 	if w.buffered > 0 {
 		if err := w.flushGroup(); err != nil {
 			return err
+		}
+	}
+	for _, column := range w.columns {
+		if !column.field.Type.Nested() {
+			w.summary.Stats[column.field.ID] = column.stats
 		}
 	}
 	w.footer.Rows = w.summary.Rows

@@ -175,7 +175,7 @@ func (d *Decoder) takeIndexed(out *Values, n int, picks []uint16) error {
 	}
 	width := d.column.Width()
 	if width == 0 {
-		return gatherByteArrays(out, d.dictionary.arrays, indices)
+		return gatherByteArrays(out, d.dictionary.arrays, indices, d.dictionary.roomFor(indices))
 	}
 	gatherFixed(extend(&out.data, len(indices)*width), d.dictionary.fixed, width, indices)
 	return nil
@@ -190,7 +190,7 @@ func (d *Decoder) takePlain(out *Values, n int, picks []uint16) error {
 		if picks == nil {
 			picks = everyRow[:n]
 		}
-		return gatherByteArrays(out, arrays, picks)
+		return gatherByteArrays(out, arrays, picks, int(arrays.starts[n]-arrays.starts[0])-n*offsetWidth)
 	}
 	stored := p.fixed[:n*width]
 	p.fixed = p.fixed[n*width:]

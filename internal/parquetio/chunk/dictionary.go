@@ -2,6 +2,7 @@ package chunk
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math/bits"
 
 	"github.com/zeebo/xxh3"
@@ -29,12 +30,12 @@ type indexer struct {
 	slots   []uint16
 	shift   uint
 	limit   int
-	buffers struct{ indices, slots []byte }
+	buffers struct{ indices, slots, heads []byte }
 }
 
 func (x *indexer) release() {
 	x.distinct.Release()
-	recycle(&x.buffers.indices, &x.buffers.slots)
+	recycle(&x.buffers.indices, &x.buffers.slots, &x.buffers.heads)
 }
 
 // build indexes values of 4 or 8 bytes, or of any size if width is 0, and
@@ -71,13 +72,11 @@ func (x *indexer) admit(i int, slot uint64) bool {
 }
 
 func indexNumbers[T uint32 | uint64](x *indexer, values []T) bool {
-	const golden = 0x9E3779B97F4A7C15
 	distinct := scratch[T](&x.distinct.data, x.limit)
 	slots, indices, shift := x.slots, x.indices[:len(values)], x.shift&63
 	mask := uint64(len(slots) - 1)
 	for i, v := range values {
-		hash := uint64(v) * golden
-		slot := (hash ^ hash>>32) * golden >> shift
+		slot := mix(uint64(v)) >> shift
 		for slots[slot] != 0 && distinct[slots[slot]-1] != v {
 			slot = (slot + 1) & mask
 		}
@@ -93,26 +92,54 @@ func indexNumbers[T uint32 | uint64](x *indexer, values []T) bool {
 	return true
 }
 
+// head is a byte array's size and first 16 bytes, which tell short ones apart.
+type head struct{ size, first, second uint64 }
+
+const headBytes = 16
+
+// headOf reads past the end of a short value, into the next or the slack.
+func headOf(value []byte) head {
+	size, block := uint64(len(value)), value[:headBytes]
+	return head{size,
+		binary.LittleEndian.Uint64(block) & (1<<(8*size) - 1),
+		binary.LittleEndian.Uint64(block[8:]) & (1<<(8*(max(size, 8)-8)) - 1)}
+}
+
 func (x *indexer) indexArrays(data []byte, offsets []int32) bool {
 	d := &x.distinct
 	d.extendOffsets(x.limit)
-	bounds := view[int32](d.offsets)
-	slots, mask := x.slots, uint64(len(x.slots)-1)
+	bounds, heads := view[int32](d.offsets), scratch[head](&x.buffers.heads, x.limit)
+	slots, shift, mask := x.slots, x.shift&63, uint64(len(x.slots)-1)
 	for i := range x.indices {
 		value := data[offsets[i]:offsets[i+1]]
-		slot := xxh3.Hash(value) & mask
-		for at := slots[slot]; at != 0 && !bytes.Equal(d.data[bounds[at-1]:bounds[at]], value); at = slots[slot] {
-			slot = (slot + 1) & mask
+		h := headOf(value)
+		hash := mix(h.first) + h.second + h.size
+		if h.size > headBytes {
+			hash = xxh3.Hash(value)
+		}
+		slot := mix(hash) >> shift
+		for ; slots[slot] != 0; slot = (slot + 1) & mask {
+			at := slots[slot] - 1
+			if heads[at] == h && (h.size <= headBytes || bytes.Equal(d.data[bounds[at]:bounds[at+1]], value)) {
+				break
+			}
 		}
 		if slots[slot] == 0 {
 			if len(d.data)+len(value) > maxDictionaryBytes || !x.admit(i, slot) {
 				return false
 			}
 			copy(extend(&d.data, len(value)), value)
-			bounds[d.Count] = int32(len(d.data))
+			bounds[d.Count], heads[d.Count-1] = int32(len(d.data)), h
 		}
 		x.indices[i] = int32(slots[slot] - 1)
 	}
 	d.offsets = d.offsets[:(d.Count+1)*offsetWidth]
 	return true
+}
+
+// mix is a hash whose top bits depend on every bit of v.
+func mix(v uint64) uint64 {
+	const golden = 0x9E3779B97F4A7C15
+	v *= golden
+	return (v ^ v>>32) * golden
 }

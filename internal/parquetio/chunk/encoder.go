@@ -28,7 +28,7 @@ const (
 type Encoded struct {
 	// Data is a pooled buffer, which the caller recycles.
 	Data []byte
-	// Meta lacks the column's path.
+	// Meta lacks the column's path, and its offsets count from the start of Data.
 	Meta  wire.Chunk
 	Stats schema.Stats
 }
@@ -42,24 +42,26 @@ type encoder struct {
 	values   Values
 	encoding format.Encoding
 	indexer  indexer
-	buffers  struct{ stored, raw, runs, compressed []byte }
+	// The first large page is sampled, and decides whether the chunk needs matches.
+	sampled, huffmanOnly bool
+	buffers              struct{ stored, raw, runs, compressed []byte }
 }
 
 // cursor is the start of a row.
 type cursor struct{ entry, value int }
 
-// Encode turns the rows in v into a chunk that will start at this file offset.
-func Encode(c Column, v *Values, rows int, offset int64) (Encoded, error) {
+// Encode turns the rows in v into a chunk.
+func Encode(c Column, v *Values, rows int) (Encoded, error) {
 	e := encoder{column: c, values: *v, encoding: format.Plain}
 	defer func() {
 		e.indexer.release()
 		recycle(&e.buffers.stored, &e.buffers.raw, &e.buffers.runs, &e.buffers.compressed)
 	}()
-	err := e.encode(rows, offset)
+	err := e.encode(rows)
 	return e.Encoded, err
 }
 
-func (e *encoder) encode(rows int, offset int64) error {
+func (e *encoder) encode(rows int) error {
 	c, v := e.column, &e.values
 	entries := int64(max(v.Count, len(v.Defs)))
 	e.Meta = wire.Chunk{Physical: c.Physical, Codec: format.Zstd, Entries: entries,
@@ -76,7 +78,6 @@ func (e *encoder) encode(rows int, offset int64) error {
 	// their vectorized readers have mishandled them.
 	if c.Physical != format.Boolean && c.Physical != format.FixedLenByteArray && e.indexer.build(v, c.storedWidth()) {
 		distinct = &e.indexer.distinct
-		e.Meta.DictionaryOffset = offset
 		if err := e.writeDictionary(); err != nil {
 			return err
 		}
@@ -85,7 +86,7 @@ func (e *encoder) encode(rows int, offset int64) error {
 		e.Stats.Min, e.Stats.Max = c.bounds(distinct)
 	}
 	e.Meta.Statistics = c.describe(&e.Stats)
-	e.Meta.DataOffset = offset + int64(len(e.Data))
+	e.Meta.DataOffset = int64(len(e.Data))
 	e.Meta.PageCounts = append(e.Meta.PageCounts, format.PageEncodingStats{PageType: format.DataPage, Encoding: e.encoding})
 	var err error
 	for at := (cursor{}); rows > 0 && err == nil; rows -= pageRows {
@@ -233,7 +234,7 @@ func (e *encoder) flushPage(header wire.PageHeader) error {
 	if len(raw) > maxDataBytes {
 		return errs.Invalidf("a row holds more than 1 GB")
 	}
-	body, err := compress(&e.buffers.compressed, raw)
+	body, err := e.compress(raw)
 	if err != nil {
 		return err
 	}
@@ -244,4 +245,19 @@ func (e *encoder) flushPage(header wire.PageHeader) error {
 	copy(extend(&e.Data, len(body)), body)
 	e.Meta.RawBytes += int64(len(head) + len(raw))
 	return err
+}
+
+func (e *encoder) compress(raw []byte) ([]byte, error) {
+	buffer := &e.buffers.compressed
+	if len(raw) >= sampleBytes && e.encoding == format.Plain {
+		if !e.sampled {
+			e.sampled, e.huffmanOnly = true, huffmanSuffices(buffer, raw)
+		}
+		if e.huffmanOnly {
+			if body, ok := compressHuffman(buffer, raw); ok {
+				return body, nil
+			}
+		}
+	}
+	return compress(buffer, raw)
 }

@@ -80,23 +80,21 @@ func indexByteArrays(data []byte, n int, buffer *[]byte) (byteArrays, error) {
 
 func (b byteArrays) size(i int) int { return int(b.starts[i+1]-b.starts[i]) - offsetWidth }
 
-// gatherByteArrays appends the picked values to out, and leaves its count to the caller.
-func gatherByteArrays[I index](out *Values, src byteArrays, picks []I) error {
-	ends := out.extendOffsets(len(picks))[:len(picks)]
+// gatherByteArrays appends the picked values, which take at most room bytes, to
+// out. It leaves out's count to the caller.
+func gatherByteArrays[I index](out *Values, src byteArrays, picks []I, room int) error {
 	at := len(out.data)
-	end := at
-	for i, pick := range picks {
-		end += src.size(int(pick))
-		ends[i] = int32(end)
-	}
-	if end > maxDataBytes {
+	if at+room > maxDataBytes {
 		return errors.New("a row holds more than 1 GB")
 	}
-	extend(&out.data, end-at)
+	extend(&out.data, room)
+	ends, starts := out.extendOffsets(len(picks))[:len(picks)], src.starts
 	to, from := unsafe.Pointer(unsafe.SliceData(out.data)), unsafe.Pointer(unsafe.SliceData(src.data))
 	for i, pick := range picks {
-		dst, value, size := unsafe.Add(to, at), unsafe.Add(from, src.starts[pick]), int(ends[i])-at
+		next, start := starts[int(pick)+1], starts[pick]
+		dst, value, size := unsafe.Add(to, at), unsafe.Add(from, start), int(next-start)-offsetWidth
 		at += size
+		ends[i] = int32(at)
 		// Copying whole blocks overruns into the next value or the slack, and
 		// saves a call and a mispredicted branch on the size.
 		switch {
@@ -112,6 +110,7 @@ func gatherByteArrays[I index](out *Values, src byteArrays, picks []I) error {
 			copy(unsafe.Slice((*byte)(dst), size), unsafe.Slice((*byte)(value), size))
 		}
 	}
+	out.data = out.data[:at]
 	return nil
 }
 

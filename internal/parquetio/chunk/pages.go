@@ -33,6 +33,18 @@ type dictionary struct {
 	longest int
 }
 
+// roomFor bounds the size of these byte arrays, without a look at each if all are short.
+func (d *dictionary) roomFor(indices []uint32) (size int) {
+	const short = 32
+	if d.longest <= short {
+		return len(indices) * d.longest
+	}
+	for _, index := range indices {
+		size += d.arrays.size(int(index))
+	}
+	return size
+}
+
 // pages decodes a chunk's pages in turn, into buffers that each page reuses.
 type pages struct {
 	column Column

@@ -82,8 +82,8 @@ func (v *Values) AppendRange(c Column, array arrow.ArrayData, lo, hi int) error 
 		for i, end := range offsets[1:] {
 			ends[i] = end + shift
 		}
-		if size > 0 {
-			copy(extend(&v.data, size), array.Buffers()[2].Bytes()[first:])
+		if dst := extend(&v.data, size); size > 0 {
+			copy(dst, array.Buffers()[2].Bytes()[first:])
 		}
 	}
 	v.Count += hi - lo
