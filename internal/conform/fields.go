@@ -15,7 +15,7 @@ import (
 // Fields returns the table columns, without ids, that hold a foreign schema's
 // values. Nanoseconds become microseconds: Batch refuses a value that needs more.
 func Fields(s *arrow.Schema) ([]schema.Field, error) {
-	fields, err := fieldsOf(s.Fields())
+	fields, err := fieldsOf(s.Fields(), "column")
 	if err != nil {
 		return nil, err
 	}
@@ -25,12 +25,12 @@ func Fields(s *arrow.Schema) ([]schema.Field, error) {
 	return fields, nil
 }
 
-func fieldsOf(foreign []arrow.Field) ([]schema.Field, error) {
+func fieldsOf(foreign []arrow.Field, label string) ([]schema.Field, error) {
 	fields := make([]schema.Field, len(foreign))
 	for i, f := range foreign {
 		t, err := typeOf(f.Type)
 		if err != nil {
-			return nil, fmt.Errorf("column %q: %w", f.Name, err)
+			return nil, fmt.Errorf("%s %q: %w", label, f.Name, err)
 		}
 		fields[i] = schema.Field{Name: f.Name, Type: t, Required: !f.Nullable && f.Type.ID() != arrow.NULL}
 	}
@@ -90,7 +90,7 @@ func typeOf(foreign arrow.DataType) (schema.Type, error) {
 }
 
 func nested(kind schema.Kind, parts ...arrow.Field) (schema.Type, error) {
-	fields, err := fieldsOf(parts)
+	fields, err := fieldsOf(parts, "in")
 	return schema.Type{Kind: kind, Fields: fields}, err
 }
 

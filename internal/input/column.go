@@ -25,10 +25,9 @@ type column struct {
 	// mark and order are unset until a value needs them.
 	mark  byte
 	order string
-	// lookAhead surveys the file until enough is true of this column, which is at
-	// place in the survey. It is nil inside a nested value.
-	lookAhead func(enough func(*profile) bool) (*survey, error)
-	place     int
+	// loader has this column at place. It is nil for a part of a nested value.
+	loader *cellLoader
+	place  int
 
 	parts   []*column
 	members *conform.Matcher
@@ -125,13 +124,13 @@ func (c *column) respellNumber(s string) (plain, hint string, err error) {
 		return "", "", nil
 	}
 	if c.mark == 0 && (n.ambiguous || n.mark != 0) {
-		found, err := c.lookAhead(func(p *profile) bool { return p.mark != 0 })
+		found, err := c.loader.lookAhead(c.place, func(p *profile) bool { return p.mark != 0 })
 		if err != nil {
 			return "", "", err
 		}
 		if c.mark = cmp.Or(found.profiles[c.place].mark, n.mark); c.mark == 0 {
 			whole := c.field.Type.Kind == schema.Int || c.field.Type.Kind == schema.Long
-			if c.mark, err = found.decimalMark(c.place, s, whole); err != nil {
+			if c.mark, err = found.decimalMark(c.place, s, whole, c.loader.holdsNumbers); err != nil {
 				return "", "", err
 			}
 		}
@@ -155,8 +154,8 @@ func (c *column) respellDate(s string) (plain, hint string, err error) {
 	}
 	c.order = cmp.Or(c.order, d.proves())
 	if c.order == "" && d.ambiguous() {
-		if c.lookAhead != nil {
-			found, err := c.lookAhead(func(p *profile) bool { return p.order != "" })
+		if c.loader != nil {
+			found, err := c.loader.lookAhead(c.place, func(p *profile) bool { return p.order != "" })
 			if err != nil {
 				return "", "", err
 			}

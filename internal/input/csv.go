@@ -1,9 +1,11 @@
 package input
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,10 +47,7 @@ func (p *splitter) split(s string, atEnd bool) (int, error) {
 				return 0, err
 			}
 		} else {
-			for i < len(s) && !p.ends[s[i]] {
-				i++
-			}
-			if i > start {
+			if i = p.fieldEnd(s, i); i > start {
 				c = cell{s[start:i], written}
 			}
 		}
@@ -64,6 +63,28 @@ func (p *splitter) split(s string, atEnd bool) (int, error) {
 		}
 	}
 	return 0, fmt.Errorf("the row has more than %d fields", maxFields)
+}
+
+// fieldEnd returns the first delimiter or line end from i on. It looks at eight
+// bytes at a time, since a branch for each byte was a fifth of a load's time.
+func (p *splitter) fieldEnd(s string, i int) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for i+8 <= len(s) {
+		word := binary.LittleEndian.Uint64([]byte(s[i : i+8]))
+		others := word ^ ones*uint64(p.delimiter)
+		// The lowest high bit set marks the first delimiter or byte up to CR.
+		suspects := ((others-ones)&^others | (word-ones*('\r'+1))&^word) & highs
+		if i += bits.TrailingZeros64(suspects) / 8; suspects != 0 {
+			if p.ends[s[i]] {
+				return i
+			}
+			i++
+		}
+	}
+	for i < len(s) && !p.ends[s[i]] {
+		i++
+	}
+	return i
 }
 
 var errOpenQuote = errors.New("a quote is opened and never closed")
@@ -194,32 +215,26 @@ func (r *csvRows) read() error {
 	}
 }
 
-// next skips empty rows, except in a file of one column, where one may be a null.
+// next leaves it to the caller to skip an empty row that has every field.
 func (r *csvRows) next() ([]cell, error) {
 	for {
 		if err := r.read(); err != nil {
 			return nil, err
 		}
 		record, width := r.splitter.record, len(r.header)
-		if width > 1 && record[0].blank() && countFilled(record) == 0 && !hasEmptyKey(record) {
-			continue
-		}
 		if len(record) == width {
 			return record, nil
 		}
+		if countFilled(record) == 0 {
+			continue
+		}
 		if len(record) < r.named || len(record) > width && countFilled(record[width:]) > 0 {
 			return nil, r.file.rowError(r.line, "", fmt.Errorf(
-				"the row has %d fields, and the header has %d. A value with %q in it needs quotes, and --delimiter names another delimiter",
-				len(record), r.named, string(r.place.delimiter)))
+				"the header has %d fields, and this row has %d. Quote any value that holds %q, or pass --delimiter",
+				r.named, len(record), string(r.place.delimiter)))
 		}
 		return padRecord(record, width)[:width], nil
 	}
-}
-
-// hasEmptyKey tells a row of empty strings and nulls, which is data, from the
-// empty row of a writer that quotes every field or none.
-func hasEmptyKey(record []cell) bool {
-	return slices.Contains(record, cell{"", written}) && slices.Contains(record, cell{form: null})
 }
 
 func (r *csvRows) names() []string { return r.header }

@@ -141,9 +141,9 @@ func (f *file) detect() error {
 	switch {
 	case parquetStart.Match(head):
 		f.format = formatParquet
-	case starts("ARROW1\x00\x00"):
+	case starts(arrowFileMark + "\x00\x00"):
 		f.format = formatArrowFile
-	case starts("\xff\xff\xff\xff"):
+	case starts(arrowMessageMark):
 		f.format = formatArrowStream
 	case starts("PK\x03\x04"):
 		f.format = formatXLSX

@@ -3,16 +3,22 @@ package input
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/text"
 )
 
 // sampleRecords is how far down a header is looked for.
 const sampleRecords = 50
 
 var errNoHeader = errors.New("it has no header")
+
+func errHeadless(value cell) error {
+	return fmt.Errorf("%s is in a column that has no header", text.Quote(value.text))
+}
 
 // A heading is the likeliest header in the first records of a file, under one
 // choice of delimiter or sheet.

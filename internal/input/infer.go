@@ -2,6 +2,7 @@ package input
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,6 +93,9 @@ func (in *Input) examineCells(ctx context.Context, f *file) ([]finding, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if s.totalsAt != 0 {
+		return nil, f.rowError(s.totalsAt, "", errors.New("the last row holds totals, not data. Remove it"))
 	}
 	var found []finding
 	for i, name := range s.names {

@@ -2,6 +2,7 @@ package input
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/text"
 )
 
 // A cellLoader converts a file of cells.
@@ -51,7 +51,7 @@ func (l *cellLoader) load(arrays []arrow.Array) (int, error) {
 				return 0, err
 			}
 		}
-		if l.started = true; l.isEmptyLine(row) {
+		if l.started = true; l.isEmptyRow(row) {
 			continue
 		}
 		for i, v := range row {
@@ -81,14 +81,20 @@ func finish(builder array.Builder, count int) arrow.Array {
 	return built
 }
 
-// isEmptyLine tells, in a CSV file of one column, a blank line from a null. It
-// is a null only if the column can take one.
-func (l *cellLoader) isEmptyLine(row []cell) bool {
-	if len(row) != 1 || l.file.format != formatCSV || l.columns[0] == nil {
+// isEmptyRow reports whether a row of CSV is only spacing. It is data if it has
+// an empty string, or is the only way to write a null in a file of one column.
+func (l *cellLoader) isEmptyRow(row []cell) bool {
+	if l.file.format != formatCSV {
 		return false
 	}
-	field := l.columns[0].field
-	return field.Required && (row[0].form == null || field.Type.Kind != schema.String && row[0].text != "" && row[0].blank())
+	for i, v := range row {
+		c := l.columns[i]
+		holdsText := c != nil && (c.field.Type.Kind == schema.String || c.field.Type.Kind == schema.Binary)
+		if !v.blank() || holdsText && v.form != null || len(row) == 1 && c != nil && !c.field.Required {
+			return false
+		}
+	}
+	return true
 }
 
 func (l *cellLoader) put(i int, v cell) error {
@@ -97,7 +103,7 @@ func (l *cellLoader) put(i int, v cell) error {
 	case c == nil && (len(l.plan.want.Only) > 0 || v.blank()):
 		return nil
 	case c == nil:
-		return fmt.Errorf("%s is in a column that has no header", text.Quote(v.text))
+		return errHeadless(v)
 	case v.form == absent && l.plan.uniform:
 		return errUneven("the first row has this member, and this row lacks it")
 	default:
@@ -124,17 +130,23 @@ func (l *cellLoader) addColumns(count int) (err error) {
 			return l.file.rowError(l.number(), field.Name, errUneven("this row has this member, and the first row lacks it"))
 		}
 		if l.started && field.Required {
-			return l.file.rowError(l.number(), field.Name, fmt.Errorf("a value is required, and the rows before this one lack it"))
+			return l.file.rowError(l.number(), field.Name, errors.New("a value is required, and the rows before this one lack it"))
 		}
 		c := newColumn(field, array.NewBuilder(memory.DefaultAllocator, field.Type.Arrow()), &l.in.opt)
 		c.builder.AppendNulls(count)
-		c.nulls, c.place = l.in.opt.Nulls, i
-		c.lookAhead = func(enough func(*profile) bool) (*survey, error) {
-			return l.in.surveyUntil(l.ctx, l.file, l.plan.matcher, func(s *survey, _ rows) bool {
-				return i < len(s.profiles) && enough(s.profiles[i])
-			})
-		}
+		c.nulls, c.loader, c.place = l.in.opt.Nulls, l, i
 		l.columns[i], l.rowBytes = c, l.rowBytes+max(field.Type.PlainWidth(), 4)
 	}
 	return nil
+}
+
+// lookAhead surveys the file until enough is true of one column.
+func (l *cellLoader) lookAhead(place int, enough func(*profile) bool) (*survey, error) {
+	return l.in.surveyUntil(l.ctx, l.file, l.plan.matcher, func(s *survey, _ rows) bool {
+		return place < len(s.profiles) && enough(s.profiles[place])
+	})
+}
+
+func (l *cellLoader) holdsNumbers(place int) bool {
+	return place < len(l.columns) && l.columns[place] != nil && l.columns[place].isNumber
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet"
 	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	parquetschema "github.com/apache/arrow-go/v18/parquet/schema"
 )
 
 // parquetBatches reads a page at a time from each column of one row group.
@@ -38,8 +39,26 @@ func openParquet(ctx context.Context, f *file, s *stream) (batches, error) {
 	if b.source, err = pqarrow.NewFileReader(opened, pqarrow.ArrowReadProperties{}, allocator); err != nil {
 		return nil, err
 	}
-	b.fields, err = b.source.Schema()
-	return b, err
+	declared, err := b.source.Schema()
+	if err != nil {
+		return nil, err
+	}
+	fields := declared.Fields()
+	for i, field := range b.source.Manifest.Fields {
+		// The library presents these as plain bytes.
+		for _, leaf := range appendLeaves(nil, field) {
+			switch opened.MetaData().Schema.Column(leaf).LogicalType().(type) {
+			case parquetschema.IntervalLogicalType:
+				fields[i].Type = arrow.FixedWidthTypes.MonthDayNanoInterval
+			case parquetschema.JSONLogicalType, parquetschema.EnumLogicalType:
+				if field.IsLeaf() {
+					fields[i].Type = arrow.BinaryTypes.String
+				}
+			}
+		}
+	}
+	b.fields = arrow.NewSchema(fields, nil)
+	return b, nil
 }
 
 func (b *parquetBatches) schema() *arrow.Schema { return b.fields }

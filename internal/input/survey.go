@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/conform"
@@ -16,6 +17,8 @@ type survey struct {
 	names    []string
 	profiles []*profile
 	complete bool
+	// totalsAt is the place of the last row, if that is labelled as a sum of the others.
+	totalsAt int64
 }
 
 // checkEvery is how many rows pass between looks at the context.
@@ -47,6 +50,11 @@ func (in *Input) surveyUntil(ctx context.Context, f *file, known *conform.Matche
 		if s.complete {
 			break
 		}
+		if len(row) > 1 && !row[0].blank() {
+			if s.totalsAt = 0; s.profiles[0].kinds != 0 && s.profiles[0].kinds != anyKind && isTotalsLabel(row[0].text) {
+				s.totalsAt = r.number()
+			}
+		}
 		for i, c := range row {
 			p := s.profiles[i]
 			if p.observe(c); p.unsureAt == 0 && p.unsure != "" {
@@ -58,15 +66,19 @@ func (in *Input) surveyUntil(ctx context.Context, f *file, known *conform.Matche
 	return s, nil
 }
 
+func isTotalsLabel(s string) bool {
+	return s[0] > '9' && slices.Contains([]string{"total", "totals", "grand total", "sum"}, strings.TrimSuffix(foldName(s), ":"))
+}
+
 // decimalMark returns the mark by which to read a number that could have
 // either: the column's, else the one that the other columns of numbers share.
-func (s *survey) decimalMark(column int, value string, whole bool) (byte, error) {
+func (s *survey) decimalMark(column int, value string, whole bool, holdsNumbers func(column int) bool) (byte, error) {
 	if mark := s.profiles[column].mark; mark != 0 {
 		return mark, nil
 	}
 	var points, commas bool
-	for _, p := range s.profiles {
-		if p.kinds == numbers && p.sizes.fraction {
+	for i, p := range s.profiles {
+		if p.kinds == numbers && p.sizes.fraction && holdsNumbers(i) {
 			points, commas = points || p.mark == '.', commas || p.mark == ','
 		}
 	}
@@ -103,7 +115,8 @@ func (s *survey) settled(f *file, column int) (*profile, error) {
 	case p.unsure == "" || p.keepText:
 	case p.kinds == numbers:
 		var mark byte
-		if mark, err = s.decimalMark(column, p.unsure, false); mark == ',' {
+		inferredAsNumbers := func(i int) bool { return !s.profiles[i].keepText }
+		if mark, err = s.decimalMark(column, p.unsure, false, inferredAsNumbers); mark == ',' {
 			p.sizes.merge(p.ifComma)
 		} else {
 			p.sizes.merge(p.ifPoint)

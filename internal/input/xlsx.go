@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -183,15 +184,17 @@ func (w *workbook) sample(f *file, entry sheetEntry) (sample [][]cell, err error
 	}
 }
 
-// next widens the header for a value that lies beyond it.
 func (r *xlsxRows) next() ([]cell, error) {
 	for {
 		if err := r.sheet.read(); err != nil {
 			return nil, err
 		}
-		if countFilled(r.sheet.record) > 0 {
-			r.header = append(r.header, make([]string, max(len(r.sheet.record)-len(r.header), 0))...)
-			return padRecord(r.sheet.record, len(r.header)), nil
+		record, width := padRecord(r.sheet.record, len(r.header)), len(r.header)
+		if at := slices.IndexFunc(record[width:], func(c cell) bool { return !c.blank() }); at >= 0 {
+			return nil, r.sheet.file.rowError(r.sheet.row, "", errHeadless(record[width+at]))
+		}
+		if countFilled(record) > 0 {
+			return record[:width], nil
 		}
 	}
 }

@@ -1,0 +1,185 @@
+package input
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+
+	flatbuffers "github.com/google/flatbuffers/go"
+)
+
+// Arrow's reader allocates whatever length a list in the metadata claims, and
+// running out of memory cannot be recovered from. So each list is checked first.
+// The slots are those of Arrow's Message.fbs, Schema.fbs and File.fbs. A read out
+// of bounds panics, for catchDamage.
+
+var errBadMetadata = errors.New("the Arrow file is damaged or cut short")
+
+// A metadata is one table of a flatbuffer.
+type metadata struct {
+	flatbuffers.Table
+	// budget counts down the elements that the whole buffer has room for.
+	budget *int
+}
+
+func rootOf(buffer []byte) metadata {
+	return metadata{flatbuffers.Table{Bytes: buffer, Pos: flatbuffers.GetUOffsetT(buffer)}, new(len(buffer))}
+}
+
+func slotOffset(slot int) flatbuffers.VOffsetT { return flatbuffers.VOffsetT(4 + 2*slot) }
+
+// follow returns the table that the offset at a position points to.
+func (m metadata) follow(at flatbuffers.UOffsetT) metadata {
+	m.Pos = m.Indirect(at)
+	return m
+}
+
+func (m metadata) child(slot int, visit func(metadata)) {
+	if offset := flatbuffers.UOffsetT(m.Offset(slotOffset(slot))); offset != 0 {
+		visit(m.follow(m.Pos + offset))
+	}
+}
+
+// list returns the position of each element of a list.
+func (m metadata) list(slot, elementBytes int) []flatbuffers.UOffsetT {
+	offset := flatbuffers.UOffsetT(m.Offset(slotOffset(slot)))
+	if offset == 0 {
+		return nil
+	}
+	length := m.VectorLen(offset)
+	if *m.budget -= length * elementBytes; *m.budget < 0 {
+		panic("a list is longer than the metadata that holds it")
+	}
+	positions := make([]flatbuffers.UOffsetT, length)
+	for i := range positions {
+		positions[i] = m.Vector(offset) + flatbuffers.UOffsetT(i*elementBytes)
+	}
+	return positions
+}
+
+func (m metadata) checkSchema() {
+	const fields, properties = 1, 2
+	m.list(properties, 4)
+	for _, at := range m.list(fields, 4) {
+		m.follow(at).checkField()
+	}
+}
+
+func (m metadata) checkField() {
+	const typeKind, typ, children, properties, union, unionIDs = 2, 3, 5, 6, 14, 1
+	m.list(properties, 4)
+	if m.GetByteSlot(slotOffset(typeKind), 0) == union {
+		m.child(typ, func(t metadata) { t.list(unionIDs, 4) })
+	}
+	for _, at := range m.list(children, 4) {
+		m.follow(at).checkField()
+	}
+}
+
+func (m metadata) checkBatch() {
+	const viewBufferCounts = 4
+	for _, at := range m.list(viewBufferCounts, 8) {
+		if m.GetUint64(at) > uint64(len(m.Bytes)) {
+			panic("a column has more buffers than the metadata describes")
+		}
+	}
+}
+
+// checkMessage returns the size of the body that follows a message's metadata.
+func checkMessage(buffer []byte) int64 {
+	const kind, header, bodyBytes, properties, dictionaryData = 1, 2, 3, 4, 1
+	const schema, dictionary, batch = 1, 2, 3
+	m := rootOf(buffer)
+	m.list(properties, 4)
+	switch m.GetByteSlot(slotOffset(kind), 0) {
+	case schema:
+		m.child(header, metadata.checkSchema)
+	case dictionary:
+		m.child(header, func(d metadata) { d.child(dictionaryData, metadata.checkBatch) })
+	case batch:
+		m.child(header, metadata.checkBatch)
+	}
+	return m.GetInt64Slot(slotOffset(bodyBytes), 0)
+}
+
+// readMessage reads and checks a message up to its body.
+func readMessage(r io.Reader) (framed []byte, bodyBytes int64, err error) {
+	const prefixBytes = 8
+	framed = make([]byte, prefixBytes)
+	if _, err := io.ReadFull(r, framed); err != nil {
+		return nil, 0, err
+	}
+	size := binary.LittleEndian.Uint32(framed[4:])
+	if !bytes.HasPrefix(framed, []byte(arrowMessageMark)) || size > maxRowBytes {
+		return nil, 0, errBadMetadata
+	}
+	if size == 0 {
+		return nil, 0, io.EOF
+	}
+	framed = append(framed, make([]byte, size)...)
+	if _, err := io.ReadFull(r, framed[prefixBytes:]); err == io.EOF {
+		return nil, 0, errBadMetadata
+	} else if err != nil {
+		return nil, 0, err
+	}
+	return framed, checkMessage(framed[prefixBytes:]), nil
+}
+
+// A checkedStream passes an Arrow stream on, checking each message as it comes.
+type checkedStream struct {
+	r       io.Reader
+	pending []byte
+	body    int64
+}
+
+func (s *checkedStream) Read(p []byte) (n int, err error) {
+	if len(s.pending) == 0 && s.body <= 0 {
+		if s.pending, s.body, err = readMessage(s.r); err != nil {
+			return 0, err
+		}
+	}
+	if len(s.pending) > 0 {
+		n = copy(p, s.pending)
+		s.pending = s.pending[n:]
+		return n, nil
+	}
+	n, err = s.r.Read(p[:min(int64(len(p)), s.body)])
+	if s.body -= int64(n); err == io.EOF && s.body > 0 {
+		return n, errBadMetadata
+	}
+	return n, err
+}
+
+func checkArrowFile(r io.ReaderAt, size int64) error {
+	const schema, dictionaries, batches, properties, blockBytes = 1, 2, 3, 4, 24
+	tail := make([]byte, 4+len(arrowFileMark))
+	if size < 2*int64(len(tail)) {
+		return errBadMetadata
+	}
+	end := size - int64(len(tail))
+	if _, err := r.ReadAt(tail, end); err != nil {
+		return err
+	}
+	footerBytes := int64(binary.LittleEndian.Uint32(tail))
+	if string(tail[4:]) != arrowFileMark || footerBytes > min(end, maxRowBytes) {
+		return errBadMetadata
+	}
+	buffer := make([]byte, footerBytes)
+	if _, err := r.ReadAt(buffer, end-footerBytes); err != nil {
+		return err
+	}
+	footer := rootOf(buffer)
+	footer.list(properties, 4)
+	footer.child(schema, metadata.checkSchema)
+	for _, at := range append(footer.list(dictionaries, blockBytes), footer.list(batches, blockBytes)...) {
+		start := footer.GetInt64(at)
+		if start < 0 || start > end {
+			return errBadMetadata
+		}
+		if _, _, err := readMessage(io.NewSectionReader(r, start, end-start)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
