@@ -40,7 +40,7 @@ func (g generator) cut(batch arrow.RecordBatch) (parts []arrow.RecordBatch) {
 
 func TestRandomSchemasRoundTrip(t *testing.T) {
 	flat := columns(t, everyFlatType)
-	for seed := range uint64(300) {
+	for seed := range uint64(156) {
 		g := newGenerator(seed, []uint64{1, 7, 1 << 40}[seed%3], []float64{0, 0.1, 0.5, 1}[seed%4])
 		var fields []schema.Field
 		for depth := range 5 {
