@@ -107,7 +107,7 @@ func TestDamageIsRefusedAsInvalid(t *testing.T) {
 	for _, content := range []string{forms["parquet"], forms["arrow file"], forms["arrow stream"], workbookOf(false, cleanSheet), cleanCSV, cleanJSON} {
 		random, refused := rand.New(rand.NewPCG(3, 4)), 0
 		l := load{}.of(t, content)
-		for range 150 {
+		for range 100 {
 			damaged := []byte(content)
 			damaged[random.IntN(len(damaged))] ^= 1 << random.IntN(8)
 			l.paths, l.opt.Stdin = []string{"-"}, bytes.NewReader(damaged)

@@ -1,11 +1,9 @@
 package input
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 	"regexp"
 	"slices"
 	"strings"
@@ -47,7 +45,10 @@ func (p *splitter) split(s string, atEnd bool) (int, error) {
 				return 0, err
 			}
 		} else {
-			if i = p.fieldEnd(s, i); i > start {
+			for i < len(s) && !p.ends[s[i]] {
+				i++
+			}
+			if i > start {
 				c = cell{s[start:i], written}
 			}
 		}
@@ -63,28 +64,6 @@ func (p *splitter) split(s string, atEnd bool) (int, error) {
 		}
 	}
 	return 0, fmt.Errorf("the row has more than %d fields", maxFields)
-}
-
-// fieldEnd returns the first delimiter or line end from i on. It looks at eight
-// bytes at a time, since a branch for each byte was a fifth of a load's time.
-func (p *splitter) fieldEnd(s string, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for i+8 <= len(s) {
-		word := binary.LittleEndian.Uint64([]byte(s[i : i+8]))
-		others := word ^ ones*uint64(p.delimiter)
-		// The lowest high bit set marks the first delimiter or byte up to CR.
-		suspects := ((others-ones)&^others | (word-ones*('\r'+1))&^word) & highs
-		if i += bits.TrailingZeros64(suspects) / 8; suspects != 0 {
-			if p.ends[s[i]] {
-				return i
-			}
-			i++
-		}
-	}
-	for i < len(s) && !p.ends[s[i]] {
-		i++
-	}
-	return i
 }
 
 var errOpenQuote = errors.New("a quote is opened and never closed")

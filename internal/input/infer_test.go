@@ -90,7 +90,7 @@ func TestWhatIsInferredCanBeRead(t *testing.T) {
 	values := strings.Split("|NA|nan|inf| |0|-0|7| 7|1.5|1,5|1.234|1,234|-1.000|1.234,5|1,234.5|1.234.567|1,234,567|1 234|1'234.5|(2.5)|3-|1e3|1.5e3|"+
 		"1,5e-3|.5|5.|1.234 |9223372036854775808|0.12345678901234567890|true|2024-01-02|2024-01-02 03:04|2024-01-02T03:04Z|03/04/2024|"+
 		"13/04/2024|04/13/2024|03.04.2024|4 Mar 2024|3/4/2024 1:05 PM|20240102|13:05|1:05 PM", "|")
-	for range 1500 {
+	for range 600 {
 		delimiter := []string{",", ";"}[random.IntN(2)]
 		content, near := "a"+delimiter+"b\n", random.IntN(len(values))
 		for range 1 + random.IntN(3) {

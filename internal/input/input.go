@@ -11,8 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/tarn-db/tarn/internal/errs"
@@ -155,6 +155,7 @@ func (f *file) blame(err error) error {
 }
 
 func isFailure(err error) bool {
-	var system *fs.PathError
-	return errors.As(err, &system) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	// A damaged file can make a decoder seek to an invalid place.
+	code, fromSystem := errors.AsType[syscall.Errno](err)
+	return fromSystem && code != syscall.EINVAL || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }

@@ -2,9 +2,11 @@ package input
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"io"
+	"strings"
 
 	flatbuffers "github.com/google/flatbuffers/go"
 )
@@ -124,6 +126,20 @@ func readMessage(r io.Reader) (framed []byte, bodyBytes int64, err error) {
 		return nil, 0, err
 	}
 	return framed, checkMessage(framed[prefixBytes:]), nil
+}
+
+// checkStoredSchema checks the message that a Parquet file keeps in base64.
+func checkStoredSchema(stored string) error {
+	message, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(stored, "="))
+	if err != nil {
+		return err
+	}
+	// Writers older than Arrow 0.15 left the mark out.
+	message = append([]byte(arrowMessageMark), bytes.TrimPrefix(message, []byte(arrowMessageMark))...)
+	if _, _, err = readMessage(bytes.NewReader(message)); err == io.EOF {
+		return errBadMetadata
+	}
+	return err
 }
 
 // A checkedStream passes an Arrow stream on, checking each message as it comes.

@@ -35,6 +35,11 @@ func openParquet(ctx context.Context, f *file, s *stream) (batches, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Parquet file is damaged or cut short: %w", err)
 	}
+	if stored := opened.MetaData().KeyValueMetadata().FindValue("ARROW:schema"); stored != nil {
+		if err := checkStoredSchema(*stored); err != nil {
+			return nil, fmt.Errorf("the Arrow schema in the Parquet file is damaged: %w", err)
+		}
+	}
 	b := &parquetBatches{stream: s, ctx: ctx, size: f.size}
 	if b.source, err = pqarrow.NewFileReader(opened, pqarrow.ArrowReadProperties{}, allocator); err != nil {
 		return nil, err

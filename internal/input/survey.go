@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/text"
 )
 
@@ -115,7 +116,7 @@ func (s *survey) settled(f *file, column int) (*profile, error) {
 	case p.unsure == "" || p.keepText:
 	case p.kinds == numbers:
 		var mark byte
-		inferredAsNumbers := func(i int) bool { return !s.profiles[i].keepText }
+		inferredAsNumbers := func(i int) bool { return s.profiles[i].inferType(0).Kind != schema.String }
 		if mark, err = s.decimalMark(column, p.unsure, false, inferredAsNumbers); mark == ',' {
 			p.sizes.merge(p.ifComma)
 		} else {
