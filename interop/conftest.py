@@ -1,0 +1,49 @@
+"""Tests of the tarn binary against other engines. Run them with `.ci/run interop`.
+
+$TARN_BIN names the binary, and $ICEBERG_SPARK_JAR Iceberg's Spark runtime.
+"""
+
+import functools
+import os
+
+import pytest
+from pyspark.sql import SparkSession
+
+pytest.register_assert_rewrite("harness")
+
+import engines
+import harness
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {
+        "spark.driver.extraClassPath": harness.required_file("ICEBERG_SPARK_JAR"),
+        # The queries are tiny, so optimizing or generating code would cost more than it saves.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.sql.warehouse.dir": tmp_path_factory.mktemp("spark"),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
+        yield session
+
+
+@pytest.fixture(params=["tarn", "pyiceberg", "spark"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def read(request, engine):
+    """The engine's read(table, where=None)."""
+    if engine == "spark":
+        return functools.partial(engines.read_spark, request.getfixturevalue("spark"))
+    return {"tarn": engines.read_tarn, "pyiceberg": engines.read_pyiceberg}[engine]

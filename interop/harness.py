@@ -1,0 +1,129 @@
+"""Drives the tarn binary, and keeps a plain model of what a table should hold."""
+
+import datetime
+import decimal
+import json
+import operator
+import os
+import subprocess
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+
+def required_file(variable):
+    """Returns the file that an environment variable names. Without it a test fails, and does not skip."""
+    path = Path(os.environ.get(variable, ""))
+    if not path.is_file():
+        pytest.fail(f"${variable} must name a file. `.ci/run interop` sets it.", pytrace=False)
+    return path.resolve()
+
+
+def tarn(*args, status=0, env=None):
+    command = [required_file("TARN_BIN"), *args]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300, env=env, check=False)
+    assert done.returncode == status, f"tarn {args}: {done.stderr.decode()}"
+    return done
+
+
+class Table:
+    """A Tarn table in a folder of its own."""
+
+    name = "t"
+
+    def __init__(self, folder, schema, key, *flags):
+        self.folder = folder
+        self.key = key
+        self.run("create", "--schema", schema, "--key", ",".join(key), *flags)
+
+    def run(self, verb, *args, status=0):
+        return tarn("--dir", self.folder / "data", verb, self.name, *args, status=status)
+
+    def report(self, verb):
+        return json.loads(self.run(verb, "--json").stdout)
+
+    def scan(self, *flags):
+        return pa.ipc.open_stream(self.run("scan", "-o", "arrow", *flags).stdout).read_all()
+
+
+class ModelTable(Table):
+    """A table and, in a dict, the rows that it should hold. The columns are (Tarn's type, Arrow's) by name."""
+
+    def __init__(self, folder, columns, key, *flags):
+        super().__init__(folder, ", ".join(f"{name} {types[0]}" for name, types in columns.items()), key, *flags)
+        self.types = {name: types[1] for name, types in columns.items()}
+        self.model = {}
+
+    def key_of(self, row):
+        return tuple(row[name] for name in self.key)
+
+    def upsert(self, rows, *flags):
+        self.model.update((self.key_of(row), dict(row)) for row in rows)
+        return self.run("upsert", self.input_file(rows, self.types), *flags)
+
+    def delete(self, rows, *flags):
+        for row in rows:
+            del self.model[self.key_of(row)]
+        return self.run("delete", self.input_file(rows, self.key), *flags)
+
+    def input_file(self, rows, names):
+        path = self.folder / "input.parquet"
+        pq.write_table(
+            pa.table({name: pa.array([row[name] for row in rows], self.types[name]) for name in names}), path
+        )
+        return path
+
+    def churn(self, rows, changed):
+        """Writes rows, then replaces and deletes some over two rounds, the second adding to the first's masks."""
+        self.upsert(rows)
+        self.upsert(changed[0::7], "--no-tier")
+        self.delete(rows[1::7])
+        self.upsert(changed[2::7])
+        assert any(file["deleted"] for file in self.report("files")), "no file has a deletion vector"
+
+    def expected(self, where=None):
+        return [row for row in self.model.values() if where is None or where.matches(row)]
+
+
+COMPARISONS = {"=": operator.eq, "<": operator.lt, ">=": operator.ge}
+
+
+@dataclass(frozen=True)
+class Where:
+    """A filter on one column, which each engine spells in its own way. `op` is a comparison or "is null"."""
+
+    column: str
+    op: str
+    value: object = None
+
+    def matches(self, row):
+        cell = row[self.column]
+        if self.op == "is null":
+            return cell is None
+        return cell is not None and COMPARISONS[self.op](cell, self.value)
+
+    def __str__(self):
+        return f"{self.column} {self.op}" + ("" if self.value is None else f" {self.value!s:.40}")
+
+
+def canonical(value):
+    """Returns a form that is equal across engines for equal values, NaN too, and tells 0.0 from -0.0."""
+    match value:
+        case dict():
+            return {name: canonical(item) for name, item in value.items()}
+        case list() | tuple():
+            return [canonical(item) for item in value]
+        case float() | uuid.UUID() | decimal.Decimal():
+            return str(value)
+        case datetime.datetime():
+            return value.isoformat()
+    return value
+
+
+def assert_same_rows(actual, expected):
+    """Compares an Arrow table with a list of dicts, in any order of rows."""
+    assert sorted(canonical(actual.to_pylist()), key=repr) == sorted(canonical(expected), key=repr)
