@@ -1,0 +1,80 @@
+package main
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+)
+
+// TestMain lets the test binary serve as the benchmark's child process.
+func TestMain(m *testing.M) {
+	if os.Getenv(taskVariable) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func TestEveryGroupMeasuresTarn(t *testing.T) {
+	var out strings.Builder
+	if err := run(t.Context(), config{rows: minRows, runs: 1, batches: 2, dir: t.TempDir()}, &out); err != nil {
+		t.Fatal(err)
+	}
+	for _, work := range []string{"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Upsert of 20 "} {
+		_, rest, found := strings.Cut(out.String(), "\n| "+work)
+		if !found || strings.Contains(strings.Split(rest, "|")[1], "n/a") {
+			t.Errorf("no figure for %q in:\n%s", work, &out)
+		}
+	}
+}
+
+func TestUntieredBatchesChangeDistinctKeysInRandomOrder(t *testing.T) {
+	const rows = 5000
+	data, err := generate(t.Context(), t.TempDir(), rows, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var keys []int64
+	for _, path := range data.untiered {
+		batch, err := readBatch(t.Context(), path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		batchKeys := batch.Column(0).(*array.Int64).Int64Values()
+		if slices.IsSorted(batchKeys) {
+			t.Errorf("%s is in key order", path)
+		}
+		keys = append(keys, batchKeys...)
+	}
+	slices.Sort(keys)
+	if distinct := len(slices.Compact(keys)); distinct != rows/10 {
+		t.Errorf("%d distinct keys are changed, want %d", distinct, rows/10)
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		row  row
+		want string
+	}{
+		{row{tarn: 1, other: 5, target: faster(5)}, "5× as fast: met"},
+		{row{tarn: 1, other: 4.9, target: faster(5)}, "5× as fast: **missed**"},
+		{row{tarn: 1.2, other: 1, target: atMost(1.3)}, "at most 1.3× as long: met"},
+		{row{tarn: 1.4, other: 1, target: atMost(1.3)}, "at most 1.3× as long: **missed**"},
+		{row{unit: sizeUnit, tarn: 2e9, target: under(1.5e9)}, "under 1.50 GB: **missed**"},
+		{row{unit: sizeUnit, target: under(1.5e9)}, "under 1.50 GB: not measured"},
+	} {
+		if got := c.row.verdict(); got != c.want {
+			t.Errorf("%v against %v: got %q, want %q", c.row.tarn, c.row.other, got, c.want)
+		}
+	}
+}
+
+func TestDifferentOrMissingDigestsDisagree(t *testing.T) {
+	if agree("peer", "a", "b") == nil || agree("peer", "", "") == nil {
+		t.Error("a different or missing digest was accepted")
+	}
+}

@@ -1,0 +1,238 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+)
+
+const (
+	// coldRuns is how often a task that needs a new process is repeated, at most.
+	coldRuns    = 3
+	memoryLimit = 1.5e9
+)
+
+// group is a set of rows that -only can name.
+type group struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+// The groups that write to Tarn's table come last, so that the others share one load.
+var groups = []group{
+	{"load", (*bench).loadGroup},
+	{"scan", (*bench).scanGroup},
+	{"lookup", (*bench).lookupGroup},
+	{"read", (*bench).readGroup},
+	{"upsert", (*bench).upsertGroup},
+}
+
+// projections are the columns that scans and union reads are measured on, with the targets of each.
+var projections = []struct {
+	name                        string
+	columns                     []string
+	memory, lakeScan, rowNumber target
+}{
+	{name: "all columns", memory: under(memoryLimit), lakeScan: atMost(1.3), rowNumber: faster(4)},
+	{name: "three columns", columns: []string{"o_custkey", "o_totalprice", "o_orderdate"}},
+}
+
+// rival is a peer's task, with the name that the table gives it.
+type rival struct {
+	name, task string
+	target     target
+}
+
+// loadTarn replaces Tarn's table with a newly loaded one.
+func (b *bench) loadTarn(ctx context.Context) (result, error) {
+	if err := os.RemoveAll(b.path("tarn")); err != nil {
+		return result{}, err
+	}
+	loaded, err := b.runTarn(ctx, task{Name: "tarn-load", Files: []string{b.data.base}})
+	b.fresh = &loaded
+	return loaded, err
+}
+
+// freshTarn loads Tarn's table unless it is still as a load left it.
+func (b *bench) freshTarn(ctx context.Context) (result, error) {
+	if b.fresh != nil {
+		return *b.fresh, nil
+	}
+	return b.loadTarn(ctx)
+}
+
+func (b *bench) loadGroup(ctx context.Context) error {
+	runs := min(b.runs, coldRuns)
+	ours, err := medianRun(runs, func() (result, error) { return b.loadTarn(ctx) })
+	if err != nil {
+		return err
+	}
+	lake, err := b.runPeer(ctx, task{Name: "digest-files", Files: ours.Files})
+	if err != nil {
+		return err
+	}
+	if err := b.matchSource(ctx, nil, lake); err != nil {
+		return err
+	}
+	theirs, err := medianRun(runs, func() (result, error) {
+		return b.runRival(ctx, task{Name: "duckdb-load", Table: b.path("duckdb"), Files: []string{b.data.base}}, lake)
+	})
+	if err != nil {
+		return err
+	}
+	b.addTimes("First load from Parquet, committed", ours, "DuckDB, with a primary key", theirs, nil)
+	b.add(row{work: "Peak memory of the load", unit: sizeUnit, tarn: ours.PeakBytes, target: under(memoryLimit)})
+	b.note("A load is the median of %d runs, from opening the file to closing the table. DuckDB's includes a checkpoint.", runs)
+	return nil
+}
+
+func (b *bench) scanGroup(ctx context.Context) error {
+	loaded, err := b.freshTarn(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range projections {
+		ours, err := b.runTarn(ctx, task{Name: "tarn-scan", Columns: p.columns})
+		if err != nil {
+			return err
+		}
+		if err := b.matchSource(ctx, p.columns, ours); err != nil {
+			return err
+		}
+		for _, peer := range []rival{{name: "Polars", task: "polars"}, {name: "pyarrow", task: "pyarrow"}} {
+			var best result
+			var bestWay string
+			for _, way := range []string{"streamed", "whole"} {
+				theirs, err := b.runRival(ctx, task{Name: peer.task + "-" + way, Files: loaded.Files, Columns: p.columns}, ours)
+				if err != nil {
+					return err
+				}
+				if bestWay == "" || theirs.Seconds < best.Seconds {
+					best, bestWay = theirs, way
+				}
+			}
+			b.addTimes("Lake scan, "+p.name, ours, peer.name+", "+bestWay, best, peer.target)
+		}
+		if p.memory != nil {
+			b.add(row{work: "Peak memory of the lake scan, " + p.name, unit: sizeUnit, tarn: ours.PeakBytes, target: p.memory})
+		}
+	}
+	b.note("Polars and pyarrow read Tarn's Parquet files, streamed and whole, and the faster way is shown. " +
+		"Polars stops at its own frames, with no conversion to Arrow.")
+	return nil
+}
+
+func (b *bench) lookupGroup(ctx context.Context) error {
+	loaded, err := b.freshTarn(ctx)
+	if err != nil {
+		return err
+	}
+	keys := []string{b.data.lookups}
+	ours, err := b.runTarn(ctx, task{Name: "tarn-lookup", Changes: keys})
+	if err != nil {
+		return err
+	}
+	theirs, err := b.runRival(ctx, task{Name: "duckdb-lookup", Table: b.path("duckdb"), Files: []string{b.data.base}, Changes: keys}, ours)
+	if err != nil {
+		return err
+	}
+	b.addTimes("Point lookup, embedded, warm", ours, "DuckDB, by primary key", theirs, nil)
+	b.note("A lookup is the mean over %d random keys, on one thread. DuckDB's includes its Python client.", lookupKeys)
+
+	for _, part := range []struct {
+		name string
+		dirs []string
+	}{
+		{"RowPos SSTs", []string{b.path("tarn", "lake", "_tarn", "default", tableName, "rowpos")}},
+		{"Local disk after the load (state and changelog)", []string{b.path("tarn", "state"), b.path("tarn", "changelog")}},
+	} {
+		size, err := folderBytes(part.dirs...)
+		if err != nil {
+			return err
+		}
+		b.add(row{work: part.name, unit: sizeUnit, tarn: size, against: "Tarn's Parquet files", other: loaded.Values["parquet_bytes"]})
+	}
+	return nil
+}
+
+func (b *bench) readGroup(ctx context.Context) error {
+	loaded, err := b.freshTarn(ctx)
+	if err != nil {
+		return err
+	}
+	b.fresh = nil
+	if _, err := b.runTarn(ctx, task{Name: "tarn-change", Changes: b.data.untiered}); err != nil {
+		return err
+	}
+	for _, p := range projections {
+		ours, err := b.runTarn(ctx, task{Name: "tarn-read", Columns: p.columns})
+		if err != nil {
+			return err
+		}
+		work := "Union read, " + p.name
+		b.addTimes(work, ours, "Tarn, the lake alone", result{Seconds: ours.Values["lake"]}, p.lakeScan)
+		for _, peer := range []rival{
+			{"DuckDB `row_number`", "duckdb-row-number", p.rowNumber},
+			{"DuckDB anti-join", "duckdb-anti-join", nil},
+		} {
+			theirs, err := b.runRival(ctx, task{Name: peer.task, Files: loaded.Files, Changes: b.data.untiered, Columns: p.columns}, ours)
+			if err != nil {
+				return err
+			}
+			b.addTimes(work, ours, peer.name, theirs, peer.target)
+		}
+	}
+	b.note("In a union read a random %d%% of the keys are changed and not yet tiered. Its runs alternate with the lake scan's. "+
+		"DuckDB reads the same lake files, has the changes in a table in memory, and streams Arrow batches in any order.",
+		untieredBatches*batchPercent)
+	return b.firstReads(ctx)
+}
+
+func (b *bench) firstReads(ctx context.Context) error {
+	first := func(name string) (result, error) {
+		return medianRun(min(b.runs, coldRuns), func() (result, error) { return b.runTarn(ctx, task{Name: name}) })
+	}
+	union, err := first("tarn-first-read")
+	if err != nil {
+		return err
+	}
+	lake, err := first("tarn-first-scan")
+	if err != nil {
+		return err
+	}
+	b.add(row{work: "Opening the table with those changes", unit: timeUnit, tarn: union.Values["open"]})
+	b.addTimes("First union read after opening, all columns", union, "Tarn, first lake scan", lake, nil)
+	return nil
+}
+
+func (b *bench) upsertGroup(ctx context.Context) error {
+	if _, err := b.freshTarn(ctx); err != nil {
+		return err
+	}
+	b.fresh = nil
+	ours, err := b.runTarn(ctx, task{Name: "tarn-upsert-tier", Changes: b.data.upserts})
+	if err != nil {
+		return err
+	}
+	b.note("An upsert is the mean of %d batches, each already in memory as Arrow. Tarn spends %s in `Upsert` and %s in `Tier`, and syncs in both.",
+		b.batches, formatSeconds(ours.Values["upsert"]), formatSeconds(ours.Values["tier"]))
+	var sizes []row
+	for _, peer := range []rival{
+		{"delta-rs `merge`", "delta-merge", faster(5)},
+		{"DuckDB `DELETE` + `INSERT`, with a primary key", "duckdb-upsert", nil},
+		{"DuckDB `DELETE` + `INSERT`, with no index", "duckdb-upsert-unindexed", nil},
+	} {
+		theirs, err := b.runRival(ctx, task{Name: peer.task, Table: b.path(peer.task), Files: []string{b.data.base}, Changes: b.data.upserts}, ours)
+		if err != nil {
+			return err
+		}
+		b.addTimes(fmt.Sprintf("Upsert of %d random keys, committed", b.data.batchRows), ours, peer.name, theirs, peer.target)
+		sizes = append(sizes, row{
+			work: "Bytes that the upsert adds", unit: sizeUnit,
+			tarn: ours.Values["added_bytes"], against: peer.name, other: theirs.Values["added_bytes"],
+		})
+		b.note("%s", theirs.Note)
+	}
+	b.add(sizes...)
+	return nil
+}

@@ -1,0 +1,146 @@
+// Bench prints Tarn beside its peers on the same generated data, as a Markdown table.
+// It fails if their results differ. A missed target is printed, and is not an error.
+//
+// Every measurement is a task, run in a process of its own so that its peak memory is its own.
+// Tarn's tasks are in tarn.go and the peers' in peers.py; groups.go turns them into rows.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// minRows leaves every change file at least a few rows.
+const minRows = 1000
+
+type config struct {
+	rows, runs, batches           int
+	python, dir, only, profileDir string
+	peers                         bool
+}
+
+// bench is the state of one run.
+type bench struct {
+	config
+	report
+	data dataset
+	// work holds the tables and scratch files, and is removed at the end.
+	work string
+	// fresh is Tarn's table as a load left it. It is nil once something has written to the table.
+	fresh *result
+	// sources remembers the digest of the generated table, by columns.
+	sources map[string]string
+}
+
+func main() {
+	log.SetFlags(0)
+	log.SetPrefix("bench: ")
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if encoded := os.Getenv(taskVariable); encoded != "" {
+		err = serveTask(ctx, encoded, os.Stdout)
+	} else {
+		err = run(ctx, parseFlags(), os.Stdout)
+	}
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func parseFlags() (c config) {
+	flag.IntVar(&c.rows, "rows", 5_000_000, "rows in the table")
+	flag.IntVar(&c.runs, "runs", 5, "timed runs of each read, after one warm-up")
+	flag.IntVar(&c.batches, "batches", 5, "upsert batches to average over")
+	flag.StringVar(&c.python, "python", "", "`path` of a Python that has the peers (default: a cached virtual environment)")
+	flag.StringVar(&c.dir, "dir", "", "`folder` to work in, where generated data is kept and reused (default: a temporary one)")
+	flag.StringVar(&c.only, "only", "", "comma-separated `groups` to run, of "+strings.Join(groupNames(), ", "))
+	flag.StringVar(&c.profileDir, "cpuprofile-dir", "", "`folder` for a CPU profile of each of Tarn's tasks")
+	flag.BoolVar(&c.peers, "peers", true, "run the peers and compare results; without them only row counts are checked")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		log.Fatalf("unexpected argument %q; see -help", flag.Arg(0))
+	}
+	return c
+}
+
+func run(ctx context.Context, c config, out io.Writer) (err error) {
+	if c.rows < minRows || c.runs < 1 || c.batches < 1 {
+		return fmt.Errorf("-rows must be at least %d, and -runs and -batches at least 1", minRows)
+	}
+	chosen, err := chooseGroups(c.only)
+	if err != nil {
+		return err
+	}
+	b := &bench{config: c, sources: map[string]string{}}
+	if err := b.makeFolders(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.work)) }()
+	b.describeSetup()
+	if b.peers {
+		if err := b.preparePeers(ctx); err != nil {
+			return err
+		}
+	}
+	if b.data, err = generate(ctx, b.dir, b.rows, b.batches); err != nil {
+		return err
+	}
+	for _, g := range chosen {
+		if err := g.run(b, ctx); err != nil {
+			return fmt.Errorf("%s: %w", g.name, err)
+		}
+	}
+	_, err = io.WriteString(out, b.markdown())
+	return err
+}
+
+func (b *bench) makeFolders() (err error) {
+	for _, dir := range []*string{&b.dir, &b.profileDir} {
+		if *dir == "" {
+			continue
+		}
+		if *dir, err = filepath.Abs(*dir); err != nil {
+			return err
+		}
+		if err := os.MkdirAll(*dir, 0o755); err != nil {
+			return err
+		}
+	}
+	b.work, err = os.MkdirTemp(b.dir, "tarn-bench-")
+	if b.dir == "" {
+		b.dir = b.work
+	}
+	return err
+}
+
+// chooseGroups returns the named groups in their fixed order, or all of them if none is named.
+func chooseGroups(only string) ([]group, error) {
+	if only == "" {
+		return groups, nil
+	}
+	names := strings.Split(strings.ReplaceAll(only, " ", ""), ",")
+	for _, name := range names {
+		if !slices.Contains(groupNames(), name) {
+			return nil, fmt.Errorf("-only: %q is not one of %s", name, strings.Join(groupNames(), ", "))
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(groups), func(g group) bool { return !slices.Contains(names, g.name) }), nil
+}
+
+func groupNames() (names []string) {
+	for _, g := range groups {
+		names = append(names, g.name)
+	}
+	return names
+}

@@ -1,0 +1,220 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/ingest"
+)
+
+const tableName = "orders"
+
+// tarnTasks are Tarn's side of the benchmark. They use the public API alone, with its defaults.
+var tarnTasks = map[string]func(*child, context.Context) error{
+	"tarn-load":        (*child).load,
+	"tarn-scan":        onTable((*child).scan),
+	"tarn-lookup":      onTable((*child).lookup),
+	"tarn-change":      onTable((*child).change),
+	"tarn-read":        onTable((*child).read),
+	"tarn-first-read":  onTable(firstScan(tarn.Query{})),
+	"tarn-first-scan":  onTable(firstScan(tarn.Query{LakeOnly: true})),
+	"tarn-upsert-tier": onTable((*child).upsert),
+}
+
+type tableTask func(*child, context.Context, *tarn.Table) error
+
+// onTable opens the table for a task, and records how long that took.
+func onTable(measure tableTask) func(*child, context.Context) error {
+	return func(c *child, ctx context.Context) (err error) {
+		var table *tarn.Table
+		c.Values["open"], err = step{"open", func(ctx context.Context) (err error) {
+			table, err = c.db.Table(ctx, tableName)
+			return err
+		}}.time(ctx)
+		if err != nil {
+			return err
+		}
+		return measure(c, ctx, table)
+	}
+}
+
+// load does what "tarn upsert --key" does, up to closing the table.
+func (c *child) load(ctx context.Context) (err error) {
+	c.Seconds, err = step{"load", func(ctx context.Context) error {
+		db, err := tarn.Open(c.Table)
+		if err != nil {
+			return err
+		}
+		files, err := ingest.OpenFiles(ctx, c.task.Files, ingest.FileOptions{})
+		if err != nil {
+			return errors.Join(err, db.Close())
+		}
+		loaded, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}}, tarn.LoadOptions{})
+		if err := errors.Join(err, loaded.TieringStopped, files.Close(), db.Close()); err != nil {
+			return err
+		}
+		return expectRows("the load inserted", loaded.Inserted, c.Rows)
+	}}.time(ctx)
+	if err != nil {
+		return err
+	}
+	return onTable((*child).listLake)(c, ctx)
+}
+
+func (c *child) listLake(ctx context.Context, table *tarn.Table) error {
+	files, err := table.Files(ctx)
+	if err != nil {
+		return err
+	}
+	var rows int64
+	for _, file := range files {
+		if file.Deleted > 0 {
+			return fmt.Errorf("%s has a deletion vector, which the peers would not apply", file.Path)
+		}
+		rows += file.Rows
+		c.result.Files = append(c.result.Files, file.Path)
+		c.Values["parquet_bytes"] += float64(file.Bytes)
+	}
+	return expectRows("the lake has", rows, c.Rows)
+}
+
+func (c *child) scan(ctx context.Context, table *tarn.Table) error {
+	query := tarn.Query{Columns: c.Columns, LakeOnly: true}
+	c.outputScan(ctx, table, query)
+	return c.repeat(ctx, c.scanStep(table, query))
+}
+
+func (c *child) read(ctx context.Context, table *tarn.Table) error {
+	union, lake := tarn.Query{Columns: c.Columns}, tarn.Query{Columns: c.Columns, LakeOnly: true}
+	c.outputScan(ctx, table, union)
+	if err := c.repeat(ctx, c.scanStep(table, union), c.scanStep(table, lake)); err != nil {
+		return err
+	}
+	// A round would have made deletion vectors, and the two steps the same.
+	return c.listLake(ctx, table)
+}
+
+func firstScan(query tarn.Query) tableTask {
+	return func(c *child, ctx context.Context, table *tarn.Table) (err error) {
+		c.Seconds, err = c.scanStep(table, query).time(ctx)
+		return err
+	}
+}
+
+func (c *child) scanStep(table *tarn.Table, query tarn.Query) step {
+	name := "union"
+	if query.LakeOnly {
+		name = "lake"
+	}
+	return step{name, func(ctx context.Context) error {
+		batches, err := table.Scan(ctx, query)
+		if err != nil {
+			return err
+		}
+		defer batches.Release()
+		var rows int64
+		for batches.Next() {
+			rows += batches.RecordBatch().NumRows()
+		}
+		return errors.Join(batches.Err(), expectRows("the scan returned", rows, c.Rows))
+	}}
+}
+
+func (c *child) outputScan(ctx context.Context, table *tarn.Table, query tarn.Query) {
+	c.output = func() (array.RecordReader, error) { return table.Scan(ctx, query) }
+}
+
+// change leaves the changes in the changelog.
+func (c *child) change(ctx context.Context, table *tarn.Table) error {
+	for _, path := range c.Changes {
+		if _, err := timeUpsert(ctx, table, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// upsert commits each batch to the lake, and records the means.
+func (c *child) upsert(ctx context.Context, table *tarn.Table) error {
+	lake, batches := filepath.Join(c.Table, "lake"), float64(len(c.Changes))
+	before, err := folderBytes(lake)
+	if err != nil {
+		return err
+	}
+	tier := step{"tier", func(ctx context.Context) error {
+		round, err := table.Tier(ctx)
+		if err == nil && !round.Committed {
+			err = errors.New("the round committed nothing")
+		}
+		return err
+	}}
+	for _, path := range c.Changes {
+		writing, err := timeUpsert(ctx, table, path)
+		if err != nil {
+			return err
+		}
+		tiering, err := tier.time(ctx)
+		if err != nil {
+			return err
+		}
+		c.Values["upsert"] += writing / batches
+		c.Values["tier"] += tiering / batches
+	}
+	after, err := folderBytes(lake)
+	c.Seconds, c.Values["added_bytes"] = c.Values["upsert"]+c.Values["tier"], (after-before)/batches
+	// The lake alone, to show that the commits hold every change.
+	c.outputScan(ctx, table, tarn.Query{LakeOnly: true})
+	return err
+}
+
+// timeUpsert writes a change file, and leaves reading it out of the time.
+func timeUpsert(ctx context.Context, table *tarn.Table, path string) (float64, error) {
+	batch, err := readBatch(ctx, path)
+	if err != nil {
+		return 0, err
+	}
+	defer batch.Release()
+	return step{"upsert", func(ctx context.Context) error {
+		written, err := table.Upsert(ctx, batch)
+		if err != nil {
+			return err
+		}
+		return expectRows("the upsert updated", written.Updated, int(batch.NumRows()))
+	}}.time(ctx)
+}
+
+func (c *child) lookup(ctx context.Context, table *tarn.Table) error {
+	batch, err := readBatch(ctx, c.Changes[0])
+	if err != nil {
+		return err
+	}
+	keys := batch.Column(0).(*array.Int64).Int64Values()
+	getAll := func(ctx context.Context, use func(arrow.RecordBatch)) error {
+		var rows int64
+		for _, key := range keys {
+			row, err := table.Get(ctx, key)
+			if err != nil {
+				return err
+			}
+			rows += row.NumRows()
+			use(row)
+		}
+		return expectRows("the lookups found", rows, len(keys))
+	}
+	c.output = func() (array.RecordReader, error) {
+		var rows []arrow.RecordBatch
+		if err := getAll(ctx, func(row arrow.RecordBatch) { rows = append(rows, row) }); err != nil {
+			return nil, err
+		}
+		return array.NewRecordReader(rows[0].Schema(), rows)
+	}
+	err = c.repeat(ctx, step{"get", func(ctx context.Context) error { return getAll(ctx, arrow.RecordBatch.Release) }})
+	c.Seconds /= float64(len(keys))
+	return err
+}

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// taskVariable is the environment variable that gives a child process its task, as JSON.
+const taskVariable = "TARN_BENCH_TASK"
+
+// task is one measurement. Task in peers.py has the same fields.
+type task struct {
+	Name string `json:"name"`
+	// Table is the folder of the engine's own table.
+	Table string `json:"table,omitempty"`
+	// Files are the table's rows as Parquet, and Changes the batches to apply or the keys to look up.
+	Files   []string `json:"files,omitempty"`
+	Changes []string `json:"changes,omitempty"`
+	// Columns is empty for all of them.
+	Columns []string `json:"columns,omitempty"`
+	// Rows is how many rows the table has.
+	Rows int `json:"rows"`
+	Runs int `json:"runs"`
+	// Dump, if set, is where Tarn writes the rows of its result as an Arrow stream.
+	Dump    string `json:"dump,omitempty"`
+	Profile string `json:"profile,omitempty"`
+}
+
+// result is what a task prints, as JSON. Result in peers.py has the same fields.
+type result struct {
+	Seconds float64 `json:"seconds"`
+	// PeakBytes is read before any work is done for the digest. It is 0 if unknown.
+	PeakBytes float64 `json:"peak_bytes"`
+	// Values has whatever else the task measured.
+	Values map[string]float64 `json:"values"`
+	// Files are the lake's data files after a load.
+	Files  []string `json:"files"`
+	Digest string   `json:"digest"`
+	Note   string   `json:"note"`
+}
+
+// runTarn runs one of tarnTasks, and has its rows digested if it dumps any.
+func (b *bench) runTarn(ctx context.Context, t task) (result, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return result{}, err
+	}
+	t.Table = b.path("tarn")
+	if b.peers {
+		t.Dump = b.path("result.arrows")
+	}
+	if b.profileDir != "" {
+		t.Profile = filepath.Join(b.profileDir, t.label()+".prof")
+	}
+	r, err := b.runChild(exec.CommandContext(ctx, self), t)
+	if _, noDump := os.Stat(t.Dump); err != nil || noDump != nil {
+		return r, err
+	}
+	digested, err := b.runPeer(ctx, task{Name: "digest-dump", Dump: t.Dump})
+	if err != nil {
+		return r, err
+	}
+	r.Digest = digested.Digest
+	return r, os.Remove(t.Dump)
+}
+
+// runPeer runs a task of peers.py. With the peers off it returns the zero result.
+func (b *bench) runPeer(ctx context.Context, t task) (result, error) {
+	if !b.peers {
+		return result{}, nil
+	}
+	return b.runChild(exec.CommandContext(ctx, b.python, b.path(peersFile)), t)
+}
+
+// runRival runs a peer's task, and fails unless its rows are those of Tarn's result.
+func (b *bench) runRival(ctx context.Context, t task, ours result) (result, error) {
+	theirs, err := b.runPeer(ctx, t)
+	if err != nil || !b.peers {
+		return theirs, err
+	}
+	return theirs, agree(t.label(), ours.Digest, theirs.Digest)
+}
+
+// matchSource fails unless Tarn's result has the rows that were generated.
+func (b *bench) matchSource(ctx context.Context, columns []string, ours result) error {
+	if !b.peers {
+		return nil
+	}
+	key := strings.Join(columns, ",")
+	if b.sources[key] == "" {
+		source, err := b.runPeer(ctx, task{Name: "digest-files", Files: []string{b.data.base}, Columns: columns})
+		if err != nil {
+			return err
+		}
+		b.sources[key] = source.Digest
+	}
+	return agree("the generated data", ours.Digest, b.sources[key])
+}
+
+func agree(other, ours, theirs string) error {
+	if ours == "" || ours != theirs {
+		return fmt.Errorf("results differ: Tarn's digest is %q, and that of %s is %q", ours, other, theirs)
+	}
+	return nil
+}
+
+func (b *bench) runChild(child *exec.Cmd, t task) (r result, err error) {
+	t.Rows, t.Runs = b.rows, b.runs
+	encoded, err := json.Marshal(t)
+	if err != nil {
+		return r, err
+	}
+	child.Env = append(os.Environ(), taskVariable+"="+string(encoded))
+	child.Stderr = os.Stderr
+	output, err := child.Output()
+	if err == nil {
+		err = json.Unmarshal(output, &r)
+	}
+	if err != nil {
+		return r, fmt.Errorf("task %s: %w", t.label(), err)
+	}
+	if r.Seconds > 0 {
+		log.Printf("%-32s %s", t.label(), formatSeconds(r.Seconds))
+	}
+	return r, nil
+}
+
+func (t task) label() string {
+	if len(t.Columns) == 0 {
+		return t.Name
+	}
+	return fmt.Sprintf("%s-%d-columns", t.Name, len(t.Columns))
+}
+
+func (b *bench) path(elements ...string) string {
+	return filepath.Join(b.work, filepath.Join(elements...))
+}
+
+// medianRun repeats a task that can run only once in a process. It returns the
+// last run's result, with the median of each figure and the highest peak.
+func medianRun(runs int, once func() (result, error)) (last result, err error) {
+	var seconds, peaks []float64
+	values := map[string][]float64{}
+	for range runs {
+		if last, err = once(); err != nil {
+			return last, err
+		}
+		seconds, peaks = append(seconds, last.Seconds), append(peaks, last.PeakBytes)
+		for name, value := range last.Values {
+			values[name] = append(values[name], value)
+		}
+	}
+	last.Seconds, last.PeakBytes = median(seconds), slices.Max(peaks)
+	for name := range last.Values {
+		last.Values[name] = median(values[name])
+	}
+	return last, nil
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
