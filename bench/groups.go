@@ -67,7 +67,7 @@ func (b *bench) loadGroup(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	lake, err := b.runPeer(ctx, task{Name: "digest-files", Files: ours.Files})
+	lake, err := b.runPeer(ctx, task{Name: "digest-files", Files: ours.LakeFiles})
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (b *bench) scanGroup(ctx context.Context) error {
 			var best result
 			var bestWay string
 			for _, way := range []string{"streamed", "whole"} {
-				theirs, err := b.runRival(ctx, task{Name: peer.task + "-" + way, Files: loaded.Files, Columns: p.columns}, ours)
+				theirs, err := b.runRival(ctx, task{Name: peer.task + "-" + way, Files: loaded.LakeFiles, Columns: p.columns}, ours)
 				if err != nil {
 					return err
 				}
@@ -175,7 +175,7 @@ func (b *bench) readGroup(ctx context.Context) error {
 			{"DuckDB `row_number`", "duckdb-row-number", p.rowNumber},
 			{"DuckDB anti-join", "duckdb-anti-join", nil},
 		} {
-			theirs, err := b.runRival(ctx, task{Name: peer.task, Files: loaded.Files, Changes: b.data.untiered, Columns: p.columns}, ours)
+			theirs, err := b.runRival(ctx, task{Name: peer.task, Files: loaded.LakeFiles, Changes: b.data.untiered, Columns: p.columns}, ours)
 			if err != nil {
 				return err
 			}

@@ -51,7 +51,7 @@ func (c *child) load(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		files, err := ingest.OpenFiles(ctx, c.task.Files, ingest.FileOptions{})
+		files, err := ingest.OpenFiles(ctx, c.Files, ingest.FileOptions{})
 		if err != nil {
 			return errors.Join(err, db.Close())
 		}
@@ -78,7 +78,7 @@ func (c *child) listLake(ctx context.Context, table *tarn.Table) error {
 			return fmt.Errorf("%s has a deletion vector, which the peers would not apply", file.Path)
 		}
 		rows += file.Rows
-		c.result.Files = append(c.result.Files, file.Path)
+		c.LakeFiles = append(c.LakeFiles, file.Path)
 		c.Values["parquet_bytes"] += float64(file.Bytes)
 	}
 	return expectRows("the lake has", rows, c.Rows)

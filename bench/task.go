@@ -33,17 +33,17 @@ type task struct {
 	Profile string `json:"profile,omitempty"`
 }
 
-// result is what a task prints, as JSON. Result in peers.py has the same fields.
+// result is what a task prints, as JSON. Result in peers.py has those that peers fill.
 type result struct {
 	Seconds float64 `json:"seconds"`
 	// PeakBytes is read before any work is done for the digest. It is 0 if unknown.
 	PeakBytes float64 `json:"peak_bytes"`
 	// Values has whatever else the task measured.
 	Values map[string]float64 `json:"values"`
-	// Files are the lake's data files after a load.
-	Files  []string `json:"files"`
-	Digest string   `json:"digest"`
-	Note   string   `json:"note"`
+	// LakeFiles are the data files of Tarn's lake table.
+	LakeFiles []string `json:"lake_files"`
+	Digest    string   `json:"digest"`
+	Note      string   `json:"note"`
 }
 
 // runTarn runs one of tarnTasks, and has its rows digested if it dumps any.
