@@ -62,6 +62,18 @@ func (t *Table) Get(ctx context.Context, key ...any) (arrow.RecordBatch, error) 
 	return t.table.Get(ctx, key)
 }
 
+// Lookup returns the rows of a batch of keys, in that order, leaving out the
+// keys that have none. The rows may take up to 256 MB. Release the batch.
+func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
+	return t.table.Lookup(ctx, keys)
+}
+
+// GetPrefix streams the rows whose leading key columns have these values, given
+// as to [Table.Get]. They come bucket by bucket, in key order within each.
+func (t *Table) GetPrefix(ctx context.Context, prefix ...any) (array.RecordReader, error) {
+	return t.table.GetPrefix(ctx, prefix)
+}
+
 // Changes streams one bucket's changelog from an offset up to end, from which
 // a later call can go on. The columns _op (+I, -U, +U or -D), _bucket, _offset
 // and _rowid come before the table's own.

@@ -1,12 +1,16 @@
 package tarn
 
 import (
+	"slices"
+
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/conform"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/merge"
 	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/text"
 	"github.com/tarn-db/tarn/internal/warehouse"
 )
 
@@ -20,6 +24,15 @@ type TableSpec struct {
 	Buckets int
 	// BucketKey is the key column that picks a row's bucket. The default is the first.
 	BucketKey string
+	// PartitionBy lays out the lake's files, by terms such as "region", "day(ts)"
+	// and "truncate(2, name)". A key is still unique across partitions.
+	PartitionBy []string
+	// Merge says what a write does to a key that has a row: "last", the default,
+	// replaces it; "first" keeps it; "versioned:COLUMN" replaces it unless the
+	// write's version is lower; "aggregate" combines the two, column by column.
+	Merge string
+	// Aggregates gives columns their aggregate functions, such as "sum". The default is "last_non_null".
+	Aggregates map[string]string
 	// Format is the lake format: "iceberg", the default.
 	Format string
 	// Options sets table options, such as "parquet.row-group-rows".
@@ -33,6 +46,7 @@ func (s TableSpec) convert() (catalog.Spec, error) {
 	columns, err := conform.Fields(s.Schema)
 	return catalog.Spec{
 		Columns: columns, Key: s.Key, Buckets: s.Buckets, BucketKey: s.BucketKey, Format: s.Format, Options: s.Options,
+		PartitionBy: s.PartitionBy, Merge: s.Merge, Aggregates: s.Aggregates,
 	}, err
 }
 
@@ -48,12 +62,14 @@ func ParseSchema(text string) (*arrow.Schema, error) {
 
 // Description is what a table is.
 type Description struct {
-	Name      string   `json:"name"`
-	Columns   []Column `json:"columns"`
-	Key       []string `json:"key"`
-	Buckets   int      `json:"buckets"`
-	BucketKey string   `json:"bucket_key"`
-	Format    string   `json:"format"`
+	Name        string   `json:"name"`
+	Columns     []Column `json:"columns"`
+	Key         []string `json:"key"`
+	Buckets     int      `json:"buckets"`
+	BucketKey   string   `json:"bucket_key"`
+	PartitionBy []string `json:"partition_by"`
+	Merge       string   `json:"merge"`
+	Format      string   `json:"format"`
 	// Options has every option, as set or by default.
 	Options map[string]string `json:"options"`
 }
@@ -63,15 +79,26 @@ type Column struct {
 	Name     string `json:"name"`
 	Type     string `json:"type"`
 	Required bool   `json:"required"`
+	// Default, as text, is the value of older rows, and of new ones that a partial write leaves it out of.
+	Default *string `json:"default,omitempty"`
+	// Aggregate is the column's function in a table that aggregates.
+	Aggregate string `json:"aggregate,omitempty"`
 }
 
 func describe(d *catalog.Definition) Description {
 	description := Description{
 		Name: d.Name().String(), Key: schema.Names(d.KeyFields()), Buckets: d.Buckets, BucketKey: d.Field(d.BucketKey).Name,
-		Format: d.Format, Options: catalog.WithDefaults(d.Options),
+		Format: d.Format, Options: d.AllOptions(), PartitionBy: d.PartitionTerms(), Merge: d.MergeText(),
 	}
 	for _, f := range d.Schema().Fields {
-		description.Columns = append(description.Columns, Column{Name: f.Name, Type: f.Type.String(), Required: f.Required})
+		column := Column{Name: f.Name, Type: f.Type.String(), Required: f.Required}
+		if f.Default != nil {
+			column.Default = new(string(text.Append(nil, f.Type, f.DefaultValue())))
+		}
+		if d.Merge.Kind == merge.Aggregate && !slices.Contains(d.Key, f.ID) {
+			column.Aggregate = string(d.Merge.Function(f.ID))
+		}
+		description.Columns = append(description.Columns, column)
 	}
 	return description
 }

@@ -15,21 +15,24 @@ import (
 // WriteResult says what became of a write's rows. After an error it counts those that were applied.
 type WriteResult struct {
 	Inserted, Updated, Deleted int64
-	// Unchanged counts rows that left their key as it was: an equal row, or a delete of an absent key.
+	// Unchanged counts rows that left their key as it was: an equal row, one that
+	// the merge engine passed over, or a delete of an absent key.
 	Unchanged int64
+	// Ignored counts deletes that the option delete.behavior dropped.
+	Ignored int64
 	// Replayed counts rows left out because an earlier try had applied them.
 	Replayed int64
 }
 
 func writeResult(c tablet.Counts) WriteResult {
-	return WriteResult{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Replayed: c.Replayed}
+	return WriteResult{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Ignored: c.Ignored, Replayed: c.Replayed}
 }
 
 // WriteOption changes how one batch is written.
 type WriteOption func(*writeOptions)
 
 type writeOptions struct {
-	mode     warehouse.Mode
+	partial  bool
 	identity warehouse.Identity
 }
 
@@ -40,6 +43,9 @@ func WithSequence(writer string, sequence uint64) WriteOption {
 	return func(o *writeOptions) { o.identity = warehouse.Identity{Writer: writer, Sequence: sequence} }
 }
 
+// Partial makes an upsert leave the columns that the batch lacks as they are. A null is still a value.
+func Partial() WriteOption { return func(o *writeOptions) { o.partial = true } }
+
 // Upsert writes rows, later ones after earlier ones. Columns are matched by
 // name, and converted if no value changes. One bad row refuses the batch. The
 // batch is atomic within each bucket, and may take up to 256 MB.
@@ -47,17 +53,21 @@ func (t *Table) Upsert(ctx context.Context, rows arrow.RecordBatch, options ...W
 	return t.write(ctx, rows, warehouse.Upsert, options)
 }
 
-// Delete deletes the rows that have the keys in a batch.
+// Delete deletes the rows that have the keys in a batch. In a versioned table the
+// batch may also have the version column.
 func (t *Table) Delete(ctx context.Context, keys arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
 	return t.write(ctx, keys, warehouse.Delete, options)
 }
 
 func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode warehouse.Mode, options []WriteOption) (WriteResult, error) {
-	chosen := writeOptions{mode: mode}
+	var chosen writeOptions
 	for _, option := range options {
 		option(&chosen)
 	}
-	counts, err := t.table.Write(ctx, batch, chosen.mode, chosen.identity)
+	if chosen.partial && mode == warehouse.Upsert {
+		mode = warehouse.Partial
+	}
+	counts, err := t.table.Write(ctx, batch, mode, chosen.identity)
 	return writeResult(counts), err
 }
 
@@ -65,6 +75,10 @@ func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode warehou
 type LoadOptions struct {
 	// Delete deletes the input's keys instead of writing its rows.
 	Delete bool
+	// Partial leaves the columns that the input lacks as they are.
+	Partial bool
+	// Evolve adds the input's new columns to the table, once the input has proved valid.
+	Evolve bool
 	// NoTier leaves the changes in the changelog. Otherwise the lake is current when the load returns.
 	NoTier bool
 	// Progress, if set, is called as rows are applied.
@@ -72,9 +86,11 @@ type LoadOptions struct {
 }
 
 func (o LoadOptions) convert() warehouse.LoadOptions {
-	converted := warehouse.LoadOptions{NoTier: o.NoTier, Progress: o.Progress}
+	converted := warehouse.LoadOptions{Evolve: o.Evolve, NoTier: o.NoTier, Progress: o.Progress}
 	if o.Delete {
-		converted.Mode = warehouse.Delete
+		converted.Mode, converted.Evolve = warehouse.Delete, false
+	} else if o.Partial {
+		converted.Mode = warehouse.Partial
 	}
 	return converted
 }

@@ -4,14 +4,12 @@ package ingest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/conform"
 	"github.com/tarn-db/tarn/internal/input"
 	"github.com/tarn-db/tarn/internal/schema"
 )
@@ -61,31 +59,28 @@ func (f *Files) Schema(ctx context.Context) (*arrow.Schema, error) {
 
 // Load applies the files as [tarn.Table.Load] does. An error about a row names its file, line and column.
 func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
-	rows, err := f.read(ctx, table, options)
+	result, err := f.load(ctx, table, options)
+	if errors.Is(err, input.ErrMissingColumn) && !options.Delete && !options.Partial && table.Describe().Merge != "first" {
+		err = fmt.Errorf("%w. To leave missing columns as they are, use --partial", err)
+	}
+	return result, err
+}
+
+func (f *Files) load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
+	columns, err := columnsOf(table)
+	if err == nil && options.Evolve {
+		err = columns.addNew(ctx, f.input)
+	}
+	if err != nil {
+		return tarn.LoadResult{}, err
+	}
+	want := columns.want(options)
+	rows, err := f.input.Read(ctx, columns.fields, want)
 	if err != nil {
 		return tarn.LoadResult{}, err
 	}
 	defer rows.Release()
 	return table.Load(ctx, rows, options)
-}
-
-func (f *Files) read(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (array.RecordReader, error) {
-	fields, err := conform.Fields(table.Schema())
-	if err != nil {
-		return nil, err
-	}
-	fields, _ = schema.AssignIDs(fields, 0)
-	key := table.Describe().Key
-	var want input.Want
-	for _, field := range fields {
-		if !options.Delete || slices.Contains(key, field.Name) {
-			want.Required = append(want.Required, field.ID)
-		}
-	}
-	if options.Delete {
-		want.Only = want.Required
-	}
-	return f.input.Read(ctx, fields, want)
 }
 
 // Create makes a table and loads the files into it. A nil spec.Schema is taken

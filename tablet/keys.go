@@ -2,10 +2,12 @@ package tablet
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/bufpool"
 	"github.com/tarn-db/tarn/internal/changelog"
 	"github.com/tarn-db/tarn/internal/kv"
+	"github.com/tarn-db/tarn/internal/merge"
 	"github.com/tarn-db/tarn/internal/radix"
 	"github.com/tarn-db/tarn/internal/row"
 )
@@ -38,37 +40,55 @@ func newKeySet(codec *row.Codec, rows [][]byte) keySet {
 	return set
 }
 
-// Found is rows read from a tablet, in the codec's newest schema.
+// Found is what some keys hold, in the codec's newest schema.
 type Found struct {
 	// Rows has nil for a key with no row.
-	Rows   [][]byte
-	buffer []byte
+	Rows       [][]byte
+	tombstones map[int][]byte
+	buffer     []byte
 }
+
+// Stored returns what key i holds.
+func (f Found) Stored(i int) merge.Stored {
+	if f.Rows[i] != nil {
+		return merge.Stored{Row: f.Rows[i]}
+	}
+	return merge.Stored{Tombstone: f.tombstones[i]}
+}
+
+// Bytes returns about the size of the rows.
+func (f Found) Bytes() int { return len(f.buffer) }
 
 // Release recycles the rows.
 func (f Found) Release() { bufpool.Put(f.buffer) }
 
-// fetch reads the rows of entries, or returns ErrTooLarge.
-func (t *Tablet) fetch(codec *row.Codec, entries []kv.Entry) (Found, error) {
+// fetch reads the rows of entries, and the tombstones younger than retention, or returns ErrTooLarge.
+func (t *Tablet) fetch(codec *row.Codec, entries []kv.Entry, retention time.Duration) (found Found, err error) {
 	refs, size := make([]changelog.Ref, len(entries)), 0
 	for i, e := range entries {
 		refs[i] = e.Ref
 		size += int(e.Ref.Bytes)
+		if e.Tombstone != nil && retention > 0 && t.config.Env.Now().Sub(e.Tombstone.Time) < retention {
+			if found.tombstones == nil {
+				found.tombstones = map[int][]byte{}
+			}
+			found.tombstones[i] = codec.Upgrade(e.Tombstone.Row)
+		}
 	}
 	if size > MaxBatchBytes {
 		return Found{}, ErrTooLarge
 	}
-	rows, buffer, err := t.log.ReadRows(refs)
-	for i, r := range rows {
+	found.Rows, found.buffer, err = t.log.ReadRows(refs)
+	for i, r := range found.Rows {
 		if r != nil {
-			rows[i] = codec.Upgrade(r)
+			found.Rows[i] = codec.Upgrade(r)
 		}
 	}
-	return Found{rows, buffer}, err
+	return found, err
 }
 
-// Lookup returns the current row for the key of each of probes.
-func (t *Tablet) Lookup(codec *row.Codec, probes [][]byte) (Found, error) {
+// Lookup returns what the key of each of probes holds. It leaves out tombstones older than retention.
+func (t *Tablet) Lookup(codec *row.Codec, probes [][]byte, retention time.Duration) (Found, error) {
 	keys := newKeySet(codec, probes)
 	entries, err := t.kv.Find(keys.sorted)
 	if err != nil {
@@ -78,5 +98,5 @@ func (t *Tablet) Lookup(codec *row.Codec, probes [][]byte) (Found, error) {
 	for i, slot := range keys.slots {
 		asked[i] = entries[slot]
 	}
-	return t.fetch(codec, asked)
+	return t.fetch(codec, asked, retention)
 }

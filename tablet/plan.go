@@ -16,9 +16,10 @@ import (
 type plan struct {
 	batch  changelog.Batch
 	counts Counts
-	// entries, rows and made follow each key's current version through the write.
+	bytes  int
+	// entries, held and made follow each key's current version through the write.
 	entries []kv.Entry
-	rows    [][]byte
+	held    Found
 	made    []int32
 }
 
@@ -28,26 +29,36 @@ const (
 	removed   = -1
 )
 
-// planWrite does no I/O. It takes over entries and stored, which describe w's keys.
-func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, stored [][]byte) (*plan, error) {
-	p := &plan{entries: entries, rows: stored, made: make([]int32, len(entries))}
+// planWrite does no I/O. It takes over entries and held, which describe w's keys.
+func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) (*plan, error) {
+	p := &plan{entries: entries, held: held, made: make([]int32, len(entries))}
 	p.batch = changelog.Batch{
-		Base: base, Writer: w.Writer, Sequence: w.Sequence,
+		Base: base, Writer: w.Writer, Sequence: w.Sequence, Emptied: w.emptied,
 		Ops: make([]changelog.Op, 0, 2*len(w.Rows)), Rows: make([][]byte, 0, len(w.Rows)),
 	}
 	for i, r := range w.Rows {
-		slot := w.keys.slots[i]
-		decision, err := w.Engine(p.rows[slot], merge.Change{Row: r, Delete: w.Deletes != nil && w.Deletes[i]})
+		slot := int(w.keys.slots[i])
+		decision, err := w.Engine(p.held.Stored(slot), merge.Change{Row: r, Delete: w.Deletes != nil && w.Deletes[i]})
 		if err != nil {
 			return &plan{}, err
 		}
-		p.apply(slot, decision)
+		// An aggregate can grow with each row of the batch, and every version is logged.
+		if p.apply(slot, decision); p.bytes > 3*MaxBatchBytes {
+			return &plan{}, ErrTooLarge
+		}
+	}
+	if p.held.tombstones != nil {
+		for slot, made := range p.made {
+			if tombstone := p.held.tombstones[slot]; made == removed && tombstone != nil {
+				p.batch.Tombstones = append(p.batch.Tombstones, tombstone)
+			}
+		}
 	}
 	return p, nil
 }
 
-func (p *plan) apply(slot int32, decision merge.Decision) {
-	old := p.rows[slot]
+func (p *plan) apply(slot int, decision merge.Decision) {
+	old := p.held.Rows[slot]
 	switch {
 	case decision.Action == merge.Replace && old == nil:
 		p.add(slot, changelog.Insert, decision.Row)
@@ -59,25 +70,34 @@ func (p *plan) apply(slot int32, decision merge.Decision) {
 	case decision.Action == merge.Delete && old != nil:
 		p.retract(slot, changelog.Delete)
 		p.counts.Deleted++
+	case decision.Action == merge.Ignore:
+		p.counts.Ignored++
 	default:
 		p.counts.Unchanged++
 	}
+	if decision.Action == merge.Delete && decision.Row != nil && !bytes.Equal(decision.Row, p.held.tombstones[slot]) {
+		if p.held.tombstones == nil {
+			p.held.tombstones = map[int][]byte{}
+		}
+		p.held.tombstones[slot], p.made[slot] = decision.Row, removed
+	}
 }
 
-func (p *plan) add(slot int32, op changelog.Op, r []byte) {
+func (p *plan) add(slot int, op changelog.Op, r []byte) {
 	b := &p.batch
-	p.entries[slot].RowID = ids.RowID(b.End())
+	p.entries[slot] = kv.Entry{RowID: ids.RowID(b.End())}
 	b.Ops, b.Rows = append(b.Ops, op), append(b.Rows, r)
-	p.rows[slot], p.made[slot] = r, int32(len(b.Rows))
+	p.held.Rows[slot], p.made[slot], p.bytes = r, int32(len(b.Rows)), p.bytes+len(r)
+	delete(p.held.tombstones, slot)
 }
 
-func (p *plan) retract(slot int32, op changelog.Op) {
-	b := &p.batch
+func (p *plan) retract(slot int, op changelog.Op) {
+	b, old := &p.batch, p.held.Rows[slot]
 	if b.Images == nil {
 		b.Retracted, b.Images = make([]ids.RowID, 0, cap(b.Rows)), make([][]byte, 0, cap(b.Rows))
 	}
-	b.Ops, b.Retracted, b.Images = append(b.Ops, op), append(b.Retracted, p.entries[slot].RowID), append(b.Images, p.rows[slot])
-	p.entries[slot], p.rows[slot], p.made[slot] = kv.Entry{}, nil, removed
+	b.Ops, b.Retracted, b.Images = append(b.Ops, op), append(b.Retracted, p.entries[slot].RowID), append(b.Images, old)
+	p.entries[slot], p.held.Rows[slot], p.made[slot], p.bytes = kv.Entry{}, nil, removed, p.bytes+len(old)
 }
 
 // changedEntries yields, in key order, the new entry of each key that the batch
@@ -86,10 +106,13 @@ func (p *plan) changedEntries() iter.Seq2[int, kv.Entry] {
 	return func(yield func(int, kv.Entry) bool) {
 		refs := p.batch.Refs()
 		for slot, made := range p.made {
+			entry := p.entries[slot]
 			if made > 0 {
-				p.entries[slot].Ref = refs[made-1]
+				entry.Ref = refs[made-1]
+			} else if tombstone := p.held.tombstones[slot]; tombstone != nil {
+				entry.Tombstone = &kv.Tombstone{Row: tombstone, Time: p.batch.Time}
 			}
-			if made != untouched && !yield(slot, p.entries[slot]) {
+			if made != untouched && !yield(slot, entry) {
 				return
 			}
 		}

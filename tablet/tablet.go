@@ -118,8 +118,15 @@ func (t *Tablet) replayBatch(b *changelog.Batch) error {
 			entries = append(entries, entry)
 		}
 	}
+	for _, r := range b.Tombstones {
+		addKey(&keys, codec, codec.Upgrade(r))
+		entries = append(entries, kv.Entry{Tombstone: &kv.Tombstone{Row: r, Time: b.Time}})
+	}
 	update := t.kv.NewUpdate()
 	defer update.Close()
+	if b.Emptied {
+		update.Clear()
+	}
 	for _, item := range keys.Order() {
 		update.Set(keys.At(item.Index), entries[item.Index])
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/kv"
@@ -28,17 +29,25 @@ type Write struct {
 	// Writer, if set, makes the write a no-op unless Sequence is above that writer's last (R3).
 	Writer   string
 	Sequence uint64
+	// TombstoneRetention is how long the engine is shown a tombstone.
+	TombstoneRetention time.Duration
+
+	emptied bool
 }
 
 // Counts says what became of a write's rows.
 type Counts struct {
 	Inserted, Updated, Deleted, Unchanged int64
+	// Ignored counts deletes that the table does not apply.
+	Ignored int64
 	// Replayed counts rows left out because their sequence number had been applied.
 	Replayed int64
 }
 
 // Rows returns how many rows are accounted for.
-func (c Counts) Rows() int64 { return c.Inserted + c.Updated + c.Deleted + c.Unchanged + c.Replayed }
+func (c Counts) Rows() int64 {
+	return c.Inserted + c.Updated + c.Deleted + c.Unchanged + c.Ignored + c.Replayed
+}
 
 // Add adds other to c.
 func (c *Counts) Add(other Counts) {
@@ -46,6 +55,7 @@ func (c *Counts) Add(other Counts) {
 	c.Updated += other.Updated
 	c.Deleted += other.Deleted
 	c.Unchanged += other.Unchanged
+	c.Ignored += other.Ignored
 	c.Replayed += other.Replayed
 }
 
@@ -170,13 +180,13 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 			}
 		}
 	}
-	stored, err := t.fetch(w.Codec, entries)
+	stored, err := t.fetch(w.Codec, entries, w.TombstoneRetention)
 	if err != nil {
 		return Counts{}, err
 	}
 	defer stored.Release()
-	p, err := planWrite(w, t.log.End(), entries, stored.Rows)
-	if err != nil || len(p.batch.Ops) == 0 && w.Writer == "" {
+	p, err := planWrite(w, t.log.End(), entries, stored)
+	if err != nil || p.batch.Blank() {
 		return p.counts, err
 	}
 
@@ -184,7 +194,9 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	if t.breakOn(t.log.Append(&p.batch)); t.queue.broken != nil {
 		return Counts{}, t.queue.broken
 	}
-	g.appended = true
+	if g.appended = true; w.emptied {
+		g.update.Clear()
+	}
 	for slot, entry := range p.changedEntries() {
 		if g.update.Set(w.keys.sorted[slot], entry); followed {
 			g.entries[string(w.keys.sorted[slot])] = entry

@@ -52,7 +52,7 @@ func (a *app) rootCommand() *cobra.Command {
 		title string
 		verbs []*cobra.Command
 	}{
-		{tablesGroup, []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand()}},
+		{tablesGroup, []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
 		{writingGroup, []*cobra.Command{a.upsertCommand(), a.deleteCommand()}},
 		{readingGroup, []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
 		{operatingGroup, []*cobra.Command{a.tierCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand()}},
@@ -129,5 +129,7 @@ func (a *app) onTable(use func(ctx context.Context, table *tarn.Table, rest []st
 
 // notef writes a line for people, apart from the data.
 func (a *app) notef(format string, args ...any) { _, _ = fmt.Fprintf(a.stderr, format+"\n", args...) }
+
+func (a *app) warn(err error) { a.notef("Warning: %s", sentence(err.Error())) }
 
 var badCallf = errs.Invalidf

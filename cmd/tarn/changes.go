@@ -84,7 +84,7 @@ func (p *changePrinter) printNew(ctx context.Context, table *tarn.Table) error {
 				return err
 			}
 		}
-		if err := copyRows(p.out, changes); err != nil {
+		if err := eachBatch(changes, p.out.Write); err != nil {
 			return err
 		}
 		p.next[bucket] = end

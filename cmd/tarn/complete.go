@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/catalog"
 )
 
 // completeTable offers tables for a verb's first argument, and files after it to the verbs that write.
@@ -31,6 +32,18 @@ func (a *app) completeColumn(command *cobra.Command, args []string, _ string) (n
 		})
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeAlter(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	switch {
+	case len(args) == 1:
+		return []string{"add", "drop", "rename", "widen", "set"}, cobra.ShellCompDirectiveNoFileComp
+	case len(args) > 1 && args[1] == "set":
+		return catalog.OptionNames(), cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+	case len(args) == 2 && args[1] != "add":
+		return a.completeColumn(command, args, typed)
+	}
+	return a.completeTable(command, args, typed)
 }
 
 func offer(command *cobra.Command, flag string, choices ...string) {

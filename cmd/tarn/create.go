@@ -9,14 +9,15 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
 	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/schema"
 )
 
 // specFlags describe a new table.
 type specFlags struct {
-	command  *cobra.Command
-	spec     tarn.TableSpec
-	schema   string
-	settings []string
+	command                          *cobra.Command
+	spec                             tarn.TableSpec
+	schema                           string
+	partitions, aggregates, settings []string
 }
 
 func addSpecFlags(command *cobra.Command) *specFlags {
@@ -25,16 +26,26 @@ func addSpecFlags(command *cobra.Command) *specFlags {
 	flags.StringVar(&f.schema, "schema", "", "the `columns`, as in 'id long, price decimal(15,2) not null'")
 	flags.IntVar(&f.spec.Buckets, "buckets", 1, "how many tablets share the keys")
 	flags.StringVar(&f.spec.BucketKey, "bucket-key", "", "the key `column` that picks the bucket (default: the first)")
+	flags.StringArrayVar(&f.partitions, "partition-by", nil, "lay out the lake's files by these `terms`, as in 'day(ts),region'")
+	flags.StringVar(&f.spec.Merge, "merge", "", "the merge `engine`: last (the default), first, versioned:COL or aggregate")
+	flags.StringArrayVar(&f.aggregates, "agg", nil, "the aggregate `functions`, as in 'n=sum,hi=max'")
 	flags.StringVar(&f.spec.Format, "format", "iceberg", "the lake format")
 	flags.StringArrayVar(&f.settings, "set", nil, "a table option, as `OPTION=VALUE` (repeatable)")
+	offer(command, "merge", "last", "first", "versioned:", "aggregate")
 	offer(command, "format", "iceberg")
 	offer(command, "set", catalog.OptionNames()...)
 	return f
 }
 
 func (f *specFlags) parse() (spec tarn.TableSpec, err error) {
+	if f.spec.Aggregates, err = parseAssignments("--agg", splitLists(f.aggregates)); err != nil {
+		return spec, err
+	}
+	for name, function := range f.spec.Aggregates {
+		f.spec.Aggregates[name] = strings.TrimSpace(function)
+	}
 	spec = f.spec
-	spec.Key = trimAll(spec.Key)
+	spec.Key, spec.PartitionBy = trimAll(spec.Key), splitLists(f.partitions)
 	if spec.Buckets == 0 {
 		return spec, badCallf("--buckets must be at least 1")
 	}
@@ -45,6 +56,13 @@ func (f *specFlags) parse() (spec tarn.TableSpec, err error) {
 		spec.Schema, err = tarn.ParseSchema(f.schema)
 	}
 	return spec, err
+}
+
+func splitLists(lists []string) (items []string) {
+	for _, list := range lists {
+		items = append(items, schema.SplitList(list)...)
+	}
+	return items
 }
 
 func trimAll(names []string) []string {
@@ -61,7 +79,11 @@ func parseAssignments(where string, assignments []string) (map[string]string, er
 		if !found {
 			return nil, badCallf("%s takes NAME=VALUE, not %q", where, assignment)
 		}
-		parsed[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		name = strings.TrimSpace(name)
+		if _, twice := parsed[name]; twice {
+			return nil, badCallf("%s has %q twice", where, name)
+		}
+		parsed[name] = value
 	}
 	return parsed, nil
 }
@@ -74,9 +96,13 @@ func (a *app) createCommand() *cobra.Command {
 
 The types are boolean, int, long, float, double, decimal(P,S), date, time, timestamp,
 timestamptz, string, uuid, fixed[N], binary, list<T>, map<K,V> and struct<name T, ...>.
-A key cannot be floating-point or nested.`,
+A key cannot be floating-point or nested.
+
+The aggregate functions are sum, product, min, max, first, last, first_non_null,
+last_non_null (the default), listagg, bool_and, bool_or, roaring32 and roaring64.`,
 		Example: `  tarn create orders --key id --schema 'id long, customer string, total decimal(15,2)'
-  tarn create shop.events --key user,seq --like events.parquet --buckets 8`,
+  tarn create shop.events --key user,seq --like events.parquet --buckets 8 --partition-by 'day(ts)'
+  tarn create hits --key page --schema 'page string, n long' --merge aggregate --agg n=sum`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

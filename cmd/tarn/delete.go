@@ -15,13 +15,14 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short: "Delete the keys in files, or the rows that match a filter",
 		Long: `Delete the keys in files, or the rows that match a filter.
 
-A file's other columns are ignored. A key that has no row counts as unchanged.`,
+A file's other columns are ignored, but for the version in a versioned table.
+A key that has no row counts as unchanged.`,
 		Example: `  tarn delete orders cancelled.csv
   tarn delete orders --where "status = 'void' AND placed < '2024-01-01'"`,
 		Args: takes(1, -1),
 	}
 	options := tarn.LoadOptions{Delete: true}
-	addNoTierFlag(command, &options)
+	addNoTierFlag(command, &options.NoTier)
 	where := command.Flags().String("where", "", "delete the rows that match this SQL `filter`")
 	fileFlags := addFileFlags(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) (err error) {

@@ -36,12 +36,22 @@ func describeTable(table tarn.Description, line func(...any)) {
 	line("table", table.Name)
 	line("key", strings.Join(table.Key, ", "))
 	line("buckets", fmt.Sprintf("%d, by %s", table.Buckets, table.BucketKey))
+	if len(table.PartitionBy) > 0 {
+		line("partitions", strings.Join(table.PartitionBy, ", "))
+	}
+	line("merge", table.Merge)
 	line("format", table.Format)
 	line()
 	line("COLUMN", "TYPE")
 	for _, column := range table.Columns {
 		if column.Required {
 			column.Type += " not null"
+		}
+		if column.Default != nil {
+			column.Type += " default '" + strings.ReplaceAll(*column.Default, "'", "''") + "'"
+		}
+		if column.Aggregate != "" {
+			column.Type += ", " + column.Aggregate
 		}
 		line(column.Name, column.Type)
 	}

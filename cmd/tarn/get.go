@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/ingest"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/output"
 )
 
 // valueMark goes before an argument that looks like a flag and is not one. No real argument can hold it.
@@ -43,28 +45,88 @@ func keyValues(args []string) []any {
 
 func (a *app) getCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "get TABLE VALUE...",
-		Short: "Print the row that has a key",
-		Long:  "Print the row that has a key: one value for each key column, in key order.\nThe exit status is 3 if there is none.",
+		Use:   "get TABLE (VALUE... | --prefix VALUE... | --keys FILE)",
+		Short: "Print the rows that have some keys",
+		Long: `Print the row that has a key: one value for each key column, in key order.
+The exit status is 3 if a key, or the prefix, has no row.`,
 		Example: `  tarn get orders 1042
-  tarn get readings sensor-7 temperature -o jsonl`,
-		Args: takes(2, -1),
+  tarn get readings sensor-7 temperature -o jsonl
+  tarn get readings --prefix sensor-7
+  tarn get orders --keys wanted.csv`,
+		Args: takes(1, -1),
 	}
-	format := addFormatFlag(command)
-	command.RunE = a.onTable(func(ctx context.Context, table *tarn.Table, values []string) error {
-		row, err := table.Get(ctx, keyValues(values)...)
-		if err != nil {
-			return err
+	prefix := command.Flags().Bool("prefix", false, "the values are those of the leading key columns")
+	keys := command.Flags().String("keys", "", "look up every key in this `file`")
+	command.MarkFlagsMutuallyExclusive("prefix", "keys")
+	format, fileFlags := addFormatFlag(command), addFileFlags(command)
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		name, values := args[0], keyValues(args[1:])
+		if (*keys == "") == (len(values) == 0) {
+			return badCallf("give either the values of a key or --keys")
 		}
-		defer row.Release()
-		if row.NumRows() == 0 {
-			return errKeyNotFound
+		if *keys != "" {
+			return a.withFiles(ctx, []string{*keys}, fileFlags, func(files *ingest.Files, _ *progress) error {
+				return a.withTable(ctx, name, func(table *tarn.Table) error { return a.getKeys(ctx, table, files, *format) })
+			})
 		}
-		rows, err := array.NewRecordReader(row.Schema(), []arrow.RecordBatch{row})
-		if err != nil {
-			return err
-		}
-		return a.printRows(*format, rows)
+		return a.withTable(ctx, name, func(table *tarn.Table) error {
+			if *prefix {
+				return a.getPrefix(ctx, table, values, *format)
+			}
+			return a.getOne(ctx, table, values, *format)
+		})
 	})
 	return command
+}
+
+// printFound prints what find emits. If that is nothing, so is the output.
+func (a *app) printFound(format formatFlag, find func(emit func(arrow.RecordBatch) error) error) (err error) {
+	var w output.Writer
+	err = find(func(rows arrow.RecordBatch) (err error) {
+		if w == nil && rows.NumRows() > 0 {
+			w, err = a.newOutput(format, rows.Schema())
+		}
+		if w == nil {
+			return err
+		}
+		return w.Write(rows)
+	})
+	if err != nil {
+		return err
+	} else if w == nil {
+		return errKeyNotFound
+	}
+	return w.Close()
+}
+
+func (a *app) getOne(ctx context.Context, table *tarn.Table, key []any, format formatFlag) error {
+	row, err := table.Get(ctx, key...)
+	if err != nil {
+		return err
+	}
+	defer row.Release()
+	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return emit(row) })
+}
+
+func (a *app) getPrefix(ctx context.Context, table *tarn.Table, prefix []any, format formatFlag) error {
+	rows, err := table.GetPrefix(ctx, prefix...)
+	if err != nil {
+		return err
+	}
+	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return eachBatch(rows, emit) })
+}
+
+func (a *app) getKeys(ctx context.Context, table *tarn.Table, files *ingest.Files, format formatFlag) error {
+	w, err := a.newOutput(format, table.Schema())
+	if err != nil {
+		return err
+	}
+	missing, err := files.Lookup(ctx, table, w.Write)
+	if err == nil {
+		err = w.Close()
+	}
+	if err == nil && missing > 0 {
+		return errs.Newf(errKeyNotFound, "%s had no row", plural(missing, "key"))
+	}
+	return err
 }

@@ -60,19 +60,23 @@ func (a *app) withFiles(ctx context.Context, paths []string, flags *fileFlags, u
 	return errors.Join(use(files, bar), files.Close())
 }
 
-func addNoTierFlag(command *cobra.Command, options *tarn.LoadOptions) {
-	command.Flags().BoolVar(&options.NoTier, "no-tier", false, "leave the changes in the changelog, for a later round")
+func addNoTierFlag(command *cobra.Command, noTier *bool) *bool {
+	command.Flags().BoolVar(noTier, "no-tier", false, "leave the changes out of the lake until a later round")
+	return noTier
 }
 
 // summarize ends a write by saying what it did.
 func (a *app) summarize(table string, result tarn.LoadResult) {
 	line := fmt.Sprintf("%s: %d inserted, %d updated, %d deleted, %d unchanged, %s",
 		table, result.Inserted, result.Updated, result.Deleted, result.Unchanged, plural(result.RepeatedKeys, "repeated key"))
+	if result.Ignored > 0 {
+		line += fmt.Sprintf(", %d ignored (delete.behavior is ignore)", result.Ignored)
+	}
 	if result.Replayed > 0 {
 		line += fmt.Sprintf(". Resumed after the %s that an unfinished run had applied", plural(result.Replayed, "row"))
 	}
 	a.notef("%s.", line)
 	if result.TieringStopped != nil {
-		a.notef("Warning: %s", sentence(result.TieringStopped.Error()))
+		a.warn(result.TieringStopped)
 	}
 }

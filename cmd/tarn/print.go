@@ -53,11 +53,11 @@ func (a *app) newOutput(format formatFlag, schema *arrow.Schema) (output.Writer,
 	return output.New(a.stdout, string(format), schema)
 }
 
-// copyRows releases rows.
-func copyRows(w output.Writer, rows array.RecordReader) error {
+// eachBatch releases rows.
+func eachBatch(rows array.RecordReader, visit func(arrow.RecordBatch) error) error {
 	defer rows.Release()
 	for rows.Next() {
-		if err := w.Write(rows.RecordBatch()); err != nil {
+		if err := visit(rows.RecordBatch()); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (a *app) printRows(format formatFlag, rows array.RecordReader) error {
 		rows.Release()
 		return err
 	}
-	if err := copyRows(w, rows); err != nil {
+	if err := eachBatch(rows, w.Write); err != nil {
 		return err
 	}
 	return w.Close()

@@ -24,11 +24,13 @@ row means that nothing is written. If the command fails later, run it again to r
 With --key, a table that does not exist is created from the files.`,
 		Example: `  tarn upsert orders orders.csv --key order_id
   tarn upsert orders changes/*.parquet
-  echo '{"order_id": 7, "status": "paid"}' | tarn upsert orders - --no-tier`,
+  echo '{"order_id": 7, "status": "paid"}' | tarn upsert orders - --partial`,
 		Args: takes(2, -1),
 	}
 	var options tarn.LoadOptions
-	addNoTierFlag(command, &options)
+	addNoTierFlag(command, &options.NoTier)
+	command.Flags().BoolVar(&options.Partial, "partial", false, "leave the columns that the input lacks as they are")
+	command.Flags().BoolVar(&options.Evolve, "evolve", false, "add the input's new columns to the table")
 	specFlags, fileFlags := addSpecFlags(command), addFileFlags(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		spec, err := specFlags.parse()
@@ -78,10 +80,18 @@ func (f *specFlags) agreeWith(table tarn.Description) error {
 		{"key", f.spec.Key, table.Key},
 		{"buckets", []string{fmt.Sprint(f.spec.Buckets)}, []string{fmt.Sprint(table.Buckets)}},
 		{"bucket-key", []string{f.spec.BucketKey}, []string{table.BucketKey}},
+		{"merge", []string{f.spec.Merge}, []string{table.Merge}},
 		{"format", []string{f.spec.Format}, []string{table.Format}},
 	} {
 		if f.command.Flags().Changed(flag.name) && !slices.EqualFunc(flag.given, flag.have, strings.EqualFold) {
 			return badCallf("table %s exists with --%s %s, not %s", table.Name, flag.name, strings.Join(flag.have, ","), strings.Join(flag.given, ","))
+		}
+	}
+	for _, column := range table.Columns {
+		for name, function := range f.spec.Aggregates {
+			if strings.EqualFold(name, column.Name) && !strings.EqualFold(function, column.Aggregate) {
+				return badCallf("table %s exists, and does not combine column %q by %s", table.Name, column.Name, function)
+			}
 		}
 	}
 	return nil

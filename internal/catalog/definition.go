@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/merge"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -21,8 +22,14 @@ type Spec struct {
 	Key       []string
 	Buckets   int
 	BucketKey string
-	Format    string
-	Options   map[string]string
+	// PartitionBy has terms such as "region" and "day(ts)".
+	PartitionBy []string
+	// Merge is last, first, versioned:COLUMN or aggregate.
+	Merge string
+	// Aggregates has the function of some columns, by name.
+	Aggregates map[string]string
+	Format     string
+	Options    map[string]string
 }
 
 // Definition is one version of a table. It is not changed once stored.
@@ -40,7 +47,10 @@ type Definition struct {
 	BucketKey   int                `json:"bucket_key"`
 	Buckets     int                `json:"buckets"`
 	Partitions  []schema.Partition `json:"partitions,omitempty"`
+	Merge       merge.Config       `json:"merge"`
 	Options     map[string]string  `json:"options,omitempty"`
+	// Truncating means that a truncate has begun, and must finish before the table is used.
+	Truncating bool `json:"truncating,omitempty"`
 	// Dropped means that only the table's files remain to be removed.
 	Dropped bool `json:"dropped,omitempty"`
 }
@@ -63,10 +73,11 @@ func Define(name Name, uuid string, spec Spec) (*Definition, error) {
 	if d.Buckets < 1 || d.Buckets > MaxBuckets {
 		return nil, errs.Invalidf("a table has 1 to %d buckets, not %d", MaxBuckets, d.Buckets)
 	}
-	if _, err := ParseOptions(d.Options); err != nil {
+	if err := cmp.Or(d.defineMerge(spec), d.definePartitions(spec.PartitionBy)); err != nil {
 		return nil, err
 	}
-	return d, nil
+	_, err := d.ParseOptions()
+	return d, err
 }
 
 func (d *Definition) defineKey(spec Spec) error {
@@ -130,5 +141,6 @@ func (d *Definition) Next() *Definition {
 	next := *d
 	next.Version++
 	next.Schemas, next.Options = slices.Clone(d.Schemas), maps.Clone(d.Options)
+	next.Merge.Functions = maps.Clone(d.Merge.Functions)
 	return &next
 }

@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/merge"
 )
 
 // Options is a table's options, parsed, with defaults filled in.
@@ -20,18 +22,40 @@ type Options struct {
 	ChangelogRetention time.Duration
 	MaxUntieredBytes   int64
 	GCGrace            time.Duration
+	Deletes            DeleteBehavior
+	TombstoneRetention time.Duration
+	ListDelimiter      string
 }
+
+// DeleteBehavior is what a table does with a delete.
+type DeleteBehavior string
+
+// The values of delete.behavior.
+const (
+	AllowDeletes  DeleteBehavior = "allow"
+	IgnoreDeletes DeleteBehavior = "ignore"
+	RefuseDeletes DeleteBehavior = "error"
+)
+
+const deleteBehavior = "delete.behavior"
 
 type option struct {
 	fallback string
 	parse    func(*Options, string) error
+	// engine is empty unless the option means something to one merge engine only.
+	engine merge.Kind
 }
 
 func define[T any](fallback string, parse func(string) (T, error), field func(*Options) *T) option {
-	return option{fallback, func(o *Options, text string) (err error) {
-		*field(o), err = parse(strings.TrimSpace(text))
+	return option{fallback: fallback, parse: func(o *Options, text string) (err error) {
+		*field(o), err = parse(text)
 		return err
 	}}
+}
+
+func (o option) only(engine merge.Kind) option {
+	o.engine = engine
+	return o
 }
 
 var options = map[string]option{
@@ -42,25 +66,33 @@ var options = map[string]option{
 	"changelog.retention":    define("24h", ParseDuration, func(o *Options) *time.Duration { return &o.ChangelogRetention }),
 	"changelog.max-untiered": define("64GB", parseQuantity, func(o *Options) *int64 { return &o.MaxUntieredBytes }),
 	"gc.grace":               define("1h", ParseDuration, func(o *Options) *time.Duration { return &o.GCGrace }),
+	deleteBehavior:           define("allow", parseDeleteBehavior, func(o *Options) *DeleteBehavior { return &o.Deletes }),
+	"tombstone.retention":    define("7d", ParseDuration, func(o *Options) *time.Duration { return &o.TombstoneRetention }).only(merge.Versioned),
+	"listagg.delimiter":      define(",", parseText, func(o *Options) *string { return &o.ListDelimiter }).only(merge.Aggregate),
 }
 
 // OptionNames lists every option.
 func OptionNames() []string { return slices.Sorted(maps.Keys(options)) }
 
-// WithDefaults returns the text of every option: as set, or else its default.
-func WithDefaults(set map[string]string) map[string]string {
+// AllOptions returns the text of every option that applies to the table: as set, or else its default.
+func (d *Definition) AllOptions() map[string]string {
 	all := make(map[string]string, len(options))
 	for name, o := range options {
-		all[name] = o.fallback
+		if o.engine == "" || o.engine == d.Merge.Kind {
+			all[name] = o.fallback
+		}
 	}
-	maps.Copy(all, set)
+	if d.Merge.Kind == merge.First {
+		all[deleteBehavior] = string(IgnoreDeletes)
+	}
+	maps.Copy(all, d.Options)
 	return all
 }
 
-// ParseOptions checks the options that a user has set.
-func ParseOptions(set map[string]string) (Options, error) {
+// ParseOptions checks the table's options.
+func (d *Definition) ParseOptions() (Options, error) {
 	var parsed Options
-	all := WithDefaults(set)
+	all := d.AllOptions()
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		o, known := options[name]
 		if !known {
@@ -69,6 +101,9 @@ func ParseOptions(set map[string]string) (Options, error) {
 				hint = " The options are " + strings.Join(OptionNames(), ", ")
 			}
 			return Options{}, errs.Invalidf("there is no option %q.%s", name, hint)
+		}
+		if o.engine != "" && o.engine != d.Merge.Kind {
+			return Options{}, errs.Invalidf("option %s needs the merge engine %s, not %s", name, o.engine, d.Merge.Kind)
 		}
 		if err := o.parse(&parsed, all[name]); err != nil {
 			return Options{}, errs.Invalidf("option %s: %q is not %w", name, all[name], err)
@@ -108,4 +143,19 @@ func parseBool(text string) (bool, error) {
 		return false, errors.New("true or false")
 	}
 	return value, nil
+}
+
+func parseDeleteBehavior(text string) (DeleteBehavior, error) {
+	behavior := DeleteBehavior(strings.ToLower(text))
+	if behavior != AllowDeletes && behavior != IgnoreDeletes && behavior != RefuseDeletes {
+		return "", errors.New("allow, ignore or error")
+	}
+	return behavior, nil
+}
+
+func parseText(text string) (string, error) {
+	if !utf8.ValidString(text) {
+		return "", errors.New("text in UTF-8")
+	}
+	return text, nil
 }

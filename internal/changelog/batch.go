@@ -42,8 +42,8 @@ type Batch struct {
 	Sequence uint64
 	// Tombstones are rows that stand for their deleted keys after this batch.
 	Tombstones [][]byte
-	// ClearsTombstones drops every tombstone older than this batch.
-	ClearsTombstones bool
+	// Emptied ends a truncate: no row is left, and every tombstone is dropped.
+	Emptied bool
 
 	// rowsAt is where Rows starts in the log, once the batch is in it.
 	rowsAt Ref
@@ -51,6 +51,11 @@ type Batch struct {
 
 // End returns the offset after the batch's last record.
 func (b *Batch) End() ids.Offset { return b.Base + ids.Offset(len(b.Ops)) }
+
+// Blank reports whether there is nothing in the batch to remember.
+func (b *Batch) Blank() bool {
+	return len(b.Ops)+len(b.Tombstones) == 0 && b.Writer == "" && !b.Emptied
+}
 
 // Ref locates a row in the log.
 type Ref struct {
@@ -69,13 +74,13 @@ func (b *Batch) Refs() []Ref {
 	return refs
 }
 
-const clearsTombstonesFlag = 1
+const emptiedFlag = 1
 
 // appendIndex writes everything but the rows and images.
 func (b *Batch) appendIndex(dst []byte) []byte {
 	var flags byte
-	if b.ClearsTombstones {
-		flags = clearsTombstonesFlag
+	if b.Emptied {
+		flags = emptiedFlag
 	}
 	le := binary.LittleEndian
 	dst = le.AppendUint64(append(dst, flags), uint64(b.Time.UnixMicro()))
@@ -96,7 +101,7 @@ func (b *Batch) readIndex(src []byte, records int) bool {
 		return false
 	}
 	le := binary.LittleEndian
-	b.ClearsTombstones = src[0]&clearsTombstonesFlag != 0
+	b.Emptied = src[0]&emptiedFlag != 0
 	b.Time, b.Sequence = time.UnixMicro(int64(le.Uint64(src[1:]))), le.Uint64(src[9:])
 	ops, rest := src[fixedBytes:fixedBytes+records], src[fixedBytes+records:]
 	b.Ops, b.Retracted = b.Ops[:0], b.Retracted[:0]

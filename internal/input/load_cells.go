@@ -3,7 +3,6 @@ package input
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -55,7 +54,7 @@ func (l *cellLoader) load(arrays []arrow.Array) (int, error) {
 			continue
 		}
 		for i, v := range row {
-			if err := l.put(i, v); err != nil {
+			if err := l.put(count, i, v); err != nil {
 				return 0, l.file.rowError(l.number(), nameOf(l.names(), i), err)
 			}
 			size += len(v.text)
@@ -97,22 +96,20 @@ func (l *cellLoader) isEmptyRow(row []cell) bool {
 	return true
 }
 
-func (l *cellLoader) put(i int, v cell) error {
+func (l *cellLoader) put(row, i int, v cell) error {
 	c := l.columns[i]
 	switch {
 	case c == nil && (len(l.plan.want.Only) > 0 || v.blank()):
 		return nil
 	case c == nil:
 		return errHeadless(v)
-	case v.form == absent && l.plan.uniform:
-		return errUneven("the first row has this member, and this row lacks it")
+	case v.form == absent && l.plan.mayLack(l.places[i]):
+		c.builder.AppendNull()
+		l.plan.gaps = append(l.plan.gaps, gap{l.places[i], row, row + 1})
+		return nil
 	default:
 		return c.put(v)
 	}
-}
-
-func errUneven(difference string) error {
-	return fmt.Errorf("%s. Unless whole rows are written, every row needs the same members", difference)
 }
 
 // addColumns starts the columns whose names are new, after count rows of a batch.
@@ -126,10 +123,9 @@ func (l *cellLoader) addColumns(count int) (err error) {
 			continue
 		}
 		field := l.plan.table[at]
-		if !l.plan.present[at] || l.started && l.plan.uniform {
-			return l.file.rowError(l.number(), field.Name, errUneven("this row has this member, and the first row lacks it"))
-		}
-		if l.started && field.Required {
+		if l.plan.mayLack(at) {
+			l.plan.gaps = append(l.plan.gaps, gap{at, 0, count})
+		} else if l.started && field.Required {
 			return l.file.rowError(l.number(), field.Name, errors.New("a value is required, and the rows before this one lack it"))
 		}
 		c := newColumn(field, array.NewBuilder(memory.DefaultAllocator, field.Type.Arrow()), &l.in.opt)

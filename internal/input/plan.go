@@ -16,10 +16,11 @@ import (
 
 // Want says which of a table's columns a Read is for, by field id.
 type Want struct {
-	// Required columns must be in the input. If they are all of the table's, a
-	// row or a file that lacks one has a null there. If not, absent differs from
-	// null, and every row and file must have the same columns.
+	// Required columns must be in every file. A row or a file that lacks any
+	// other column has a null there, as has a JSON row that lacks one of these.
 	Required []int
+	// MarkAbsent adds schema.AbsentField, which tells those nulls from given ones.
+	MarkAbsent bool
 	// Only, if set, limits the read to these columns and Optional. The input's
 	// other columns are ignored, whether the table has them or not.
 	Only     []int
@@ -34,8 +35,8 @@ type plan struct {
 	table   []schema.Field
 	matcher *conform.Matcher
 	want    Want
-	// uniform means that every row must have the same columns.
-	uniform bool
+	// gaps lists what the rows of the batch being read lack, if that is wanted.
+	gaps []gap
 	// present marks the table's columns that the batches have.
 	present []bool
 }
@@ -84,19 +85,18 @@ func (p *plan) supplied(f *file, places []int) []bool {
 
 func (in *Input) newPlan(ctx context.Context, table []schema.Field, want Want) (*plan, error) {
 	p := &plan{table: table, matcher: conform.NewMatcher(table), want: want}
-	p.uniform = slices.ContainsFunc(table, func(f schema.Field) bool { return !p.requires(f) })
 	var first *file
 	for _, f := range in.files {
 		has, err := in.columnsOf(ctx, f, p)
+		if err == nil && has != nil {
+			err = p.checkPresent(has)
+		}
 		switch {
 		case err != nil:
 			return nil, f.blame(err)
 		case has == nil:
 		case first == nil:
 			first, p.present = f, has
-		case p.uniform && !slices.Equal(has, p.present):
-			return nil, errs.Invalidf("%s has the columns %s, and %s has %s. Load them separately",
-				f.name, p.list(has), first.name, p.list(p.present))
 		default:
 			for at := range has {
 				p.present[at] = p.present[at] || has[at]
@@ -108,24 +108,23 @@ func (in *Input) newPlan(ctx context.Context, table []schema.Field, want Want) (
 		for at, f := range table {
 			p.present[at] = p.requires(f) || len(want.Required) == 0 && p.place(f.Name) != ignored
 		}
-		return p, nil
 	}
-	return p, first.blame(p.checkPresent())
+	return p, nil
 }
 
 func (p *plan) requires(f schema.Field) bool { return slices.Contains(p.want.Required, f.ID) }
 
-func (p *plan) checkPresent() error {
+func (p *plan) checkPresent(has []bool) error {
 	missing := make([]bool, len(p.table))
 	for at, f := range p.table {
-		missing[at] = !p.present[at] && p.requires(f)
+		missing[at] = !has[at] && p.requires(f)
 	}
 	switch names := p.list(missing); {
 	case strings.Contains(names, `", "`):
 		return errs.Newf(ErrMissingColumn, "the columns %s are missing", names)
 	case names != "":
 		return errs.Newf(ErrMissingColumn, "the column %s is missing", names)
-	case !slices.Contains(p.present, true):
+	case !slices.Contains(has, true):
 		return errs.Newf(ErrMissingColumn, "it has none of the columns to read")
 	default:
 		return nil
@@ -166,10 +165,19 @@ func (in *Input) columnsOf(ctx context.Context, f *file, p *plan) ([]bool, error
 	return p.supplied(f, places), err
 }
 
+func (p *plan) wantsMore(has []bool) bool {
+	for at, f := range p.table {
+		if !has[at] && p.place(f.Name) != ignored {
+			return true
+		}
+	}
+	return false
+}
+
 // membersOf reads rows until later ones can add nothing.
 func (p *plan) membersOf(ctx context.Context, f *file, r rows) (has []bool, err error) {
 	var places []int
-	for has == nil || !p.uniform && slices.Contains(has, false) {
+	for more := true; more; {
 		if _, err := r.next(); err == io.EOF {
 			break
 		} else if err = errors.Join(err, ctx.Err()); err != nil {
@@ -180,6 +188,7 @@ func (p *plan) membersOf(ctx context.Context, f *file, r rows) (has []bool, err 
 				return nil, f.rowError(r.number(), "", err)
 			}
 			has = p.supplied(f, places)
+			more = p.wantsMore(has)
 		}
 	}
 	return has, nil

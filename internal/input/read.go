@@ -25,10 +25,14 @@ func (in *Input) Read(ctx context.Context, table []schema.Field, want Want) (arr
 	var fields []schema.Field
 	for at, f := range table {
 		if p.present[at] {
+			f.Required = f.Required && !p.mayLack(at)
 			fields = append(fields, f)
 		}
 	}
 	r := &reader{ctx: ctx, in: in, plan: p, schema: schema.ArrowSchema(fields), files: in.files}
+	if want.MarkAbsent {
+		r.schema = arrow.NewSchema(append(r.schema.Fields(), schema.AbsentField), nil)
+	}
 	r.Retain()
 	return r, nil
 }
@@ -116,13 +120,17 @@ func (r *reader) loadBatch(f *file) (err error) {
 	}
 	arrays := make([]arrow.Array, len(r.plan.table))
 	defer releaseAll(arrays)
+	r.plan.gaps = r.plan.gaps[:0]
 	count, err := r.loader.load(arrays)
 	if err != nil {
 		return err
 	}
 	var columns []arrow.Array
 	for at, present := range r.plan.present {
-		if present && arrays[at] == nil {
+		if present && arrays[at] == nil && r.plan.mayLack(at) && !r.plan.inPath(f, at) {
+			arrays[at] = schema.Repeat(r.plan.table[at].Type, nil, count)
+			r.plan.gaps = append(r.plan.gaps, gap{at, 0, count})
+		} else if present && arrays[at] == nil {
 			if arrays[at], err = r.constant(f, at, count); err != nil {
 				return err
 			}
@@ -130,6 +138,11 @@ func (r *reader) loadBatch(f *file) (err error) {
 		if present {
 			columns = append(columns, arrays[at])
 		}
+	}
+	if r.plan.want.MarkAbsent {
+		lacks := r.plan.absentColumn(r.plan.gaps, count)
+		defer lacks.Release()
+		columns = append(columns, lacks)
 	}
 	r.batch = array.NewRecordBatch(r.schema, columns, int64(count))
 	return nil

@@ -3,28 +3,42 @@
 package kv
 
 import (
+	"bytes"
 	"encoding/binary"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/changelog"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 )
 
-// Entry is what the KV holds for a key. The zero value means no row.
+// Entry is what the KV holds for a key: a row, a tombstone, or, as the zero value, nothing.
 type Entry struct {
-	RowID ids.RowID
-	Ref   changelog.Ref
+	RowID     ids.RowID
+	Ref       changelog.Ref
+	Tombstone *Tombstone
+}
+
+// Tombstone is a delete that the merge engine asked to be shown again.
+type Tombstone struct {
+	Row  []byte
+	Time time.Time
 }
 
 // Live reports whether the key has a row.
 func (e Entry) Live() bool { return e.Ref.Bytes > 0 }
 
+// appendTo writes a tombstone as an entry for a row of no bytes, followed by its time and its row.
 func (e Entry) appendTo(dst []byte) []byte {
 	dst = binary.LittleEndian.AppendUint32(dst, e.Ref.Checksum)
 	dst = binary.AppendUvarint(dst, uint64(e.RowID))
 	dst = binary.AppendUvarint(dst, uint64(e.Ref.Segment))
 	dst = binary.AppendUvarint(dst, uint64(e.Ref.At))
-	return binary.AppendUvarint(dst, uint64(e.Ref.Bytes))
+	dst = binary.AppendUvarint(dst, uint64(e.Ref.Bytes))
+	if e.Tombstone != nil {
+		dst = append(binary.LittleEndian.AppendUint64(dst, uint64(e.Tombstone.Time.UnixMicro())), e.Tombstone.Row...)
+	}
+	return dst
 }
 
 var errBadEntry = errs.Corruptf("an entry does not parse")
@@ -42,7 +56,11 @@ func parseEntry(src []byte) (Entry, error) {
 		}
 		rest = rest[n:]
 	}
-	return Entry{ids.RowID(numbers[0]), changelog.Ref{
+	if len(rest) > 8 {
+		deleted := time.UnixMicro(int64(binary.LittleEndian.Uint64(rest)))
+		return Entry{Tombstone: &Tombstone{Row: bytes.Clone(rest[8:]), Time: deleted}}, nil
+	}
+	return Entry{RowID: ids.RowID(numbers[0]), Ref: changelog.Ref{
 		Segment: uint32(numbers[1]), At: uint32(numbers[2]), Bytes: uint32(numbers[3]),
 		Checksum: binary.LittleEndian.Uint32(src),
 	}}, nil

@@ -118,13 +118,16 @@ func (u *Update) keep(err error) {
 
 // Set gives a key its entry. It is fastest in key order.
 func (u *Update) Set(key []byte, e Entry) {
-	if !e.Live() {
+	if e == (Entry{}) {
 		u.keep(u.batch.Delete(key, nil))
 		return
 	}
 	u.scratch = e.appendTo(u.scratch[:0])
 	u.keep(u.batch.Set(key, u.scratch, nil))
 }
+
+// Clear removes every key's entry.
+func (u *Update) Clear() { u.keep(u.batch.DeleteRange([]byte{RowPrefix}, []byte{RowPrefix + 1}, nil)) }
 
 // SetSequence records a writer's last sequence number.
 func (u *Update) SetSequence(writer string, sequence uint64) {

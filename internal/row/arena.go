@@ -33,17 +33,17 @@ func (a *Arena) Reset() {
 
 // An Arrow batch of moderate size ends at either limit.
 const (
-	batchRows  = 32 << 10
-	batchBytes = 8 << 20
+	BatchRows  = 32 << 10
+	BatchBytes = 8 << 20
 )
 
 // Full reports whether the arena holds enough rows for an Arrow batch.
-func (a *Arena) Full() bool { return len(a.Rows) >= batchRows || a.Bytes >= batchBytes }
+func (a *Arena) Full() bool { return len(a.Rows) >= BatchRows || a.Bytes >= BatchBytes }
 
 // Leading returns how many of the first rows make one Arrow batch.
 func Leading(rows [][]byte) int {
 	n := 0
-	for size := 0; n < len(rows) && n < batchRows && size < batchBytes; n++ {
+	for size := 0; n < len(rows) && n < BatchRows && size < BatchBytes; n++ {
 		size += len(rows[n])
 	}
 	return n

@@ -25,7 +25,9 @@ func NewCodec(schemas []*schema.Schema, key []int) *Codec {
 
 // Upgrade returns row under the newest schema: the same bytes, if it is already.
 // Columns are matched by field id.
-func (c *Codec) Upgrade(row []byte) []byte {
+func (c *Codec) Upgrade(row []byte) []byte { return c.upgrade(row, false) }
+
+func (c *Codec) upgrade(row []byte, partial bool) []byte {
 	if len(c.layouts) == 1 {
 		return row
 	}
@@ -45,8 +47,10 @@ func (c *Codec) Upgrade(row []byte) []byte {
 		plain := f.Default
 		if next < len(oldFields) && old.Schema.Fields[next].ID == f.ID {
 			plain = oldFields[next]
+		} else if partial {
+			plain = Absent
 		}
-		if width := c.slots[column].width; plain != nil && width > len(plain) {
+		if width := c.slots[column].width; plain != nil && !IsAbsent(plain) && width > len(plain) {
 			plain = schema.AppendPlain(nil, f.Type, schema.FromPlain(f.Type, plain))
 		}
 		fields[column] = plain
@@ -60,5 +64,12 @@ func (c *Codec) UpgradeAll(rows [][]byte) {
 		for i, row := range rows {
 			rows[i] = c.Upgrade(row)
 		}
+	}
+}
+
+// UpgradePartial is UpgradeAll for rows that leave newer columns as they are.
+func (c *Codec) UpgradePartial(rows [][]byte) {
+	for i, row := range rows {
+		rows[i] = c.upgrade(row, true)
 	}
 }

@@ -22,6 +22,20 @@ type Batch struct {
 	Data []byte
 }
 
+// Pack copies rows into a batch.
+func Pack(rows [][]byte) Batch {
+	size := 0
+	for _, r := range rows {
+		size += PrefixedSize(len(r))
+	}
+	batch := Batch{Rows: make([][]byte, len(rows)), Data: bufpool.Get(size)[:0]}
+	for i, r := range rows {
+		batch.Data = AppendPrefixed(batch.Data, r)
+		batch.Rows[i] = batch.Data[len(batch.Data)-len(r):]
+	}
+	return batch
+}
+
 // Release recycles the batch. Its rows must not be used afterwards.
 func (b Batch) Release() { bufpool.Put(b.Data) }
 

@@ -81,7 +81,17 @@ func (l *Layout) Value(row []byte, column int) schema.Value {
 	return schema.FromPlain(l.Schema.Fields[column].Type, plain)
 }
 
-// Split appends every column's Field to fields.
+// Absent stands, in Split and Join, for a column that a partial row leaves as it
+// is. Such a row is never stored. It marks the column as a null with a byte set.
+var Absent = []byte{1}
+
+// IsAbsent reports whether field is Absent itself.
+func IsAbsent(field []byte) bool { return len(field) == 1 && &field[0] == &Absent[0] }
+
+// KeyColumns returns the places of the key's columns, in key order.
+func (l *Layout) KeyColumns() []int { return l.key }
+
+// Split appends every column's Field, or Absent, to fields.
 func (l *Layout) Split(fields [][]byte, row []byte) [][]byte {
 	next := len(l.blank)
 	for column, s := range l.slots {
@@ -90,10 +100,13 @@ func (l *Layout) Split(fields [][]byte, row []byte) [][]byte {
 			start, end = variableAt(row, next)
 			next = end
 		}
-		if at, bit := l.nullBit(column); row[at]&bit != 0 {
-			fields = append(fields, nil)
-		} else {
+		switch at, bit := l.nullBit(column); {
+		case row[at]&bit == 0:
 			fields = append(fields, row[start:end:end])
+		case start < end && row[start] != 0:
+			fields = append(fields, Absent)
+		default:
+			fields = append(fields, nil)
 		}
 	}
 	return fields
@@ -107,7 +120,7 @@ func (l *Layout) Join(fields [][]byte) []byte {
 	}
 	row := append(make([]byte, 0, size), l.blank...)
 	for column, s := range l.slots {
-		if fields[column] == nil {
+		if fields[column] == nil || IsAbsent(fields[column]) {
 			at, bit := l.nullBit(column)
 			row[at] |= bit
 		}

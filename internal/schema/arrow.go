@@ -134,3 +134,14 @@ func Repeat(t Type, v Value, n int) arrow.Array {
 	}
 	return builder.NewArray()
 }
+
+const absentKey = "tarn.absent"
+
+// AbsentField describes the extra column of a partial write whose rows lack
+// different columns. Bit i of a value is set if the row lacks the batch's column i.
+var AbsentField = arrow.Field{
+	Name: absentKey, Type: arrow.BinaryTypes.Binary, Metadata: arrow.NewMetadata([]string{absentKey}, []string{"bitmap"}),
+}
+
+// MarksAbsent reports whether f is AbsentField, rather than a user's column of that name.
+func MarksAbsent(f arrow.Field) bool { return f.Equal(AbsentField) }

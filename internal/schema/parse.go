@@ -29,6 +29,44 @@ func ParseColumns(text string) ([]Field, error) {
 	return fields, Check(fields)
 }
 
+// ParseColumn reads one column with an optional default, such as
+// `region string not null default 'north'`. The default is returned as text.
+func ParseColumn(text string) (f Field, defaultText *string, err error) {
+	p := &parser{rest: text}
+	f = p.field(0)
+	if p.acceptWords("default") && !p.acceptWords("null") {
+		defaultText = new(p.literal())
+	}
+	f.Required = p.acceptWords("not", "null") || f.Required
+	if p.rest = strings.TrimSpace(p.rest); p.rest != "" {
+		p.expected("the end of the column")
+	}
+	if p.err != nil {
+		return Field{}, nil, p.err
+	}
+	return f, defaultText, Check([]Field{f})
+}
+
+// SplitList splits text at the commas that are outside brackets and double quotes, and trims the parts.
+func SplitList(text string) []string {
+	var parts []string
+	start, depth, quoted := 0, 0, false
+	for i, c := range text {
+		switch {
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '(':
+			depth++
+		case c == ')':
+			depth--
+		case c == ',' && depth == 0:
+			parts, start = append(parts, strings.TrimSpace(text[start:i])), i+1
+		}
+	}
+	return append(parts, strings.TrimSpace(text[start:]))
+}
+
 // ParseType reads a type such as `map<string, list<int>>`.
 func ParseType(text string) (Type, error) {
 	p := &parser{rest: text}
@@ -148,14 +186,34 @@ func (p *parser) number() int {
 	return n
 }
 
+// literal reads a quoted text, which may follow its type's name as in SQL, or a bare one up to a space.
+func (p *parser) literal() string {
+	start := p.rest
+	p.word()
+	for _, quote := range []string{"'", `"`} {
+		if p.accept(quote) {
+			return p.quoted(quote)
+		}
+	}
+	var bare string
+	if bare, p.rest, _ = strings.Cut(strings.TrimSpace(start), " "); bare == "" {
+		p.expected("a value")
+	}
+	return bare
+}
+
+func (p *parser) field(depth int) Field {
+	f := Field{Name: p.name()}
+	p.accept(":")
+	f.Type = p.typ(depth)
+	f.Required = p.acceptWords("not", "null") || p.acceptWords("required")
+	return f
+}
+
 func (p *parser) fields(depth int) []Field {
 	var fields []Field
 	for {
-		f := Field{Name: p.name()}
-		p.accept(":")
-		f.Type = p.typ(depth)
-		f.Required = p.acceptWords("not", "null") || p.acceptWords("required")
-		fields = append(fields, f)
+		fields = append(fields, p.field(depth))
 		if !p.accept(",") {
 			return fields
 		}

@@ -22,6 +22,8 @@ import (
 // LoadOptions says how to apply an input.
 type LoadOptions struct {
 	Mode Mode
+	// Evolve adds the input's columns that the table lacks, once the input has proved valid.
+	Evolve bool
 	// NoTier leaves the changes in the changelog.
 	NoTier bool
 	// Progress, if set, is called as rows are applied.
@@ -67,18 +69,42 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 		spool: spool{dir: config.TempDir, memoryBytes: config.Limits.SpoolBytes},
 	}
 	defer func() { err = errors.Join(err, l.spool.close()) }()
-	if l.encoder, err = t.version.Load().newEncoder(input.Schema(), options.Mode); err != nil {
+	current := t.version.Load()
+	target := current
+	if options.Evolve {
+		if target, err = t.evolved(current, input.Schema()); err != nil {
+			return LoadResult{}, err
+		}
+	}
+	if l.encoder, err = target.newEncoder(input.Schema(), options.Mode); err != nil {
 		return LoadResult{}, err
 	}
+	l.encoder.stored = current
 	fingerprint, err := l.validate(ctx, input)
 	if err != nil {
 		return LoadResult{}, err
 	}
+	resumed := false
 	if l.rows > 0 && !l.fresh {
-		if l.writer, err = t.loads.begin(fingerprint); err != nil {
+		if l.writer, resumed, err = t.loads.begin(fingerprint); err != nil {
 			return LoadResult{}, err
 		}
-		defer func() { err = errors.Join(err, t.loads.end(l.writer, err == nil)) }()
+		defer func() {
+			err = errors.Join(err, t.loads.end(l.writer, err == nil || errors.Is(err, errs.ErrInvalid) && !resumed))
+		}()
+	}
+	oneBatch := target == current && target.Buckets == 1 && l.spool.bytes <= int64(config.Limits.LoadBatchBytes)
+	if l.encoder.canRefuse() && !resumed && !oneBatch {
+		if err := l.rehearse(ctx); err != nil {
+			return LoadResult{}, err
+		}
+	}
+	if target != current {
+		t.steady.Lock()
+		err := t.install(ctx, target)
+		if t.steady.Unlock(); err != nil {
+			return LoadResult{}, err
+		}
 	}
 	if err = l.apply(ctx); err == nil && !l.NoTier {
 		if _, err = t.rounds.Round(ctx); errors.Is(err, errs.ErrStopped) {
@@ -135,7 +161,7 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerpr
 	repeats := distinct.New(l.spool.dir)
 	defer func() { err = errors.Join(err, repeats.Close()) }()
 	digest := xxh3.New()
-	_, _ = fmt.Fprint(digest, l.Mode, l.encoder.taken)
+	_, _ = fmt.Fprint(digest, l.Mode)
 	var key []byte
 	var hashes []uint64
 	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) error {
@@ -202,18 +228,12 @@ func (l *load) apply(ctx context.Context) error {
 // writeBucket applies a bucket's next rows, but for those that an earlier try applied.
 func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total tablet.Counts, err error) {
 	sent := &l.sent[bucket]
-	if l.writer != "" {
-		target, err := l.table.tablet(ctx, bucket)
-		if err != nil {
-			return total, err
-		}
-		applied, err := target.Sequence(l.writer)
-		if err != nil {
-			return total, err
-		}
-		skipped := min(max(applied, *sent)-*sent, uint64(len(rows)))
-		rows, total.Replayed, *sent = rows[skipped:], int64(skipped), *sent+skipped
+	applied, err := l.table.sequence(ctx, bucket, l.writer)
+	if err != nil {
+		return total, err
 	}
+	skipped := min(max(applied, *sent)-*sent, uint64(len(rows)))
+	rows, total.Replayed, *sent = rows[skipped:], int64(skipped), *sent+skipped
 	for n, tiered := len(rows), false; len(rows) > 0; n = min(n, len(rows)) {
 		counts, err := l.table.writeBucket(ctx, l.encoder, bucket, rows[:n], Identity{l.writer, *sent + uint64(n)})
 		switch {

@@ -26,29 +26,29 @@ type loadRegistry struct {
 }
 
 // begin returns the writer id for an input. The caller must call end with it.
-func (r *loadRegistry) begin(fingerprint string) (writer string, err error) {
+func (r *loadRegistry) begin(fingerprint string) (writer string, resumed bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	names, err := disk.List(r.fs, r.dir)
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
 	for _, name := range names {
 		if strings.HasPrefix(name, fingerprint+"-") && !r.running[name] {
 			writer = name
 		}
 	}
-	if writer == "" {
+	if resumed = writer != ""; !resumed {
 		writer = fmt.Sprintf("%s-%016x", fingerprint, r.env.Uint64())
 		if err := r.create(writer); err != nil {
-			return "", err
+			return "", false, err
 		}
 	}
 	if r.running == nil {
 		r.running = map[string]bool{}
 	}
 	r.running[writer] = true
-	return writer, disk.SyncDir(r.fs, r.dir)
+	return writer, resumed, disk.SyncDir(r.fs, r.dir)
 }
 
 func (r *loadRegistry) create(name string) error {

@@ -16,8 +16,11 @@ type spool struct {
 	dir         string
 	memoryBytes int
 	pieces      []piece
-	file        *os.File
-	fileBytes   int64
+	// taken counts the pieces that next has returned.
+	taken     int
+	bytes     int64
+	file      *os.File
+	fileBytes int64
 }
 
 // piece is some rows as row.Batch.Data holds them. data is nil if they are in the file.
@@ -32,6 +35,7 @@ type piece struct {
 // add takes over batch.
 func (s *spool) add(batch row.Batch) error {
 	p := piece{at: s.fileBytes, bytes: len(batch.Data), rows: len(batch.Rows)}
+	s.bytes += int64(p.bytes)
 	if s.memoryBytes -= p.bytes; s.memoryBytes >= 0 {
 		p.data = batch.Data
 		s.pieces = append(s.pieces, p)
@@ -63,29 +67,29 @@ func (s *spool) createFile() (err error) {
 	return err
 }
 
-// next removes and returns at least one piece, and more while they fit in limit bytes.
+// next returns at least one more piece, and others while they fit in limit bytes.
 func (s *spool) next(limit int) (row.Batch, error) {
-	if len(s.pieces) == 0 {
+	left := s.pieces[s.taken:]
+	if len(left) == 0 {
 		return row.Batch{}, io.EOF
 	}
-	n, size, rows := 1, s.pieces[0].bytes, s.pieces[0].rows
-	for ; n < len(s.pieces) && size+s.pieces[n].bytes <= limit; n++ {
-		size, rows = size+s.pieces[n].bytes, rows+s.pieces[n].rows
+	n, size, rows := 1, left[0].bytes, left[0].rows
+	for ; n < len(left) && size+left[n].bytes <= limit; n++ {
+		size, rows = size+left[n].bytes, rows+left[n].rows
 	}
 	batch := row.Batch{Data: bufpool.Get(size)}
 	free := batch.Data
-	for i, p := range s.pieces[:n] {
+	for _, p := range left[:n] {
 		if p.data != nil {
 			copy(free, p.data)
-			bufpool.Put(p.data)
 		} else if _, err := s.file.ReadAt(free[:p.bytes], p.at); err != nil {
-			return row.Batch{}, err
+			return row.Batch{}, fmt.Errorf("read %s: %w", s.file.Name(), err)
 		} else if sealed.Checksum(free[:p.bytes]) != p.checksum {
 			return row.Batch{}, fmt.Errorf("the temporary file %s was damaged", s.file.Name())
 		}
-		s.pieces[i].data, free = nil, free[p.bytes:]
+		free = free[p.bytes:]
 	}
-	s.pieces = s.pieces[n:]
+	s.taken += n
 	batch.Rows, _ = row.SplitPrefixed(make([][]byte, 0, rows), batch.Data)
 	return batch, nil
 }
@@ -99,4 +103,21 @@ func (s *spool) close() error {
 		err = errors.Join(err, removeErr)
 	}
 	return err
+}
+
+// each visits the spool's rows from the start, and leaves it ready to be read again.
+func (s *spool) each(limit int, visit func(rows [][]byte) error) error {
+	defer func() { s.taken = 0 }()
+	for {
+		batch, err := s.next(limit)
+		if errors.Is(err, io.EOF) && s.taken == len(s.pieces) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		err = visit(batch.Rows)
+		if batch.Release(); err != nil {
+			return err
+		}
+	}
 }

@@ -49,7 +49,7 @@ type version struct {
 }
 
 func newVersion(d *catalog.Definition, format lake.Format) (*version, error) {
-	options, err := catalog.ParseOptions(d.Options)
+	options, err := d.ParseOptions()
 	v := &version{Definition: d, options: options, codec: row.NewCodec(d.Schemas, d.Key)}
 	v.decoder = v.codec.NewDecoder(d.Schema().Fields)
 	hash, column := format.Bucketer(d.Field(d.BucketKey).Type, d.Buckets), d.Schema().Index(d.BucketKey)
@@ -86,6 +86,11 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 		return nil, err
 	}
 	t.life, t.end = context.WithCancel(context.Background())
+	if d.Truncating {
+		if _, err := t.finishTruncate(ctx); err != nil {
+			return nil, errors.Join(err, t.close())
+		}
+	}
 	return t, nil
 }
 
@@ -154,11 +159,16 @@ func (t *Table) enterLong(ctx context.Context) (_ context.Context, leave func(),
 	}, nil
 }
 
+// stop refuses new calls and cancels long ones.
+func (t *Table) stop() {
+	t.callsMu.Lock()
+	defer t.callsMu.Unlock()
+	t.end()
+}
+
 // close ends all calls and closes the tablets. The lock is still held.
 func (t *Table) close() (err error) {
-	t.callsMu.Lock()
-	t.end()
-	t.callsMu.Unlock()
+	t.stop()
 	t.calls.Wait()
 	for i := range t.tablets {
 		if open := t.tablets[i].tablet; open != nil {

@@ -51,10 +51,36 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode Mode, i
 	if len(encoded.Data) > tablet.MaxBatchBytes {
 		return tablet.Counts{}, tablet.ErrTooLarge
 	}
+	if e.Buckets > 1 && e.canRefuse() {
+		if err := t.rehearseWrite(ctx, e, encoded.Rows, id); err != nil {
+			return tablet.Counts{}, err
+		}
+	}
 	counts, err := eachBucket(e.split(encoded.Rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
 		return t.writeBucket(ctx, e, bucket, rows, id)
 	})
 	return counts, partlyApplied(err, counts, int64(len(encoded.Rows)), "")
+}
+
+// rehearseWrite leaves out the buckets that an earlier try of this write has reached.
+func (t *Table) rehearseWrite(ctx context.Context, e *encoder, rows [][]byte, id Identity) error {
+	_, err := eachBucket(e.split(rows), func(bucket int, share [][]byte) (tablet.Counts, error) {
+		applied, err := t.sequence(ctx, bucket, id.Writer)
+		if err == nil && (id.Writer == "" || applied < id.Sequence) {
+			err = t.newRehearsal(e).run(ctx, share)
+		}
+		return tablet.Counts{}, err
+	})
+	return err
+}
+
+// sequence returns the last sequence number that a bucket has applied for a writer, or 0.
+func (t *Table) sequence(ctx context.Context, bucket int, writer string) (uint64, error) {
+	target, err := t.tablet(ctx, bucket)
+	if err != nil || writer == "" {
+		return 0, err
+	}
+	return target.Sequence(writer)
 }
 
 // mostBucketsAtOnce overlaps the buckets' syncs without opening every tablet at once.

@@ -1,0 +1,121 @@
+package warehouse
+
+import (
+	"context"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// Alter changes the table's columns or options. The change is durable when it
+// returns, and reaches the lake with the next round. No row is rewritten.
+func (t *Table) Alter(ctx context.Context, change catalog.Alteration) error {
+	leave, err := t.enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	t.steady.Lock()
+	defer t.steady.Unlock()
+	next, err := t.following(t.version.Load(), change)
+	if err != nil {
+		return err
+	}
+	return t.install(ctx, next)
+}
+
+// following works out the version that would follow v, and stores nothing.
+func (t *Table) following(v *version, change catalog.Alteration) (*version, error) {
+	d, err := v.Alter(change)
+	if err == nil {
+		err = t.format.Check(d.Layout(), d.Schema())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newVersion(d, t.format)
+}
+
+// evolved returns the version that also has the input's new columns: v itself, if there are none.
+func (t *Table) evolved(v *version, input *arrow.Schema) (*version, error) {
+	unknown := slices.DeleteFunc(input.Fields(), func(f arrow.Field) bool {
+		_, err := conform.Match([]string{f.Name}, v.Schema().Fields)
+		return err == nil || schema.MarksAbsent(f)
+	})
+	if len(unknown) == 0 {
+		return v, nil
+	}
+	fields, err := conform.Fields(arrow.NewSchema(unknown, nil))
+	if err != nil {
+		return nil, err
+	}
+	columns := make([]catalog.NewColumn, len(fields))
+	for i, f := range fields {
+		f.Required = false
+		columns[i].Field = f
+	}
+	return t.following(v, catalog.AddColumns(columns...))
+}
+
+// install stores a version before any row is written under it. The caller holds steady.
+func (t *Table) install(ctx context.Context, next *version) error {
+	if next.Version != t.version.Load().Version+1 {
+		return errs.Newf(errs.ErrRetry, "table %s was altered meanwhile. Try again", next.Name())
+	}
+	if err := t.warehouse.catalog.Save(ctx, next.Definition); err != nil {
+		return err
+	}
+	t.version.Store(next)
+	return nil
+}
+
+// Truncate deletes every row, whatever the merge engine, and forgets every
+// tombstone. Each row gets its -D, so that the changelog still replays to the
+// table. No call sees it half done: once begun, the next open finishes it.
+func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
+	leave, err := t.enter()
+	if err != nil {
+		return 0, err
+	}
+	defer leave()
+	t.steady.Lock()
+	defer t.steady.Unlock()
+	if err := t.markTruncating(ctx, true); err != nil {
+		return 0, err
+	}
+	if deleted, err = t.finishTruncate(context.WithoutCancel(ctx)); err != nil {
+		t.stop()
+	}
+	return deleted, err
+}
+
+func (t *Table) markTruncating(ctx context.Context, truncating bool) error {
+	next, err := t.following(t.version.Load(), func(d *catalog.Definition) error {
+		d.Truncating = truncating
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return t.install(ctx, next)
+}
+
+func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
+	for bucket := range t.tablets {
+		var target *tablet.Tablet
+		if target, err = t.tablet(ctx, bucket); err != nil {
+			return deleted, err
+		}
+		n, err := target.Truncate(ctx, t.version.Load().codec)
+		if deleted += n; err != nil {
+			return deleted, err
+		}
+	}
+	return deleted, t.markTruncating(ctx, false)
+}
