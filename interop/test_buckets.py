@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from uuid import NAMESPACE_OID, uuid5
+from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -56,3 +56,14 @@ def test_pyiceberg_looks_for_every_key_in_its_bucket(table):
         assert {bucket_of(key) for key in keys} == {task.file.partition[0]}
         buckets.add(task.file.partition[0])
     assert len(buckets) == BUCKETS
+
+
+@pytest.mark.parametrize("sign_bit", [127, 63])
+def test_uuid_bounds_hide_no_row_from_a_signed_comparison(tmp_path, read, sign_bit):
+    """Iceberg's Java compares a uuid as two signed longs, with the bounds of files and of row groups alike."""
+    base = 3 << 120
+    keys = [UUID(int=n) for n in (1, 2, base, base + 2**sign_bit, base + 2**sign_bit + 2**64)]
+    table = ModelTable(tmp_path, {"k": ("uuid", pa.uuid())}, ["k"], "--set", "parquet.row-group-rows=2")
+    table.upsert([{"k": key} for key in keys])
+    for key in keys[2:4]:
+        assert_same_rows(read(table, Where("k", "=", key)), [{"k": key}])

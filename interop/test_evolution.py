@@ -142,6 +142,9 @@ def test_all_rows(table, read):
     ],
     ids=str,
 )
-def test_filter(table, read, where):
+def test_filter(request, table, engine, read, where):
+    if engine == "pyiceberg" and where.column == "since":
+        reason = "PyIceberg 0.12 compares a date default with the filter's number of days, and so skips the old files"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     assert 0 < len(table.expected(where)) < len(table.expected())
     assert_same_rows(read(table, where), table.expected(where))

@@ -8,15 +8,15 @@ from harness import ModelTable, assert_same_rows
 
 
 @pytest.mark.parametrize(
-    "statement",
+    ("statement", "cause"),
     [
-        "INSERT INTO {} VALUES (1000, 'from Spark')",
-        "UPDATE {} SET note = 'from Spark' WHERE id = 3",
-        "ALTER TABLE {} ADD COLUMN extra int",
+        ("INSERT INTO {} VALUES (1000, 'from Spark')", "another engine made snapshot"),
+        ("UPDATE {} SET note = 'from Spark' WHERE id = 3", "another engine made snapshot"),
+        ("ALTER TABLE {} ADD COLUMN extra int", 'column "extra" was added'),
     ],
     ids=["insert", "update", "alter"],
 )
-def test_a_spark_commit_stops_tiering(spark, tmp_path, statement):
+def test_a_spark_commit_stops_tiering(spark, tmp_path, statement, cause):
     table = ModelTable(
         tmp_path, {"id": ("long", pa.int64()), "note": ("string", pa.string())}, ["id"], "--buckets", "2"
     )
@@ -33,7 +33,7 @@ def test_a_spark_commit_stops_tiering(spark, tmp_path, statement):
     assert sparks_rows != table.expected()
     stopped = table.report("status")
     assert stopped["tiering"] == "stopped"
-    assert "another engine" in stopped["tiering_reason"]
+    assert cause in stopped["tiering_reason"]
     assert_same_rows(table.scan(), table.expected())
 
     written = table.upsert([{"id": 4, "note": "third"}, {"id": 50, "note": "new"}])

@@ -25,6 +25,7 @@ PRICES = [Decimal(text) for text in ["-10.01", "-0.01", "0.00", "0.49", "0.50", 
 # The --partition-by, and column p's type for Tarn, its type for Arrow and its values.
 LAYOUTS = {
     "string": ("p", "string", pa.string(), AWKWARD),
+    "binary": ("p", "binary", pa.binary(), [b"", b"\0", b"../\xff"]),
     "boolean": ("p", "boolean", pa.bool_(), [False, True]),
     "date": ("p", "date", pa.date32(), [*DATES, date(9999, 12, 31)]),
     "decimal": ("p", "decimal(9,2)", pa.decimal128(9, 2), PRICES),
