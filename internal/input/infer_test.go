@@ -75,7 +75,7 @@ func TestObjectsWithDataForNamesStayText(t *testing.T) {
 
 func TestInferenceSeesTheLastLineOfTheLastFile(t *testing.T) {
 	inFolder(t, "a.csv", "id,n\n1,1\n", "b.csv", "N,ID,late\n"+strings.Repeat("2,2,\n", maxBatchRows+5)+"0.5,007,true")
-	columns, rows, err := load{paths: []string{"a.csv", "b.csv"}}.run(t)
+	columns, rows, err := load{paths: []string{"a.csv", "b.csv"}, want: &Want{Required: []int{1}}}.run(t)
 	if err != nil || columns != "id string, n double, late boolean" || !strings.HasPrefix(rows, `"1" 1 null`) || !strings.HasSuffix(rows, `"007" 0.5 true`) {
 		t.Fatalf("%s, %.40s, %v", columns, rows, err)
 	}

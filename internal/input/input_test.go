@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/text"
 )
@@ -61,8 +62,7 @@ func TestWant(t *testing.T) {
 
 	partial.of(t, "b,id\n5,1").infers(t, "id long not null, b long", "1 5")
 	partial.of(t, `{"id":1,"b":5} {"b":null,"id":2}`).gives(t, "1 5\n2 null")
-	_ = partial.of(t, "{\"id\":1,\"b\":5}\n{\"id\":2}").refuses(t, `line 2, column "b"`, "same members")
-	_ = partial.of(t, "{\"id\":1}\n{\"id\":2,\"b\":5}").refuses(t, `line 2, column "b"`, "same members")
+	partial.of(t, `{"id":1} {"id":2,"b":5}`).gives(t, "1 null\n2 5")
 
 	keys.of(t, "junk,id,a,junk\nx,1,y,z").infers(t, "id long not null", "1")
 	keys.of(t, `{"id":1,"b":2,"x":[]} {"id":3,"b":4,"a":1}`).gives(t, "1 2\n3 4")
@@ -76,9 +76,22 @@ func TestWant(t *testing.T) {
 
 	inFolder(t, "1.csv", "id,a\n1,x", "2.csv", "id,b\n2,5", "3.csv", "a\ny")
 	partial.paths = []string{"1.csv", "2.csv"}
-	_ = partial.refuses(t, `2.csv has the columns "id", "b", and 1.csv has "id", "a"`)
-	load{table: table, paths: partial.paths}.gives(t, "1 \"x\" null\n2 null 5")
-	_ = load{table: table, paths: []string{"."}}.refuses(t, `3.csv: the column "id" is missing`)
+	partial.gives(t, "1 \"x\" null\n2 null 5")
+	_ = load{table: table, paths: partial.paths}.refuses(t, `1.csv: the column "b" is missing`)
+	partial.paths = []string{"."}
+	_ = partial.refuses(t, `3.csv: the column "id" is missing`)
+}
+
+func TestAbsentDiffersFromNull(t *testing.T) {
+	inFolder(t, "1.jsonl", `{"id":1,"b":null} {"id":2,"a":"x"} {"id":3}`, "2.csv", "id,b\n4,")
+	var lacks []byte
+	l := load{table: "id long not null, unused int, a string not null, b long", paths: []string{"."}, want: &Want{Required: []int{1}, MarkAbsent: true}}
+	l.each = func(batch arrow.RecordBatch) { lacks = append(lacks, batch.Column(3).(*array.Binary).ValueBytes()...) }
+	l.gives(t, "")
+	if want := []byte{0b010, 0b100, 0b110, 0b010}; !slices.Equal(lacks, want) {
+		t.Fatalf("the rows lack %03b, want %03b", lacks, want)
+	}
+	_ = l.of(t, `{"id":1,"a":null}`).refuses(t, `line 1, column "a"`)
 }
 
 func TestRowErrorSaysWhere(t *testing.T) {

@@ -4,6 +4,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -107,7 +108,7 @@ func (r *reader) Next() bool {
 			r.take(batch)
 			return true
 		}
-		if r.err = r.current.err; r.err != nil && r.ctx.Err() != nil {
+		if r.err = r.current.err; errors.Is(r.err, context.Canceled) {
 			r.err = context.Cause(r.ctx)
 		}
 		r.current = nil

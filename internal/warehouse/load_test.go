@@ -1,0 +1,119 @@
+package warehouse
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// tiny makes a few hundred rows spill to disk and take many batches.
+var tiny = Limits{SpoolBytes: 500, LoadBatchBytes: 400, LoadRoundBytes: 1000, SegmentBytes: 2000}
+
+func inBatches(columns []string, size int, rows []string) array.RecordReader {
+	var batches []arrow.RecordBatch
+	for some := range slices.Chunk(rows, size) {
+		batches = append(batches, textBatch(columns, some...))
+	}
+	return readerOf(batches...)
+}
+
+func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
+	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 2}, tiny)
+	f.upsert("1 a", "2 old")
+	rows := append(numbered(1, 300, "%d a"), "1 a", "7 b", "7 c")
+	result := must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{}))
+	wantEqual(t, "the result", result, LoadResult{Counts: tablet.Counts{Inserted: 298, Updated: 3, Unchanged: 2}, RepeatedKeys: 2})
+	rows[6] = "7 c"
+	f.expect(rows[:300]...)
+	f.expectLake(rows[:300]...)
+	if snapshots := len(must(f.Snapshots(ctx))); snapshots < 2 {
+		t.Errorf("a long load made %d snapshots, so it did not tier as it went", snapshots)
+	}
+}
+
+func TestLoadWithABadLastRowWritesNothing(t *testing.T) {
+	f := newCounter(t, 2, tiny)
+	_, err := f.Load(ctx, inBatches(f.columns(), 10, append(numbered(1, 300, "%d 1"), "301 1.5")), LoadOptions{})
+	wantError(t, err, errs.ErrInvalid, "row 301", `"n"`, "1.5")
+	f.expect()
+}
+
+func TestOverflowAnywhereInAnInputWritesNothing(t *testing.T) {
+	f := newCounter(t, 3, tiny)
+	f.upsert("5 2000000000")
+	rows := slices.Concat([]string{"5 100000000"}, numbered(6, 300, "%d 1"), []string{"5 100000000"})
+	_, err := f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{})
+	wantError(t, err, errs.ErrInvalid, "key (5)", `"n"`, "overflows an int")
+	_, err = f.try(Upsert, "id n", rows...)
+	wantError(t, err, errs.ErrInvalid, "overflows")
+	f.expect("5 2000000000")
+
+	rows[0], rows[len(rows)-1] = "5 -2000000000", "5 2000000001"
+	must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{}))
+	f.expect(append(numbered(6, 300, "%d 1"), "5 2000000001")...)
+}
+
+func TestInterruptedLoadResumes(t *testing.T) {
+	rows := slices.Concat(numbered(1, 100, "%d 1"), numbered(1, 100, "%d 2"))
+	for syncs := range int64(12) {
+		f := newCounter(t, 2, tiny)
+		var seen atomic.Int64
+		f.watch(func(op errorfs.Op) error {
+			if syncsChangelog(op) && seen.Add(1) > syncs {
+				return errInjected
+			}
+			return nil
+		})
+		first, err := f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{})
+		if wantError(t, err, errInjected); first.Rows() > 0 {
+			wantError(t, err, nil, "of the 200 rows were applied")
+		}
+		wantEqual(t, "taken for bad input", errors.Is(err, errs.ErrInvalid), false)
+		f.crash()
+		second := must(f.Load(ctx, inBatches(f.columns(), 7, rows), LoadOptions{}))
+		if second.Replayed < first.Rows() {
+			t.Errorf("the first try applied %d rows, and the second skipped %d", first.Rows(), second.Replayed)
+		}
+		f.expect(numbered(1, 100, "%d 3")...)
+
+		// Once it has finished, the same input is a new write.
+		f.crash()
+		must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{NoTier: true}))
+		f.expect(numbered(1, 100, "%d 6")...)
+	}
+}
+
+func TestLoadTiersToStayUnderMaxUntiered(t *testing.T) {
+	f := newFixture(t, "id long, v string", catalog.Spec{Options: map[string]string{"changelog.max-untiered": "500"}}, Limits{LoadBatchBytes: 400})
+	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 200, "%d a")), LoadOptions{}))
+	f.expectLake(numbered(1, 200, "%d a")...)
+}
+
+func TestEvolveAddsColumnsOnlyForValidInput(t *testing.T) {
+	f := tiered(t, 1)
+	wider := []string{"w", "id", "v"}
+	_, err := f.Load(ctx, readerOf(textBatch(wider, "x 2 b")), LoadOptions{})
+	wantError(t, err, errs.ErrInvalid, `"w"`)
+	_, err = f.Load(ctx, readerOf(textBatch(wider, "x two b")), LoadOptions{Evolve: true})
+	wantError(t, err, errs.ErrInvalid, "two")
+	f.expect("1 a")
+	must(f.Load(ctx, readerOf(textBatch(wider, "x 2 b")), LoadOptions{Evolve: true}))
+	f.expectAlways("1 a null", "2 b x")
+}
+
+func TestDeleteWhere(t *testing.T) {
+	f := tiered(t, 4)
+	f.upsert("2 b", "5 a")
+	wantEqual(t, "deleted", must(f.DeleteWhere(ctx, "v = 'a' AND id > 1", LoadOptions{})).Deleted, 3)
+	f.expect("1 a", "2 b")
+	f.expectLake("1 a", "2 b")
+}
