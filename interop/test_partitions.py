@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -27,6 +28,7 @@ LAYOUTS = {
     "string": ("p", "string", pa.string(), AWKWARD),
     "binary": ("p", "binary", pa.binary(), [b"", b"\0", b"../\xff"]),
     "boolean": ("p", "boolean", pa.bool_(), [False, True]),
+    "uuid": ("p", "uuid", pa.uuid(), [UUID(int=n) for n in (3 << 120, (3 << 120) + 2**63, 5 << 120, 9 << 124)]),
     "date": ("p", "date", pa.date32(), [*DATES, date(9999, 12, 31)]),
     "decimal": ("p", "decimal(9,2)", pa.decimal128(9, 2), PRICES),
     "timestamptz": ("p", "timestamptz", pa.timestamp("us", "UTC"), INSTANTS),

@@ -17,7 +17,7 @@ need() {
 	esac
 }
 
-need github.com/bufbuild/buf/cmd/buf 1.75.0
+command -v buf >/dev/null || need github.com/bufbuild/buf/cmd/buf 1.75.0
 need google.golang.org/protobuf/cmd/protoc-gen-go 1.36.12
 need google.golang.org/grpc/cmd/protoc-gen-go-grpc 1.6.2
 

@@ -78,13 +78,15 @@ func (t *Tablet) fetch(codec *row.Codec, entries []kv.Entry, retention time.Dura
 	if size > MaxBatchBytes {
 		return Found{}, ErrTooLarge
 	}
-	found.Rows, found.buffer, err = t.log.ReadRows(refs)
+	if found.Rows, found.buffer, err = t.log.ReadRows(refs); err != nil {
+		return Found{}, err
+	}
 	for i, r := range found.Rows {
 		if r != nil {
 			found.Rows[i] = codec.Upgrade(r)
 		}
 	}
-	return found, err
+	return found, nil
 }
 
 // Lookup returns what the key of each of probes holds. It leaves out tombstones older than retention.

@@ -124,17 +124,16 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 // group is the writes that share a sync. Until then the KV must not show them,
 // so each write finds those before it in the overlay.
 type group struct {
-	update    *kv.Update
-	entries   map[string]kv.Entry
-	sequences map[string]uint64
-	appended  bool
+	update   *kv.Update
+	entries  map[string]kv.Entry
+	appended bool
 }
 
 func (t *Tablet) commitGroup(writes []*queuedWrite) {
 	if len(writes) == 0 {
 		return
 	}
-	g := &group{update: t.kv.NewUpdate(), entries: map[string]kv.Entry{}, sequences: map[string]uint64{}}
+	g := &group{update: t.kv.NewUpdate(), entries: map[string]kv.Entry{}}
 	defer g.update.Close()
 	for i, w := range writes {
 		if t.queue.broken == nil {
@@ -165,7 +164,7 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 		if err != nil {
 			return Counts{}, err
 		}
-		if w.Sequence <= max(last, g.sequences[w.Writer]) {
+		if w.Sequence <= max(last, g.update.Sequence(w.Writer)) {
 			return Counts{Replayed: int64(len(w.Rows))}, nil
 		}
 	}
@@ -204,7 +203,6 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	}
 	if w.Writer != "" {
 		g.update.SetSequence(w.Writer, w.Sequence)
-		g.sequences[w.Writer] = w.Sequence
 	}
 	return p.counts, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/bufpool"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/internal/radix"
 )
 
@@ -122,14 +123,16 @@ func (l *Log) ReadRows(refs []Ref) (rows [][]byte, buffer []byte, err error) {
 		n := refs[item.Index].Bytes
 		rows[item.Index], free = free[:n:n], free[n:]
 	}
-	for len(order) > 0 {
-		run := order[:nearby(order, refs)]
-		if err := l.readRun(run, refs, rows); err != nil {
-			return nil, nil, err
+	return rows, buffer, parallel.Ranges(len(order), parallel.Shares(len(order)), func(_, from, to int) error {
+		for from < to {
+			run := order[from:][:nearby(order[from:to], refs)]
+			if err := l.readRun(run, refs, rows); err != nil {
+				return err
+			}
+			from += len(run)
 		}
-		order = order[len(run):]
-	}
-	return rows, buffer, nil
+		return nil
+	})
 }
 
 // nearby counts the leading rows that are cheaper to read in one call than apart.

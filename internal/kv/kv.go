@@ -9,10 +9,10 @@ import (
 
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/localdb"
+	"github.com/tarn-db/tarn/internal/parallel"
 )
 
-// The first byte of a key says what it holds. Rows sort last, so that keys
-// which only ever ascend never overlap the rest.
+// The first byte of a key says what it holds.
 const (
 	// appliedPrefix, alone, holds the changelog offset that the KV has reached.
 	appliedPrefix = 'a'
@@ -79,11 +79,30 @@ func (k *KV) Find(sorted [][]byte) (entries []Entry, err error) {
 			return err
 		})
 	}
-	iter, err := k.db.NewIter(nil)
+	first, err := k.db.NewIter(nil)
 	if err != nil {
 		return nil, k.db.Explain(err)
 	}
-	defer func() { err = k.db.Explain(errors.Join(err, iter.Close())) }()
+	iters := []*pebble.Iterator{first}
+	defer func() {
+		for _, iter := range iters {
+			err = errors.Join(err, iter.Close())
+		}
+		err = k.db.Explain(err)
+	}()
+	for shares := parallel.Shares(len(sorted)); len(iters) < shares; {
+		clone, err := first.Clone(pebble.CloneOptions{})
+		if err != nil {
+			return nil, err
+		}
+		iters = append(iters, clone)
+	}
+	return entries, parallel.Ranges(len(sorted), len(iters), func(share, from, to int) error {
+		return seekEach(iters[share], sorted[from:to], entries[from:to])
+	})
+}
+
+func seekEach(iter *pebble.Iterator, sorted [][]byte, entries []Entry) (err error) {
 	for i, key := range sorted {
 		// The iterator rests on the first entry at or after the previous key,
 		// so a key before that entry is absent.
@@ -92,56 +111,9 @@ func (k *KV) Find(sorted [][]byte) (entries []Entry, err error) {
 		}
 		if bytes.Equal(iter.Key(), key) {
 			if entries[i], err = parseEntry(iter.Value()); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	return entries, nil
+	return iter.Error()
 }
-
-// Update is changes that the KV takes all at once, the last for a key winning.
-type Update struct {
-	kv      *KV
-	batch   *pebble.Batch
-	scratch []byte
-	err     error
-}
-
-// NewUpdate starts an update. The caller must Close it.
-func (k *KV) NewUpdate() *Update { return &Update{kv: k, batch: k.db.NewBatch()} }
-
-func (u *Update) keep(err error) {
-	if u.err == nil {
-		u.err = err
-	}
-}
-
-// Set gives a key its entry. It is fastest in key order.
-func (u *Update) Set(key []byte, e Entry) {
-	if e == (Entry{}) {
-		u.keep(u.batch.Delete(key, nil))
-		return
-	}
-	u.scratch = e.appendTo(u.scratch[:0])
-	u.keep(u.batch.Set(key, u.scratch, nil))
-}
-
-// Clear removes every key's entry.
-func (u *Update) Clear() { u.keep(u.batch.DeleteRange([]byte{RowPrefix}, []byte{RowPrefix + 1}, nil)) }
-
-// SetSequence records a writer's last sequence number.
-func (u *Update) SetSequence(writer string, sequence uint64) {
-	u.keep(u.batch.Set(writerKey(writer), binary.BigEndian.AppendUint64(nil, sequence), nil))
-}
-
-// Commit applies the update, which brings the KV up to offset.
-func (u *Update) Commit(offset ids.Offset) error {
-	u.keep(u.batch.Set([]byte{appliedPrefix}, binary.BigEndian.AppendUint64(nil, uint64(offset)), nil))
-	if u.err == nil {
-		u.err = u.batch.Commit(pebble.NoSync)
-	}
-	return u.kv.db.Explain(u.err)
-}
-
-// Close releases the update.
-func (u *Update) Close() { _ = u.batch.Close() }

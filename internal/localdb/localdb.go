@@ -26,7 +26,8 @@ type Config struct {
 // DB is a Pebble database that flushes when it closes.
 type DB struct {
 	*pebble.DB
-	dir string
+	dir     string
+	options *pebble.Options
 }
 
 // Open opens or creates the database in dir.
@@ -39,7 +40,9 @@ func Open(config Config, dir string) (*DB, error) {
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             quietLogger{},
 		// Pebble's default handler ends the process. The failed read reports the damage instead.
-		EventListener:         &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
+		EventListener: &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
+		// Random updates make each compaction of level 0 rewrite the level below, so let it wait.
+		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 32,
 	}
 	// The values are positions and checksums, which do not compress.
@@ -47,12 +50,27 @@ func Open(config Config, dir string) (*DB, error) {
 	const bloomBitsPerKey = 10
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(bloomBitsPerKey)
 	options.TargetFileSizes[0] = 8 << 20
-	db := &DB{dir: dir}
+	options.Experimental.SpanPolicyFunc = splitByKind
+	// A batch looks up thousands of sorted keys, and pays for each block that it enters.
+	options.Levels[0].BlockSize, options.Levels[0].IndexBlockSize = 16<<10, 256<<10
+	// Those lookups would otherwise be taken as a reason to compact.
+	options.Experimental.ReadSamplingMultiplier = -1
+	options.EnsureDefaults()
+	db := &DB{dir: dir, options: options}
 	var err error
 	if db.DB, err = pebble.Open(dir, options); err != nil {
 		return nil, db.Explain(err)
 	}
 	return db, nil
+}
+
+// splitByKind keeps keys with different first bytes in different files. Else a
+// counter that every batch sets would make each new file overlap all older ones.
+func splitByKind(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+	if len(start) == 0 {
+		return pebble.SpanPolicy{}, []byte{1}, nil
+	}
+	return pebble.SpanPolicy{}, []byte{start[0] + 1}, nil
 }
 
 // Explain names the database in err, and says how to mend damage.

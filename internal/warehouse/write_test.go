@@ -252,3 +252,17 @@ func TestCallsFailAfterClose(t *testing.T) {
 	_, err = f.try(Upsert, "id v", "1 b")
 	wantError(t, err, errs.ErrClosed)
 }
+
+// Batches this large are looked up in parallel, and ascending ones go into the KV as files.
+func TestLargeBatches(t *testing.T) {
+	const n = 40_000
+	f := newPairs(t, catalog.Spec{})
+	f.upsert("1 first")
+	f.upsert(numbered(2, n, "%d a")...)
+	f.upsert("2 b")
+	f.upsert(numbered(n+1, 2*n, "%d a")...)
+	f.crash()
+	wantEqual(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), tablet.Counts{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
+	f.tier()
+	f.same("the rows", f.scan(unionread.Query{}), numbered(1, 2*n+1, "%d a")...)
+}

@@ -93,8 +93,10 @@ func (p *producer) writeManifests(ctx context.Context, content ice.ManifestConte
 	}
 	for i := range shares {
 		share := func(rows []row) []row { return rows[i*len(rows)/shares : (i+1)*len(rows)/shares] }
-		if err := p.writeManifest(ctx, content, slices.Concat(share(live), share(deleted))); err != nil {
-			return err
+		for _, rows := range p.codec.splitByUUIDSign(slices.Concat(share(live), share(deleted))) {
+			if err := p.writeManifest(ctx, content, rows); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -123,7 +125,9 @@ func (p *producer) writeManifest(ctx context.Context, content ice.ManifestConten
 			return err
 		}
 		listed, err := w.ToManifestFile(location, out.bytes)
-		p.manifests = append(p.manifests, listed)
+		if err == nil {
+			p.manifests = append(p.manifests, p.codec.mendBounds(listed))
+		}
 		return err
 	})
 }

@@ -82,6 +82,9 @@ func storedBounds(t schema.Type, lower, upper schema.Value) (schema.Value, schem
 	if t.Kind == schema.Fixed && t.Length > maxBoundBytes {
 		return nil, nil // Readers expect a fixed value whole.
 	}
+	if t.Kind == schema.UUID && isValueOf(t, lower) && isValueOf(t, upper) {
+		return schema.PortableUUIDBounds(lower.(string), upper.(string))
+	}
 	return storedBound(t, lower, -1), storedBound(t, upper, +1)
 }
 

@@ -168,9 +168,13 @@ func (c Column) describe(stats *schema.Stats) wire.Statistics {
 		text := c.Type.Kind == schema.String
 		stats.Min, stats.Max = shortenMin(lowest.(string), text), shortenMax(highest.(string), text)
 	}
-	if stats.NaNs == 0 {
-		described.Min, described.MinExact = c.storeBound(stats.Min), thrift.New(stats.Min == lowest)
-		described.Max, described.MaxExact = c.storeBound(stats.Max), thrift.New(stats.Max == highest)
+	lower, upper := stats.Min, stats.Max
+	if c.Type.Kind == schema.UUID {
+		lower, upper = schema.PortableUUIDBounds(lower.(string), upper.(string))
+	}
+	if stats.NaNs == 0 && lower != nil {
+		described.Min, described.MinExact = c.storeBound(lower), thrift.New(lower == lowest)
+		described.Max, described.MaxExact = c.storeBound(upper), thrift.New(upper == highest)
 	}
 	return described
 }

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/tarn-db/tarn"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"tarn": main}) }
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: map[string]func(*testscript.TestScript, bool, []string){
+		// exits STATUS ARGS... runs tarn, and requires that exit status.
+		"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+			err := ts.Exec("tarn", args[1:]...)
+			if exit, failed := errors.AsType[*exec.ExitError](err); !failed || fmt.Sprint(exit.ExitCode()) != args[0] {
+				ts.Fatalf("got %v, want exit status %s", err, args[0])
+			}
+		},
+	}})
+}
+
+// TestDocumentedSessions types each console block of the manual into a shell, and compares what it prints.
+func TestDocumentedSessions(t *testing.T) {
+	if _, err := exec.LookPath("sh"); err != nil {
+		t.Skip("there is no shell")
+	}
+	for _, page := range []string{"../../README.md", "../../docs/tables.md"} {
+		text, err := os.ReadFile(page)
+		blocks := regexp.MustCompile("(?s)```console\n(.*?)```").FindAllSubmatch(text, -1)
+		if len(blocks) == 0 {
+			t.Fatalf("%s has no session: %v", page, err)
+		}
+		dir := t.TempDir()
+		for _, block := range blocks {
+			for _, exchange := range strings.Split("\n"+string(block[1]), "\n$ ")[1:] {
+				typed, want, _ := strings.Cut(exchange, "\n")
+				shell := exec.CommandContext(t.Context(), "sh", "-c", typed)
+				shell.Dir, shell.Env = dir, append(os.Environ(), "TARN_DIR=")
+				if got, err := shell.CombinedOutput(); err != nil || strings.TrimSpace(string(got)) != strings.TrimSpace(want) {
+					t.Fatalf("%s: %s\ngave %v and\n%swant\n%s", page, typed, err, got, want)
+				}
+			}
+		}
+	}
+}
+
+// start runs tarn in dir, and returns once its output has matched pattern.
+func start(t *testing.T, dir, pattern string, args ...string) (*exec.Cmd, func(pattern string)) {
+	log, err := os.CreateTemp(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	command := exec.CommandContext(t.Context(), "tarn", append(args, "--dir", dir)...)
+	command.Stdout, command.Stderr, command.Stdin = log, log, strings.NewReader("id\n2\n")
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	await := func(pattern string) {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+			if printed, _ := os.ReadFile(log.Name()); regexp.MustCompile(pattern).Match(printed) {
+				return
+			} else if time.Now().After(deadline) {
+				t.Fatalf("tarn %s printed %q, and never %q", args, printed, pattern)
+			}
+		}
+	}
+	await(pattern)
+	return command, await
+}
+
+func TestCommandsTakeTurnsAndCanBeInterrupted(t *testing.T) {
+	dir := t.TempDir()
+	holder, err := tarn.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	columns, _ := tarn.ParseSchema("id long")
+	if _, err := holder.CreateTable(t.Context(), "t", tarn.TableSpec{Schema: columns, Key: []string{"id"}}); err != nil {
+		t.Fatal(err)
+	}
+	waiting := fmt.Sprintf("Waiting for table t, which is held by process %d", os.Getpid())
+	impatient, awaitImpatient := start(t, dir, waiting, "scan", "t")
+	if err := impatient.Process.Signal(os.Interrupt); err != nil {
+		t.Skip("this system cannot send an interrupt")
+	}
+	awaitImpatient("interrupted")
+	if _ = impatient.Wait(); impatient.ProcessState.ExitCode() != exitFailed {
+		t.Errorf("an interrupted command ended with %v", impatient.ProcessState)
+	}
+
+	follower, awaitFollower := start(t, dir, waiting, "changes", "t", "--follow")
+	writer, _ := start(t, dir, waiting, "upsert", "t", "-")
+	if err := errors.Join(holder.Close(), writer.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	awaitFollower(`\+I,0,0,0,2`)
+	if err := errors.Join(follower.Process.Signal(os.Interrupt), follower.Wait()); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,26 @@
+// Package parallel spreads a long loop over the processor's cores.
+package parallel
+
+import (
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// leastShare is the fewest items that are worth a goroutine.
+const leastShare = 4096
+
+// Shares returns how many shares n items are worth.
+func Shares(n int) int { return max(min(n/leastShare, runtime.GOMAXPROCS(0)), 1) }
+
+// Ranges calls do on consecutive ranges that cover [0, n), at the same time.
+func Ranges(n, shares int, do func(share, from, to int) error) error {
+	if shares == 1 {
+		return do(0, 0, n)
+	}
+	var all errgroup.Group
+	for share := range shares {
+		all.Go(func() error { return do(share, share*n/shares, (share+1)*n/shares) })
+	}
+	return all.Wait()
+}
