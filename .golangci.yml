@@ -10,6 +10,8 @@ linters:
     - nolintlint
     - unconvert
   settings:
+    errorlint:
+      comparison: false # Only io.EOF itself is the end of a stream; an error that wraps it is a failure.
     errcheck:
       # Closing these loses no data. An *os.File may have been written, so it is not here.
       exclude-functions:

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // TierResult says what a round did.
@@ -24,11 +22,18 @@ type TierResult struct {
 
 // Tier commits every acknowledged write to the lake, as one snapshot. Writes and reads go on meanwhile.
 func (t *Table) Tier(ctx context.Context) (TierResult, error) {
-	r, err := t.table.Tier(ctx)
+	r, err := t.control.Tier(ctx, &tarnv1.TierRequest{Table: t.name})
 	return TierResult{
-		SnapshotID: int64(r.Snapshot), Committed: r.Committed,
-		AddedFiles: r.AddedFiles, RemovedFiles: r.RemovedFiles, AddedRows: r.AddedRows, MaskedRows: r.MaskedRows,
+		SnapshotID: r.GetSnapshotId(), Committed: r.GetCommitted(),
+		AddedFiles: int(r.GetAddedFiles()), RemovedFiles: int(r.GetRemovedFiles()), AddedRows: r.GetAddedRows(), MaskedRows: r.GetMaskedRows(),
 	}, err
+}
+
+// PauseTiering stops, or restarts, every round but those of [Table.Tier]. A pause
+// outlasts a restart, and returns once no round is running.
+func (t *Table) PauseTiering(ctx context.Context, paused bool) error {
+	_, err := t.control.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: t.name, Paused: paused})
+	return err
 }
 
 // Status is a table's state.
@@ -39,7 +44,7 @@ type Status struct {
 	// LakeLocation and MetadataLocation are what other engines open.
 	LakeLocation     string `json:"lake_location"`
 	MetadataLocation string `json:"metadata_location"`
-	// Tiering is "running", or "stopped" for the TieringReason.
+	// Tiering is "running", "paused" or "stopped". TieringReason is why it has stopped, or why its last round failed.
 	Tiering       string `json:"tiering"`
 	TieringReason string `json:"tiering_reason,omitempty"`
 	// RowPosEntries counts the RowIds in the index, and RowPosSSTs its files beside the lake.
@@ -57,29 +62,24 @@ type TabletStatus struct {
 	Tiered        uint64 `json:"tiered"`
 	Indexed       uint64 `json:"indexed"`
 	UntieredBytes int64  `json:"untiered_bytes"`
+	// UntieredSeconds is the age of the oldest change that is not in the lake.
+	UntieredSeconds float64 `json:"untiered_seconds"`
 }
 
 // Status returns the table's state.
 func (t *Table) Status(ctx context.Context) (Status, error) {
-	s, err := t.table.Status(ctx)
-	if err != nil {
-		return Status{}, err
-	}
+	s, err := t.control.GetStatus(ctx, &tarnv1.GetStatusRequest{Table: t.name})
 	status := Status{
-		Rows: s.Rows, SnapshotID: int64(s.Snapshot), LakeLocation: s.LakeLocation, MetadataLocation: s.MetadataLocation,
-		Tiering: "running", RowPosEntries: s.RowPosEntries, RowPosSSTs: s.RowPosSSTs,
+		Rows: s.GetRows(), SnapshotID: s.GetSnapshotId(), LakeLocation: s.GetLakeLocation(), MetadataLocation: s.GetMetadataLocation(),
+		Tiering: s.GetTiering(), TieringReason: s.GetTieringReason(), RowPosEntries: s.GetRowposEntries(), RowPosSSTs: int(s.GetRowposSsts()),
 	}
-	if s.Stopped != nil {
-		status.Tiering, status.TieringReason = "stopped", s.Stopped.Error()
-	}
-	for bucket, tablet := range s.Tablets {
-		// A write is acknowledged only once it is visible.
+	for _, tablet := range s.GetTablets() {
 		status.Tablets = append(status.Tablets, TabletStatus{
-			Bucket: bucket, Acknowledged: uint64(tablet.Visible), Visible: uint64(tablet.Visible),
-			Tiered: uint64(tablet.Tiered), Indexed: uint64(tablet.Indexed), UntieredBytes: tablet.UntieredBytes,
+			Bucket: int(tablet.GetBucket()), Acknowledged: tablet.GetAcknowledged(), Visible: tablet.GetVisible(), Tiered: tablet.GetTiered(),
+			Indexed: tablet.GetIndexed(), UntieredBytes: tablet.GetUntieredBytes(), UntieredSeconds: tablet.GetUntieredSeconds(),
 		})
 	}
-	return status, nil
+	return status, err
 }
 
 // File is a Parquet file of the lake table.
@@ -94,10 +94,10 @@ type File struct {
 
 // Files lists the data files of the readable snapshot.
 func (t *Table) Files(ctx context.Context) ([]File, error) {
-	found, err := t.table.Files(ctx)
-	files := make([]File, len(found))
-	for i, f := range found {
-		files[i] = File{Path: f.Path, Bucket: f.Bucket, Rows: f.Rows, Deleted: f.Deletes.Rows, Bytes: f.Bytes}
+	found, err := t.control.ListFiles(ctx, &tarnv1.ListFilesRequest{Table: t.name})
+	files := make([]File, len(found.GetFiles()))
+	for i, f := range found.GetFiles() {
+		files[i] = File{Path: f.GetPath(), Bucket: int(f.GetBucket()), Rows: f.GetRows(), Deleted: f.GetDeleted(), Bytes: f.GetBytes()}
 	}
 	return files, err
 }
@@ -116,12 +116,12 @@ type Snapshot struct {
 
 // Snapshots lists the lake table's snapshots, oldest first.
 func (t *Table) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	found, err := t.table.Snapshots(ctx)
-	snapshots := make([]Snapshot, len(found))
-	for i, s := range found {
+	found, err := t.control.ListSnapshots(ctx, &tarnv1.ListSnapshotsRequest{Table: t.name})
+	snapshots := make([]Snapshot, len(found.GetSnapshots()))
+	for i, s := range found.GetSnapshots() {
 		snapshots[i] = Snapshot{
-			ID: int64(s.ID), ParentID: int64(s.Parent), Time: s.Time.UTC(), Operation: s.Operation,
-			ByTarn: s.Properties[snapshot.ManifestProperty] != "", Readable: s.ID == t.table.Readable(), Summary: maps.Clone(s.Properties),
+			ID: s.GetSnapshotId(), ParentID: s.GetParentId(), Time: s.GetTime().AsTime(), Operation: s.GetOperation(),
+			ByTarn: s.GetByTarn(), Readable: s.GetReadable(), Summary: s.GetSummary(),
 		}
 	}
 	return snapshots, err
@@ -146,15 +146,11 @@ type FileMask struct {
 // Masks returns what a union read of these files of the readable snapshot would
 // leave out. It has no LakeDV for any other file.
 func (t *Table) Masks(ctx context.Context, bucket int, files []string) (Masks, error) {
-	if err := t.table.CheckBucket(bucket); err != nil {
-		return Masks{}, err
-	}
-	request := &tarnv1.GetLakeDvSnapshotRequest{Bucket: uint32(bucket), SnapshotId: int64(t.table.Readable()), Files: files}
-	response, err := t.table.GetLakeDvSnapshot(ctx, request)
+	readable, err := t.table.Readable(ctx)
 	if err != nil {
 		return Masks{}, err
 	}
-	decoded, err := unionread.DecodeMasks(response)
+	decoded, err := t.table.GetLakeDvSnapshot(ctx, readable, bucket, files)
 	if err != nil {
 		return Masks{}, err
 	}

@@ -39,20 +39,20 @@ func (q Query) convert() (unionread.Query, error) {
 // A batch is valid until the reader's next Next, unless it is retained. Check
 // the reader's Err at the end, and release it.
 func (t *Table) Scan(ctx context.Context, query Query) (array.RecordReader, error) {
-	converted, err := query.convert()
-	if err != nil {
-		return nil, err
-	}
-	return t.table.Scan(ctx, converted)
+	return run(ctx, query, t.table.Scan)
 }
 
 // Count returns how many rows [Table.Scan] would. Without a filter it reads no data file.
 func (t *Table) Count(ctx context.Context, query Query) (int64, error) {
+	return run(ctx, query, t.table.Count)
+}
+
+func run[T any](ctx context.Context, query Query, read func(context.Context, unionread.Query) (T, error)) (none T, _ error) {
 	converted, err := query.convert()
 	if err != nil {
-		return 0, err
+		return none, err
 	}
-	return t.table.Count(ctx, converted)
+	return read(ctx, converted)
 }
 
 // Get returns a batch of the one row that has this key, or of none. It takes a
@@ -80,4 +80,11 @@ func (t *Table) GetPrefix(ctx context.Context, prefix ...any) (array.RecordReade
 func (t *Table) Changes(ctx context.Context, bucket int, from uint64) (changes array.RecordReader, end uint64, err error) {
 	changes, visible, err := t.table.Changes(ctx, bucket, ids.Offset(from))
 	return changes, uint64(visible), err
+}
+
+// Subscribe visits one bucket's changes from an offset on, as they are written,
+// each once, until ctx ends or visit fails. A batch is valid only during its
+// visit. Its schema changes when the table's does. A slow visit holds up no writer.
+func (t *Table) Subscribe(ctx context.Context, bucket int, from uint64, visit func(changes arrow.RecordBatch) error) error {
+	return t.table.Subscribe(ctx, bucket, ids.Offset(from), visit)
 }

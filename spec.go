@@ -1,17 +1,12 @@
 package tarn
 
 import (
-	"slices"
-
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/conform"
 	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/merge"
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/text"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // TableSpec says what table to create. Schema and Key are required.
@@ -39,15 +34,36 @@ type TableSpec struct {
 	Options map[string]string
 }
 
-func (s TableSpec) convert() (catalog.Spec, error) {
+func (s TableSpec) convert() (*tarnv1.TableSpec, error) {
 	if s.Schema == nil {
-		return catalog.Spec{}, errs.Invalidf("a table needs a schema")
+		return nil, errs.Invalidf("a table needs a schema")
+	} else if s.Buckets != int(int32(s.Buckets)) {
+		return nil, errs.Invalidf("a table cannot have %d buckets", s.Buckets)
 	}
-	columns, err := conform.Fields(s.Schema)
-	return catalog.Spec{
-		Columns: columns, Key: s.Key, Buckets: s.Buckets, BucketKey: s.BucketKey, Format: s.Format, Options: s.Options,
-		PartitionBy: s.PartitionBy, Merge: s.Merge, Aggregates: s.Aggregates,
-	}, err
+	fields, err := conform.Fields(s.Schema)
+	if err != nil {
+		return nil, err
+	}
+	spec := &tarnv1.TableSpec{
+		Key: s.Key, Buckets: int32(s.Buckets), BucketKey: s.BucketKey, PartitionBy: s.PartitionBy, Merge: s.Merge, Format: s.Format, Options: s.Options,
+	}
+	columns := schema.Schema{}
+	columns.Fields, _ = schema.AssignIDs(fields, 0)
+	for _, f := range fields {
+		spec.Columns = append(spec.Columns, &tarnv1.Column{Name: f.Name, Type: f.Type.String(), Required: f.Required})
+	}
+	for name, function := range s.Aggregates {
+		f, err := columns.Find(name)
+		if err != nil {
+			return nil, errs.Invalidf("in the aggregate functions, %w", err)
+		}
+		column := spec.Columns[columns.Index(f.ID)]
+		if column.Aggregate != "" || function == "" {
+			return nil, errs.Invalidf("column %q needs one aggregate function", f.Name)
+		}
+		column.Aggregate = function
+	}
+	return spec, nil
 }
 
 // ParseSchema reads columns with Iceberg's type names, as in
@@ -85,38 +101,15 @@ type Column struct {
 	Aggregate string `json:"aggregate,omitempty"`
 }
 
-func describe(d *catalog.Definition) Description {
+func describe(name string, spec *tarnv1.TableSpec) Description {
 	description := Description{
-		Name: d.Name().String(), Key: schema.Names(d.KeyFields()), Buckets: d.Buckets, BucketKey: d.Field(d.BucketKey).Name,
-		Format: d.Format, Options: d.AllOptions(), PartitionBy: d.PartitionTerms(), Merge: d.MergeText(),
+		Name: name, Key: spec.GetKey(), Buckets: int(spec.GetBuckets()), BucketKey: spec.GetBucketKey(),
+		PartitionBy: append([]string{}, spec.GetPartitionBy()...), Merge: spec.GetMerge(), Format: spec.GetFormat(), Options: spec.GetOptions(),
 	}
-	for _, f := range d.Schema().Fields {
-		column := Column{Name: f.Name, Type: f.Type.String(), Required: f.Required}
-		if f.Default != nil {
-			column.Default = new(string(text.Append(nil, f.Type, f.DefaultValue())))
-		}
-		if d.Merge.Kind == merge.Aggregate && !slices.Contains(d.Key, f.ID) {
-			column.Aggregate = string(d.Merge.Function(f.ID))
-		}
-		description.Columns = append(description.Columns, column)
+	for _, c := range spec.GetColumns() {
+		description.Columns = append(description.Columns, Column{
+			Name: c.GetName(), Type: c.GetType(), Required: c.GetRequired(), Default: c.DefaultValue, Aggregate: c.GetAggregate(),
+		})
 	}
 	return description
-}
-
-// Table is an open table. It needs no closing of its own.
-type Table struct{ table *warehouse.Table }
-
-func wrapTable(table *warehouse.Table, err error) (*Table, error) {
-	if err != nil {
-		return nil, err
-	}
-	return &Table{table}, nil
-}
-
-// Describe says what the table is.
-func (t *Table) Describe() Description { return describe(t.table.Definition()) }
-
-// Schema returns the schema of the table's rows. Batches that have it are written without conversion.
-func (t *Table) Schema() *arrow.Schema {
-	return schema.ArrowSchema(t.table.Definition().Schema().Fields)
 }

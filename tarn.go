@@ -1,7 +1,9 @@
-// Package tarn embeds a primary-key table engine whose tables are plain Iceberg.
+// Package tarn is a primary-key table engine whose tables are plain Iceberg.
+// [Open] embeds it in a program, and [Connect] uses a server.
 //
 // A write is durable, and in every later read, when its call returns. It
-// reaches the lake, where other engines see it, at the next [Table.Tier].
+// reaches the lake, where other engines see it, at the next [Table.Tier],
+// which a server calls by itself.
 // Rows go in and come out as Arrow batches. Everything here is safe for
 // concurrent use.
 package tarn
@@ -9,8 +11,11 @@ package tarn
 import (
 	"context"
 
+	"github.com/apache/arrow-go/v18/arrow/array"
+
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // Errors are classed by what the caller does next. Test for a class with
@@ -28,72 +33,81 @@ var (
 	ErrCorrupt = errs.ErrCorrupt
 	// ErrStopped means that another engine changed the lake table, so tiering has stopped.
 	ErrStopped = errs.ErrStopped
+	// ErrDenied means that a server needs a token, or a stronger one.
+	ErrDenied = errs.ErrDenied
 	// ErrClosed means that the DB was closed, or the table dropped.
 	ErrClosed = errs.ErrClosed
 )
 
-// DB is a folder of tables.
-type DB struct{ warehouse *warehouse.Warehouse }
-
-// Option changes how [Open] behaves.
-type Option func(*openOptions)
-
-type openOptions struct{ waiting warehouse.Waiting }
-
-// OnWait has notify called when a table must be waited for, with the process that holds it.
-func OnWait(notify func(table, holder string)) Option {
-	return func(o *openOptions) { o.waiting = notify }
-}
-
-// Open opens the folder dir, which is made when its first table is.
-func Open(dir string, options ...Option) (*DB, error) {
-	var chosen openOptions
-	for _, option := range options {
-		option(&chosen)
-	}
-	config, err := warehouse.FolderConfig(dir, chosen.waiting)
-	if err != nil {
-		return nil, err
-	}
-	return &DB{warehouse.Open(config)}, nil
+// DB is a folder of tables, or a server's.
+type DB struct {
+	control tarnv1.TableServiceClient
+	table   func(ctx context.Context, name string) (tableData, error)
+	reader  func(ctx context.Context, name string) (warehouse.Reader, error)
+	close   func() error
+	served  bool
 }
 
 // Close closes the tables, and lets other processes have them. Scans that are still running fail.
-func (db *DB) Close() error { return db.warehouse.Close() }
+func (db *DB) Close() error { return db.close() }
+
+// Served reports whether the DB goes through a server, which then tiers in the background.
+func (db *DB) Served() bool { return db.served }
 
 // CreateTable makes a table named "name" or "namespace.name", and opens it.
 func (db *DB) CreateTable(ctx context.Context, name string, spec TableSpec) (*Table, error) {
 	converted, err := spec.convert()
+	if err == nil {
+		_, err = db.control.CreateTable(ctx, &tarnv1.CreateTableRequest{Table: name, Spec: converted})
+	}
 	if err != nil {
 		return nil, err
 	}
-	return wrapTable(db.warehouse.Create(ctx, name, converted))
+	return db.Table(ctx, name)
 }
 
-// Table opens a table. It waits while another process has the table open, and
-// then holds it until [DB.Close].
+// Table opens a table. In a folder, it waits while another process has the
+// table open, and then holds it until [DB.Close].
 func (db *DB) Table(ctx context.Context, name string) (*Table, error) {
-	return wrapTable(db.warehouse.Table(ctx, name))
+	data, err := db.table(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return &Table{name: name, control: db.control, table: data}, nil
 }
 
 // DropTable removes a table, its lake table and all their files.
-func (db *DB) DropTable(ctx context.Context, name string) error { return db.warehouse.Drop(ctx, name) }
+func (db *DB) DropTable(ctx context.Context, name string) error {
+	_, err := db.control.DropTable(ctx, &tarnv1.DropTableRequest{Table: name})
+	return err
+}
 
 // Tables returns the tables' names, by namespace and name.
 func (db *DB) Tables(ctx context.Context) ([]string, error) {
-	found, err := db.warehouse.List(ctx)
-	names := make([]string, len(found))
-	for i, name := range found {
-		names[i] = name.String()
-	}
-	return names, err
+	response, err := db.control.ListTables(ctx, &tarnv1.ListTablesRequest{})
+	return append([]string{}, response.GetTables()...), err
 }
 
 // Describe says what a table is, without opening it.
 func (db *DB) Describe(ctx context.Context, name string) (Description, error) {
-	definition, err := db.warehouse.Describe(ctx, name)
+	response, err := db.control.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
+	return describe(response.GetTable(), response.GetSpec()), err
+}
+
+// Scan is [Table.Scan] by name. It also reads the system tables T$files, T$snapshots and T$tablets.
+func (db *DB) Scan(ctx context.Context, name string, query Query) (array.RecordReader, error) {
+	reader, err := db.reader(ctx, name)
 	if err != nil {
-		return Description{}, err
+		return nil, err
 	}
-	return describe(definition), nil
+	return run(ctx, query, reader.Scan)
+}
+
+// Count returns how many rows [DB.Scan] would.
+func (db *DB) Count(ctx context.Context, name string, query Query) (int64, error) {
+	reader, err := db.reader(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	return run(ctx, query, reader.Count)
 }

@@ -2,12 +2,10 @@ package tarn
 
 import (
 	"context"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -79,7 +77,8 @@ type LoadOptions struct {
 	Partial bool
 	// Evolve adds the input's new columns to the table, once the input has proved valid.
 	Evolve bool
-	// NoTier leaves the changes in the changelog. Otherwise the lake is current when the load returns.
+	// NoTier leaves the changes in the changelog. Otherwise, in a folder,
+	// the lake is current when the load returns. After [Connect] the server decides when to tier.
 	NoTier bool
 	// Progress, if set, is called as rows are applied.
 	Progress func(applied, total int64)
@@ -117,8 +116,5 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 
 // DeleteWhere deletes the rows that match a filter, written as [Query.Where] is.
 func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
-	if strings.TrimSpace(where) == "" {
-		return LoadResult{}, errs.Invalidf("the filter is empty. To delete every row, use the filter TRUE")
-	}
 	return loadResult(t.table.DeleteWhere(ctx, where, options.convert()))
 }

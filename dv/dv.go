@@ -3,6 +3,8 @@
 package dv
 
 import (
+	"encoding/binary"
+	"errors"
 	"maps"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -19,6 +21,10 @@ type LogDV struct{ dead *roaring64.Bitmap }
 // ParseLogDV undoes Bytes.
 func ParseLogDV(portable []byte) (LogDV, error) {
 	dead := roaring64.New()
+	// The library allocates for the count that the bytes claim, before it reads any further.
+	if len(portable) >= 8 && binary.LittleEndian.Uint64(portable) > uint64(len(portable)) {
+		return LogDV{}, errors.New("it is not a 64-bit Roaring bitmap")
+	}
 	if len(portable) > 0 {
 		if err := dead.UnmarshalBinary(portable); err != nil {
 			return LogDV{}, err

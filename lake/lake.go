@@ -65,6 +65,8 @@ type Head struct {
 	// Current is the snapshot that other engines read, and Tarn is the newest
 	// that Tarn committed. Either has the id NoSnapshot if there is none.
 	Current, Tarn Snapshot
+	// Pins are those of the last commit.
+	Pins []ids.SnapshotID
 	// SchemaID is the id of the schema that Tarn last gave the table.
 	SchemaID int
 	// Altered says how another engine changed the schema, the partitioning or

@@ -2,7 +2,7 @@ version: v2
 lint:
   use:
     - STANDARD
-    - COMMENTS
+    - COMMENT_SERVICE
 breaking:
   use:
     - FILE

@@ -77,7 +77,7 @@ func TestR11CleaningOneFileLeavesAnothersEntries(t *testing.T) {
 	check(errors.Join(index.Clean(second), index.Close()))
 
 	index = must(OpenIndex(config, "index"))
-	defer index.Close()
+	defer func() { check(index.Close()) }()
 	both := map[ids.FileID]bool{1: true, 2: true}
 	if located := must(index.Locate([]ids.RowID{5, 70_000}, both)); len(located) != 1 || located.Count() != 2 || index.Entries() != 2 {
 		t.Errorf("after cleaning, %d entries give %v", index.Entries(), located)

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
@@ -31,6 +32,8 @@ type Config struct {
 	// Settings returns the table's newest. A round asks after its cut, so the
 	// codec knows the schema of every row below the cut.
 	Settings func() Settings
+	// KeepPinsUntil is when the leases that an earlier process gave out have all expired (R7).
+	KeepPinsUntil time.Time
 	// AfterStep, if set, runs between a round's steps. Its error ends the round there.
 	AfterStep func(Step) error
 }
@@ -51,6 +54,7 @@ type Coordinator struct {
 
 	mu       sync.Mutex
 	readable *Readable
+	epoch    uint64
 	leases   map[ids.SnapshotID]*lease
 }
 
@@ -62,13 +66,30 @@ type lease struct {
 // Open reads which snapshot is readable. It leaves an unfinished round to the next one.
 func Open(ctx context.Context, config Config) (c *Coordinator, err error) {
 	c = &Coordinator{Config: config, turn: make(chan struct{}, 1), leases: map[ids.SnapshotID]*lease{}}
-	c.readable, err = c.loadPublished(ctx)
-	return c, err
+	if c.readable, err = c.loadPublished(ctx); err != nil {
+		return nil, err
+	}
+	c.epoch = c.readable.epoch + 1
+	return c, nil
 }
 
 // Shelf returns where the table's RowPos SSTs lie.
 func (c *Coordinator) Shelf() rowpos.Shelf {
 	return rowpos.Shelf{Store: c.Store, Dir: path.Join(c.Dir, "rowpos")}
+}
+
+// RowIDs returns the RowId at each position of a snapshot's data file.
+func (c *Coordinator) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
+	snapshot, err := c.committed(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	file, _, _ := snapshot.File(path)
+	sst, err := c.Shelf().Read(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	return sst.RowIDs()
 }
 
 // Readable returns the published snapshot.
@@ -82,23 +103,48 @@ func (c *Coordinator) Readable() *Readable {
 func (c *Coordinator) Lease() (snapshot *Readable, release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held := c.leases[c.readable.ID]
+	return c.readable, c.hold(c.readable)
+}
+
+// Retake pins a snapshot that was leased before a restart.
+func (c *Coordinator) Retake(ctx context.Context, id ids.SnapshotID) (release func(), err error) {
+	snapshot, err := c.Leased(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.hold(snapshot), nil
+}
+
+// hold needs mu.
+func (c *Coordinator) hold(snapshot *Readable) (release func()) {
+	held := c.leases[snapshot.ID]
 	if held == nil {
-		held = &lease{snapshot: c.readable}
-		c.leases[c.readable.ID] = held
+		held = &lease{snapshot: snapshot}
+		c.leases[snapshot.ID] = held
 	}
 	held.holders++
-	return held.snapshot, func() {
+	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if held.holders--; held.holders == 0 {
-			delete(c.leases, held.snapshot.ID)
+			delete(c.leases, snapshot.ID)
 		}
 	}
 }
 
 // Leased returns a snapshot that a reader was given, perhaps before a switch or a restart (R7).
 func (c *Coordinator) Leased(ctx context.Context, id ids.SnapshotID) (*Readable, error) {
+	snapshot, err := c.committed(ctx, id)
+	if err == nil && snapshot.manifest.Round > c.Readable().manifest.Round {
+		return nil, errs.Newf(errs.ErrRetry, "snapshot %d is not readable yet. Start the read again", id)
+	}
+	return snapshot, err
+}
+
+// committed returns any retained snapshot of Tarn's.
+func (c *Coordinator) committed(ctx context.Context, id ids.SnapshotID) (*Readable, error) {
 	c.mu.Lock()
 	published, held := c.readable, c.leases[id]
 	c.mu.Unlock()
@@ -116,12 +162,10 @@ func (c *Coordinator) Leased(ctx context.Context, id ids.SnapshotID) (*Readable,
 	}
 	for _, s := range retained {
 		if s.ID == id && s.Properties[ManifestProperty] != "" {
-			if older, err := c.loadCommitted(ctx, s); err != nil || older.manifest.Round < published.manifest.Round {
-				return older, err
-			}
+			return c.loadCommitted(ctx, s)
 		}
 	}
-	return nil, errs.Newf(errs.ErrRetry, "snapshot %d is not readable. Start the read again", id)
+	return nil, errs.Newf(errs.ErrRetry, "the table has no snapshot %d of Tarn's. Start again from the readable one", id)
 }
 
 func (c *Coordinator) empty() *Readable {
@@ -129,10 +173,13 @@ func (c *Coordinator) empty() *Readable {
 }
 
 // pins lists the snapshots that readers may be using.
-func (c *Coordinator) pins() []ids.SnapshotID {
+func (c *Coordinator) pins(head lake.Head) []ids.SnapshotID {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pins := append(slices.Collect(maps.Keys(c.leases)), c.readable.ID)
+	if c.Env.Now().Before(c.KeepPinsUntil) {
+		pins = append(pins, head.Pins...)
+	}
 	slices.Sort(pins)
 	return slices.DeleteFunc(slices.Compact(pins), func(id ids.SnapshotID) bool { return id == ids.NoSnapshot })
 }

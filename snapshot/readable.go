@@ -47,6 +47,8 @@ type fileManifest struct {
 type pointer struct {
 	Snapshot ids.SnapshotID `json:"snapshot"`
 	Manifest string         `json:"manifest"`
+	// Epoch is that of the coordinator that published it.
+	Epoch uint64 `json:"epoch"`
 }
 
 // Readable is a snapshot that union reads can start from. It is never changed.
@@ -56,6 +58,7 @@ type Readable struct {
 	Bases    []tablet.Base
 	manifest manifest
 	name     string
+	epoch    uint64
 	files    map[string]placedFile
 }
 
@@ -65,7 +68,7 @@ type placedFile struct {
 }
 
 func newReadable(p pointer, m manifest) *Readable {
-	r := &Readable{ID: p.Snapshot, name: p.Manifest, manifest: m, files: map[string]placedFile{}}
+	r := &Readable{ID: p.Snapshot, name: p.Manifest, epoch: p.Epoch, manifest: m, files: map[string]placedFile{}}
 	for bucket, t := range m.Tablets {
 		base := tablet.Base{Round: m.Round, Tiered: t.Tiered}
 		for _, file := range t.Files {
@@ -97,7 +100,7 @@ func (c *Coordinator) writeManifest(ctx context.Context, m manifest) (name strin
 }
 
 func (c *Coordinator) loadCommitted(ctx context.Context, s lake.Snapshot) (*Readable, error) {
-	return c.load(ctx, pointer{s.ID, s.Properties[ManifestProperty]})
+	return c.load(ctx, pointer{Snapshot: s.ID, Manifest: s.Properties[ManifestProperty]})
 }
 
 func (c *Coordinator) load(ctx context.Context, p pointer) (*Readable, error) {
@@ -129,7 +132,7 @@ func (c *Coordinator) loadPublished(ctx context.Context) (*Readable, error) {
 }
 
 func (c *Coordinator) publish(ctx context.Context, r *Readable) error {
-	file, err := pointerFormat.SealJSON(pointer{r.ID, r.name})
+	file, err := pointerFormat.SealJSON(pointer{r.ID, r.name, c.Epoch()})
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,7 @@ func (c *Coordinator) attempt(ctx context.Context) (Result, error) {
 	if err := c.after(Write); err != nil {
 		return Result{}, err
 	}
-	r.commit.Base, r.commit.Pins = head, c.pins()
+	r.commit.Base, r.commit.Pins = head, c.pins(head)
 	committed, err := c.Lake.Commit(ctx, r.commit)
 	if err != nil {
 		return Result{}, err
@@ -103,7 +103,7 @@ func (c *Coordinator) attempt(ctx context.Context) (Result, error) {
 	if err := c.after(Commit); err != nil {
 		return Result{}, err
 	}
-	next := newReadable(pointer{committed.ID, r.commit.Properties[ManifestProperty]}, r.next)
+	next := newReadable(pointer{Snapshot: committed.ID, Manifest: r.commit.Properties[ManifestProperty]}, r.next)
 	return r.result(next.ID), c.finish(ctx, next)
 }
 

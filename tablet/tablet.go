@@ -8,6 +8,8 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/changelog"
 	"github.com/tarn-db/tarn/internal/env"
@@ -45,6 +47,10 @@ type Tablet struct {
 	// that no view is older than a lookup that came before it.
 	visibleMu sync.Mutex
 	visible   ids.Offset
+	// moved is closed when visible next moves. It is nil while nobody waits.
+	moved chan struct{}
+	// oldest caches the answer of TimeOf.
+	oldest atomic.Pointer[changelog.Batch]
 }
 
 // Open opens or creates a tablet, replaying what its KV lacks.
@@ -79,6 +85,43 @@ func (t *Tablet) Visible() ids.Offset {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
 	return t.visible
+}
+
+// Await returns once there is a visible record at or after offset.
+func (t *Tablet) Await(ctx context.Context, offset ids.Offset) error {
+	for {
+		t.visibleMu.Lock()
+		if t.moved == nil {
+			t.moved = make(chan struct{})
+		}
+		visible, moved := t.visible, t.moved
+		t.visibleMu.Unlock()
+		if visible > offset {
+			return nil
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// TimeOf returns when the visible batch that starts at offset was written.
+func (t *Tablet) TimeOf(ctx context.Context, offset ids.Offset) (time.Time, error) {
+	known := t.oldest.Load()
+	if known == nil || known.Base != offset {
+		known = &changelog.Batch{Base: offset}
+		err := t.log.Scan(ctx, offset, offset+1, changelog.IndexOnly, func(b *changelog.Batch) error {
+			known.Time = b.Time
+			return nil
+		})
+		if err != nil {
+			return time.Time{}, err
+		}
+		t.oldest.Store(known)
+	}
+	return known.Time, nil
 }
 
 // Sequence returns the last sequence number applied for a writer, or 0.

@@ -216,6 +216,9 @@ func (t *Tablet) publish(g *group) error {
 	if err := g.update.Commit(t.log.End()); err != nil {
 		return err
 	}
-	t.visible = t.log.End()
+	if t.visible = t.log.End(); t.moved != nil {
+		close(t.moved)
+		t.moved = nil
+	}
 	return nil
 }

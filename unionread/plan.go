@@ -3,21 +3,20 @@ package unionread
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/expr"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // Plan is the table at one offset of each tablet, ready to be read once.
-// Scan or Count must be called, to end its lease.
+// Scan, Count or Release must be called, to end its lease.
 type Plan struct {
 	table    Table
 	query    Query
@@ -130,55 +129,23 @@ func (p *Plan) buckets() []int {
 }
 
 func (p *Plan) fetchMasks(ctx context.Context, bucket int, files []plannedFile) error {
-	layout := p.table.Layout
-	request := &tarnv1.GetLakeDvSnapshotRequest{
-		Table: layout.Namespace + "." + layout.Name, Bucket: uint32(bucket), SnapshotId: int64(p.snapshot),
+	paths := make([]string, len(files))
+	for i, file := range files {
+		paths[i] = file.Path
 	}
-	for _, file := range files {
-		request.Files = append(request.Files, file.Path)
-	}
-	response, err := p.table.Source.GetLakeDvSnapshot(ctx, request)
+	masks, err := p.table.Source.GetLakeDvSnapshot(ctx, p.snapshot, bucket, paths)
 	if err != nil {
 		return err
-	}
-	masks, err := DecodeMasks(response)
-	if err != nil {
-		return err
+	} else if masks.SchemaID > p.table.Columns.ID {
+		return errs.Newf(errs.ErrRetry, "the table's columns changed while the read was planned. Start it again")
 	}
 	for i := range files {
 		files[i].lakeDV = masks.Lake[files[i].Path]
 	}
-	if live := int64(response.GetTailRows()) - masks.Log.Count(); live > 0 {
+	if live := masks.TailRows - masks.Log.Count(); live > 0 {
 		p.tails = append(p.tails, plannedTail{Tail{Bucket: bucket, From: masks.Start, To: masks.End, Masked: masks.Log}, live})
 	}
 	return nil
-}
-
-// Masks is a reply of GetLakeDvSnapshot, decoded.
-type Masks struct {
-	// Lake is keyed by path.
-	Lake       map[string]*roaring.Bitmap
-	Log        dv.LogDV
-	Start, End ids.Offset
-}
-
-// DecodeMasks decodes a reply of GetLakeDvSnapshot.
-func DecodeMasks(response *tarnv1.GetLakeDvSnapshotResponse) (masks Masks, err error) {
-	masks = Masks{
-		Lake:  map[string]*roaring.Bitmap{},
-		Start: ids.Offset(response.GetStartOffset()), End: ids.Offset(response.GetEndOffset()),
-	}
-	for _, mask := range response.GetLakeDv() {
-		positions := roaring.New()
-		if err := positions.UnmarshalBinary(mask.GetPositions()); err != nil {
-			return Masks{}, fmt.Errorf("the mask of %s: %w", mask.GetFile(), err)
-		}
-		masks.Lake[mask.GetFile()] = dv.Union(masks.Lake[mask.GetFile()], positions)
-	}
-	if masks.Log, err = dv.ParseLogDV(response.GetLogDv()); err != nil {
-		return Masks{}, fmt.Errorf("the mask of the changelog: %w", err)
-	}
-	return masks, nil
 }
 
 // mask returns every position of file that the read leaves out, or nil.
@@ -194,12 +161,7 @@ func (p *Plan) mask(ctx context.Context, file plannedFile) (*roaring.Bitmap, err
 func (p *Plan) Count(ctx context.Context) (count int64, err error) {
 	if p.filter != nil {
 		p.output, p.query.RowID = nil, false
-		rows := p.Scan(ctx, func() {})
-		defer rows.Release()
-		for rows.Next() {
-			count += rows.RecordBatch().NumRows()
-		}
-		return count, rows.Err()
+		return CountRows(p.Scan(ctx, func() {}))
 	}
 	defer p.release()
 	for _, file := range p.files {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/expr"
@@ -14,7 +13,7 @@ import (
 )
 
 func selectColumns(columns *schema.Schema, names []string) ([]schema.Field, error) {
-	if names == nil {
+	if len(names) == 0 {
 		return columns.Fields, nil
 	}
 	var selected []schema.Field
@@ -66,12 +65,7 @@ func (p *Plan) newProjection() *projection {
 // apply takes over batch. rowIDs matters only if the query asks for them.
 func (j *projection) apply(batch arrow.RecordBatch, rowIDs []ids.RowID) (arrow.RecordBatch, error) {
 	if j.rowID {
-		builder := array.NewInt64Builder(memory.DefaultAllocator)
-		defer builder.Release()
-		for _, id := range rowIDs {
-			builder.Append(int64(id))
-		}
-		virtual := builder.NewArray()
+		virtual := rowIDArray(rowIDs)
 		defer virtual.Release()
 		defer batch.Release()
 		batch = array.NewRecordBatch(j.withRowID, slices.Insert(slices.Clone(batch.Columns()), j.selected, virtual), batch.NumRows())

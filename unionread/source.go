@@ -14,14 +14,13 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // Source is the tablets of one table, in this process or behind a server.
 type Source interface {
 	// Lease returns the readable snapshot, which stays valid until release is called.
 	Lease(ctx context.Context) (snapshot ids.SnapshotID, release func(), err error)
-	GetLakeDvSnapshot(ctx context.Context, request *tarnv1.GetLakeDvSnapshotRequest) (*tarnv1.GetLakeDvSnapshotResponse, error)
+	GetLakeDvSnapshot(ctx context.Context, snapshot ids.SnapshotID, bucket int, planned []string) (Masks, error)
 	// ReadTail emits the tail's live rows. emit takes over the batch, and must not keep the RowIds.
 	ReadTail(ctx context.Context, tail Tail, emit func(arrow.RecordBatch, []ids.RowID) error) error
 	// RowIDs returns the RowId at each position of a data file.

@@ -83,7 +83,10 @@ func (a *app) tierAfter(ctx context.Context, table *tarn.Table, noTier bool) err
 	if noTier {
 		return nil
 	}
-	_, err := table.Tier(ctx)
+	status, err := table.Status(ctx)
+	if err == nil && status.Tiering != "paused" {
+		_, err = table.Tier(ctx)
+	}
 	if errors.Is(err, tarn.ErrStopped) {
 		a.warn(err)
 	} else if err != nil {

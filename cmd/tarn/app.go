@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -19,7 +16,7 @@ import (
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	dir            string
+	place
 	// started is set once the call has parsed. An error before that is a wrong call.
 	started bool
 }
@@ -46,8 +43,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	root.PersistentFlags().StringVar(&a.dir, "dir", "", "the `folder` of tables (default $TARN_DIR, or ./tarn-data)")
-	_ = root.MarkPersistentFlagDirname("dir")
+	a.addFlags(root)
 	for _, group := range []struct {
 		title string
 		verbs []*cobra.Command
@@ -55,7 +51,7 @@ func (a *app) rootCommand() *cobra.Command {
 		{tablesGroup, []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
 		{writingGroup, []*cobra.Command{a.upsertCommand(), a.deleteCommand()}},
 		{readingGroup, []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
-		{operatingGroup, []*cobra.Command{a.tierCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand()}},
+		{operatingGroup, []*cobra.Command{a.tierCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand(), a.serveCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, verb := range group.verbs {
@@ -98,26 +94,6 @@ func takes(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-func (a *app) withDB(use func(*tarn.DB) error) error {
-	db, err := tarn.Open(cmp.Or(a.dir, os.Getenv("TARN_DIR"), "tarn-data"), tarn.OnWait(func(table, holder string) {
-		a.notef("Waiting for table %s, which is held by %s.", table, holder)
-	}))
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(db), db.Close())
-}
-
-func (a *app) withTable(ctx context.Context, name string, use func(*tarn.Table) error) error {
-	return a.withDB(func(db *tarn.DB) error {
-		table, err := db.Table(ctx, name)
-		if err != nil {
-			return err
-		}
-		return use(table)
-	})
 }
 
 // onTable is the action of a verb whose first argument is a table that it holds throughout.

@@ -3,12 +3,16 @@ package main
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/output"
+	"github.com/tarn-db/tarn/internal/stream"
 )
 
 // followPause is how long --follow lets go of the table, so that writers get their turn.
@@ -22,6 +26,7 @@ type changePrinter struct {
 	bucket *int
 	from   uint64
 	next   map[int]uint64
+	schema *arrow.Schema
 	out    output.Writer
 }
 
@@ -47,7 +52,16 @@ _rowid (the row version that the record makes or retracts).`,
 			p.bucket = bucket
 		}
 		pass := func() error {
-			return a.withTable(ctx, args[0], func(table *tarn.Table) error { return p.printNew(ctx, table) })
+			return a.withDB(ctx, func(db *tarn.DB) error {
+				table, err := db.Table(ctx, args[0])
+				if err == nil {
+					err = p.printNew(ctx, table)
+				}
+				if err == nil && *follow && db.Served() {
+					err = p.subscribe(ctx, table)
+				}
+				return err
+			})
 		}
 		err := pass()
 		for *follow && err == nil {
@@ -68,23 +82,54 @@ _rowid (the row version that the record makes or retracts).`,
 	return command
 }
 
-func (p *changePrinter) printNew(ctx context.Context, table *tarn.Table) error {
-	first, last := 0, table.Describe().Buckets-1
+func (p *changePrinter) buckets(table *tarn.Table) (first, last int) {
 	if p.bucket != nil {
-		first, last = *p.bucket, *p.bucket
+		return *p.bucket, *p.bucket
 	}
+	return 0, table.Describe().Buckets - 1
+}
+
+func (p *changePrinter) print(changes arrow.RecordBatch) error {
+	if !changes.Schema().Equal(p.schema) {
+		return errors.New("the table's columns have changed. Run the command again, with --from, to go on with the new ones")
+	}
+	return p.out.Write(changes)
+}
+
+// subscribe prints changes as a server sends them. It holds no table, so it need not poll.
+func (p *changePrinter) subscribe(ctx context.Context, table *tarn.Table) error {
+	if err := output.Flush(p.out); err != nil {
+		return err
+	}
+	subscribers, ctx := errgroup.WithContext(ctx)
+	var printing sync.Mutex
+	for bucket, last := p.buckets(table); bucket <= last; bucket++ {
+		subscribers.Go(func() error {
+			return table.Subscribe(ctx, bucket, max(p.from, p.next[bucket]), func(changes arrow.RecordBatch) error {
+				printing.Lock()
+				defer printing.Unlock()
+				return errors.Join(p.print(changes), output.Flush(p.out))
+			})
+		})
+	}
+	return subscribers.Wait()
+}
+
+func (p *changePrinter) printNew(ctx context.Context, table *tarn.Table) error {
+	first, last := p.buckets(table)
 	for bucket := first; bucket <= last; bucket++ {
 		changes, end, err := table.Changes(ctx, bucket, max(p.from, p.next[bucket]))
 		if err != nil {
 			return err
 		}
 		if p.out == nil {
+			p.schema = changes.Schema()
 			if p.out, err = p.app.newOutput(p.format, changes.Schema()); err != nil {
 				changes.Release()
 				return err
 			}
 		}
-		if err := eachBatch(changes, p.out.Write); err != nil {
+		if err := stream.Each(changes, p.print); err != nil {
 			return err
 		}
 		p.next[bucket] = end

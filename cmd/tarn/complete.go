@@ -13,7 +13,7 @@ func (a *app) completeTable(command *cobra.Command, args []string, _ string) (na
 		return nil, cobra.ShellCompDirectiveDefault
 	}
 	if len(args) == 0 {
-		_ = a.withDB(func(db *tarn.DB) (err error) {
+		_ = a.withDB(command.Context(), func(db *tarn.DB) (err error) {
 			names, err = db.Tables(command.Context())
 			return err
 		})
@@ -23,7 +23,7 @@ func (a *app) completeTable(command *cobra.Command, args []string, _ string) (na
 
 func (a *app) completeColumn(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) > 0 {
-		_ = a.withDB(func(db *tarn.DB) error {
+		_ = a.withDB(command.Context(), func(db *tarn.DB) error {
 			description, err := db.Describe(command.Context(), args[0])
 			for _, column := range description.Columns {
 				names = append(names, column.Name)

@@ -20,7 +20,7 @@ func (a *app) addConfirmation(command *cobra.Command, question string) func(ctx 
 		if *yes {
 			return nil
 		}
-		err := a.withDB(func(db *tarn.DB) error {
+		err := a.withDB(ctx, func(db *tarn.DB) error {
 			_, err := db.Describe(ctx, table)
 			return err
 		})

@@ -122,7 +122,7 @@ last_non_null (the default), listagg, bool_and, bool_or, roaring32 and roaring64
 		if err != nil {
 			return err
 		}
-		return a.withDB(func(db *tarn.DB) error {
+		return a.withDB(ctx, func(db *tarn.DB) error {
 			_, err := db.CreateTable(ctx, args[0], spec)
 			if err == nil {
 				a.notef("Created table %s with %s.", args[0], plural(spec.Schema.NumFields(), "column"))

@@ -21,7 +21,7 @@ func (a *app) describeCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		return a.withDB(func(db *tarn.DB) error {
+		return a.withDB(ctx, func(db *tarn.DB) error {
 			table, err := db.Describe(ctx, args[0])
 			if err != nil {
 				return err

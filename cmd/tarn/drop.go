@@ -20,7 +20,7 @@ func (a *app) dropCommand() *cobra.Command {
 		if err := confirm(ctx, args[0]); err != nil {
 			return err
 		}
-		return a.withDB(func(db *tarn.DB) error {
+		return a.withDB(ctx, func(db *tarn.DB) error {
 			err := db.DropTable(ctx, args[0])
 			if err == nil {
 				a.notef("Dropped table %s.", args[0])

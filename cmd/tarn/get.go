@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/ingest"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/output"
+	"github.com/tarn-db/tarn/internal/stream"
 )
 
 // valueMark goes before an argument that looks like a flag and is not one. No real argument can hold it.
@@ -113,7 +114,7 @@ func (a *app) getPrefix(ctx context.Context, table *tarn.Table, prefix []any, fo
 	if err != nil {
 		return err
 	}
-	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return eachBatch(rows, emit) })
+	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return stream.Each(rows, emit) })
 }
 
 func (a *app) getKeys(ctx context.Context, table *tarn.Table, files *ingest.Files, format formatFlag) error {

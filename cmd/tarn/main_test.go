@@ -60,7 +60,7 @@ func start(t *testing.T, dir, pattern string, args ...string) (*exec.Cmd, func(p
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer log.Close()
+	defer func() { _ = log.Close() }()
 	command := exec.CommandContext(t.Context(), "tarn", append(args, "--dir", dir)...)
 	command.Stdout, command.Stderr, command.Stdin = log, log, strings.NewReader("id\n2\n")
 	if err := command.Start(); err != nil {

@@ -16,10 +16,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tarn-db/tarn/internal/output"
+	"github.com/tarn-db/tarn/internal/stream"
 )
 
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
+func isTerminal(end any) bool {
+	file, ok := end.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
@@ -53,17 +54,6 @@ func (a *app) newOutput(format formatFlag, schema *arrow.Schema) (output.Writer,
 	return output.New(a.stdout, string(format), schema)
 }
 
-// eachBatch releases rows.
-func eachBatch(rows array.RecordReader, visit func(arrow.RecordBatch) error) error {
-	defer rows.Release()
-	for rows.Next() {
-		if err := visit(rows.RecordBatch()); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 // printRows releases rows. After an error the output is left unfinished, so that nothing takes it for whole.
 func (a *app) printRows(format formatFlag, rows array.RecordReader) error {
 	w, err := a.newOutput(format, rows.Schema())
@@ -71,7 +61,7 @@ func (a *app) printRows(format formatFlag, rows array.RecordReader) error {
 		rows.Release()
 		return err
 	}
-	if err := eachBatch(rows, w.Write); err != nil {
+	if err := stream.Each(rows, w.Write); err != nil {
 		return err
 	}
 	return w.Close()

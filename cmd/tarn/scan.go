@@ -16,6 +16,7 @@ func (a *app) scanCommand() *cobra.Command {
 		Example: `  tarn scan orders --limit 10
   tarn scan orders --columns id,total --where "status IN ('open', 'paid') AND total > 100"
   tarn scan orders --count
+  tarn scan 'orders$files' --where 'deleted > 0'    # also $snapshots and $tablets
   tarn scan orders -o parquet > orders.parquet`,
 		Args: takes(1, 1),
 	}
@@ -29,7 +30,7 @@ func (a *app) scanCommand() *cobra.Command {
 	count := flags.Bool("count", false, "print only the number of rows")
 	format := addFormatFlag(command)
 	_ = command.RegisterFlagCompletionFunc("columns", a.completeColumn)
-	command.RunE = a.onTable(func(ctx context.Context, table *tarn.Table, _ []string) error {
+	scan := func(ctx context.Context, db *tarn.DB, name string) error {
 		if query.Columns = trimAll(query.Columns); flags.Changed("columns") && len(query.Columns) == 0 {
 			return badCallf("--columns names no column")
 		}
@@ -37,17 +38,20 @@ func (a *app) scanCommand() *cobra.Command {
 			query.Where = "FALSE"
 		}
 		if *count {
-			n, err := table.Count(ctx, query)
+			n, err := db.Count(ctx, name, query)
 			if err == nil {
 				_, err = fmt.Fprintln(a.stdout, n)
 			}
 			return err
 		}
-		rows, err := table.Scan(ctx, query)
+		rows, err := db.Scan(ctx, name, query)
 		if err != nil {
 			return err
 		}
 		return a.printRows(*format, rows)
+	}
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		return a.withDB(ctx, func(db *tarn.DB) error { return scan(ctx, db, args[0]) })
 	})
 	return command
 }

@@ -18,7 +18,7 @@ func (a *app) tablesCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(command)
 	command.RunE = a.does(func(ctx context.Context, _ []string) error {
-		return a.withDB(func(db *tarn.DB) error {
+		return a.withDB(ctx, func(db *tarn.DB) error {
 			names, err := db.Tables(ctx)
 			if err != nil {
 				return err

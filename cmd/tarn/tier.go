@@ -9,24 +9,42 @@ import (
 )
 
 func (a *app) tierCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "tier TABLE",
-		Short:   "Commit the changelog to the lake, as one snapshot",
-		Example: "  tarn upsert orders monday.csv --no-tier\n  tarn upsert orders tuesday.csv --no-tier\n  tarn tier orders",
+	command := &cobra.Command{
+		Use:   "tier TABLE [--pause | --resume]",
+		Short: "Commit the changelog to the lake, as one snapshot",
+		Long: `Commit the changelog to the lake, as one snapshot.
+
+--pause stops the rounds that a server starts and that writes end with, until --resume.`,
+		Example: "  tarn upsert orders monday.csv --no-tier\n  tarn tier orders\n  tarn tier orders --pause",
 		Args:    takes(1, 1),
-		RunE: a.onTable(func(ctx context.Context, table *tarn.Table, _ []string) error {
-			round, err := table.Tier(ctx)
-			switch {
-			case err != nil:
-				return err
-			case round.Committed:
-				a.notef("Committed snapshot %d: %s in %s, %s masked, %s dropped.", round.SnapshotID,
-					plural(round.AddedRows, "row"), plural(round.AddedFiles, "new file"),
-					plural(round.MaskedRows, "old row"), plural(round.RemovedFiles, "file"))
-			default:
-				a.notef("The lake table is already current.")
-			}
-			return nil
-		}),
 	}
+	pause := command.Flags().Bool("pause", false, "stop automatic rounds")
+	resume := command.Flags().Bool("resume", false, "start automatic rounds again")
+	command.MarkFlagsMutuallyExclusive("pause", "resume")
+	command.RunE = a.onTable(func(ctx context.Context, table *tarn.Table, _ []string) error {
+		if !*pause && !*resume {
+			return a.tier(ctx, table)
+		}
+		err := table.PauseTiering(ctx, *pause)
+		if err == nil {
+			a.notef("Tiering is %s.", map[bool]string{true: "paused", false: "running"}[*pause])
+		}
+		return err
+	})
+	return command
+}
+
+func (a *app) tier(ctx context.Context, table *tarn.Table) error {
+	round, err := table.Tier(ctx)
+	switch {
+	case err != nil:
+		return err
+	case round.Committed:
+		a.notef("Committed snapshot %d: %s in %s, %s masked, %s dropped.", round.SnapshotID,
+			plural(round.AddedRows, "row"), plural(round.AddedFiles, "new file"),
+			plural(round.MaskedRows, "old row"), plural(round.RemovedFiles, "file"))
+	default:
+		a.notef("The lake table is already current.")
+	}
+	return nil
 }

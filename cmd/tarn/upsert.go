@@ -40,7 +40,7 @@ With --key, a table that does not exist is created from the files.`,
 		var result tarn.LoadResult
 		err = a.withFiles(ctx, args[1:], fileFlags, func(files *ingest.Files, bar *progress) error {
 			options.Progress = bar.writing
-			return a.withDB(func(db *tarn.DB) (err error) {
+			return a.withDB(ctx, func(db *tarn.DB) (err error) {
 				table, err := db.Table(ctx, args[0])
 				if errors.Is(err, tarn.ErrNotFound) {
 					if len(spec.Key) == 0 {

@@ -49,6 +49,8 @@ type Definition struct {
 	Partitions  []schema.Partition `json:"partitions,omitempty"`
 	Merge       merge.Config       `json:"merge"`
 	Options     map[string]string  `json:"options,omitempty"`
+	// Paused stops the rounds that nobody asks for.
+	Paused bool `json:"paused,omitempty"`
 	// Truncating means that a truncate has begun, and must finish before the table is used.
 	Truncating bool `json:"truncating,omitempty"`
 	// Dropped means that only the table's files remain to be removed.
@@ -126,6 +128,14 @@ func (d *Definition) KeyFields() []schema.Field {
 		fields[i] = d.Field(id)
 	}
 	return fields
+}
+
+// CheckBucket refuses a bucket that the table does not have.
+func (d *Definition) CheckBucket(bucket int) error {
+	if bucket < 0 || bucket >= d.Buckets {
+		return errs.Invalidf("table %s has no bucket %d: its buckets are 0 to %d", d.Name(), bucket, d.Buckets-1)
+	}
+	return nil
 }
 
 // Layout returns what the lake format needs to know.

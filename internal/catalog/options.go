@@ -15,16 +15,17 @@ import (
 
 // Options is a table's options, parsed, with defaults filled in.
 type Options struct {
-	TierInterval       time.Duration
-	RowGroupRows       int64
-	CompactionEnabled  bool
-	SnapshotRetention  time.Duration
-	ChangelogRetention time.Duration
-	MaxUntieredBytes   int64
-	GCGrace            time.Duration
-	Deletes            DeleteBehavior
-	TombstoneRetention time.Duration
-	ListDelimiter      string
+	TierInterval                                             time.Duration
+	TierMinRows, TierMaxIntervals, TierMaxRows, TierMaxBytes int64
+	RowGroupRows                                             int64
+	CompactionEnabled                                        bool
+	SnapshotRetention                                        time.Duration
+	ChangelogRetention                                       time.Duration
+	MaxUntieredBytes                                         int64
+	GCGrace                                                  time.Duration
+	Deletes                                                  DeleteBehavior
+	TombstoneRetention                                       time.Duration
+	ListDelimiter                                            string
 }
 
 // DeleteBehavior is what a table does with a delete.
@@ -60,11 +61,15 @@ func (o option) only(engine merge.Kind) option {
 
 var options = map[string]option{
 	"tier.interval":          define("60s", ParseDuration, func(o *Options) *time.Duration { return &o.TierInterval }),
-	"parquet.row-group-rows": define("128K", parseQuantity, func(o *Options) *int64 { return &o.RowGroupRows }),
+	"tier.min-rows":          define("1000", ParseQuantity, func(o *Options) *int64 { return &o.TierMinRows }),
+	"tier.max-intervals":     define("3", ParseQuantity, func(o *Options) *int64 { return &o.TierMaxIntervals }),
+	"tier.max-rows":          define("2M", ParseQuantity, func(o *Options) *int64 { return &o.TierMaxRows }),
+	"tier.max-bytes":         define("256MB", ParseQuantity, func(o *Options) *int64 { return &o.TierMaxBytes }),
+	"parquet.row-group-rows": define("128K", ParseQuantity, func(o *Options) *int64 { return &o.RowGroupRows }),
 	"compaction.enabled":     define("true", parseBool, func(o *Options) *bool { return &o.CompactionEnabled }),
 	"snapshot.retention":     define("1h", ParseDuration, func(o *Options) *time.Duration { return &o.SnapshotRetention }),
 	"changelog.retention":    define("24h", ParseDuration, func(o *Options) *time.Duration { return &o.ChangelogRetention }),
-	"changelog.max-untiered": define("64GB", parseQuantity, func(o *Options) *int64 { return &o.MaxUntieredBytes }),
+	"changelog.max-untiered": define("64GB", ParseQuantity, func(o *Options) *int64 { return &o.MaxUntieredBytes }),
 	"gc.grace":               define("1h", ParseDuration, func(o *Options) *time.Duration { return &o.GCGrace }),
 	deleteBehavior:           define("allow", parseDeleteBehavior, func(o *Options) *DeleteBehavior { return &o.Deletes }),
 	"tombstone.retention":    define("7d", ParseDuration, func(o *Options) *time.Duration { return &o.TombstoneRetention }).only(merge.Versioned),
@@ -126,8 +131,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	return 0, errors.New("a duration such as 90s, 12h or 7d")
 }
 
-// parseQuantity reads a count or a size. K, M, G and T are powers of 1024.
-func parseQuantity(text string) (int64, error) {
+// ParseQuantity reads a count or a size. K, M, G and T are powers of 1024.
+func ParseQuantity(text string) (int64, error) {
 	digits := strings.TrimRight(text, "KMGTBIkmgtbi ")
 	unit := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(strings.TrimSpace(text[len(digits):])), "B"), "I")
 	shift := 10 * slices.Index([]string{"", "K", "M", "G", "T"}, unit)

@@ -41,7 +41,7 @@ func columns(t *testing.T, spelled string) []schema.Field {
 
 func arrayOf(t *testing.T, typ arrow.DataType, json string) arrow.Array {
 	t.Helper()
-	values, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(json), array.WithUseNumber())
+	values, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(json))
 	if err != nil {
 		t.Fatal(err)
 	}

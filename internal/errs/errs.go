@@ -5,6 +5,8 @@ package errs
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime/debug"
 )
 
 // The classes. An error with none of them is a plain failure, such as a full disk.
@@ -21,6 +23,8 @@ var (
 	ErrCorrupt = errors.New("damaged data")
 	// ErrStopped means that tiering needs a person's decision.
 	ErrStopped = errors.New("tiering stopped")
+	// ErrDenied means that a token is missing, unknown or too weak.
+	ErrDenied = errors.New("not allowed")
 	// ErrClosed means that the table must be opened again.
 	ErrClosed = errors.New("closed")
 )
@@ -43,3 +47,11 @@ func Invalidf(format string, args ...any) error { return Newf(ErrInvalid, format
 
 // Corruptf returns an error of class ErrCorrupt.
 func Corruptf(format string, args ...any) error { return Newf(ErrCorrupt, format, args...) }
+
+// CatchPanic, deferred, logs a panic and turns it into an error, so that one call cannot end a server.
+func CatchPanic(err *error) {
+	if cause := recover(); cause != nil {
+		slog.Error("a call panicked", "cause", cause, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("a fault in Tarn: %v", cause)
+	}
+}

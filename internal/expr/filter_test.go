@@ -85,7 +85,7 @@ func TestSpellings(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	for text, want := range map[string]string{
-		"id = 1 AND nmae = 'x'":    `character 12: there is no column "nmae". Did you mean "name"?`,
+		"id = 1 AND nme = 'x'":     `character 12: there is no column "nme". Did you mean "name"?`,
 		"name = 'é' x":             `character 12: expected a comparison, AND or OR at "x"`,
 		`name = "Ann"`:             "text goes in single quotes",
 		"id = NULL":                "character 6: a comparison with NULL is never true: write IS NULL",

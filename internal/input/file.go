@@ -12,6 +12,8 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/tarn-db/tarn/internal/safeipc"
 )
 
 type format uint8
@@ -141,9 +143,9 @@ func (f *file) detect() error {
 	switch {
 	case parquetStart.Match(head):
 		f.format = formatParquet
-	case starts(arrowFileMark + "\x00\x00"):
+	case starts(safeipc.FileMark + "\x00\x00"):
 		f.format = formatArrowFile
-	case starts(arrowMessageMark):
+	case starts(safeipc.MessageMark):
 		f.format = formatArrowStream
 	case starts("PK\x03\x04"):
 		f.format = formatXLSX

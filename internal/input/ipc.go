@@ -1,19 +1,13 @@
 package input
 
 import (
-	"bufio"
-	"fmt"
 	"io"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/ipc"
-)
 
-const (
-	arrowFileMark    = "ARROW1"
-	arrowMessageMark = "\xff\xff\xff\xff"
+	"github.com/tarn-db/tarn/internal/safeipc"
 )
 
 // ipcBatches holds one of the file's batches at a time, and hands it out in slices.
@@ -33,10 +27,10 @@ func openIPC(f *file, s *stream) (_ batches, err error) {
 	if f.compression == plain {
 		limit = f.size
 	}
-	options := []ipc.Option{ipc.WithAllocator(&boundedAllocator{}), ipc.WithBodySizeLimit(limit), ipc.WithMetadataSizeLimit(min(limit, maxRowBytes))}
+	options := []ipc.Option{ipc.WithAllocator(&safeipc.Allocator{Limit: maxBufferBytes}), ipc.WithBodySizeLimit(limit), ipc.WithMetadataSizeLimit(min(limit, maxRowBytes))}
 	if f.format == formatArrowStream {
-		b.source, err = ipc.NewReader(&checkedStream{r: bufio.NewReader(s)}, options...)
-	} else if err = checkArrowFile(s.raw, f.size); err == nil {
+		b.source, err = ipc.NewReader(safeipc.Stream(s), options...)
+	} else if err = safeipc.CheckFile(s.raw, f.size); err == nil {
 		b.source, err = ipc.NewFileReader(s.raw, options...)
 	}
 	return b, err
@@ -54,8 +48,8 @@ func (b *ipcBatches) next(columns []int, limit int) (arrow.RecordBatch, error) {
 			return nil, io.EOF
 		}
 		for _, i := range columns {
-			if err := array.ValidateFull(batch.Column(i)); err != nil && !hasNullType(batch.Column(i).DataType()) {
-				return nil, fmt.Errorf("column %q is damaged: %w", batch.ColumnName(i), err)
+			if err := safeipc.CheckColumn(batch, i); err != nil {
+				return nil, err
 			}
 		}
 		b.current, b.done = batch, 0
@@ -68,15 +62,6 @@ func (b *ipcBatches) next(columns []int, limit int) (arrow.RecordBatch, error) {
 		arrays[i] = array.NewSlice(b.current.Column(column), from, b.done)
 	}
 	return batchOf(arrays, b.done-from), nil
-}
-
-// hasNullType reports whether the library's validation refuses every array of a
-// type. Such an array is copied, never shared, so damage cannot travel on.
-func hasNullType(t arrow.DataType) bool {
-	if nested, ok := t.(arrow.NestedType); ok {
-		return slices.ContainsFunc(nested.Fields(), func(f arrow.Field) bool { return hasNullType(f.Type) })
-	}
-	return t.ID() == arrow.NULL
 }
 
 // batchOf makes a batch whose columns are known by their places alone.

@@ -3,13 +3,12 @@ package input
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/internal/conform"
+	"github.com/tarn-db/tarn/internal/safeipc"
 	"github.com/tarn-db/tarn/internal/schema"
 )
 
@@ -33,33 +32,15 @@ func openBatches(ctx context.Context, f *file) (opened batches, err error) {
 			_ = s.Close()
 		}
 	}()
-	defer catchDamage(&err)
+	defer safeipc.CatchDamage(&err)
 	if f.format == formatParquet {
 		return openParquet(ctx, f, s)
 	}
 	return openIPC(f, s)
 }
 
-// catchDamage turns the panics of Arrow's decoders into an error.
-func catchDamage(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("the file is damaged: %v", cause)
-	}
-}
-
 // maxBufferBytes bounds one buffer of a file, whatever size the file claims.
 const maxBufferBytes = 1 << 30
-
-type boundedAllocator struct{ memory.GoAllocator }
-
-func (a *boundedAllocator) Allocate(size int) []byte { return a.Reallocate(size, nil) }
-
-func (a *boundedAllocator) Reallocate(size int, b []byte) []byte {
-	if size > maxBufferBytes {
-		panic(fmt.Sprintf("it asks for a buffer of %d bytes, and the limit is 1 GB", size))
-	}
-	return a.GoAllocator.Reallocate(size, b)
-}
 
 func columnNames(s *arrow.Schema) []string {
 	names := make([]string, s.NumFields())
@@ -102,7 +83,7 @@ func newBatchLoader(ctx context.Context, f *file, p *plan) (loader, error) {
 }
 
 func (l *batchLoader) load(arrays []arrow.Array) (count int, err error) {
-	defer catchDamage(&err)
+	defer safeipc.CatchDamage(&err)
 	foreign, err := l.next(l.columns, l.limit)
 	if err != nil {
 		return 0, err

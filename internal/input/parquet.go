@@ -12,6 +12,8 @@ import (
 	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
 	parquetschema "github.com/apache/arrow-go/v18/parquet/schema"
+
+	"github.com/tarn-db/tarn/internal/safeipc"
 )
 
 // parquetBatches reads a page at a time from each column of one row group.
@@ -28,7 +30,7 @@ type parquetBatches struct {
 }
 
 func openParquet(ctx context.Context, f *file, s *stream) (batches, error) {
-	allocator := &boundedAllocator{}
+	allocator := &safeipc.Allocator{Limit: maxBufferBytes}
 	properties := parquet.NewReaderProperties(allocator)
 	properties.BufferedStreamEnabled, properties.BufferSize = true, chunkBytes
 	opened, err := parquetfile.NewParquetReader(s.raw, parquetfile.WithReadProps(properties))
@@ -36,7 +38,7 @@ func openParquet(ctx context.Context, f *file, s *stream) (batches, error) {
 		return nil, fmt.Errorf("the Parquet file is damaged or cut short: %w", err)
 	}
 	if stored := opened.MetaData().KeyValueMetadata().FindValue("ARROW:schema"); stored != nil {
-		if err := checkStoredSchema(*stored); err != nil {
+		if err := safeipc.CheckStoredSchema(*stored); err != nil {
 			return nil, fmt.Errorf("the Arrow schema in the Parquet file is damaged: %w", err)
 		}
 	}
@@ -92,7 +94,7 @@ func (b *parquetBatches) next(columns []int, limit int) (arrow.RecordBatch, erro
 }
 
 func readColumn(r *pqarrow.ColumnReader, count int64) (_ arrow.Array, err error) {
-	defer catchDamage(&err)
+	defer safeipc.CatchDamage(&err)
 	chunks, err := r.NextBatch(count)
 	if err != nil {
 		return nil, err
@@ -102,7 +104,7 @@ func readColumn(r *pqarrow.ColumnReader, count int64) (_ arrow.Array, err error)
 		return nil, errors.New("the file is damaged: values are missing")
 	}
 	if len(chunks.Chunks()) > 1 {
-		return array.Concatenate(chunks.Chunks(), &boundedAllocator{})
+		return array.Concatenate(chunks.Chunks(), &safeipc.Allocator{Limit: maxBufferBytes})
 	}
 	chunks.Chunk(0).Retain()
 	return chunks.Chunk(0), nil

@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"ingest"},
 	{"."},
 	{"server", "client"},
-	{"internal/warehouse"},
+	{"internal/warehouse", "internal/control"},
 	{"unionread"},
 	{"snapshot"},
 	{"tablet"},

@@ -143,7 +143,17 @@ func TestStatsDescribeTheValues(t *testing.T) {
 		for i, field := range fields[:len(fields)-1] {
 			expectStats(t, summary.Stats[field.ID], rows, i, true)
 			for n, group := range f.RowGroups() {
-				expectStats(t, f.Stats(n, field), rows[group.FirstRow:][:group.Rows], i, false)
+				stats, groupRows := f.Stats(n, field), rows[group.FirstRow:][:group.Rows]
+				if field.Type.Kind != schema.UUID {
+					expectStats(t, stats, groupRows, i, false)
+					continue
+				}
+				// A UUID's bounds are widened or left out, to suit Java's order too.
+				for _, r := range groupRows {
+					if r[i] != nil && stats.Min != nil && (schema.Compare(r[i], stats.Min) < 0 || schema.Compare(r[i], stats.Max) > 0) {
+						t.Fatalf("%x is outside the bounds %x", r[i], stats)
+					}
+				}
 			}
 		}
 	}

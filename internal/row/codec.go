@@ -73,3 +73,13 @@ func (c *Codec) UpgradePartial(rows [][]byte) {
 		rows[i] = c.upgrade(row, true)
 	}
 }
+
+// KnowsAll reports whether no row is of a newer schema than the codec.
+func (c *Codec) KnowsAll(rows [][]byte) bool {
+	for _, row := range rows {
+		if id, _ := binary.Uvarint(row); id >= uint64(len(c.layouts)) {
+			return false
+		}
+	}
+	return true
+}

@@ -258,15 +258,17 @@ func (p *parser) typ(depth int) Type {
 	return Type{Kind: kind}
 }
 
-func (p *parser) nested(name string, depth int) Type {
+func (p *parser) nested(name string, depth int) (t Type) {
 	switch name {
 	case "struct":
 		return Type{Kind: Struct, Fields: p.fields(depth)}
 	case "map":
 		key := p.typ(depth)
 		p.require(",")
-		return MapOf(key, p.typ(depth))
+		t = MapOf(key, p.typ(depth))
 	default:
-		return ListOf(p.typ(depth))
+		t = ListOf(p.typ(depth))
 	}
+	t.Fields[len(t.Fields)-1].Required = p.acceptWords("not", "null")
+	return t
 }

@@ -86,9 +86,9 @@ func (t Type) String() string {
 	case Fixed:
 		return fmt.Sprintf("fixed[%d]", t.Length)
 	case List:
-		return fmt.Sprintf("list<%s>", t.Fields[0].Type)
+		return fmt.Sprintf("list<%s>", t.Fields[0].typeText())
 	case Map:
-		return fmt.Sprintf("map<%s, %s>", t.Fields[0].Type, t.Fields[1].Type)
+		return fmt.Sprintf("map<%s, %s>", t.Fields[0].Type, t.Fields[1].typeText())
 	case Struct:
 		return fmt.Sprintf("struct<%s>", FormatColumns(t.Fields))
 	default:
@@ -100,12 +100,16 @@ func (t Type) String() string {
 func FormatColumns(fields []Field) string {
 	parts := make([]string, len(fields))
 	for i, f := range fields {
-		parts[i] = QuoteName(f.Name) + " " + f.Type.String()
-		if f.Required {
-			parts[i] += " not null"
-		}
+		parts[i] = QuoteName(f.Name) + " " + f.typeText()
 	}
 	return strings.Join(parts, ", ")
+}
+
+func (f Field) typeText() string {
+	if f.Required {
+		return f.Type.String() + " not null"
+	}
+	return f.Type.String()
 }
 
 // DefaultValue returns the value that rows older than the column have.

@@ -61,7 +61,7 @@ func ReadAll(ctx context.Context, s Store, key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer object.Close()
+	defer func() { _ = object.Close() }()
 	data := make([]byte, object.Size())
 	if n, err := object.ReadAt(data, 0); err != nil && (n < len(data) || !errors.Is(err, io.EOF)) {
 		return nil, fmt.Errorf("read %s: %w", s.Location(key), err)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/errs"
 )
 
 // Emit takes over a batch. It fails once the reader has gone.
@@ -70,6 +72,9 @@ func (r *reader) dispatch(tasks []Task, workers int) {
 			return
 		}
 		running.Go(func() {
+			defer func() { <-slots }()
+			defer close(out.batches)
+			defer errs.CatchPanic(&out.err)
 			out.err = task(r.ctx, func(batch arrow.RecordBatch) error {
 				if batch.NumRows() > 0 && send(r.ctx, out.batches, batch) {
 					return nil
@@ -77,8 +82,6 @@ func (r *reader) dispatch(tasks []Task, workers int) {
 				batch.Release()
 				return r.ctx.Err()
 			})
-			close(out.batches)
-			<-slots
 		})
 	}
 }
@@ -155,3 +158,14 @@ func (r *reader) Schema() *arrow.Schema          { return r.schema }
 func (r *reader) RecordBatch() arrow.RecordBatch { return r.batch }
 func (r *reader) Record() arrow.RecordBatch      { return r.batch }
 func (r *reader) Err() error                     { return r.err }
+
+// Each visits a reader's batches, and releases it.
+func Each(rows array.RecordReader, visit func(arrow.RecordBatch) error) error {
+	defer rows.Release()
+	for rows.Next() {
+		if err := visit(rows.RecordBatch()); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

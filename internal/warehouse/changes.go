@@ -57,6 +57,23 @@ func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ arr
 	return stream.Run(ctx, b.schema, []stream.Task{task}, -1, leave), end, nil
 }
 
+// Subscribe visits a bucket's records from an offset on, until ctx ends or visit fails.
+func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error) error {
+	for {
+		if err := t.AwaitChanges(ctx, bucket, from); err != nil {
+			return err
+		}
+		changes, end, err := t.Changes(ctx, bucket, from)
+		if err != nil {
+			return err
+		}
+		if err := stream.Each(changes, visit); err != nil {
+			return err
+		}
+		from = end
+	}
+}
+
 type changeBatcher struct {
 	*version
 	bucket  int32

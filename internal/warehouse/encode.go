@@ -23,7 +23,7 @@ const MaxKeyBytes = 16 << 10
 // Mode says what is done with a batch's rows.
 type Mode int
 
-// The modes.
+// The modes. The first three have the numbers of tarn.v1.WriteMode.
 const (
 	Upsert Mode = iota
 	// Partial is an upsert that leaves the columns that a row lacks as they are.

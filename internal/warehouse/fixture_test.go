@@ -207,7 +207,7 @@ func (f *fixture) paths(dir, suffix string) (found []string) {
 
 func (f *fixture) readFile(path string) []byte {
 	file := must(f.disk.Open(path))
-	defer file.Close()
+	defer func() { check(file.Close()) }()
 	return must(io.ReadAll(file))
 }
 

@@ -20,11 +20,14 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 )
 
+const locksDir = "locks"
+
 // Waiting is told, once, who holds a table that this process must wait for.
 type Waiting func(table, holder string)
 
 // FolderConfig returns the configuration for a real folder, which need not exist yet.
-func FolderConfig(dir string, waiting Waiting) (Config, error) {
+// serving says that this process is the folder's server.
+func FolderConfig(dir string, waiting Waiting, serving bool) (Config, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return Config{}, err
@@ -38,7 +41,7 @@ func FolderConfig(dir string, waiting Waiting) (Config, error) {
 	return Config{
 		FS: vfs.Default, Dir: dir, Env: env.System(), TempDir: filepath.Join(dir, "tmp"),
 		Lock: func(ctx context.Context, name catalog.Name) (io.Closer, error) {
-			return lockTable(ctx, filepath.Join(dir, "locks"), name, waiting)
+			return lockTable(ctx, dir, name, waiting, serving)
 		},
 	}, nil
 }
@@ -54,7 +57,8 @@ func resolveLinks(dir string) (string, error) {
 }
 
 // lockTable takes a lock that the operating system drops when the process ends.
-func lockTable(ctx context.Context, dir string, name catalog.Name, waiting Waiting) (io.Closer, error) {
+func lockTable(ctx context.Context, folder string, name catalog.Name, waiting Waiting, serving bool) (io.Closer, error) {
+	dir := filepath.Join(folder, locksDir)
 	if err := disk.MakeDir(vfs.Default, dir); err != nil {
 		return nil, err
 	}
@@ -67,6 +71,10 @@ func lockTable(ctx context.Context, dir string, name catalog.Name, waiting Waiti
 		} else if held {
 			_ = os.WriteFile(base+".holder", []byte(describeProcess()), 0o600) // It only improves a message.
 			return lock, nil
+		}
+		// A server never lets go of a table.
+		if contact, _ := FindServer(folder); contact != nil && !serving {
+			return nil, errs.Newf(errs.ErrRetry, "a server has just started on %s. Try again, and it will be used", folder)
 		}
 		// The first pause gives a new holder time to say who it is.
 		if tries == 1 && waiting != nil {

@@ -1,10 +1,12 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/zeebo/xxh3"
@@ -15,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/spool"
 	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -28,8 +31,10 @@ type LoadOptions struct {
 	NoTier bool
 	// Progress, if set, is called as rows are applied.
 	Progress func(applied, total int64)
-	// fresh never resumes: the input was worked out from the table as it is now.
-	fresh bool
+	// Fresh never resumes an earlier load, nor lets a later one resume this.
+	Fresh bool
+	// ID, if not 0, makes the load resumable even after it has succeeded, until FinishLoad.
+	ID uint64
 }
 
 // LoadResult says what a load did.
@@ -39,6 +44,8 @@ type LoadResult struct {
 	RepeatedKeys int64
 	// TieringStopped is why the lake table could not be brought up to date.
 	TieringStopped error
+	// Receipt, if set, is for FinishLoad.
+	Receipt string
 }
 
 // load is one input on its way through validation, the spool and the tablets.
@@ -46,7 +53,7 @@ type load struct {
 	LoadOptions
 	table   *Table
 	encoder *encoder
-	spool   spool
+	spool   *spool.Spool
 	rows    int64
 	result  LoadResult
 	writer  string
@@ -66,9 +73,9 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 	config := t.warehouse.config
 	l := &load{
 		LoadOptions: options, table: t, sent: make([]uint64, len(t.tablets)),
-		spool: spool{dir: config.TempDir, memoryBytes: config.Limits.SpoolBytes},
+		spool: spool.New(config.TempDir, config.Limits.SpoolBytes),
 	}
-	defer func() { err = errors.Join(err, l.spool.close()) }()
+	defer func() { err = errors.Join(err, l.spool.Close()) }()
 	current := t.version.Load()
 	target := current
 	if options.Evolve {
@@ -85,15 +92,16 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 		return LoadResult{}, err
 	}
 	resumed := false
-	if l.rows > 0 && !l.fresh {
-		if l.writer, resumed, err = t.loads.begin(fingerprint); err != nil {
+	if l.rows > 0 && !l.Fresh {
+		if l.writer, resumed, err = t.loads.begin(ctx, fingerprint, cmp.Or(l.ID, config.Env.Uint64())); err != nil {
 			return LoadResult{}, err
 		}
-		defer func() {
-			err = errors.Join(err, t.loads.end(l.writer, err == nil || errors.Is(err, errs.ErrInvalid) && !resumed))
-		}()
+		defer func() { err = errors.Join(err, l.conclude(err, resumed)) }()
+		if l.ID != 0 {
+			l.result.Receipt = l.writer
+		}
 	}
-	oneBatch := target == current && target.Buckets == 1 && l.spool.bytes <= int64(config.Limits.LoadBatchBytes)
+	oneBatch := target == current && target.Buckets == 1 && l.spool.Bytes() <= int64(config.Limits.LoadBatchBytes)
 	if l.encoder.canRefuse() && !resumed && !oneBatch {
 		if err := l.rehearse(ctx); err != nil {
 			return LoadResult{}, err
@@ -107,21 +115,37 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 		}
 	}
 	if err = l.apply(ctx); err == nil && !l.NoTier {
-		if _, err = t.rounds.Round(ctx); errors.Is(err, errs.ErrStopped) {
+		if _, err = t.round(ctx, false); errors.Is(err, errs.ErrStopped) {
 			l.result.TieringStopped, err = err, nil
 		}
 	}
 	return l.result, partlyApplied(err, l.result.Counts, l.rows, ". Run the same write again to finish: it applies nothing twice")
 }
 
+// conclude forgets a load unless there is something to resume, or a client to tell.
+func (l *load) conclude(err error, resumed bool) error {
+	switch loads := &l.table.loads; {
+	case err == nil && l.ID != 0:
+		loads.leave(l.writer, receiptWait)
+	case err == nil || errors.Is(err, errs.ErrInvalid) && !resumed:
+		return loads.forget(l.writer, true)
+	default:
+		loads.leave(l.writer, 0)
+	}
+	return nil
+}
+
 // DeleteWhere deletes the rows that match a filter when the call starts.
 func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
+	if strings.TrimSpace(where) == "" {
+		return LoadResult{}, errs.Invalidf("the filter is empty. To delete every row, use the filter TRUE")
+	}
 	keys, err := t.Scan(ctx, unionread.Query{Columns: schema.Names(t.Definition().KeyFields()), Where: where, Limit: -1})
 	if err != nil {
 		return LoadResult{}, err
 	}
 	defer keys.Release()
-	options.Mode, options.fresh = Delete, true
+	options.Mode, options.Fresh = Delete, true // A second try works its keys out again.
 	return t.Load(ctx, keys, options)
 }
 
@@ -129,11 +153,12 @@ func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptio
 func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(row.Batch) error) error {
 	stages, ctx := errgroup.WithContext(ctx)
 	batches := make(chan row.Batch)
-	stages.Go(func() error {
+	stages.Go(func() (err error) {
 		defer close(batches)
+		defer errs.CatchPanic(&err)
 		for ctx.Err() == nil {
 			batch, err := produce()
-			if err == io.EOF { //nolint:errorlint // An input's own error may wrap io.EOF, and is not its end.
+			if err == io.EOF { // An input's own error may wrap io.EOF, and is not its end.
 				return nil
 			} else if err != nil {
 				return err
@@ -158,7 +183,7 @@ func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(r
 
 // validate spools the input, and returns a fingerprint of what it asks for.
 func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerprint string, err error) {
-	repeats := distinct.New(l.spool.dir)
+	repeats := distinct.New(l.table.warehouse.config.TempDir)
 	defer func() { err = errors.Join(err, repeats.Close()) }()
 	digest := xxh3.New()
 	_, _ = fmt.Fprint(digest, l.Mode)
@@ -171,7 +196,7 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerpr
 			hashes = append(hashes, xxh3.Hash(key))
 		}
 		_, _ = digest.Write(batch.Data)
-		return errors.Join(repeats.Add(hashes), l.spool.add(batch))
+		return errors.Join(repeats.Add(hashes), l.spool.Add(batch))
 	})
 	if err == nil {
 		l.result.RepeatedKeys, err = repeats.Repeated()
@@ -190,7 +215,7 @@ func (l *load) read(input array.RecordReader) (row.Batch, error) {
 			return batch, err
 		}
 	}
-	if err := input.Err(); err == io.EOF { //nolint:errorlint // As in pipe.
+	if err := input.Err(); err == io.EOF { // As in pipe.
 		return row.Batch{}, io.ErrUnexpectedEOF
 	} else if err != nil {
 		return row.Batch{}, err
@@ -204,7 +229,7 @@ func (l *load) apply(ctx context.Context) error {
 	var rounds errgroup.Group
 	rounds.SetLimit(1)
 	untiered := 0
-	err := pipe(ctx, func() (row.Batch, error) { return l.spool.next(limits.LoadBatchBytes) }, func(batch row.Batch) error {
+	err := pipe(ctx, func() (row.Batch, error) { return l.spool.Next(limits.LoadBatchBytes) }, func(batch row.Batch) error {
 		defer batch.Release()
 		counts, err := eachBucket(l.encoder.split(batch.Rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
 			return l.writeBucket(ctx, bucket, rows)
@@ -214,7 +239,7 @@ func (l *load) apply(ctx context.Context) error {
 		}
 		untiered += len(batch.Data)
 		if !l.NoTier && untiered >= limits.LoadRoundBytes && rounds.TryGo(func() error {
-			_, err := l.table.rounds.Round(ctx)
+			_, err := l.table.round(ctx, false)
 			return err
 		}) {
 			untiered = 0
@@ -240,7 +265,7 @@ func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (tota
 		case errors.Is(err, tablet.ErrTooLarge) && n > 1:
 			n /= 2
 		case errors.Is(err, errs.ErrRetry) && !l.NoTier && !tiered:
-			if _, roundErr := l.table.rounds.Round(ctx); roundErr != nil {
+			if _, roundErr := l.table.round(ctx, false); roundErr != nil {
 				return total, err
 			}
 			tiered = true

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -30,7 +32,12 @@ func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
 	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 2}, tiny)
 	f.upsert("1 a", "2 old")
 	rows := append(numbered(1, 300, "%d a"), "1 a", "7 b", "7 c")
-	result := must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{}))
+	result := must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{Progress: func(applied, _ int64) {
+		// The round runs beside the load, so give it the time that a long load would.
+		for patience := 5000; applied > 200 && f.Readable() == ids.NoSnapshot && patience > 0; patience-- {
+			time.Sleep(time.Millisecond)
+		}
+	}}))
 	wantEqual(t, "the result", result, LoadResult{Counts: tablet.Counts{Inserted: 298, Updated: 3, Unchanged: 2}, RepeatedKeys: 2})
 	rows[6] = "7 c"
 	f.expect(rows[:300]...)

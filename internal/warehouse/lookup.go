@@ -52,6 +52,15 @@ func (v *version) keyCountError(given int) error {
 		v.Name(), schema.FormatColumns(v.KeyFields()), len(v.Key), given)
 }
 
+// KeyValue converts what a caller gave for a key column.
+func KeyValue(f schema.Field, given any) (schema.Value, error) {
+	value, err := text.FromGo(f.Type, given)
+	if err != nil {
+		return nil, errs.Invalidf("key column %q: %w", f.Name, err)
+	}
+	return value, nil
+}
+
 // probe returns a row that has these values in the leading key columns.
 func (v *version) probe(key []any) ([]byte, error) {
 	columns := v.Schema()
@@ -59,9 +68,9 @@ func (v *version) probe(key []any) ([]byte, error) {
 	for i, given := range key {
 		column := columns.Index(v.Key[i])
 		f := &columns.Fields[column]
-		value, err := text.FromGo(f.Type, given)
+		value, err := KeyValue(*f, given)
 		if err != nil {
-			return nil, errs.Invalidf("key column %q: %w", f.Name, err)
+			return nil, err
 		}
 		fields[column] = schema.AppendPlain(make([]byte, 0, 16), f.Type, value)
 	}

@@ -14,14 +14,12 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/unionread"
 )
 
 // masks describes bucket 0's reply, calling the planned files 0, 1 and so on.
 func (f *fixture) masks(snapshot ids.SnapshotID, planned ...string) string {
-	reply := must(f.GetLakeDvSnapshot(ctx, &tarnv1.GetLakeDvSnapshotRequest{SnapshotId: int64(snapshot), Files: planned}))
-	masks := must(unionread.DecodeMasks(reply))
+	masks := must(f.GetLakeDvSnapshot(ctx, snapshot, 0, planned))
 	described := fmt.Sprintf("[%d,%d) log %v", masks.Start, masks.End, masks.Log.RowIDs())
 	for i, path := range planned {
 		if positions := masks.Lake[path]; positions != nil {
@@ -69,7 +67,7 @@ func TestR5MasksAreForPlannedFilesOnly(t *testing.T) {
 	wantEqual(t, "both files", f.masks(f.Readable(), low, high), "[6,11) log [7] file 0 [1] file 1 [2]")
 	wantEqual(t, "one file", f.masks(f.Readable(), high), "[6,11) log [7] file 0 [2]")
 	wantEqual(t, "no file", f.masks(f.Readable()), "[6,11) log [7]")
-	_, err := f.GetLakeDvSnapshot(ctx, &tarnv1.GetLakeDvSnapshotRequest{SnapshotId: int64(f.Readable()), Files: []string{"other"}})
+	_, err := f.GetLakeDvSnapshot(ctx, f.Readable(), 0, []string{"other"})
 	wantError(t, err, errs.ErrInvalid, "other")
 }
 
@@ -124,7 +122,7 @@ func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
 	wantEqual(t, "after a switch", f.masks(old, path), want)
 	f.crash()
 	wantEqual(t, "after a restart", f.masks(old, path), want)
-	_, err := f.GetLakeDvSnapshot(ctx, &tarnv1.GetLakeDvSnapshotRequest{SnapshotId: 12345})
+	_, err := f.GetLakeDvSnapshot(ctx, 12345, 0, nil)
 	wantError(t, err, errs.ErrRetry)
 }
 

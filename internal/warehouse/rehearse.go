@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/merge"
 	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/spool"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -82,27 +83,27 @@ func (r *rehearsal) runOn(target *tablet.Tablet, w tablet.Write) error {
 func (l *load) rehearse(ctx context.Context) (err error) {
 	limits := l.table.warehouse.config.Limits
 	const mostShares = 512
-	shares := []*spool{&l.spool}
-	if n := min(l.spool.bytes/int64(limits.SpoolBytes)+1, mostShares); n > 1 {
-		shares = make([]*spool, n)
+	shares := []*spool.Spool{l.spool}
+	if n := min(l.spool.Bytes()/int64(limits.SpoolBytes)+1, mostShares); n > 1 {
+		shares = make([]*spool.Spool, n)
 		for i := range shares {
-			shares[i] = &spool{dir: l.spool.dir}
-			defer func() { err = errors.Join(err, shares[i].close()) }()
+			shares[i] = spool.New(l.table.warehouse.config.TempDir, 0)
+			defer func() { err = errors.Join(err, shares[i].Close()) }()
 		}
-		if err := l.spool.each(limits.LoadBatchBytes, func(rows [][]byte) error { return l.deal(rows, shares) }); err != nil {
+		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return l.deal(rows, shares) }); err != nil {
 			return err
 		}
 	}
 	for _, share := range shares {
 		r := l.table.newRehearsal(l.encoder)
-		if err := share.each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, rows)) }); err != nil {
+		if err := share.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, rows)) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *load) deal(rows [][]byte, shares []*spool) (err error) {
+func (l *load) deal(rows [][]byte, shares []*spool.Spool) (err error) {
 	dealt := make([][][]byte, len(shares))
 	var key []byte
 	for _, r := range rows {
@@ -112,7 +113,7 @@ func (l *load) deal(rows [][]byte, shares []*spool) (err error) {
 	}
 	for i, share := range shares {
 		if len(dealt[i]) > 0 {
-			err = errors.Join(err, share.add(row.Pack(dealt[i])))
+			err = errors.Join(err, share.Add(row.Pack(dealt[i])))
 		}
 	}
 	return err

@@ -1,54 +1,80 @@
 package warehouse
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/internal/disk"
-	"github.com/tarn-db/tarn/internal/env"
 )
 
+// receiptWait is how long a load whose result is on its way to a client stays that client's.
+const receiptWait = 30 * time.Second
+
 // loadRegistry remembers the loads that began and did not finish, each as an
-// empty file named after its input's fingerprint and its writer id. The same
-// input then gets the same writer id, and resumes (R3). Once a load has
-// finished, the same input is a new write.
+// empty file named after its input's fingerprint and its id. That name is its
+// writer id, so the same input, or the same id, resumes it (R3). Once a load has
+// finished, the same input is a new write. Loads of one input take turns.
 type loadRegistry struct {
 	fs  vfs.FS
 	dir string
-	env env.Env
 
-	mu      sync.Mutex
-	running map[string]bool
+	mu     sync.Mutex
+	claims map[string]claim
 }
 
-// begin returns the writer id for an input. The caller must call end with it.
-func (r *loadRegistry) begin(fingerprint string) (writer string, resumed bool, err error) {
+// claim says whose an unfinished load is. It is running, or else kept until a time.
+type claim struct {
+	id      uint64
+	running bool
+	until   time.Time
+}
+
+// begin returns the writer id for a load. The caller must call end with it.
+func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64) (writer string, resumed bool, err error) {
+	for {
+		if writer, resumed, err = r.tryBegin(fingerprint, id); writer != "" || err != nil {
+			return writer, resumed, err
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return "", false, ctx.Err()
+		}
+	}
+}
+
+func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, resumed bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	names, err := disk.List(r.fs, r.dir)
 	if err != nil {
 		return "", false, err
 	}
-	for _, name := range names {
-		if strings.HasPrefix(name, fingerprint+"-") && !r.running[name] {
-			writer = name
+	suffix := fmt.Sprintf("-%016x", id)
+	earlier := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) })
+	if earlier < 0 {
+		earlier = slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, fingerprint+"-") })
+	}
+	if writer, resumed = fingerprint+suffix, earlier >= 0; !resumed {
+		err = r.create(writer)
+	} else {
+		writer = names[earlier]
+		if held := r.claims[writer]; held.running || held.id != id && time.Now().Before(held.until) {
+			return "", false, nil
 		}
 	}
-	if resumed = writer != ""; !resumed {
-		writer = fmt.Sprintf("%s-%016x", fingerprint, r.env.Uint64())
-		if err := r.create(writer); err != nil {
-			return "", false, err
-		}
+	if err := errors.Join(err, disk.SyncDir(r.fs, r.dir)); err != nil {
+		return "", false, err
 	}
-	if r.running == nil {
-		r.running = map[string]bool{}
-	}
-	r.running[writer] = true
-	return writer, resumed, disk.SyncDir(r.fs, r.dir)
+	r.claims[writer] = claim{id: id, running: true}
+	return writer, resumed, nil
 }
 
 func (r *loadRegistry) create(name string) error {
@@ -62,12 +88,26 @@ func (r *loadRegistry) create(name string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func (r *loadRegistry) end(writer string, finished bool) error {
+// leave ends a try at a load, which stays its caller's for keep, and is then anyone's to resume.
+func (r *loadRegistry) leave(writer string, keep time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.running, writer)
-	if !finished {
+	r.claims[writer] = claim{id: r.claims[writer].id, until: time.Now().Add(keep)}
+}
+
+// forget finishes a load, unless another try is running it and force is not set.
+func (r *loadRegistry) forget(writer string, force bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	names, err := disk.List(r.fs, r.dir)
+	if r.claims[writer].running && !force {
 		return nil
+	}
+	if delete(r.claims, writer); err != nil || !slices.Contains(names, writer) {
+		return err
 	}
 	return disk.RemoveAll(r.fs, r.fs.PathJoin(r.dir, writer))
 }
+
+// FinishLoad says that the result with this receipt has reached its client.
+func (t *Table) FinishLoad(receipt string) error { return t.loads.forget(receipt, false) }

@@ -115,7 +115,7 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 		restart()
 		status := must(f.Status(ctx))
 		wantEqual(t, "RowIds in the index", status.RowPosEntries, 2)
-		wantEqual(t, "offsets", status.Tablets[0], TabletStatus{8, 8, 8, status.Tablets[0].UntieredBytes})
+		wantEqual(t, "offsets", status.Tablets[0], TabletStatus{Visible: 8, Tiered: 8, Indexed: 8})
 	}
 	wantEqual(t, "deletion vectors", must(f.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
 }
@@ -148,7 +148,7 @@ func TestAnotherEnginesCommitStopsTiering(t *testing.T) {
 	f.reopen()
 	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "3 b")), LoadOptions{}))
 	wantError(t, result.TieringStopped, errs.ErrStopped)
-	wantError(t, must(f.Status(ctx)).Stopped, errs.ErrStopped)
+	wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
 	f.expect("1 b", "2 b", "3 b")
 	f.same("the lake, left alone", f.lakeRows(), "1 a", "2 a")
 }

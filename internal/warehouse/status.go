@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/lake"
@@ -15,17 +16,20 @@ type Status struct {
 	Rows                           int64
 	Snapshot                       ids.SnapshotID
 	LakeLocation, MetadataLocation string
-	// Stopped is why no round can commit, or nil.
-	Stopped       error
-	RowPosEntries int64
-	RowPosSSTs    int
-	Tablets       []TabletStatus
+	// Tiering is running, paused or stopped. Reason is why it has stopped, or why its last round failed.
+	Tiering, Reason string
+	Epoch           uint64
+	RowPosEntries   int64
+	RowPosSSTs      int
+	Tablets         []TabletStatus
 }
 
 // TabletStatus is how far a tablet's writes have come.
 type TabletStatus struct {
 	Visible, Tiered, Indexed ids.Offset
 	UntieredBytes            int64
+	// UntieredFor is the age of the oldest change that is not in the lake.
+	UntieredFor time.Duration
 }
 
 // Status opens every tablet.
@@ -43,24 +47,45 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 	if err != nil {
 		return Status{}, err
 	}
-	readable := t.rounds.Readable()
-	status.Snapshot, status.Stopped = readable.ID, t.rounds.Blocked(head)
+	status.Snapshot, status.Epoch = t.Readable(), t.rounds.Epoch()
+	status.Tiering, status.Reason = t.tieringState(t.rounds.Blocked(head))
 	status.LakeLocation, status.MetadataLocation = t.lake.Location(), head.MetadataLocation
-	for bucket, base := range readable.Bases {
+	if status.Tablets, err = t.tabletStatuses(ctx); err != nil {
+		return Status{}, err
+	}
+	for bucket := range status.Tablets {
 		target, err := t.tablet(ctx, bucket)
 		if err != nil {
 			return Status{}, err
 		}
 		indexed, entries := target.Indexed()
-		untiered, err := target.BytesFrom(base.Tiered)
-		if err != nil {
-			return Status{}, err
-		}
-		status.RowPosEntries += entries
-		status.Tablets = append(status.Tablets, TabletStatus{target.Visible(), base.Tiered, indexed, untiered})
+		status.Tablets[bucket].Indexed, status.RowPosEntries = indexed, status.RowPosEntries+entries
 	}
 	status.RowPosSSTs, err = t.rounds.Shelf().Count(ctx)
 	return status, err
+}
+
+// tabletStatuses leaves out Indexed, and so waits for no reader.
+func (t *Table) tabletStatuses(ctx context.Context) (statuses []TabletStatus, err error) {
+	for bucket, base := range t.rounds.Readable().Bases {
+		target, err := t.tablet(ctx, bucket)
+		if err != nil {
+			return nil, err
+		}
+		s := TabletStatus{Visible: target.Visible(), Tiered: base.Tiered}
+		if s.Visible > s.Tiered {
+			oldest, err := target.TimeOf(ctx, s.Tiered)
+			if err == nil {
+				s.UntieredBytes, err = target.BytesFrom(s.Tiered)
+			}
+			if err != nil {
+				return nil, err
+			}
+			s.UntieredFor = max(t.warehouse.config.Env.Now().Sub(oldest), 0)
+		}
+		statuses = append(statuses, s)
+	}
+	return statuses, nil
 }
 
 // Files lists the readable snapshot's data files, by bucket and path.

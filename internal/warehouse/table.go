@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/localdb"
 	"github.com/tarn-db/tarn/internal/row"
@@ -27,6 +26,10 @@ type Table struct {
 	rounds    *snapshot.Coordinator
 	tablets   []lazyTablet
 	loads     loadRegistry
+
+	lastRound atomic.Pointer[lastRound]
+	// tiering is read-locked by each round, so that a pause can wait for them.
+	tiering sync.RWMutex
 
 	version atomic.Pointer[version]
 	// steady is read-locked while a call relies on version knowing the schema of every stored row.
@@ -74,10 +77,10 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 	}
 	t := &Table{warehouse: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
 	t.version.Store(v)
-	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), env: w.config.Env}
+	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), claims: map[string]claim{}}
 	t.rounds, err = snapshot.Open(ctx, snapshot.Config{
 		Layout: d.Layout(), Lake: t.lake, Store: w.store, Dir: catalog.Dir(d.Name()), Env: w.config.Env,
-		Tablet: t.tablet, Settings: t.roundSettings, AfterStep: w.config.AfterStep,
+		Tablet: t.tablet, Settings: t.roundSettings, KeepPinsUntil: w.config.KeepPinsUntil, AfterStep: w.config.AfterStep,
 	})
 	if err == nil && t.rounds.Readable().ID == ids.NoSnapshot {
 		err = format.Create(ctx, d.Layout(), d.Schemas[0])
@@ -102,27 +105,18 @@ func (t *Table) roundSettings() snapshot.Settings {
 	return snapshot.Settings{Codec: v.codec, RowGroupRows: int(v.options.RowGroupRows), SortBytes: t.warehouse.config.Limits.SortBytes}
 }
 
-// CheckBucket refuses a bucket that the table does not have.
-func (t *Table) CheckBucket(bucket int) error {
-	if bucket < 0 || bucket >= len(t.tablets) {
-		return errs.Invalidf("table %s has no bucket %d: its buckets are 0 to %d", t.Definition().Name(), bucket, len(t.tablets)-1)
-	}
-	return nil
-}
-
 func (t *Table) tablet(ctx context.Context, bucket int) (_ *tablet.Tablet, err error) {
-	if err := t.CheckBucket(bucket); err != nil {
+	if err := t.Definition().CheckBucket(bucket); err != nil {
 		return nil, err
 	}
 	lazy := &t.tablets[bucket]
 	lazy.mu.Lock()
 	defer lazy.mu.Unlock()
 	if lazy.tablet == nil {
-		const smallestMemtable = 1 << 20
 		w, v, number := t.warehouse, t.version.Load(), strconv.Itoa(bucket)
 		fsys := w.config.FS
 		lazy.tablet, err = tablet.Open(ctx, tablet.Config{
-			Local:        localdb.Config{FS: fsys, Cache: w.cache, MemtableBytes: uint64(max(memtableBytes/v.Buckets, smallestMemtable))},
+			Local:        localdb.Config{FS: fsys, Cache: w.cache, MemtableBytes: w.config.Limits.memtableBytes(v.Buckets)},
 			LogDir:       fsys.PathJoin(w.localDir("changelog", v.Definition), number),
 			StateDir:     fsys.PathJoin(w.localDir("state", v.Definition), number),
 			SegmentBytes: int64(w.config.Limits.SegmentBytes),
@@ -176,14 +170,4 @@ func (t *Table) close() (err error) {
 		}
 	}
 	return err
-}
-
-// Tier runs a round, and returns once it has switched.
-func (t *Table) Tier(ctx context.Context) (snapshot.Result, error) {
-	ctx, leave, err := t.enterLong(ctx)
-	if err != nil {
-		return snapshot.Result{}, err
-	}
-	defer leave()
-	return t.rounds.Round(ctx)
 }

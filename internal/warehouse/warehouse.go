@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"path"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -35,29 +37,40 @@ type Config struct {
 	// TempDir takes inputs too large for memory.
 	TempDir string
 	Limits  Limits
+	// KeepPinsUntil is when the leases that an earlier server gave out have all expired.
+	KeepPinsUntil time.Time
+	// OnRound, if set, hears how each round ended.
+	OnRound func(table catalog.Name, result snapshot.Result, took time.Duration, err error)
 	// AfterStep lets a test act between a round's steps.
 	AfterStep func(snapshot.Step) error
 }
 
 // Limits sizes buffers and files. Zero means the default.
 type Limits struct {
+	// MemoryBytes is the budget of the process, of which the caches and buffers here take about half.
+	MemoryBytes                                                         int
 	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes, LoadRoundBytes int
 }
 
-const (
-	cacheBytes = 192 << 20
-	// memtableBytes is shared by a table's buckets.
-	memtableBytes = 64 << 20
-)
+// DefaultMemoryBytes is the budget if none is given.
+const DefaultMemoryBytes = 2 << 30
 
 func (l Limits) withDefaults() Limits {
+	memory := cmp.Or(l.MemoryBytes, DefaultMemoryBytes)
 	return Limits{
+		MemoryBytes:    memory,
 		SegmentBytes:   cmp.Or(l.SegmentBytes, changelog.DefaultSegmentBytes),
-		SortBytes:      cmp.Or(l.SortBytes, 80<<20),
-		SpoolBytes:     cmp.Or(l.SpoolBytes, 64<<20),
-		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, 16<<20),
+		SortBytes:      cmp.Or(l.SortBytes, min(memory/128*5, 512<<20)),
+		SpoolBytes:     cmp.Or(l.SpoolBytes, min(memory/32, 64<<20)),
+		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, min(memory/128, 16<<20)),
 		LoadRoundBytes: cmp.Or(l.LoadRoundBytes, 128<<20),
 	}
+}
+
+// memtableBytes is what each of a table's buckets gets.
+func (l Limits) memtableBytes(buckets int) uint64 {
+	const smallest, largest = 1 << 20, 256 << 20
+	return uint64(min(max(l.MemoryBytes/32/buckets, smallest), largest))
 }
 
 // Warehouse is safe for concurrent use.
@@ -77,6 +90,8 @@ type Warehouse struct {
 type slot struct {
 	turn  chan struct{}
 	table *Table
+	// users, guarded by the warehouse's mu, counts the calls that hold or await turn.
+	users int
 }
 
 // Open touches no file: a table's folders are made when it is created.
@@ -85,9 +100,14 @@ func Open(config Config) *Warehouse {
 	lakeStore := store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
 	return &Warehouse{
 		config: config, store: lakeStore, catalog: catalog.Catalog{Store: lakeStore},
-		formats: map[string]lake.Format{"iceberg": iceberg.New(lakeStore, config.Env)},
-		cache:   pebble.NewCache(cacheBytes), slots: map[catalog.Name]*slot{},
+		formats: Formats(lakeStore, config.Env),
+		cache:   pebble.NewCache(int64(config.Limits.MemoryBytes / 10)), slots: map[catalog.Name]*slot{},
 	}
+}
+
+// Formats returns the lake formats by name.
+func Formats(s store.Store, e env.Env) map[string]lake.Format {
+	return map[string]lake.Format{"iceberg": iceberg.New(s, e)}
 }
 
 var errClosed = errs.Newf(errs.ErrClosed, "the table has been closed")
@@ -100,14 +120,19 @@ func (w *Warehouse) withSlot(ctx context.Context, text string, do func(catalog.N
 	}
 	w.mu.Lock()
 	s := w.slots[name]
-	if s == nil && !w.closed {
+	if s == nil {
 		s = &slot{turn: make(chan struct{}, 1)}
 		w.slots[name] = s
 	}
+	s.users++
 	w.mu.Unlock()
-	if s == nil {
-		return errClosed
-	}
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if s.users--; s.users == 0 && s.table == nil {
+			delete(w.slots, name)
+		}
+	}()
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
@@ -126,13 +151,13 @@ func (w *Warehouse) withSlot(ctx context.Context, text string, do func(catalog.N
 // Close closes every table. Reads that are still running fail.
 func (w *Warehouse) Close() (err error) {
 	w.mu.Lock()
-	already := w.closed
+	already, slots := w.closed, maps.Clone(w.slots)
 	w.closed = true
 	w.mu.Unlock()
 	if already {
 		return nil
 	}
-	for _, s := range w.slots {
+	for _, s := range slots {
 		s.turn <- struct{}{}
 		if s.table != nil {
 			err = errors.Join(err, s.table.close(), s.table.lock.Close())
@@ -143,6 +168,9 @@ func (w *Warehouse) Close() (err error) {
 	return err
 }
 
+// LakeRoot returns where the lake lies.
+func (w *Warehouse) LakeRoot() string { return w.store.Location("") }
+
 // List returns the tables' names.
 func (w *Warehouse) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }
 
@@ -152,11 +180,29 @@ func (w *Warehouse) Describe(ctx context.Context, text string) (*catalog.Definit
 	if err != nil {
 		return nil, err
 	}
+	if open := w.opened(name); open != nil {
+		return open.Definition(), nil
+	}
 	return w.catalog.Load(ctx, name)
+}
+
+// opened returns the table if it is open and nobody is opening or dropping it.
+func (w *Warehouse) opened(name catalog.Name) *Table {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s := w.slots[name]; s != nil && !w.closed && s.users == 0 {
+		return s.table
+	}
+	return nil
 }
 
 // Table opens a table, waiting for any other process that holds it, and holds it until Close.
 func (w *Warehouse) Table(ctx context.Context, text string) (t *Table, err error) {
+	if name, err := catalog.ParseName(text); err == nil {
+		if t = w.opened(name); t != nil {
+			return t, nil
+		}
+	}
 	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		err := w.fill(ctx, name, s)
 		t = s.table

@@ -72,7 +72,15 @@ func (t *lakeTable) head(v *version) (lake.Head, error) {
 	if err != nil {
 		return lake.Head{}, errs.Corruptf("%s has lost the table property %s", v.location, schemaIDProperty)
 	}
+	var pins []ids.SnapshotID
+	for name, ref := range v.Refs() {
+		if name == pinTag(ref.SnapshotID) {
+			pins = append(pins, ids.SnapshotID(ref.SnapshotID))
+		}
+	}
+	slices.Sort(pins)
 	return lake.Head{
+		Pins:             pins,
 		Current:          describe(v.CurrentSnapshot()),
 		Tarn:             describe(v.SnapshotByName(tarnTag)),
 		SchemaID:         schemaID,

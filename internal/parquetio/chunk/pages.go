@@ -109,7 +109,7 @@ func (p *pages) readPage() error {
 func (p *pages) readDictionary(header format.DictionaryPageHeader, body []byte, rawSize int) (err error) {
 	size, width := int(header.NumValues), p.column.storedWidth()
 	if size < 0 || size*width > rawSize || p.column.Physical == format.Boolean ||
-		header.Encoding != format.Plain && header.Encoding != format.PlainDictionary {
+		header.Encoding != format.Plain && header.Encoding != oldDictionary {
 		return errors.New("the dictionary is malformed")
 	}
 	raw := resize(&p.buffers.raw, rawSize)
@@ -203,7 +203,7 @@ func (p *pages) present(entries int) int {
 }
 
 func (p *pages) decodeValues(encoding format.Encoding, data []byte, n int) (err error) {
-	if encoding == format.RLEDictionary || encoding == format.PlainDictionary {
+	if encoding == format.RLEDictionary || encoding == oldDictionary {
 		p.page.indices = scratch[uint32](&p.buffers.places, n)
 		return decodeIndices(p.page.indices, data, p.dictionary.size)
 	}
@@ -224,3 +224,5 @@ func (p *pages) decodeValues(encoding format.Encoding, data []byte, n int) (err 
 	p.page.fixed = data
 	return nil
 }
+
+const oldDictionary = format.PlainDictionary //nolint:staticcheck // Deprecated for writers, and still in Spark's files.

@@ -111,7 +111,10 @@ type GetLakeDvSnapshotResponse struct {
 	EndOffset uint64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	// How many +I and +U records the range holds, masked ones too. With it a
 	// reader counts the tablet's rows without reading any.
-	TailRows      uint64 `protobuf:"varint,5,opt,name=tail_rows,json=tailRows,proto3" json:"tail_rows,omitempty"`
+	TailRows uint64 `protobuf:"varint,5,opt,name=tail_rows,json=tailRows,proto3" json:"tail_rows,omitempty"`
+	// No row of the range has a newer schema than this. A reader that planned
+	// with an older one plans again.
+	SchemaId      int32 `protobuf:"varint,6,opt,name=schema_id,json=schemaId,proto3" json:"schema_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +184,13 @@ func (x *GetLakeDvSnapshotResponse) GetTailRows() uint64 {
 	return 0
 }
 
+func (x *GetLakeDvSnapshotResponse) GetSchemaId() int32 {
+	if x != nil {
+		return x.SchemaId
+	}
+	return 0
+}
+
 // FileMask names rows of one data file that a reader must skip.
 type FileMask struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -237,6 +247,644 @@ func (x *FileMask) GetPositions() []byte {
 	return nil
 }
 
+type AcquireLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireLeaseRequest) Reset() {
+	*x = AcquireLeaseRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireLeaseRequest) ProtoMessage() {}
+
+func (x *AcquireLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireLeaseRequest.ProtoReflect.Descriptor instead.
+func (*AcquireLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AcquireLeaseRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+type AcquireLeaseResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	LeaseId string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	// The readable snapshot, or 0 if the lake table has none yet.
+	SnapshotId int64 `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	TermMillis int64 `protobuf:"varint,3,opt,name=term_millis,json=termMillis,proto3" json:"term_millis,omitempty"`
+	// The table's stored definition, for Tarn's own client. It is no older than the snapshot.
+	Definition    []byte `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireLeaseResponse) Reset() {
+	*x = AcquireLeaseResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireLeaseResponse) ProtoMessage() {}
+
+func (x *AcquireLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireLeaseResponse.ProtoReflect.Descriptor instead.
+func (*AcquireLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AcquireLeaseResponse) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
+}
+
+func (x *AcquireLeaseResponse) GetSnapshotId() int64 {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return 0
+}
+
+func (x *AcquireLeaseResponse) GetTermMillis() int64 {
+	if x != nil {
+		return x.TermMillis
+	}
+	return 0
+}
+
+func (x *AcquireLeaseResponse) GetDefinition() []byte {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+type RenewLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	LeaseId       string                 `protobuf:"bytes,2,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewLeaseRequest) Reset() {
+	*x = RenewLeaseRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewLeaseRequest) ProtoMessage() {}
+
+func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
+func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RenewLeaseRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *RenewLeaseRequest) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
+}
+
+type RenewLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewLeaseResponse) Reset() {
+	*x = RenewLeaseResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewLeaseResponse) ProtoMessage() {}
+
+func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
+func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{6}
+}
+
+type ReleaseLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	LeaseId       string                 `protobuf:"bytes,2,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseLeaseRequest) Reset() {
+	*x = ReleaseLeaseRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseLeaseRequest) ProtoMessage() {}
+
+func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ReleaseLeaseRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *ReleaseLeaseRequest) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
+}
+
+type ReleaseLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseLeaseResponse) Reset() {
+	*x = ReleaseLeaseResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseLeaseResponse) ProtoMessage() {}
+
+func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{8}
+}
+
+type ReadTailRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Table      string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Bucket     uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	FromOffset uint64                 `protobuf:"varint,3,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
+	// At most the end_offset of a reply of GetLakeDvSnapshot.
+	ToOffset uint64 `protobuf:"varint,4,opt,name=to_offset,json=toOffset,proto3" json:"to_offset,omitempty"`
+	// The RowIds to leave out, as in that reply.
+	LogDv []byte `protobuf:"bytes,5,opt,name=log_dv,json=logDv,proto3" json:"log_dv,omitempty"`
+	// The schema to give the rows, no older than that reply's, and the field ids of the columns to return.
+	SchemaId      int32   `protobuf:"varint,6,opt,name=schema_id,json=schemaId,proto3" json:"schema_id,omitempty"`
+	FieldIds      []int32 `protobuf:"varint,7,rep,packed,name=field_ids,json=fieldIds,proto3" json:"field_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadTailRequest) Reset() {
+	*x = ReadTailRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadTailRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadTailRequest) ProtoMessage() {}
+
+func (x *ReadTailRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadTailRequest.ProtoReflect.Descriptor instead.
+func (*ReadTailRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReadTailRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *ReadTailRequest) GetBucket() uint32 {
+	if x != nil {
+		return x.Bucket
+	}
+	return 0
+}
+
+func (x *ReadTailRequest) GetFromOffset() uint64 {
+	if x != nil {
+		return x.FromOffset
+	}
+	return 0
+}
+
+func (x *ReadTailRequest) GetToOffset() uint64 {
+	if x != nil {
+		return x.ToOffset
+	}
+	return 0
+}
+
+func (x *ReadTailRequest) GetLogDv() []byte {
+	if x != nil {
+		return x.LogDv
+	}
+	return nil
+}
+
+func (x *ReadTailRequest) GetSchemaId() int32 {
+	if x != nil {
+		return x.SchemaId
+	}
+	return 0
+}
+
+func (x *ReadTailRequest) GetFieldIds() []int32 {
+	if x != nil {
+		return x.FieldIds
+	}
+	return nil
+}
+
+type ReadTailResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A whole Arrow IPC stream. Its last column, after those asked for, has the RowIds.
+	ArrowIpc      []byte `protobuf:"bytes,1,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadTailResponse) Reset() {
+	*x = ReadTailResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadTailResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadTailResponse) ProtoMessage() {}
+
+func (x *ReadTailResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadTailResponse.ProtoReflect.Descriptor instead.
+func (*ReadTailResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReadTailResponse) GetArrowIpc() []byte {
+	if x != nil {
+		return x.ArrowIpc
+	}
+	return nil
+}
+
+type PrepareRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Bucket        uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	SnapshotId    int64                  `protobuf:"varint,3,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareRequest) Reset() {
+	*x = PrepareRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareRequest) ProtoMessage() {}
+
+func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
+func (*PrepareRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PrepareRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *PrepareRequest) GetBucket() uint32 {
+	if x != nil {
+		return x.Bucket
+	}
+	return 0
+}
+
+func (x *PrepareRequest) GetSnapshotId() int64 {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return 0
+}
+
+func (x *PrepareRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+type PrepareResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareResponse) Reset() {
+	*x = PrepareResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareResponse) ProtoMessage() {}
+
+func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
+func (*PrepareResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{12}
+}
+
+type SwitchRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Bucket        uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	SnapshotId    int64                  `protobuf:"varint,3,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SwitchRequest) Reset() {
+	*x = SwitchRequest{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SwitchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SwitchRequest) ProtoMessage() {}
+
+func (x *SwitchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SwitchRequest.ProtoReflect.Descriptor instead.
+func (*SwitchRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SwitchRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *SwitchRequest) GetBucket() uint32 {
+	if x != nil {
+		return x.Bucket
+	}
+	return 0
+}
+
+func (x *SwitchRequest) GetSnapshotId() int64 {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return 0
+}
+
+func (x *SwitchRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+type SwitchResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SwitchResponse) Reset() {
+	*x = SwitchResponse{}
+	mi := &file_tarn_v1_tablet_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SwitchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SwitchResponse) ProtoMessage() {}
+
+func (x *SwitchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_tablet_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SwitchResponse.ProtoReflect.Descriptor instead.
+func (*SwitchResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_tablet_proto_rawDescGZIP(), []int{14}
+}
+
 var File_tarn_v1_tablet_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_tablet_proto_rawDesc = "" +
@@ -247,19 +895,71 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vsnapshot_id\x18\x03 \x01(\x03R\n" +
 	"snapshotId\x12\x14\n" +
-	"\x05files\x18\x04 \x03(\tR\x05files\"\xbd\x01\n" +
+	"\x05files\x18\x04 \x03(\tR\x05files\"\xda\x01\n" +
 	"\x19GetLakeDvSnapshotResponse\x12*\n" +
 	"\alake_dv\x18\x01 \x03(\v2\x11.tarn.v1.FileMaskR\x06lakeDv\x12\x15\n" +
 	"\x06log_dv\x18\x02 \x01(\fR\x05logDv\x12!\n" +
 	"\fstart_offset\x18\x03 \x01(\x04R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x04 \x01(\x04R\tendOffset\x12\x1b\n" +
-	"\ttail_rows\x18\x05 \x01(\x04R\btailRows\"<\n" +
+	"\ttail_rows\x18\x05 \x01(\x04R\btailRows\x12\x1b\n" +
+	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\"<\n" +
 	"\bFileMask\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1c\n" +
-	"\tpositions\x18\x02 \x01(\fR\tpositions2m\n" +
+	"\tpositions\x18\x02 \x01(\fR\tpositions\"+\n" +
+	"\x13AcquireLeaseRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\"\x93\x01\n" +
+	"\x14AcquireLeaseResponse\x12\x19\n" +
+	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
+	"snapshotId\x12\x1f\n" +
+	"\vterm_millis\x18\x03 \x01(\x03R\n" +
+	"termMillis\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x04 \x01(\fR\n" +
+	"definition\"D\n" +
+	"\x11RenewLeaseRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x19\n" +
+	"\blease_id\x18\x02 \x01(\tR\aleaseId\"\x14\n" +
+	"\x12RenewLeaseResponse\"F\n" +
+	"\x13ReleaseLeaseRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x19\n" +
+	"\blease_id\x18\x02 \x01(\tR\aleaseId\"\x16\n" +
+	"\x14ReleaseLeaseResponse\"\xce\x01\n" +
+	"\x0fReadTailRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
+	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
+	"\vfrom_offset\x18\x03 \x01(\x04R\n" +
+	"fromOffset\x12\x1b\n" +
+	"\tto_offset\x18\x04 \x01(\x04R\btoOffset\x12\x15\n" +
+	"\x06log_dv\x18\x05 \x01(\fR\x05logDv\x12\x1b\n" +
+	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\x12\x1b\n" +
+	"\tfield_ids\x18\a \x03(\x05R\bfieldIds\"/\n" +
+	"\x10ReadTailResponse\x12\x1b\n" +
+	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"u\n" +
+	"\x0ePrepareRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
+	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
+	"\vsnapshot_id\x18\x03 \x01(\x03R\n" +
+	"snapshotId\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"\x11\n" +
+	"\x0fPrepareResponse\"t\n" +
+	"\rSwitchRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
+	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
+	"\vsnapshot_id\x18\x03 \x01(\x03R\n" +
+	"snapshotId\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"\x10\n" +
+	"\x0eSwitchResponse2\x8a\x04\n" +
 	"\rTabletService\x12\\\n" +
-	"\x11GetLakeDvSnapshot\x12!.tarn.v1.GetLakeDvSnapshotRequest\x1a\".tarn.v1.GetLakeDvSnapshotResponse0\x01B.Z,github.com/tarn-db/tarn/proto/tarn/v1;tarnv1b\x06proto3"
+	"\x11GetLakeDvSnapshot\x12!.tarn.v1.GetLakeDvSnapshotRequest\x1a\".tarn.v1.GetLakeDvSnapshotResponse0\x01\x12K\n" +
+	"\fAcquireLease\x12\x1c.tarn.v1.AcquireLeaseRequest\x1a\x1d.tarn.v1.AcquireLeaseResponse\x12E\n" +
+	"\n" +
+	"RenewLease\x12\x1a.tarn.v1.RenewLeaseRequest\x1a\x1b.tarn.v1.RenewLeaseResponse\x12K\n" +
+	"\fReleaseLease\x12\x1c.tarn.v1.ReleaseLeaseRequest\x1a\x1d.tarn.v1.ReleaseLeaseResponse\x12A\n" +
+	"\bReadTail\x12\x18.tarn.v1.ReadTailRequest\x1a\x19.tarn.v1.ReadTailResponse0\x01\x12<\n" +
+	"\aPrepare\x12\x17.tarn.v1.PrepareRequest\x1a\x18.tarn.v1.PrepareResponse\x129\n" +
+	"\x06Switch\x12\x16.tarn.v1.SwitchRequest\x1a\x17.tarn.v1.SwitchResponseB.Z,github.com/tarn-db/tarn/proto/tarn/v1;tarnv1b\x06proto3"
 
 var (
 	file_tarn_v1_tablet_proto_rawDescOnce sync.Once
@@ -273,21 +973,45 @@ func file_tarn_v1_tablet_proto_rawDescGZIP() []byte {
 	return file_tarn_v1_tablet_proto_rawDescData
 }
 
-var file_tarn_v1_tablet_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tarn_v1_tablet_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_tarn_v1_tablet_proto_goTypes = []any{
 	(*GetLakeDvSnapshotRequest)(nil),  // 0: tarn.v1.GetLakeDvSnapshotRequest
 	(*GetLakeDvSnapshotResponse)(nil), // 1: tarn.v1.GetLakeDvSnapshotResponse
 	(*FileMask)(nil),                  // 2: tarn.v1.FileMask
+	(*AcquireLeaseRequest)(nil),       // 3: tarn.v1.AcquireLeaseRequest
+	(*AcquireLeaseResponse)(nil),      // 4: tarn.v1.AcquireLeaseResponse
+	(*RenewLeaseRequest)(nil),         // 5: tarn.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),        // 6: tarn.v1.RenewLeaseResponse
+	(*ReleaseLeaseRequest)(nil),       // 7: tarn.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),      // 8: tarn.v1.ReleaseLeaseResponse
+	(*ReadTailRequest)(nil),           // 9: tarn.v1.ReadTailRequest
+	(*ReadTailResponse)(nil),          // 10: tarn.v1.ReadTailResponse
+	(*PrepareRequest)(nil),            // 11: tarn.v1.PrepareRequest
+	(*PrepareResponse)(nil),           // 12: tarn.v1.PrepareResponse
+	(*SwitchRequest)(nil),             // 13: tarn.v1.SwitchRequest
+	(*SwitchResponse)(nil),            // 14: tarn.v1.SwitchResponse
 }
 var file_tarn_v1_tablet_proto_depIdxs = []int32{
-	2, // 0: tarn.v1.GetLakeDvSnapshotResponse.lake_dv:type_name -> tarn.v1.FileMask
-	0, // 1: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
-	1, // 2: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2,  // 0: tarn.v1.GetLakeDvSnapshotResponse.lake_dv:type_name -> tarn.v1.FileMask
+	0,  // 1: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
+	3,  // 2: tarn.v1.TabletService.AcquireLease:input_type -> tarn.v1.AcquireLeaseRequest
+	5,  // 3: tarn.v1.TabletService.RenewLease:input_type -> tarn.v1.RenewLeaseRequest
+	7,  // 4: tarn.v1.TabletService.ReleaseLease:input_type -> tarn.v1.ReleaseLeaseRequest
+	9,  // 5: tarn.v1.TabletService.ReadTail:input_type -> tarn.v1.ReadTailRequest
+	11, // 6: tarn.v1.TabletService.Prepare:input_type -> tarn.v1.PrepareRequest
+	13, // 7: tarn.v1.TabletService.Switch:input_type -> tarn.v1.SwitchRequest
+	1,  // 8: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
+	4,  // 9: tarn.v1.TabletService.AcquireLease:output_type -> tarn.v1.AcquireLeaseResponse
+	6,  // 10: tarn.v1.TabletService.RenewLease:output_type -> tarn.v1.RenewLeaseResponse
+	8,  // 11: tarn.v1.TabletService.ReleaseLease:output_type -> tarn.v1.ReleaseLeaseResponse
+	10, // 12: tarn.v1.TabletService.ReadTail:output_type -> tarn.v1.ReadTailResponse
+	12, // 13: tarn.v1.TabletService.Prepare:output_type -> tarn.v1.PrepareResponse
+	14, // 14: tarn.v1.TabletService.Switch:output_type -> tarn.v1.SwitchResponse
+	8,  // [8:15] is the sub-list for method output_type
+	1,  // [1:8] is the sub-list for method input_type
+	1,  // [1:1] is the sub-list for extension type_name
+	1,  // [1:1] is the sub-list for extension extendee
+	0,  // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_tablet_proto_init() }
@@ -301,7 +1025,7 @@ func file_tarn_v1_tablet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_v1_tablet_proto_rawDesc), len(file_tarn_v1_tablet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

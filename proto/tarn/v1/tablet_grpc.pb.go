@@ -20,6 +20,12 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	TabletService_GetLakeDvSnapshot_FullMethodName = "/tarn.v1.TabletService/GetLakeDvSnapshot"
+	TabletService_AcquireLease_FullMethodName      = "/tarn.v1.TabletService/AcquireLease"
+	TabletService_RenewLease_FullMethodName        = "/tarn.v1.TabletService/RenewLease"
+	TabletService_ReleaseLease_FullMethodName      = "/tarn.v1.TabletService/ReleaseLease"
+	TabletService_ReadTail_FullMethodName          = "/tarn.v1.TabletService/ReadTail"
+	TabletService_Prepare_FullMethodName           = "/tarn.v1.TabletService/Prepare"
+	TabletService_Switch_FullMethodName            = "/tarn.v1.TabletService/Switch"
 )
 
 // TabletServiceClient is the client API for TabletService service.
@@ -46,6 +52,20 @@ type TabletServiceClient interface {
 	// Neither a later snapshot nor a restart makes a leased snapshot stale. An
 	// expired lease is a retryable error: take a new lease and plan again.
 	GetLakeDvSnapshot(ctx context.Context, in *GetLakeDvSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetLakeDvSnapshotResponse], error)
+	// AcquireLease pins the readable snapshot for one lease term.
+	AcquireLease(ctx context.Context, in *AcquireLeaseRequest, opts ...grpc.CallOption) (*AcquireLeaseResponse, error)
+	// RenewLease starts a lease's term again, also on a server that has restarted.
+	// It fails with UNAVAILABLE if the lease has expired.
+	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
+	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
+	// ReadTail streams the unmasked +I and +U rows of the changelog batches that start in a range.
+	ReadTail(ctx context.Context, in *ReadTailRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadTailResponse], error)
+	// Prepare has a tablet fetch, check and index the RowPos SSTs of a snapshot
+	// that Tarn has committed. Switch has it serve a snapshot that has been
+	// published. Both are idempotent, do nothing for an older snapshot, and fail
+	// with FAILED_PRECONDITION for an epoch below one that the table has seen.
+	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error)
+	Switch(ctx context.Context, in *SwitchRequest, opts ...grpc.CallOption) (*SwitchResponse, error)
 }
 
 type tabletServiceClient struct {
@@ -75,6 +95,75 @@ func (c *tabletServiceClient) GetLakeDvSnapshot(ctx context.Context, in *GetLake
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TabletService_GetLakeDvSnapshotClient = grpc.ServerStreamingClient[GetLakeDvSnapshotResponse]
 
+func (c *tabletServiceClient) AcquireLease(ctx context.Context, in *AcquireLeaseRequest, opts ...grpc.CallOption) (*AcquireLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcquireLeaseResponse)
+	err := c.cc.Invoke(ctx, TabletService_AcquireLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tabletServiceClient) RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewLeaseResponse)
+	err := c.cc.Invoke(ctx, TabletService_RenewLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tabletServiceClient) ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseLeaseResponse)
+	err := c.cc.Invoke(ctx, TabletService_ReleaseLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tabletServiceClient) ReadTail(ctx context.Context, in *ReadTailRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadTailResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TabletService_ServiceDesc.Streams[1], TabletService_ReadTail_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadTailRequest, ReadTailResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TabletService_ReadTailClient = grpc.ServerStreamingClient[ReadTailResponse]
+
+func (c *tabletServiceClient) Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PrepareResponse)
+	err := c.cc.Invoke(ctx, TabletService_Prepare_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tabletServiceClient) Switch(ctx context.Context, in *SwitchRequest, opts ...grpc.CallOption) (*SwitchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SwitchResponse)
+	err := c.cc.Invoke(ctx, TabletService_Switch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // TabletServiceServer is the server API for TabletService service.
 // All implementations must embed UnimplementedTabletServiceServer
 // for forward compatibility.
@@ -99,6 +188,20 @@ type TabletServiceServer interface {
 	// Neither a later snapshot nor a restart makes a leased snapshot stale. An
 	// expired lease is a retryable error: take a new lease and plan again.
 	GetLakeDvSnapshot(*GetLakeDvSnapshotRequest, grpc.ServerStreamingServer[GetLakeDvSnapshotResponse]) error
+	// AcquireLease pins the readable snapshot for one lease term.
+	AcquireLease(context.Context, *AcquireLeaseRequest) (*AcquireLeaseResponse, error)
+	// RenewLease starts a lease's term again, also on a server that has restarted.
+	// It fails with UNAVAILABLE if the lease has expired.
+	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
+	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
+	// ReadTail streams the unmasked +I and +U rows of the changelog batches that start in a range.
+	ReadTail(*ReadTailRequest, grpc.ServerStreamingServer[ReadTailResponse]) error
+	// Prepare has a tablet fetch, check and index the RowPos SSTs of a snapshot
+	// that Tarn has committed. Switch has it serve a snapshot that has been
+	// published. Both are idempotent, do nothing for an older snapshot, and fail
+	// with FAILED_PRECONDITION for an epoch below one that the table has seen.
+	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
+	Switch(context.Context, *SwitchRequest) (*SwitchResponse, error)
 	mustEmbedUnimplementedTabletServiceServer()
 }
 
@@ -111,6 +214,24 @@ type UnimplementedTabletServiceServer struct{}
 
 func (UnimplementedTabletServiceServer) GetLakeDvSnapshot(*GetLakeDvSnapshotRequest, grpc.ServerStreamingServer[GetLakeDvSnapshotResponse]) error {
 	return status.Error(codes.Unimplemented, "method GetLakeDvSnapshot not implemented")
+}
+func (UnimplementedTabletServiceServer) AcquireLease(context.Context, *AcquireLeaseRequest) (*AcquireLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcquireLease not implemented")
+}
+func (UnimplementedTabletServiceServer) RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewLease not implemented")
+}
+func (UnimplementedTabletServiceServer) ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseLease not implemented")
+}
+func (UnimplementedTabletServiceServer) ReadTail(*ReadTailRequest, grpc.ServerStreamingServer[ReadTailResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadTail not implemented")
+}
+func (UnimplementedTabletServiceServer) Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Prepare not implemented")
+}
+func (UnimplementedTabletServiceServer) Switch(context.Context, *SwitchRequest) (*SwitchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Switch not implemented")
 }
 func (UnimplementedTabletServiceServer) mustEmbedUnimplementedTabletServiceServer() {}
 func (UnimplementedTabletServiceServer) testEmbeddedByValue()                       {}
@@ -144,17 +265,144 @@ func _TabletService_GetLakeDvSnapshot_Handler(srv interface{}, stream grpc.Serve
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TabletService_GetLakeDvSnapshotServer = grpc.ServerStreamingServer[GetLakeDvSnapshotResponse]
 
+func _TabletService_AcquireLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcquireLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TabletServiceServer).AcquireLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TabletService_AcquireLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TabletServiceServer).AcquireLease(ctx, req.(*AcquireLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TabletService_RenewLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TabletServiceServer).RenewLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TabletService_RenewLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TabletServiceServer).RenewLease(ctx, req.(*RenewLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TabletService_ReleaseLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TabletServiceServer).ReleaseLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TabletService_ReleaseLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TabletServiceServer).ReleaseLease(ctx, req.(*ReleaseLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TabletService_ReadTail_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadTailRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(TabletServiceServer).ReadTail(m, &grpc.GenericServerStream[ReadTailRequest, ReadTailResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TabletService_ReadTailServer = grpc.ServerStreamingServer[ReadTailResponse]
+
+func _TabletService_Prepare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PrepareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TabletServiceServer).Prepare(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TabletService_Prepare_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TabletServiceServer).Prepare(ctx, req.(*PrepareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TabletService_Switch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SwitchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TabletServiceServer).Switch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TabletService_Switch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TabletServiceServer).Switch(ctx, req.(*SwitchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // TabletService_ServiceDesc is the grpc.ServiceDesc for TabletService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var TabletService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "tarn.v1.TabletService",
 	HandlerType: (*TabletServiceServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "AcquireLease",
+			Handler:    _TabletService_AcquireLease_Handler,
+		},
+		{
+			MethodName: "RenewLease",
+			Handler:    _TabletService_RenewLease_Handler,
+		},
+		{
+			MethodName: "ReleaseLease",
+			Handler:    _TabletService_ReleaseLease_Handler,
+		},
+		{
+			MethodName: "Prepare",
+			Handler:    _TabletService_Prepare_Handler,
+		},
+		{
+			MethodName: "Switch",
+			Handler:    _TabletService_Switch_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "GetLakeDvSnapshot",
 			Handler:       _TabletService_GetLakeDvSnapshot_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadTail",
+			Handler:       _TabletService_ReadTail_Handler,
 			ServerStreams: true,
 		},
 	},

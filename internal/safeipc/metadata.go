@@ -1,4 +1,4 @@
-package input
+package safeipc
 
 import (
 	"bytes"
@@ -14,7 +14,14 @@ import (
 // Arrow's reader allocates whatever length a list in the metadata claims, and
 // running out of memory cannot be recovered from. So each list is checked first.
 // The slots are those of Arrow's Message.fbs, Schema.fbs and File.fbs. A read out
-// of bounds panics, for catchDamage.
+// of bounds panics, for CatchDamage.
+
+// The first bytes of a file and of a message, and the most metadata that one may have.
+const (
+	FileMark         = "ARROW1"
+	MessageMark      = "\xff\xff\xff\xff"
+	MaxMetadataBytes = 16 << 20
+)
 
 var errBadMetadata = errors.New("the Arrow file is damaged or cut short")
 
@@ -113,7 +120,7 @@ func readMessage(r io.Reader) (framed []byte, bodyBytes int64, err error) {
 		return nil, 0, err
 	}
 	size := binary.LittleEndian.Uint32(framed[4:])
-	if !bytes.HasPrefix(framed, []byte(arrowMessageMark)) || size > maxRowBytes {
+	if !bytes.HasPrefix(framed, []byte(MessageMark)) || size > MaxMetadataBytes {
 		return nil, 0, errBadMetadata
 	}
 	if size == 0 {
@@ -128,14 +135,14 @@ func readMessage(r io.Reader) (framed []byte, bodyBytes int64, err error) {
 	return framed, checkMessage(framed[prefixBytes:]), nil
 }
 
-// checkStoredSchema checks the message that a Parquet file keeps in base64.
-func checkStoredSchema(stored string) error {
+// CheckStoredSchema checks the message that a Parquet file keeps in base64.
+func CheckStoredSchema(stored string) error {
 	message, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(stored, "="))
 	if err != nil {
 		return err
 	}
 	// Writers older than Arrow 0.15 left the mark out.
-	message = append([]byte(arrowMessageMark), bytes.TrimPrefix(message, []byte(arrowMessageMark))...)
+	message = append([]byte(MessageMark), bytes.TrimPrefix(message, []byte(MessageMark))...)
 	if _, _, err = readMessage(bytes.NewReader(message)); err == io.EOF {
 		return errBadMetadata
 	}
@@ -167,9 +174,9 @@ func (s *checkedStream) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func checkArrowFile(r io.ReaderAt, size int64) error {
+func CheckFile(r io.ReaderAt, size int64) error {
 	const schema, dictionaries, batches, properties, blockBytes = 1, 2, 3, 4, 24
-	tail := make([]byte, 4+len(arrowFileMark))
+	tail := make([]byte, 4+len(FileMark))
 	if size < 2*int64(len(tail)) {
 		return errBadMetadata
 	}
@@ -178,7 +185,7 @@ func checkArrowFile(r io.ReaderAt, size int64) error {
 		return err
 	}
 	footerBytes := int64(binary.LittleEndian.Uint32(tail))
-	if string(tail[4:]) != arrowFileMark || footerBytes > min(end, maxRowBytes) {
+	if string(tail[4:]) != FileMark || footerBytes > min(end, MaxMetadataBytes) {
 		return errBadMetadata
 	}
 	buffer := make([]byte, footerBytes)

@@ -1,4 +1,5 @@
-package warehouse
+// Package spool holds a list of byte strings that may be too long for memory.
+package spool
 
 import (
 	"errors"
@@ -11,12 +12,12 @@ import (
 	"github.com/tarn-db/tarn/internal/sealed"
 )
 
-// spool holds a validated input until it is applied: its start in memory, the rest in a file.
-type spool struct {
+// Spool keeps its start in memory and the rest in a temporary file.
+type Spool struct {
 	dir         string
 	memoryBytes int
 	pieces      []piece
-	// taken counts the pieces that next has returned.
+	// taken counts the pieces that Next has returned.
 	taken     int
 	bytes     int64
 	file      *os.File
@@ -32,8 +33,17 @@ type piece struct {
 	checksum uint32
 }
 
-// add takes over batch.
-func (s *spool) add(batch row.Batch) error {
+// New returns an empty spool. An empty dir means the system's temporary folder.
+func New(dir string, memoryBytes int) *Spool { return &Spool{dir: dir, memoryBytes: memoryBytes} }
+
+// Bytes returns the size of all that was added.
+func (s *Spool) Bytes() int64 { return s.bytes }
+
+// AddOne adds a copy of item.
+func (s *Spool) AddOne(item []byte) error { return s.Add(row.Pack([][]byte{item})) }
+
+// Add takes over batch.
+func (s *Spool) Add(batch row.Batch) error {
 	p := piece{at: s.fileBytes, bytes: len(batch.Data), rows: len(batch.Rows)}
 	s.bytes += int64(p.bytes)
 	if s.memoryBytes -= p.bytes; s.memoryBytes >= 0 {
@@ -55,7 +65,7 @@ func (s *spool) add(batch row.Batch) error {
 	return nil
 }
 
-func (s *spool) createFile() (err error) {
+func (s *Spool) createFile() (err error) {
 	if s.dir != "" {
 		if err := os.MkdirAll(s.dir, 0o755); err != nil {
 			return err
@@ -67,8 +77,8 @@ func (s *spool) createFile() (err error) {
 	return err
 }
 
-// next returns at least one more piece, and others while they fit in limit bytes.
-func (s *spool) next(limit int) (row.Batch, error) {
+// Next returns at least one more piece, and others while they fit in limit bytes.
+func (s *Spool) Next(limit int) (row.Batch, error) {
 	left := s.pieces[s.taken:]
 	if len(left) == 0 {
 		return row.Batch{}, io.EOF
@@ -94,7 +104,8 @@ func (s *spool) next(limit int) (row.Batch, error) {
 	return batch, nil
 }
 
-func (s *spool) close() error {
+// Close removes the file.
+func (s *Spool) Close() error {
 	if s.file == nil {
 		return nil
 	}
@@ -105,11 +116,11 @@ func (s *spool) close() error {
 	return err
 }
 
-// each visits the spool's rows from the start, and leaves it ready to be read again.
-func (s *spool) each(limit int, visit func(rows [][]byte) error) error {
+// Each visits the spool's rows from the start, and leaves it ready to be read again.
+func (s *Spool) Each(limit int, visit func(rows [][]byte) error) error {
 	defer func() { s.taken = 0 }()
 	for {
-		batch, err := s.next(limit)
+		batch, err := s.Next(limit)
 		if errors.Is(err, io.EOF) && s.taken == len(s.pieces) {
 			return nil
 		} else if err != nil {

@@ -1,0 +1,195 @@
+// Package client is the other end of package server. Programs reach it through
+// tarn.Connect; it is not itself a stable API.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/rpcerr"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// Config says how to reach a server.
+type Config struct {
+	Address string
+	Token   string
+	// TLS is nil for none.
+	TLS *tls.Config
+	// RetryFor is how long a call is tried again.
+	RetryFor time.Duration
+	// ViaServer streams scans through the server, even if the lake can be read from here.
+	ViaServer bool
+	// TierLoads ends each load with a round, as on a folder.
+	TierLoads bool
+}
+
+// Client is one connection, which mends itself. It is safe for concurrent use.
+type Client struct {
+	config  Config
+	conn    *grpc.ClientConn
+	rows    tarnv1.RowServiceClient
+	tablets tarnv1.TabletServiceClient
+	writers writerPool
+	// life ends at Close, which waits for background.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+}
+
+// repeatable has the unary methods that can be sent twice to no harm.
+var repeatable = map[string]bool{
+	tarnv1.TableService_ListTables_FullMethodName:    true,
+	tarnv1.TableService_DescribeTable_FullMethodName: true,
+	tarnv1.TableService_Tier_FullMethodName:          true,
+	tarnv1.TableService_PauseTiering_FullMethodName:  true,
+	tarnv1.TableService_GetStatus_FullMethodName:     true,
+	tarnv1.TableService_ListFiles_FullMethodName:     true,
+	tarnv1.TableService_ListSnapshots_FullMethodName: true,
+	tarnv1.RowService_Count_FullMethodName:           true,
+	tarnv1.RowService_FinishLoad_FullMethodName:      true,
+	tarnv1.TabletService_AcquireLease_FullMethodName: true,
+}
+
+// Connect fails at once if no server answers, or if it refuses the token.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	c := &Client{config: config}
+	transport := insecure.NewCredentials()
+	if config.TLS != nil {
+		transport = credentials.NewTLS(config.TLS)
+	}
+	const connectTimeout = 10 * time.Second
+	var err error
+	c.conn, err = grpc.NewClient("passthrough:///"+config.Address,
+		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(bearer(config.Token)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), grpc.WithUnaryInterceptor(c.intercept),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: firstPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: longestPause}, MinConnectTimeout: connectTimeout,
+		}))
+	if err != nil {
+		return nil, errs.Invalidf("%q is not the address of a server: %w", config.Address, err)
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.rows, c.tablets = tarnv1.NewRowServiceClient(c.conn), tarnv1.NewTabletServiceClient(c.conn)
+	if _, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); err != nil {
+		return nil, errors.Join(fmt.Errorf("the server at %s cannot be used: %w", config.Address, err), c.Close())
+	}
+	return c, nil
+}
+
+// Close ends every call.
+func (c *Client) Close() error {
+	if c.life.Err() != nil {
+		return nil
+	}
+	c.end()
+	c.background.Wait()
+	return c.conn.Close()
+}
+
+// Control returns the table service. Its errors have classes.
+func (c *Client) Control() tarnv1.TableServiceClient { return tarnv1.NewTableServiceClient(c.conn) }
+
+type bearer string
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	if b == "" {
+		return nil, nil
+	}
+	return map[string]string{"authorization": "Bearer " + string(b)}, nil
+}
+
+func (bearer) RequireTransportSecurity() bool { return false }
+
+func (c *Client) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	call := func() error { return invoke(ctx, method, request, reply, conn, options...) }
+	if repeatable[method] {
+		return c.retry(ctx, call)
+	}
+	return c.classed(call())
+}
+
+// classed gives a call's error its class. The end of a stream stays io.EOF.
+func (c *Client) classed(err error) error {
+	if err != nil && err != io.EOF && c.life.Err() != nil {
+		return errs.Newf(errs.ErrClosed, "the connection has been closed")
+	}
+	return rpcerr.FromStatus(err)
+}
+
+const (
+	firstPause   = 10 * time.Millisecond
+	longestPause = time.Second
+)
+
+// retrier paces the tries of one call.
+type retrier struct {
+	client *Client
+	// failingSince is zero until a try has failed.
+	failingSince time.Time
+	pause        time.Duration
+}
+
+// again returns nil once it is time for another try, or else the error to give up with.
+func (r *retrier) again(ctx context.Context, err error) error {
+	if err = r.client.classed(err); !errors.Is(err, errs.ErrRetry) {
+		return err
+	}
+	if r.failingSince.IsZero() {
+		r.failingSince, r.pause = time.Now(), firstPause
+	}
+	if time.Since(r.failingSince) >= r.client.config.RetryFor {
+		return err
+	}
+	select {
+	case <-time.After(r.pause/2 + rand.N(r.pause/2)):
+		r.pause = min(2*r.pause, longestPause)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *retrier) progressed() { r.failingSince = time.Time{} }
+
+func (c *Client) retry(ctx context.Context, try func() error) error {
+	for r := (retrier{client: c}); ; {
+		err := try()
+		if err == nil {
+			return nil
+		} else if err = r.again(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// each visits a stream's messages until its end.
+func each[M any](receive func() (*M, error), visit func(*M) error) error {
+	for {
+		message, err := receive()
+		if err == nil {
+			err = visit(message)
+		}
+		if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

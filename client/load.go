@@ -1,0 +1,78 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/spool"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// loadMemoryBytes is how much of an input is kept in memory rather than in a temporary file.
+const loadMemoryBytes = 32 << 20
+
+// Load reads the whole input first, so that it can be sent again. The server resumes it.
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options warehouse.LoadOptions) (_ warehouse.LoadResult, err error) {
+	messages := spool.New("", loadMemoryBytes)
+	defer func() { err = errors.Join(err, messages.Close()) }()
+	err = arrowwire.EncodeAll(input, func(message []byte, _ int64) error {
+		return errors.Join(ctx.Err(), checkSize(message), messages.AddOne(message))
+	})
+	if err != nil {
+		return warehouse.LoadResult{}, err
+	}
+	id := rand.Uint64() | 1
+	var result *tarnv1.LoadResult
+	err = t.client.retry(ctx, func() (err error) {
+		result, err = t.sendLoad(ctx, messages, id, options)
+		return err
+	})
+	if err == nil && result.GetReceipt() != "" {
+		finish := &tarnv1.FinishLoadRequest{Table: t.name, Receipt: result.GetReceipt()}
+		if _, err = t.client.rows.FinishLoad(context.WithoutCancel(ctx), finish); err != nil {
+			err = fmt.Errorf("every row was applied, but the server may not know that the write has finished: %s", err.Error())
+		}
+	}
+	if err == nil && options.Evolve {
+		_ = t.Refresh(ctx) // The next read learns the new columns too.
+	}
+	return resultOf(result), err
+}
+
+func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, options warehouse.LoadOptions) (result *tarnv1.LoadResult, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := t.client.rows.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	request := &tarnv1.LoadRequest{
+		Table: t.name, Mode: tarnv1.WriteMode(options.Mode), Evolve: options.Evolve, Tier: t.client.config.TierLoads && !options.NoTier, LoadId: id,
+	}
+	err = messages.Each(0, func(one [][]byte) error {
+		request.ArrowIpc = one[0]
+		defer func() { request = &tarnv1.LoadRequest{} }()
+		return stream.Send(request)
+	})
+	if err == nil {
+		err = stream.CloseSend()
+	}
+	// io.EOF means that the server has answered already.
+	if err != nil && err != io.EOF {
+		return nil, err
+	}
+	err = each(stream.Recv, func(response *tarnv1.LoadResponse) error {
+		if result = response.GetResult(); options.Progress != nil {
+			options.Progress(response.GetAppliedRows(), response.GetTotalRows())
+		}
+		return nil
+	})
+	return result, err
+}

@@ -1,0 +1,200 @@
+package client
+
+import (
+	"context"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// This file has the reads that the server does itself.
+
+type rowsMessage[M any] interface {
+	*M
+	GetArrowIpc() []byte
+}
+
+// openRows tries a call until its first message arrives. Later errors are the reader's.
+func openRows[M any, P rowsMessage[M]](ctx context.Context, c *Client, call func(context.Context) (grpc.ServerStreamingClient[M], error)) (rows array.RecordReader, err error) {
+	err = c.retry(ctx, func() error {
+		ctx, cancel := context.WithCancel(ctx)
+		stream, err := call(ctx)
+		if err != nil {
+			cancel()
+			return err
+		}
+		rows, err = arrowwire.NewReader(func() ([]byte, error) {
+			message, err := stream.Recv()
+			return P(message).GetArrowIpc(), c.classed(err)
+		}, cancel)
+		return err
+	})
+	return rows, err
+}
+
+// serverReader reads a table, or a system table, through the server.
+type serverReader struct {
+	client *Client
+	name   string
+}
+
+// SystemTable returns a reader of a name such as T$files.
+func (c *Client) SystemTable(name string) warehouse.Reader { return serverReader{c, name} }
+
+func (r serverReader) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
+	return r.scan(ctx, &tarnv1.ScanRequest{Table: r.name, Query: query.Proto()})
+}
+
+func (r serverReader) scan(ctx context.Context, request *tarnv1.ScanRequest) (array.RecordReader, error) {
+	return openRows(ctx, r.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.ScanResponse], error) {
+		return r.client.rows.Scan(ctx, request)
+	})
+}
+
+func (r serverReader) Count(ctx context.Context, query unionread.Query) (int64, error) {
+	response, err := r.client.rows.Count(ctx, &tarnv1.CountRequest{Table: r.name, Query: query.Proto()})
+	return response.GetRows(), err
+}
+
+func (t *Table) lookup(ctx context.Context, request *tarnv1.LookupRequest) (array.RecordReader, error) {
+	return openRows(ctx, t.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.LookupResponse], error) {
+		return t.client.rows.Lookup(ctx, request)
+	})
+}
+
+func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest) (batch arrow.RecordBatch, err error) {
+	err = t.client.retry(ctx, func() error {
+		rows, err := t.lookup(ctx, request)
+		if err == nil {
+			batch, err = arrowwire.ReadAll(rows)
+		}
+		return err
+	})
+	return batch, err
+}
+
+// keyRequest leaves it to the server to refuse the wrong number of values, or text that is not one.
+func (t *Table) keyRequest(values []any, prefix bool) (*tarnv1.LookupRequest, error) {
+	request, fields := &tarnv1.LookupRequest{Table: t.name, Prefix: prefix, Key: make([]string, len(values))}, t.Definition().KeyFields()
+	for i, given := range values[:min(len(values), len(fields))] {
+		value, err := warehouse.KeyValue(fields[i], given)
+		if err != nil {
+			return nil, err
+		}
+		request.Key[i] = string(text.Append(nil, fields[i].Type, value))
+	}
+	return request, nil
+}
+
+// Get returns a batch of the row that has this key, or of none.
+func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
+	request, err := t.keyRequest(key, false)
+	if err != nil {
+		return nil, err
+	}
+	return t.lookupAll(ctx, request)
+}
+
+// GetPrefix streams the rows whose leading key columns have these values.
+func (t *Table) GetPrefix(ctx context.Context, prefix []any) (array.RecordReader, error) {
+	request, err := t.keyRequest(prefix, true)
+	if err != nil {
+		return nil, err
+	}
+	return t.lookup(ctx, request)
+}
+
+// Lookup returns the rows of those keys that have one.
+func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
+	var found []arrow.RecordBatch
+	err := arrowwire.Encode(keys, func(message []byte, _ int64) error {
+		rows, err := t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, ArrowIpc: message})
+		found = append(found, rows)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return arrowwire.Concatenate(found[0].Schema(), found)
+}
+
+// changeFeed is a call of ReadChanges that goes on from where it was when its connection is lost.
+type changeFeed struct {
+	retrier
+	ctx     context.Context
+	request *tarnv1.ReadChangesRequest
+	stream  grpc.ServerStreamingClient[tarnv1.ReadChangesResponse]
+	begun   bool
+}
+
+func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool) (*changeFeed, error) {
+	request := &tarnv1.ReadChangesRequest{Table: t.name, Bucket: uint32(bucket), FromOffset: uint64(from), Follow: follow}
+	return &changeFeed{retrier: retrier{client: t.client}, ctx: ctx, request: request}, t.Definition().CheckBucket(bucket)
+}
+
+func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
+	for {
+		if f.stream == nil {
+			f.stream, err = f.client.rows.ReadChanges(f.ctx, f.request)
+		}
+		if err == nil {
+			message, err = f.stream.Recv()
+		}
+		if err == nil {
+			f.progressed()
+			f.begun, f.request.FromOffset = true, message.GetNextOffset()
+			return message, nil
+		}
+		// Another call would end at another offset, so a read that has begun and does not follow cannot go on.
+		if f.begun && !f.request.GetFollow() {
+			return nil, f.client.classed(err)
+		}
+		if f.stream, err = nil, f.again(f.ctx, err); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Changes returns a bucket's records from an offset up to end, the offset that is visible now.
+func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ array.RecordReader, end ids.Offset, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	feed, err := t.newFeed(ctx, bucket, from, false)
+	if err != nil {
+		cancel()
+		return nil, 0, err
+	}
+	started := false
+	changes, err := arrowwire.NewReader(func() ([]byte, error) {
+		message, err := feed.next()
+		if !started {
+			end, started = ids.Offset(message.GetEndOffset()), true
+		}
+		return message.GetArrowIpc(), err
+	}, cancel)
+	return changes, end, err
+}
+
+// Subscribe visits a bucket's records from an offset on, each once, until ctx ends or visit fails.
+func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	feed, err := t.newFeed(ctx, bucket, from, true)
+	if err != nil {
+		return err
+	}
+	return each(feed.next, func(message *tarnv1.ReadChangesResponse) error {
+		_, batches, err := arrowwire.Decode(message.GetArrowIpc())
+		for i := 0; i < len(batches) && err == nil; i++ {
+			err = visit(batches[i])
+		}
+		return err
+	})
+}

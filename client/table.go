@@ -1,0 +1,92 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/lake"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// Table is a table on a server.
+type Table struct {
+	serverReader
+	definition atomic.Pointer[catalog.Definition]
+	// storage is nil if the lake cannot be read from here.
+	storage *storage
+}
+
+type storage struct {
+	store  store.Store
+	format lake.Format
+	table  lake.Table
+}
+
+// Table finds a table, and whether its files can be read from here.
+func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
+	described, err := c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{serverReader: serverReader{c, name}}
+	d, err := t.learn(described.GetDefinition())
+	if err == nil && !c.config.ViaServer {
+		t.storage = findStorage(ctx, described.GetLakeRoot(), d)
+	}
+	return t, err
+}
+
+// findStorage takes a folder for the server's only if it holds this very table.
+func findStorage(ctx context.Context, root string, d *catalog.Definition) *storage {
+	if !filepath.IsAbs(root) {
+		return nil
+	}
+	s := &storage{store: store.NewFolder(vfs.Default, root, env.System())}
+	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
+		return nil
+	}
+	if s.format = warehouse.Formats(s.store, env.System())[d.Format]; s.format == nil {
+		return nil
+	}
+	s.table = s.format.Open(d.Layout())
+	return s
+}
+
+// learn reads a definition that the server sent, and keeps it if it is the newest.
+func (t *Table) learn(encoded []byte) (*catalog.Definition, error) {
+	d := new(catalog.Definition)
+	if err := json.Unmarshal(encoded, d); err != nil || len(d.Schemas) == 0 {
+		return nil, fmt.Errorf("the server's definition of table %s cannot be read", t.name)
+	}
+	for {
+		known := t.definition.Load()
+		if known != nil && known.UUID != d.UUID {
+			return nil, errs.Newf(errs.ErrClosed, "table %s was dropped and made again. Open it again", t.name)
+		}
+		if known != nil && known.Version >= d.Version || t.definition.CompareAndSwap(known, d) {
+			return d, nil
+		}
+	}
+}
+
+// Definition returns the newest definition that this handle has seen.
+func (t *Table) Definition() *catalog.Definition { return t.definition.Load() }
+
+// Refresh fetches the table's definition.
+func (t *Table) Refresh(ctx context.Context) error {
+	described, err := t.client.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: t.name})
+	if err == nil {
+		_, err = t.learn(described.GetDefinition())
+	}
+	return err
+}

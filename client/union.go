@@ -1,0 +1,195 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/schema"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// This file has the union read that runs here: only masks and the changelog's tail come from the server.
+
+// Scan reads the lake's files straight from storage, or through the server if it cannot.
+func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
+	if t.storage == nil {
+		return t.serverReader.Scan(ctx, query)
+	}
+	plan, err := t.Plan(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return plan.Scan(ctx, func() {}), nil
+}
+
+// Plan plans a read, whose lease is renewed until it is released.
+func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionread.Plan, err error) {
+	if t.storage == nil {
+		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
+	}
+	err = t.client.retry(ctx, func() error {
+		lease, err := t.client.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
+		if err != nil {
+			return err
+		}
+		s := &source{Table: t, snapshot: ids.SnapshotID(lease.GetSnapshotId()), release: t.keep(lease)}
+		d, err := t.learn(lease.GetDefinition())
+		if err == nil {
+			plan, err = unionread.NewPlan(ctx, s.reading(d.Schema()), query)
+		}
+		if err != nil {
+			s.release()
+		}
+		return err
+	})
+	return plan, err
+}
+
+// keep renews a lease until release is first called.
+func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
+	c, released := t.client, make(chan struct{})
+	interval := max(time.Duration(lease.GetTermMillis())*time.Millisecond/4, time.Millisecond)
+	c.background.Go(func() {
+		for {
+			select {
+			case <-time.After(interval):
+				// If the lease is lost all the same, a read fails on what has gone. It never gives wrong rows.
+				_, _ = c.tablets.RenewLease(c.life, &tarnv1.RenewLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()})
+				continue
+			case <-released:
+			case <-c.life.Done():
+			}
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			_, _ = c.tablets.ReleaseLease(ctx, &tarnv1.ReleaseLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()}) // Or it expires.
+			cancel()
+			return
+		}
+	})
+	return sync.OnceFunc(func() { close(released) })
+}
+
+// ReadSplit reads a part of a plan, here or else on the server.
+func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
+	if t.storage == nil {
+		return t.scan(ctx, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
+	}
+	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
+	if err == nil && split.SchemaID >= len(t.Definition().Schemas) {
+		err = t.Refresh(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	schemas := t.Definition().Schemas
+	if split.SchemaID < 0 || split.SchemaID >= len(schemas) {
+		return nil, errs.Invalidf("table %s has no schema %d", t.name, split.SchemaID)
+	}
+	plan, err := split.Plan(ctx, (&source{Table: t}).reading(schemas[split.SchemaID]))
+	if err != nil {
+		return nil, err
+	}
+	return plan.Scan(ctx, func() {}), nil
+}
+
+// Readable returns the id of the snapshot that reads start from.
+func (t *Table) Readable(ctx context.Context) (ids.SnapshotID, error) {
+	lease, err := t.client.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
+	if err == nil {
+		t.keep(lease)()
+	}
+	return ids.SnapshotID(lease.GetSnapshotId()), err
+}
+
+// GetLakeDvSnapshot calls the RPC, and joins the messages of its reply.
+func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (masks unionread.Masks, err error) {
+	if err := t.Definition().CheckBucket(bucket); err != nil {
+		return masks, err
+	}
+	request := &tarnv1.GetLakeDvSnapshotRequest{Table: t.name, Bucket: uint32(bucket), SnapshotId: int64(id), Files: planned}
+	err = t.client.retry(ctx, func() error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := t.client.tablets.GetLakeDvSnapshot(ctx, request)
+		if masks = (unionread.Masks{}); err != nil {
+			return err
+		}
+		return each(stream.Recv, masks.Add)
+	})
+	return masks, err
+}
+
+// source is a server's side of one union read.
+type source struct {
+	*Table
+	columns  *schema.Schema
+	snapshot ids.SnapshotID
+	release  func()
+
+	// rounds is only read, for the SSTs beside the lake.
+	rounds     *snapshot.Coordinator
+	roundsErr  error
+	openRounds sync.Once
+}
+
+func (s *source) reading(columns *schema.Schema) unionread.Table {
+	s.columns = columns
+	return unionread.Table{
+		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage.format, Lake: s.storage.table, Store: s.storage.store, Source: s,
+	}
+}
+
+func (s *source) Lease(context.Context) (ids.SnapshotID, func(), error) {
+	return s.snapshot, s.release, nil
+}
+
+func (s *source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
+	s.openRounds.Do(func() {
+		d := s.Definition()
+		s.rounds, s.roundsErr = snapshot.Open(ctx, snapshot.Config{Layout: d.Layout(), Lake: s.storage.table, Store: s.storage.store, Dir: catalog.Dir(d.Name())})
+	})
+	if s.roundsErr != nil {
+		return nil, s.roundsErr
+	}
+	return s.rounds.RowIDs(ctx, id, path)
+}
+
+// ReadTail goes on after a lost connection by leaving out the rows that it has already had.
+func (s *source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(arrow.RecordBatch, []ids.RowID) error) (err error) {
+	request := &tarnv1.ReadTailRequest{
+		Table: s.name, Bucket: uint32(tail.Bucket), FromOffset: uint64(tail.From), ToOffset: uint64(tail.To), SchemaId: int32(s.columns.ID),
+	}
+	for _, f := range tail.Fields {
+		request.FieldIds = append(request.FieldIds, int32(f.ID))
+	}
+	if request.LogDv, err = tail.Masked.Bytes(); err != nil {
+		return err
+	}
+	columns, next := schema.ArrowSchema(tail.Fields), ids.RowID(0)
+	return s.client.retry(ctx, func() error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := s.client.tablets.ReadTail(ctx, request)
+		if err != nil {
+			return err
+		}
+		return each(stream.Recv, func(message *tarnv1.ReadTailResponse) error {
+			_, batches, err := arrowwire.Decode(message.GetArrowIpc())
+			for _, batch := range batches {
+				if rows, rowIDs := unionread.TakeRowIDs(batch, columns, next); len(rowIDs) > 0 && err == nil {
+					next, err = rowIDs[len(rowIDs)-1]+1, emit(rows, rowIDs)
+				}
+			}
+			return err
+		})
+	})
+}

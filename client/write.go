@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// writerPool lends writer ids. Each has one write in flight, so that its
+// sequence numbers reach a tablet in order and a retry is recognised (R3).
+type writerPool struct {
+	mu   sync.Mutex
+	idle []warehouse.Identity
+}
+
+func (p *writerPool) take() warehouse.Identity {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == 0 {
+		return warehouse.Identity{Writer: rand.Text(), Sequence: 1}
+	}
+	id := p.idle[len(p.idle)-1]
+	p.idle = p.idle[:len(p.idle)-1]
+	return id
+}
+
+// put takes an id back. A stray try of its last write is then skipped, once a later one has been applied.
+func (p *writerPool) put(used warehouse.Identity) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, warehouse.Identity{Writer: used.Writer, Sequence: used.Sequence + 1})
+}
+
+// Write applies a batch exactly once, through lost connections and restarts.
+func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode warehouse.Mode, id warehouse.Identity) (tablet.Counts, error) {
+	if id == (warehouse.Identity{}) {
+		id = t.client.writers.take()
+		defer t.client.writers.put(id)
+	}
+	var requests []*tarnv1.WriteRequest
+	err := arrowwire.Encode(batch, func(message []byte, _ int64) error {
+		requests = append(requests, &tarnv1.WriteRequest{ArrowIpc: message})
+		return checkSize(message)
+	})
+	if err != nil {
+		return tablet.Counts{}, err
+	}
+	proto.Merge(requests[0], &tarnv1.WriteRequest{Table: t.name, Mode: tarnv1.WriteMode(mode), WriterId: id.Writer, Sequence: id.Sequence})
+	var response *tarnv1.WriteResponse
+	err = t.client.retry(ctx, func() error {
+		stream, err := t.client.rows.Write(ctx)
+		if err != nil {
+			return err
+		}
+		for _, request := range requests {
+			// io.EOF means that the server has answered already.
+			if err := stream.Send(request); errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				return err
+			}
+		}
+		response, err = stream.CloseAndRecv()
+		return err
+	})
+	return countsOf(response.GetCounts()), err
+}
+
+// checkSize matters for a message of one row, which cannot be cut.
+func checkSize(message []byte) error {
+	const otherFields = 4 << 10
+	if len(message) > arrowwire.MaxMessageBytes-otherFields {
+		return errs.Invalidf("a row of %d bytes is past a server's limit of %d MB", len(message), arrowwire.MaxMessageBytes>>20)
+	}
+	return nil
+}
+
+func countsOf(c *tarnv1.WriteCounts) tablet.Counts {
+	return tablet.Counts{
+		Inserted: c.GetInserted(), Updated: c.GetUpdated(), Deleted: c.GetDeleted(),
+		Unchanged: c.GetUnchanged(), Ignored: c.GetIgnored(), Replayed: c.GetReplayed(),
+	}
+}
+
+func resultOf(r *tarnv1.LoadResult) warehouse.LoadResult {
+	result := warehouse.LoadResult{Counts: countsOf(r.GetCounts()), RepeatedKeys: r.GetRepeatedKeys()}
+	if reason := r.GetTieringStopped(); reason != "" {
+		result.TieringStopped = errs.Newf(errs.ErrStopped, "%s", reason)
+	}
+	return result
+}
+
+// DeleteWhere is not tried again: rows written meanwhile might match.
+func (t *Table) DeleteWhere(ctx context.Context, where string, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
+	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier}
+	response, err := t.client.rows.DeleteWhere(ctx, request)
+	return resultOf(response.GetResult()), err
+}

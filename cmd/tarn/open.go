@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn"
+)
+
+// place is where the tables are: the global flags.
+type place struct {
+	dir, server, caFile string
+	useTLS              bool
+	retryFor            time.Duration
+}
+
+func (p *place) addFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&p.dir, "dir", "", "the `folder` of tables (default $TARN_DIR, or ./tarn-data)")
+	flags.StringVar(&p.server, "server", "", "a server's `HOST:PORT` (default $TARN_SERVER); its token is $TARN_TOKEN")
+	flags.BoolVar(&p.useTLS, "tls", false, "connect to the server over TLS")
+	flags.StringVar(&p.caFile, "tls-ca", "", "connect over TLS, trusting this PEM `file` (default $TARN_TLS_CA)")
+	flags.DurationVar(&p.retryFor, "retry-for", 30*time.Second, "how long to keep trying a server that has gone away")
+	_ = root.MarkPersistentFlagDirname("dir")
+	root.MarkFlagsMutuallyExclusive("dir", "server")
+}
+
+func (p *place) folder() string { return cmp.Or(p.dir, os.Getenv("TARN_DIR"), "tarn-data") }
+
+// open lets a flag overrule the environment, and there a server overrule a folder.
+func (a *app) open(ctx context.Context) (*tarn.DB, error) {
+	address := cmp.Or(a.server, os.Getenv("TARN_SERVER"))
+	if a.dir != "" || address == "" {
+		return tarn.Open(a.folder(), tarn.RetryFor(a.retryFor), tarn.OnWait(func(table, holder string) {
+			a.notef("Waiting for table %s, which is held by %s.", table, holder)
+		}))
+	}
+	options := []tarn.Option{tarn.RetryFor(a.retryFor), tarn.WithToken(os.Getenv("TARN_TOKEN"))}
+	if caFile := cmp.Or(a.caFile, os.Getenv("TARN_TLS_CA")); caFile != "" {
+		pem, err := os.ReadFile(caFile)
+		trusted := x509.NewCertPool()
+		if err != nil || !trusted.AppendCertsFromPEM(pem) {
+			return nil, badCallf("%s is not a readable file of PEM certificates", caFile)
+		}
+		options = append(options, tarn.WithTLS(&tls.Config{RootCAs: trusted}))
+	} else if a.useTLS {
+		options = append(options, tarn.WithTLS(&tls.Config{}))
+	}
+	return tarn.Connect(ctx, address, options...)
+}
+
+func (a *app) withDB(ctx context.Context, use func(*tarn.DB) error) error {
+	db, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+func (a *app) withTable(ctx context.Context, name string, use func(*tarn.Table) error) error {
+	return a.withDB(ctx, func(db *tarn.DB) error {
+		table, err := db.Table(ctx, name)
+		if err != nil {
+			return err
+		}
+		return use(table)
+	})
+}

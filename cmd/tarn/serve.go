@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn-db/tarn/internal/auth"
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/server"
+)
+
+type serveFlags struct {
+	config                    server.Config
+	memory, cert, key, tokens string
+	logJSON                   bool
+	drain                     time.Duration
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve the folder over gRPC, Arrow Flight and HTTP, and tier in the background",
+		Long: `Serve the folder over gRPC, Arrow Flight and HTTP, and tier in the background.
+
+Every verb works against a server, with --server or by naming the folder that it holds.
+An address beyond loopback needs TLS and tokens, or --insecure.`,
+		Example: `  tarn serve
+  tarn serve --listen :7420 --http :7421 --tls-cert cert.pem --tls-key key.pem --tokens tokens.txt`,
+		Args:              takes(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f, flags := new(serveFlags), command.Flags()
+	flags.StringVar(&f.config.Listen, "listen", "127.0.0.1:7420", "the `address` of gRPC and Arrow Flight")
+	flags.StringVar(&f.config.HTTP, "http", "127.0.0.1:7421", "the `address` of the status page and metrics, or empty for none")
+	flags.StringVar(&f.memory, "memory", "2GB", "the `size` that the process keeps its memory within")
+	flags.StringVar(&f.cert, "tls-cert", "", "the server's certificate, a PEM `file`")
+	flags.StringVar(&f.key, "tls-key", "", "the certificate's key, a PEM `file`")
+	flags.StringVar(&f.tokens, "tokens", "", "a `file` whose lines are read, write or admin, then a token")
+	flags.BoolVar(&f.config.Insecure, "insecure", false, "listen beyond loopback without TLS and tokens")
+	flags.DurationVar(&f.config.LeaseTerm, "lease-term", time.Minute, "how long a reader that has gone silent keeps its snapshot")
+	flags.DurationVar(&f.drain, "drain", 20*time.Second, "how long running calls get to finish at shutdown")
+	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON rather than text")
+	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	command.RunE = a.does(func(ctx context.Context, _ []string) error {
+		if a.server != "" {
+			return badCallf("serve takes --dir, not --server")
+		}
+		return a.serve(ctx, f)
+	})
+	return command
+}
+
+func (f *serveFlags) parse() error {
+	memory, err := catalog.ParseQuantity(f.memory)
+	if err != nil {
+		return badCallf("--memory: %q is not %w", f.memory, err)
+	} else if f.config.LeaseTerm <= 0 {
+		return badCallf("--lease-term must be positive")
+	}
+	if f.config.MemoryBytes = int(memory); f.cert != "" {
+		certificate, err := tls.LoadX509KeyPair(f.cert, f.key)
+		if err != nil {
+			return badCallf("--tls-cert and --tls-key: %w", err)
+		}
+		f.config.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	if f.tokens == "" {
+		return nil
+	}
+	text, err := os.ReadFile(f.tokens)
+	if err != nil {
+		return badCallf("--tokens: %w", err)
+	}
+	f.config.Tokens, err = auth.Parse(f.tokens, string(text))
+	return err
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
+	if err := f.parse(); err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(a.stderr, nil))
+	if f.logJSON {
+		log = slog.New(slog.NewJSONHandler(a.stderr, nil))
+	}
+	slog.SetDefault(log)
+	f.config.Dir, f.config.Logger = a.folder(), log
+	s, err := server.Start(f.config)
+	if err != nil {
+		return err
+	}
+	// The rest of the budget is the program itself, and what the runtime has not yet given back.
+	debug.SetMemoryLimit(int64(f.config.MemoryBytes) / 10 * 8)
+	log.Info("serving", "dir", f.config.Dir, "listen", s.Addr(), "http", s.HTTPAddr())
+	<-ctx.Done()
+	log.Info("draining")
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.drain)
+	defer cancel()
+	return s.Shutdown(draining)
+}

@@ -1,0 +1,102 @@
+package tarn
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tarn-db/tarn/client"
+	"github.com/tarn-db/tarn/internal/control"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+// Option changes how [Open] or [Connect] behaves.
+type Option func(*openOptions)
+
+type openOptions struct {
+	waiting warehouse.Waiting
+	client  client.Config
+}
+
+// OnWait has notify called when a table in a folder must be waited for, with the process that holds it.
+func OnWait(notify func(table, holder string)) Option {
+	return func(o *openOptions) { o.waiting = notify }
+}
+
+// WithToken shows a server this bearer token. Without [WithTLS] it travels in the clear.
+func WithToken(token string) Option { return func(o *openOptions) { o.client.Token = token } }
+
+// WithTLS connects to a server over TLS.
+func WithTLS(config *tls.Config) Option { return func(o *openOptions) { o.client.TLS = config } }
+
+// RetryFor sets how long a call to a server is tried again. The default is 30 seconds.
+func RetryFor(d time.Duration) Option { return func(o *openOptions) { o.client.RetryFor = d } }
+
+// ViaServer streams scans through the server, even if the lake's files can be read from here.
+func ViaServer() Option { return func(o *openOptions) { o.client.ViaServer = true } }
+
+func choose(options []Option) openOptions {
+	chosen := openOptions{client: client.Config{RetryFor: 30 * time.Second}}
+	for _, option := range options {
+		option(&chosen)
+	}
+	return chosen
+}
+
+// Open opens the folder dir, which is made when its first table is. If a server
+// holds the folder, the DB goes through that server.
+func Open(dir string, options ...Option) (*DB, error) {
+	chosen := choose(options)
+	config, err := warehouse.FolderConfig(dir, chosen.waiting, false)
+	if err != nil {
+		return nil, err
+	}
+	if found, err := warehouse.FindServer(config.Dir); err != nil {
+		return nil, err
+	} else if found != nil {
+		var contact warehouse.Contact
+		if err := json.Unmarshal(found, &contact); err != nil {
+			return nil, fmt.Errorf("a server holds %s, and how to reach it cannot be read: %w", dir, err)
+		}
+		c := chosen.client
+		c.Address, c.Token, c.TLS, c.TierLoads = contact.Address, contact.Token, nil, true
+		return connect(context.Background(), c)
+	}
+	w := warehouse.Open(config)
+	return &DB{
+		control: (&control.Service{Warehouse: w}).Client(), close: w.Close, reader: w.Reader,
+		table: func(ctx context.Context, name string) (tableData, error) {
+			table, err := w.Table(ctx, name)
+			return localTable{table}, err
+		},
+	}, nil
+}
+
+// Connect opens the tables of the server at "host:port". The DB works as one
+// from [Open] does. It reconnects and tries again by itself, and never applies a
+// write twice. Its scans read the lake's files straight from storage if they can.
+func Connect(ctx context.Context, address string, options ...Option) (*DB, error) {
+	config := choose(options).client
+	config.Address = address
+	return connect(ctx, config)
+}
+
+func connect(ctx context.Context, config client.Config) (*DB, error) {
+	c, err := client.Connect(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return &DB{
+		control: c.Control(), close: c.Close, served: true,
+		table: func(ctx context.Context, name string) (tableData, error) { return c.Table(ctx, name) },
+		reader: func(ctx context.Context, name string) (warehouse.Reader, error) {
+			if strings.Contains(name, "$") {
+				return c.SystemTable(name), nil
+			}
+			return c.Table(ctx, name)
+		},
+	}, nil
+}

@@ -1,0 +1,86 @@
+package warehouse
+
+import (
+	"context"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// This file has the calls that only readers and coordinators in other processes need.
+
+// Lease pins the readable snapshot until release is called, once.
+func (t *Table) Lease() (_ ids.SnapshotID, release func()) {
+	readable, release := t.rounds.Lease()
+	return readable.ID, release
+}
+
+// Retake pins a snapshot that a reader leased before a restart.
+func (t *Table) Retake(ctx context.Context, id ids.SnapshotID) (release func(), err error) {
+	return t.rounds.Retake(ctx, id)
+}
+
+// codecAt returns the codec of the table as it was under one of its schemas.
+func (t *Table) codecAt(schemaID int) (*row.Codec, error) {
+	v := t.version.Load()
+	if schemaID == v.Schema().ID {
+		return v.codec, nil
+	} else if schemaID < 0 || schemaID > v.Schema().ID {
+		return nil, errs.Invalidf("table %s has no schema %d", v.Name(), schemaID)
+	}
+	return row.NewCodec(v.Schemas[:schemaID+1], v.Key), nil
+}
+
+// ReadTail reads some columns of a tail under one of the table's schemas. It ignores tail.Fields.
+func (t *Table) ReadTail(ctx context.Context, tail unionread.Tail, schemaID int, fieldIDs []int32, emit func(arrow.RecordBatch, []ids.RowID) error) error {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	codec, err := t.codecAt(schemaID)
+	if err != nil {
+		return err
+	}
+	tail.Fields = nil
+	for _, id := range fieldIDs {
+		column := codec.Schema.Index(int(id))
+		if column < 0 || len(tail.Fields) == len(codec.Schema.Fields) {
+			return errs.Invalidf("schema %d has no field %d, or it is asked for twice", schemaID, id)
+		}
+		tail.Fields = append(tail.Fields, codec.Schema.Fields[column])
+	}
+	return source{t, codec}.ReadTail(ctx, tail, emit)
+}
+
+// Advance takes one tablet through the step Prepare or Switch, for a coordinator of this epoch.
+func (t *Table) Advance(ctx context.Context, step snapshot.Step, bucket int, id ids.SnapshotID, epoch uint64) error {
+	leave, err := t.enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if err := t.Definition().CheckBucket(bucket); err != nil {
+		return err
+	}
+	return t.rounds.Advance(ctx, step, bucket, id, epoch)
+}
+
+// AwaitChanges returns once a bucket has a record at or after offset.
+func (t *Table) AwaitChanges(ctx context.Context, bucket int, offset ids.Offset) error {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	target, err := t.tablet(ctx, bucket)
+	if err != nil {
+		return err
+	}
+	return target.Await(ctx, offset)
+}

@@ -1,0 +1,120 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/snapshot"
+)
+
+// backlog is what a table has outside the lake.
+type backlog struct {
+	rows, bytes int64
+	// age is that of the oldest change.
+	age time.Duration
+	// unsettled means that a schema change, or a round that a crash cut short, may be waiting.
+	unsettled bool
+}
+
+// due decides whether to start a round. The timer lets a trickle of rows wait
+// a few intervals more, so that it does not become a stream of tiny files.
+func (b backlog) due(o catalog.Options) bool {
+	switch {
+	case b.unsettled || b.rows >= o.TierMaxRows || b.bytes >= o.TierMaxBytes || b.bytes >= o.MaxUntieredBytes:
+		return true
+	case b.rows >= o.TierMinRows:
+		return b.age >= o.TierInterval
+	}
+	return b.rows > 0 && b.age/time.Duration(o.TierMaxIntervals) >= o.TierInterval
+}
+
+// lastRound is how a table's latest round ended.
+type lastRound struct {
+	at time.Time
+	// version is that of the definition when the round began.
+	version int
+	err     error
+}
+
+// retryPause keeps a failing round from spinning.
+const retryPause = 5 * time.Second
+
+// round runs a round, and tells the observer. One that nobody asked for is skipped while tiering is paused.
+func (t *Table) round(ctx context.Context, asked bool) (snapshot.Result, error) {
+	t.tiering.RLock()
+	defer t.tiering.RUnlock()
+	config, d := t.warehouse.config, t.Definition()
+	if d.Paused && !asked {
+		return snapshot.Result{Snapshot: t.Readable()}, nil
+	}
+	started := config.Env.Now()
+	result, err := t.rounds.Round(ctx)
+	if ctx.Err() == nil {
+		t.lastRound.Store(&lastRound{config.Env.Now(), d.Version, err})
+		if config.OnRound != nil {
+			config.OnRound(d.Name(), result, config.Env.Now().Sub(started), err)
+		}
+	}
+	return result, err
+}
+
+// Tier runs a round, and returns once it has switched.
+func (t *Table) Tier(ctx context.Context) (snapshot.Result, error) {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return snapshot.Result{}, err
+	}
+	defer leave()
+	return t.round(ctx, true)
+}
+
+// Pause stops or restarts the rounds that nobody asked for. It returns once none is running.
+func (t *Table) Pause(ctx context.Context, paused bool) error {
+	t.tiering.Lock()
+	defer t.tiering.Unlock()
+	return t.Alter(ctx, func(d *catalog.Definition) error {
+		d.Paused = paused
+		return nil
+	})
+}
+
+// TierIfDue runs a round if the table's options call for one. The observer hears how it ends.
+func (t *Table) TierIfDue(ctx context.Context) error {
+	ctx, leave, err := t.enterLong(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	v, last := t.version.Load(), t.lastRound.Load()
+	if v.Paused || last != nil && last.err != nil && t.warehouse.config.Env.Now().Sub(last.at) < retryPause {
+		return nil
+	}
+	b := backlog{unsettled: last == nil || last.version != v.Version || last.err != nil}
+	tablets, err := t.tabletStatuses(ctx)
+	for _, s := range tablets {
+		b.rows, b.bytes, b.age = b.rows+int64(s.Visible-s.Tiered), b.bytes+s.UntieredBytes, max(b.age, s.UntieredFor)
+	}
+	if err == nil && b.due(v.options) {
+		_, _ = t.round(ctx, false)
+	}
+	return err
+}
+
+// tieringState returns running, paused or stopped, and any reason for worry.
+func (t *Table) tieringState(blocked error) (state, reason string) {
+	last := t.lastRound.Load()
+	switch {
+	case blocked != nil:
+		return "stopped", blocked.Error()
+	case t.Definition().Paused:
+		return "paused", ""
+	case last != nil && errors.Is(last.err, errs.ErrCorrupt):
+		return "stopped", "the last round failed: " + last.err.Error()
+	case last != nil && last.err != nil && !errors.Is(last.err, errs.ErrStopped):
+		return "running", "the last round failed: " + last.err.Error()
+	}
+	return "running", ""
+}

@@ -1,0 +1,115 @@
+package warehouse
+
+import (
+	"context"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// source is a table's side of a union read in this process.
+type source struct {
+	*Table
+	codec *row.Codec
+}
+
+// GetLakeDvSnapshot needs steady, which planning holds.
+func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, paths []string) (none unionread.Masks, _ error) {
+	target, err := s.tablet(ctx, bucket)
+	if err != nil {
+		return none, err
+	}
+	snapshot, err := s.rounds.Leased(ctx, id)
+	if err != nil {
+		return none, err
+	}
+	planned := make([]ids.FileID, len(paths))
+	for i, path := range paths {
+		file, owner, found := snapshot.File(path)
+		if !found {
+			return none, errs.Invalidf("snapshot %d has no data file %s", snapshot.ID, path)
+		} else if owner != bucket {
+			return none, errs.Invalidf("data file %s belongs to bucket %d, not %d", path, owner, bucket)
+		}
+		planned[i] = file
+	}
+	view, err := target.View(ctx, snapshot.Bases[bucket], planned)
+	masks := unionread.Masks{
+		Lake: map[string]*roaring.Bitmap{}, Log: view.Log, Start: view.Start, End: view.End, TailRows: view.TailRows, SchemaID: s.codec.Schema.ID,
+	}
+	for i, file := range planned {
+		if positions := view.Lake[file]; positions != nil {
+			masks.Lake[paths[i]] = positions
+		}
+	}
+	return masks, err
+}
+
+func (s source) Lease(context.Context) (ids.SnapshotID, func(), error) {
+	id, release := s.Table.Lease()
+	return id, release, nil
+}
+
+func (s source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
+	return s.rounds.RowIDs(ctx, id, path)
+}
+
+// smallBatchRows is the size below which changelog batches are gathered into one Arrow batch.
+const smallBatchRows = 2048
+
+func (s source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(arrow.RecordBatch, []ids.RowID) error) error {
+	target, err := s.tablet(ctx, tail.Bucket)
+	if err != nil {
+		return err
+	}
+	if tail.To > target.Visible() {
+		return errs.Invalidf("bucket %d has not reached offset %d", tail.Bucket, tail.To)
+	}
+	decoder := s.codec.NewDecoder(tail.Fields)
+	decode := func(rows [][]byte, rowIDs []ids.RowID) error {
+		if !s.codec.KnowsAll(rows) {
+			return errs.Invalidf("the tail has rows that are newer than schema %d", s.codec.Schema.ID)
+		}
+		s.codec.UpgradeAll(rows)
+		for len(rows) > 0 {
+			n := row.Leading(rows)
+			if err := emit(decoder.Decode(rows[:n]), rowIDs[:n]); err != nil {
+				return err
+			}
+			rows, rowIDs = rows[n:], rowIDs[n:]
+		}
+		return nil
+	}
+	var gathered row.Arena
+	var gatheredIDs []ids.RowID
+	flush := func() error {
+		defer gathered.Reset()
+		err := decode(gathered.Rows, gatheredIDs)
+		gatheredIDs = gatheredIDs[:0]
+		return err
+	}
+	err = target.LiveRows(ctx, tail.From, tail.To, tail.Masked, func(rows [][]byte, rowIDs []ids.RowID) error {
+		if len(rows) >= smallBatchRows {
+			if err := flush(); err != nil {
+				return err
+			}
+			return decode(rows, rowIDs)
+		}
+		for _, r := range rows {
+			gathered.Add(r)
+		}
+		if gatheredIDs = append(gatheredIDs, rowIDs...); gathered.Full() {
+			return flush()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return flush()
+}

@@ -1,0 +1,142 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/auth"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/rpcerr"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// callsPerConnection makes further calls on a connection queue in their client.
+const callsPerConnection = 1024
+
+// roles has the least role for each method, or for each service. Any other needs Admin.
+var roles = map[string]auth.Role{
+	tarnv1.TableService_ListTables_FullMethodName:         auth.Read,
+	tarnv1.TableService_DescribeTable_FullMethodName:      auth.Read,
+	tarnv1.TableService_GetStatus_FullMethodName:          auth.Read,
+	tarnv1.TableService_ListFiles_FullMethodName:          auth.Read,
+	tarnv1.TableService_ListSnapshots_FullMethodName:      auth.Read,
+	tarnv1.RowService_Lookup_FullMethodName:               auth.Read,
+	tarnv1.RowService_Scan_FullMethodName:                 auth.Read,
+	tarnv1.RowService_Count_FullMethodName:                auth.Read,
+	tarnv1.RowService_ReadChanges_FullMethodName:          auth.Read,
+	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: auth.Read,
+	tarnv1.TabletService_AcquireLease_FullMethodName:      auth.Read,
+	tarnv1.TabletService_RenewLease_FullMethodName:        auth.Read,
+	tarnv1.TabletService_ReleaseLease_FullMethodName:      auth.Read,
+	tarnv1.TabletService_ReadTail_FullMethodName:          auth.Read,
+	"/grpc.health.v1.Health":                              auth.Read,
+	"/grpc.reflection.v1.ServerReflection":                auth.Read,
+	"/grpc.reflection.v1alpha.ServerReflection":           auth.Read,
+	"/arrow.flight.protocol.FlightService":                auth.Read,
+
+	tarnv1.RowService_Write_FullMethodName:       auth.Write,
+	tarnv1.RowService_Load_FullMethodName:        auth.Write,
+	tarnv1.RowService_FinishLoad_FullMethodName:  auth.Write,
+	tarnv1.RowService_DeleteWhere_FullMethodName: auth.Write,
+	"/arrow.flight.protocol.FlightService/DoPut": auth.Write,
+}
+
+func roleFor(method string) auth.Role {
+	for _, name := range []string{method, method[:max(strings.LastIndex(method, "/"), 0)]} {
+		if role, listed := roles[name]; listed {
+			return role
+		}
+	}
+	return auth.Admin
+}
+
+type roleKey struct{}
+
+// require refuses a call whose token is weaker than needed.
+func require(ctx context.Context, needed auth.Role) error {
+	switch held, _ := ctx.Value(roleKey{}).(auth.Role); {
+	case held == auth.None:
+		return status.Error(codes.Unauthenticated, "the server needs a token that it knows")
+	case held < needed:
+		return status.Errorf(codes.PermissionDenied, "this needs a token with the role %s, and yours has %s", needed, held)
+	}
+	return nil
+}
+
+// checkToken runs on a call's headers, before any of its messages is read.
+func checkToken(tokens auth.Tokens) tap.ServerInHandle {
+	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
+		ctx = context.WithValue(ctx, roleKey{}, tokens.Role(auth.Bearer(firstOf(info.Header, "authorization"))))
+		return ctx, require(ctx, roleFor(info.FullMethodName))
+	}
+}
+
+func firstOf(header metadata.MD, key string) string {
+	if values := header.Get(key); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens auth.Tokens) {
+	options := []grpc.ServerOption{
+		grpc.MaxRecvMsgSize(arrowwire.MaxMessageBytes), grpc.MaxConcurrentStreams(callsPerConnection), grpc.WaitForHandlers(true),
+		grpc.InTapHandle(checkToken(tokens)),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
+			err = s.call(info.FullMethod, func() (err error) {
+				response, err = handle(ctx, request)
+				return err
+			})
+			return response, err
+		}),
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return s.call(info.FullMethod, func() error { return handle(service, stream) })
+		}),
+	}
+	if secure != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+	}
+	g := grpc.NewServer(options...)
+	tarnv1.RegisterTableServiceServer(g, s.control)
+	tarnv1.RegisterRowServiceServer(g, &rowService{Server: s})
+	tarnv1.RegisterTabletServiceServer(g, &tabletService{Server: s})
+	s.registerFlight(g)
+	grpc_health_v1.RegisterHealthServer(g, s.health)
+	reflection.Register(g)
+	s.grpcServers = append(s.grpcServers, g)
+	s.workers.Go(func() {
+		if err := g.Serve(listener); err != nil && s.draining.Err() == nil {
+			s.log.Error("gRPC has stopped", "address", listener.Addr(), "error", err)
+		}
+	})
+}
+
+// call turns what a handler returns into a status, and counts it.
+func (s *Server) call(method string, handle func() error) (err error) {
+	started := time.Now()
+	defer func() {
+		err = rpcerr.ToStatus(err)
+		code := status.Code(err)
+		if s.metrics.observeCall(method, code, time.Since(started)); code == codes.Unknown || code == codes.DataLoss {
+			s.log.Error("a call failed", "method", method, "error", err)
+		}
+	}()
+	defer errs.CatchPanic(&err)
+	return handle()
+}

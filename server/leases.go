@@ -1,0 +1,120 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+const mostLeases = 100_000
+
+// leases pins snapshots for readers in other processes. A lease's id names the
+// run of the server that gave it and its snapshot, so that for one term the next
+// run can take it over, with nothing stored (R7).
+type leases struct {
+	term    time.Duration
+	run     uint64
+	started time.Time
+
+	mu   sync.Mutex
+	held map[string]*lease
+}
+
+type lease struct {
+	release func()
+	expires time.Time
+}
+
+func newLeases(term time.Duration) *leases {
+	return &leases{term: term, run: rand.Uint64(), started: time.Now(), held: map[string]*lease{}}
+}
+
+const leaseIDFormat = "%x.%d.%x"
+
+func (l *leases) acquire(table *warehouse.Table) (id string, snapshot ids.SnapshotID, err error) {
+	snapshot, release := table.Lease()
+	id = fmt.Sprintf(leaseIDFormat, l.run, snapshot, rand.Uint64())
+	return id, snapshot, l.add(id, release)
+}
+
+func (l *leases) add(id string, release func()) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.held[id] != nil:
+		release()
+	case len(l.held) >= mostLeases:
+		release()
+		return errs.Newf(errs.ErrRetry, "the server has %d leases out. Try again", mostLeases)
+	default:
+		l.held[id] = &lease{release, time.Now().Add(l.term)}
+	}
+	return nil
+}
+
+func (l *leases) renew(ctx context.Context, table *warehouse.Table, id string) error {
+	l.mu.Lock()
+	held := l.held[id]
+	alive := held != nil && time.Now().Before(held.expires)
+	if alive {
+		held.expires = time.Now().Add(l.term)
+	}
+	l.mu.Unlock()
+	if alive {
+		return nil
+	}
+	var run, unique uint64
+	var snapshot ids.SnapshotID
+	if _, err := fmt.Sscanf(id, leaseIDFormat, &run, &snapshot, &unique); err != nil || id != fmt.Sprintf(leaseIDFormat, run, snapshot, unique) {
+		return errs.Invalidf("%.80q is not the id of a lease", id)
+	}
+	if run == l.run || time.Since(l.started) > l.term {
+		return errs.Newf(errs.ErrRetry, "the lease on snapshot %d has expired. Start the read again", snapshot)
+	}
+	release, err := table.Retake(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	return l.add(id, release)
+}
+
+func (l *leases) release(id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if held := l.held[id]; held != nil {
+		held.release()
+		delete(l.held, id)
+	}
+}
+
+func (l *leases) releaseWhere(ended func(*lease) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, held := range l.held {
+		if ended(held) {
+			held.release()
+			delete(l.held, id)
+		}
+	}
+}
+
+func (l *leases) releaseAll() { l.releaseWhere(func(*lease) bool { return true }) }
+
+func (l *leases) expireUntil(ctx context.Context) {
+	for ; ctx.Err() == nil; pause(ctx, l.term/4) {
+		now := time.Now()
+		l.releaseWhere(func(held *lease) bool { return now.After(held.expires) })
+	}
+}
+
+func (l *leases) count() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.held)
+}

@@ -1,0 +1,75 @@
+package server
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/codes"
+
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// metrics counts what the server does. The state of its tables is read when it is scraped.
+type metrics struct {
+	registry                  *prometheus.Registry
+	calls, rows, rounds       *prometheus.CounterVec
+	callSeconds, roundSeconds *prometheus.HistogramVec
+}
+
+func newMetrics(s *Server) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(m.registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	seconds := func(name, help string, least float64, label string) *prometheus.HistogramVec {
+		return add.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(least, 4, 9)}, []string{label})
+	}
+	m.calls = counter("tarn_calls_total", "gRPC and Flight calls that have ended.", "method", "code")
+	m.rows = counter("tarn_written_rows_total", "Rows of writes, by what became of them.", "table", "outcome")
+	m.rounds = counter("tarn_rounds_total", "Rounds, by how they ended.", "table", "outcome")
+	m.callSeconds = seconds("tarn_call_seconds", "How long calls took.", 0.0001, "method")
+	m.roundSeconds = seconds("tarn_round_seconds", "How long rounds that committed took.", 0.005, "table")
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "tarn_leases", Help: "Snapshots leased to readers."}, func() float64 { return float64(s.leases.count()) })
+	for name, pool := range map[string]*admission.Pool{"writes": s.writes, "reads": s.reads} {
+		add.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "tarn_admitted_bytes", Help: "Memory set aside for running calls.", ConstLabels: prometheus.Labels{"pool": name},
+		}, func() float64 { return float64(pool.Used()) })
+	}
+	return m
+}
+
+func (m *metrics) observeCall(method string, code codes.Code, took time.Duration) {
+	m.calls.WithLabelValues(method, code.String()).Inc()
+	m.callSeconds.WithLabelValues(method).Observe(took.Seconds())
+}
+
+func (m *metrics) observeWrite(table string, c tablet.Counts) {
+	count := func(outcome string, rows int64) {
+		if rows > 0 {
+			m.rows.WithLabelValues(table, outcome).Add(float64(rows))
+		}
+	}
+	count("inserted", c.Inserted)
+	count("updated", c.Updated)
+	count("deleted", c.Deleted)
+	count("unchanged", c.Unchanged)
+	count("ignored", c.Ignored)
+	count("replayed", c.Replayed)
+}
+
+func (m *metrics) observeRound(table string, result snapshot.Result, took time.Duration, err error) {
+	outcome := "idle"
+	if err != nil {
+		outcome = "failed"
+	} else if result.Committed {
+		outcome = "committed"
+		m.roundSeconds.WithLabelValues(table).Observe(took.Seconds())
+	}
+	m.rounds.WithLabelValues(table, outcome).Inc()
+}

@@ -1,0 +1,173 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// pieceBytes is about what a read holds for each row group or stretch of changelog that it has under way.
+const pieceBytes = 24 << 20
+
+// scanBytes is about what a whole scan holds.
+func scanBytes() int64 { return int64(runtime.GOMAXPROCS(0)+1) * pieceBytes }
+
+// read runs body once there is memory for it.
+func (s *Server) read(ctx context.Context, bytes int64, body func(*admission.Ticket) error) error {
+	return s.reads.Run(func(ticket *admission.Ticket) error {
+		if err := ticket.Take(ctx, bytes); err != nil {
+			return err
+		}
+		return body(ticket)
+	})
+}
+
+// sendRows sends what open gives, once there is memory for it.
+func (s *Server) sendRows(ctx context.Context, bytes int64, open func() (array.RecordReader, error), send func(message []byte) error) error {
+	return s.read(ctx, bytes, func(ticket *admission.Ticket) error {
+		rows, err := open()
+		if err != nil {
+			return err
+		}
+		defer rows.Release()
+		return arrowwire.EncodeAll(rows, func(message []byte, _ int64) error {
+			return ticket.Await(func() error { return send(message) })
+		})
+	})
+}
+
+func (s *rowService) Scan(r *tarnv1.ScanRequest, stream grpc.ServerStreamingServer[tarnv1.ScanResponse]) error {
+	ctx := stream.Context()
+	return s.sendRows(ctx, scanBytes(), func() (array.RecordReader, error) {
+		if r.GetSplit() == nil {
+			return s.scan(ctx, r.GetTable(), unionread.QueryOf(r.GetQuery()))
+		}
+		table, err := s.warehouse.Table(ctx, r.GetTable())
+		if err != nil {
+			return nil, err
+		}
+		return table.ReadSplit(ctx, r.GetSplit())
+	}, func(message []byte) error { return stream.Send(&tarnv1.ScanResponse{ArrowIpc: message}) })
+}
+
+func (s *Server) scan(ctx context.Context, name string, query unionread.Query) (array.RecordReader, error) {
+	table, err := s.warehouse.Reader(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return table.Scan(ctx, query)
+}
+
+func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1.CountResponse, error) {
+	table, err := s.warehouse.Reader(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	var bytes int64
+	if r.GetQuery().GetWhere() != "" {
+		bytes = scanBytes()
+	}
+	response := &tarnv1.CountResponse{}
+	return response, s.read(ctx, bytes, func(*admission.Ticket) (err error) {
+		response.Rows, err = table.Count(ctx, unionread.QueryOf(r.GetQuery()))
+		return err
+	})
+}
+
+func (s *rowService) Lookup(r *tarnv1.LookupRequest, stream grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
+	ctx := stream.Context()
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return err
+	}
+	key := make([]any, len(r.GetKey()))
+	for i, value := range r.GetKey() {
+		key[i] = value
+	}
+	send := func(message []byte) error { return stream.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
+	switch {
+	case r.GetArrowIpc() != nil:
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return lookUp(ctx, table, r.GetArrowIpc()) }, send)
+	case r.GetPrefix():
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(ctx, key) }, send)
+	}
+	row, err := table.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer row.Release()
+	return arrowwire.Encode(row, func(message []byte, _ int64) error { return send(message) })
+}
+
+func lookUp(ctx context.Context, table *warehouse.Table, message []byte) (array.RecordReader, error) {
+	schema, batches, err := arrowwire.Decode(message)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := arrowwire.Concatenate(schema, batches)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := table.Lookup(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Release()
+	return array.NewRecordReader(rows.Schema(), []arrow.RecordBatch{rows})
+}
+
+var errDraining = errs.Newf(errs.ErrRetry, "the server is shutting down")
+
+// ReadChanges holds no memory while it waits for more, and no lock at any time.
+func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, stream grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
+	if r.GetFollow() {
+		defer context.AfterFunc(s.draining, cancel)()
+	}
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	bucket, next := int(r.GetBucket()), ids.Offset(r.GetFromOffset())
+	for err == nil {
+		if err = s.sendChanges(ctx, table, bucket, &next, stream); !r.GetFollow() {
+			break
+		} else if err == nil {
+			err = table.AwaitChanges(ctx, bucket, next)
+		}
+	}
+	if errors.Is(err, context.Canceled) && s.draining.Err() != nil {
+		return errDraining
+	}
+	return err
+}
+
+func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, bucket int, next *ids.Offset, stream grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
+		changes, end, err := table.Changes(ctx, bucket, *next)
+		if err != nil {
+			return err
+		}
+		defer changes.Release()
+		// A subscriber that keeps up reads a few records at a time, and is charged for no more.
+		const recordBytes = 4 << 10
+		if err := ticket.Take(ctx, int64(min(end-min(*next, end), pieceBytes/recordBytes))*recordBytes); err != nil {
+			return err
+		}
+		return arrowwire.EncodeAll(changes, func(message []byte, records int64) error {
+			*next += ids.Offset(records)
+			response := &tarnv1.ReadChangesResponse{ArrowIpc: message, NextOffset: uint64(*next), EndOffset: uint64(end)}
+			return ticket.Await(func() error { return stream.Send(response) })
+		})
+	})
+}

@@ -1,0 +1,215 @@
+// Package server serves a folder of tables over gRPC, Arrow Flight and HTTP, and
+// tiers them in the background. It is what `tarn serve` runs, not a stable API.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/internal/auth"
+	"github.com/tarn-db/tarn/internal/control"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+// Config says what to serve, and to whom.
+type Config struct {
+	Dir string
+	// Listen and HTTP are addresses. HTTP may be empty for none.
+	Listen, HTTP string
+	// An address beyond loopback needs TLS and Tokens, or else Insecure.
+	TLS      *tls.Config
+	Tokens   auth.Tokens
+	Insecure bool
+	// MemoryBytes is the budget that caches and calls are sized to. Zero means 2 GB.
+	MemoryBytes int
+	// LeaseTerm is how long a reader's lease lasts unless it is renewed. Zero means a minute.
+	LeaseTerm time.Duration
+	// Patience is how long a call waits for memory. Zero means five seconds.
+	Patience time.Duration
+	Logger   *slog.Logger
+	// Adjust lets tests and benchmarks replace the disk.
+	Adjust func(*warehouse.Config)
+}
+
+// leastMemoryBytes leaves room for the largest message.
+const leastMemoryBytes = 256 << 20
+
+// Server is a running server.
+type Server struct {
+	config    Config
+	log       *slog.Logger
+	warehouse *warehouse.Warehouse
+	control   *control.Service
+	leases    *leases
+	metrics   *metrics
+	health    *health.Server
+	// Writes and reads have a pool each, so that neither can starve the other.
+	writes, reads *admission.Pool
+
+	// public, private and web are listeners. private is how the folder's own user gets in.
+	public, private, web net.Listener
+	grpcServers          []*grpc.Server
+	httpServer           *http.Server
+	claim                io.Closer
+
+	// draining ends when shutdown begins.
+	draining context.Context
+	drain    context.CancelFunc
+	workers  sync.WaitGroup
+}
+
+// Start returns a server that is ready for calls.
+func Start(config Config) (_ *Server, err error) {
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, warehouse.DefaultMemoryBytes)
+	config.LeaseTerm, config.Patience = cmp.Or(config.LeaseTerm, time.Minute), cmp.Or(config.Patience, 5*time.Second)
+	if config.MemoryBytes < leastMemoryBytes {
+		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
+	}
+	s := &Server{
+		config: config, log: cmp.Or(config.Logger, slog.Default()), health: health.NewServer(),
+		writes: admission.NewPool("writes", int64(config.MemoryBytes/4), config.Patience),
+		reads:  admission.NewPool("reads", int64(config.MemoryBytes/4), config.Patience),
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.release())
+		}
+	}()
+	if err := s.listen(); err != nil {
+		return nil, err
+	}
+	token := rand.Text()
+	if err := s.openFolder(token); err != nil {
+		return nil, err
+	}
+	s.draining, s.drain = context.WithCancel(context.Background())
+	s.leases = newLeases(config.LeaseTerm)
+	s.metrics = newMetrics(s)
+	s.serveGRPC(s.public, config.TLS, config.Tokens)
+	s.serveGRPC(s.private, nil, auth.Only(token))
+	if s.web != nil {
+		s.serveHTTP()
+	}
+	s.workers.Go(s.tierInBackground)
+	s.workers.Go(func() { s.leases.expireUntil(s.draining) })
+	return s, nil
+}
+
+func (s *Server) listen() (err error) {
+	if s.public, err = s.listenOn(s.config.Listen); err != nil {
+		return err
+	}
+	if s.config.HTTP != "" {
+		if s.web, err = s.listenOn(s.config.HTTP); err != nil {
+			return err
+		}
+	}
+	s.private, err = net.Listen("tcp", "127.0.0.1:0")
+	return err
+}
+
+// listenOn refuses an unprotected address before it opens it.
+func (s *Server) listenOn(address string) (net.Listener, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, errs.Invalidf("%q is not an address such as 127.0.0.1:7420: %w", address, err)
+	}
+	if c := s.config; !resolved.IP.IsLoopback() && !c.Insecure && (c.TLS == nil || c.Tokens == nil) {
+		return nil, errs.Invalidf("%s can be reached from other machines, so it needs --tls-cert, --tls-key and --tokens, or else --insecure", address)
+	}
+	listener, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, err
+	}
+	return listener, nil
+}
+
+func (s *Server) openFolder(token string) error {
+	config, err := warehouse.FolderConfig(s.config.Dir, func(table, holder string) {
+		s.log.Info("waiting for a table", "table", table, "holder", holder)
+	}, true)
+	if err != nil {
+		return err
+	}
+	contact, err := json.Marshal(warehouse.Contact{Address: s.private.Addr().String(), Token: token})
+	if err != nil {
+		return err
+	}
+	if s.claim, err = warehouse.ClaimFolder(config.Dir, contact); err != nil {
+		return err
+	}
+	config.Limits.MemoryBytes, config.OnRound = s.config.MemoryBytes, s.observeRound
+	config.KeepPinsUntil = time.Now().Add(s.config.LeaseTerm)
+	if s.config.Adjust != nil {
+		s.config.Adjust(&config)
+	}
+	s.warehouse = warehouse.Open(config)
+	s.control = &control.Service{Warehouse: s.warehouse}
+	return nil
+}
+
+// Addr returns the address of gRPC and Arrow Flight.
+func (s *Server) Addr() string { return s.public.Addr().String() }
+
+// HTTPAddr returns the address of the status page, or nothing.
+func (s *Server) HTTPAddr() string {
+	if s.web == nil {
+		return ""
+	}
+	return s.web.Addr().String()
+}
+
+// Shutdown takes no more calls, lets those that are running finish until ctx
+// ends, and closes the tables. Subscriptions end at once, with a retryable error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.health.Shutdown()
+	s.drain()
+	var stopping sync.WaitGroup
+	for _, g := range s.grpcServers {
+		stop := context.AfterFunc(ctx, g.Stop)
+		defer stop()
+		stopping.Go(g.GracefulStop)
+	}
+	stopping.Wait()
+	if s.httpServer != nil && s.httpServer.Shutdown(ctx) != nil {
+		_ = s.httpServer.Close() // Only pages are cut short.
+	}
+	s.workers.Wait()
+	s.leases.releaseAll()
+	return s.release()
+}
+
+// release closes what Start opened.
+func (s *Server) release() (err error) {
+	for _, listener := range []net.Listener{s.public, s.private, s.web} {
+		if listener != nil {
+			_ = listener.Close() // Its server may have closed it already.
+		}
+	}
+	if s.warehouse != nil {
+		err = s.warehouse.Close()
+	}
+	if s.claim != nil {
+		err = errors.Join(err, s.claim.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("closing the tables: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+type tabletService struct {
+	tarnv1.UnimplementedTabletServiceServer
+	*Server
+}
+
+func (s *tabletService) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, stream grpc.ServerStreamingServer[tarnv1.GetLakeDvSnapshotResponse]) error {
+	ctx := stream.Context()
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return err
+	}
+	masks, err := table.GetLakeDvSnapshot(ctx, ids.SnapshotID(r.GetSnapshotId()), int(r.GetBucket()), r.GetFiles())
+	if err != nil {
+		return err
+	}
+	return masks.Send(stream.Send)
+}
+
+func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLeaseRequest) (*tarnv1.AcquireLeaseResponse, error) {
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	id, leased, err := s.leases.acquire(table)
+	if err != nil {
+		return nil, err
+	}
+	definition, err := json.Marshal(table.Definition())
+	return &tarnv1.AcquireLeaseResponse{LeaseId: id, SnapshotId: int64(leased), TermMillis: s.config.LeaseTerm.Milliseconds(), Definition: definition}, err
+}
+
+func (s *tabletService) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	return &tarnv1.RenewLeaseResponse{}, s.leases.renew(ctx, table, r.GetLeaseId())
+}
+
+func (s *tabletService) ReleaseLease(_ context.Context, r *tarnv1.ReleaseLeaseRequest) (*tarnv1.ReleaseLeaseResponse, error) {
+	s.leases.release(r.GetLeaseId())
+	return &tarnv1.ReleaseLeaseResponse{}, nil
+}
+
+func (s *tabletService) ReadTail(r *tarnv1.ReadTailRequest, stream grpc.ServerStreamingServer[tarnv1.ReadTailResponse]) error {
+	ctx := stream.Context()
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return err
+	}
+	tail := unionread.Tail{Bucket: int(r.GetBucket()), From: ids.Offset(r.GetFromOffset()), To: ids.Offset(r.GetToOffset())}
+	if tail.Masked, err = dv.ParseLogDV(r.GetLogDv()); err != nil {
+		return errs.Invalidf("log_dv: %s", err.Error())
+	}
+	return s.read(ctx, pieceBytes, func(ticket *admission.Ticket) error {
+		return table.ReadTail(ctx, tail, int(r.GetSchemaId()), r.GetFieldIds(), func(batch arrow.RecordBatch, rowIDs []ids.RowID) error {
+			withIDs := unionread.AppendRowIDs(batch, rowIDs)
+			defer withIDs.Release()
+			return arrowwire.Encode(withIDs, func(message []byte, _ int64) error {
+				return ticket.Await(func() error { return stream.Send(&tarnv1.ReadTailResponse{ArrowIpc: message}) })
+			})
+		})
+	})
+}
+
+type stepRequest interface {
+	GetTable() string
+	GetBucket() uint32
+	GetSnapshotId() int64
+	GetEpoch() uint64
+}
+
+func (s *tabletService) advance(ctx context.Context, step snapshot.Step, r stepRequest) error {
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return err
+	}
+	return table.Advance(ctx, step, int(r.GetBucket()), ids.SnapshotID(r.GetSnapshotId()), r.GetEpoch())
+}
+
+func (s *tabletService) Prepare(ctx context.Context, r *tarnv1.PrepareRequest) (*tarnv1.PrepareResponse, error) {
+	return &tarnv1.PrepareResponse{}, s.advance(ctx, snapshot.Prepare, r)
+}
+
+func (s *tabletService) Switch(ctx context.Context, r *tarnv1.SwitchRequest) (*tarnv1.SwitchResponse, error) {
+	return &tarnv1.SwitchResponse{}, s.advance(ctx, snapshot.Switch, r)
+}

@@ -1,0 +1,206 @@
+package server
+
+import (
+	"context"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/util"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/auth"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+type rowService struct {
+	tarnv1.UnimplementedRowServiceServer
+	*Server
+}
+
+// writeCopies is how many times over a write holds its rows: as Arrow, as rows,
+// as the rows that they replace, and as a frame of both.
+const writeCopies = 6
+
+func modeOf(mode tarnv1.WriteMode) (warehouse.Mode, error) {
+	if _, known := tarnv1.WriteMode_name[int32(mode)]; !known {
+		return 0, errs.Invalidf("%d is not a write mode", mode)
+	}
+	return warehouse.Mode(mode), nil
+}
+
+func countsOf(c tablet.Counts) *tarnv1.WriteCounts {
+	return &tarnv1.WriteCounts{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Ignored: c.Ignored, Replayed: c.Replayed}
+}
+
+func resultOf(r warehouse.LoadResult) *tarnv1.LoadResult {
+	result := &tarnv1.LoadResult{Counts: countsOf(r.Counts), RepeatedKeys: r.RepeatedKeys, Receipt: r.Receipt}
+	if r.TieringStopped != nil {
+		result.TieringStopped = r.TieringStopped.Error()
+	}
+	return result
+}
+
+// receiveRows returns a call's first message, and the rows of all of them.
+func receiveRows[M interface{ GetArrowIpc() []byte }](ticket *admission.Ticket, receive func() (M, error)) (first M, rows array.RecordReader, err error) {
+	started := false
+	rows, err = arrowwire.NewReader(func() ([]byte, error) {
+		var message M
+		err := ticket.Await(func() (err error) {
+			message, err = receive()
+			return err
+		})
+		if !started {
+			first, started = message, true
+		}
+		return message.GetArrowIpc(), err
+	}, func() {})
+	return first, rows, err
+}
+
+func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, tarnv1.WriteResponse]) error {
+	ctx := stream.Context()
+	var counts tablet.Counts
+	err := s.writes.Run(func(ticket *admission.Ticket) error {
+		r, rows, err := receiveRows(ticket, stream.Recv)
+		if err != nil {
+			return err
+		}
+		mode, err := modeOf(r.GetMode())
+		if err != nil {
+			return err
+		}
+		table, err := s.warehouse.Table(ctx, r.GetTable())
+		if err != nil {
+			return err
+		}
+		batch, err := s.gather(ctx, ticket, rows)
+		if err != nil {
+			return err
+		}
+		counts, err = table.Write(ctx, batch, mode, warehouse.Identity{Writer: r.GetWriterId(), Sequence: r.GetSequence()})
+		s.metrics.observeWrite(table.Definition().Name().String(), counts)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(&tarnv1.WriteResponse{Counts: countsOf(counts)})
+}
+
+// gather makes one batch of a call's rows, taking memory as they arrive.
+func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows array.RecordReader) (arrow.RecordBatch, error) {
+	limit := int64(min(tablet.MaxBatchBytes, s.config.MemoryBytes/16))
+	var batches []arrow.RecordBatch
+	var total int64
+	for rows.Next() {
+		const bytesPerRow, bytesPerBatch = 16, 1 << 10
+		size := util.TotalRecordSize(rows.RecordBatch()) + bytesPerRow*rows.RecordBatch().NumRows() + bytesPerBatch
+		if total += size; total > limit {
+			return nil, errs.Invalidf("the batch is past this server's limit of %d MB. Use smaller batches, or a load", limit>>20)
+		}
+		if err := ticket.Take(ctx, writeCopies*size); err != nil {
+			return nil, err
+		}
+		batches = append(batches, rows.RecordBatch())
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return arrowwire.Concatenate(rows.Schema(), batches)
+}
+
+// load applies an input that a client is streaming. It takes a load's memory
+// only as the rows come, so that many small loads can run at once.
+func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
+	table, err := s.warehouse.Table(ctx, name)
+	if err != nil {
+		return warehouse.LoadResult{}, err
+	}
+	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, left: s.loadBytes()}, options)
+	s.metrics.observeWrite(table.Definition().Name().String(), result.Counts)
+	return result, err
+}
+
+// loadBytes is about the most that a load holds: its spool, its batches and its count of keys.
+func (s *Server) loadBytes() int64 { return int64(min(s.config.MemoryBytes/9, 224<<20)) }
+
+type chargedRows struct {
+	array.RecordReader
+	ctx    context.Context
+	ticket *admission.Ticket
+	left   int64
+	err    error
+}
+
+func (r *chargedRows) Next() bool {
+	if !r.RecordReader.Next() {
+		return false
+	}
+	charge := min(writeCopies*util.TotalRecordSize(r.RecordBatch()), r.left)
+	r.left, r.err = r.left-charge, r.ticket.Take(r.ctx, charge)
+	return r.err == nil
+}
+
+func (r *chargedRows) Err() error {
+	if r.err != nil {
+		return r.err
+	}
+	return r.RecordReader.Err()
+}
+
+func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
+	ctx := stream.Context()
+	return s.writes.Run(func(ticket *admission.Ticket) error {
+		r, rows, err := receiveRows(ticket, stream.Recv)
+		if err != nil {
+			return err
+		}
+		send := func(response *tarnv1.LoadResponse) error {
+			return ticket.Await(func() error { return stream.Send(response) })
+		}
+		options := warehouse.LoadOptions{Evolve: r.GetEvolve(), NoTier: !r.GetTier(), ID: r.GetLoadId(), Fresh: r.GetLoadId() == 0}
+		options.Progress = func(applied, total int64) {
+			_ = send(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) // A client that has gone cancels the load.
+		}
+		if options.Mode, err = modeOf(r.GetMode()); err == nil && options.Evolve {
+			err = require(ctx, auth.Admin)
+		}
+		if err != nil {
+			return err
+		}
+		result, err := s.load(ctx, ticket, r.GetTable(), rows, options)
+		if err != nil {
+			return err
+		}
+		return send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Result: resultOf(result)})
+	})
+}
+
+func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest) (*tarnv1.FinishLoadResponse, error) {
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	return &tarnv1.FinishLoadResponse{}, table.FinishLoad(r.GetReceipt())
+}
+
+func (s *rowService) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {
+	table, err := s.warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	var result warehouse.LoadResult
+	err = s.writes.Run(func(ticket *admission.Ticket) (err error) {
+		if err = ticket.Take(ctx, s.loadBytes()); err == nil {
+			result, err = table.DeleteWhere(ctx, r.GetWhere(), warehouse.LoadOptions{NoTier: !r.GetTier()})
+		}
+		return err
+	})
+	s.metrics.observeWrite(table.Definition().Name().String(), result.Counts)
+	return &tarnv1.DeleteWhereResponse{Result: resultOf(result)}, err
+}

@@ -1,0 +1,43 @@
+package snapshot
+
+import (
+	"context"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+)
+
+// Epoch returns the newest coordinator epoch that the table has seen. Each
+// open takes the one after the last that published, and so does not go back.
+func (c *Coordinator) Epoch() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.epoch
+}
+
+// Advance takes one tablet through Prepare or Switch at another coordinator's request.
+func (c *Coordinator) Advance(ctx context.Context, step Step, bucket int, id ids.SnapshotID, epoch uint64) error {
+	if seen := c.Epoch(); epoch < seen {
+		return errs.Newf(errs.ErrStopped, "coordinator epoch %d is over: the table has seen epoch %d", epoch, seen)
+	}
+	target, err := c.committed(ctx, id)
+	if err != nil {
+		return err
+	}
+	t, err := c.Tablet(ctx, bucket)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.epoch = max(c.epoch, epoch)
+	c.mu.Unlock()
+	switch published := c.Readable().manifest.Round; {
+	case target.manifest.Round < published:
+		return nil
+	case step == Prepare:
+		return t.Prepare(ctx, target.Bases[bucket])
+	case target.manifest.Round > published:
+		return errs.Newf(errs.ErrRetry, "snapshot %d has not been published, so no tablet may switch to it yet", id)
+	}
+	return t.Switch(ctx, target.Bases[bucket])
+}

@@ -1,0 +1,49 @@
+package unionread
+
+import (
+	"context"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/expr"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/stream"
+)
+
+// ScanValues answers a query from rows that are in memory, such as a system table's.
+func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Value, query Query) (_ array.RecordReader, err error) {
+	if query.RowID || query.LakeOnly {
+		return nil, errs.Invalidf("a system table has no RowIds, and is not in the lake")
+	}
+	p := &Plan{query: query}
+	if p.output, err = selectColumns(columns, query.Columns); err != nil {
+		return nil, err
+	}
+	if p.filter, err = expr.Parse(query.Where, columns); err != nil {
+		return nil, err
+	}
+	project := p.newProjection()
+	task := func(_ context.Context, emit stream.Emit) error {
+		builder := array.NewRecordBuilder(memory.DefaultAllocator, schema.ArrowSchema(project.read))
+		defer builder.Release()
+		for i, f := range project.read {
+			column := columns.Index(f.ID)
+			for _, values := range rows {
+				schema.AppendValue(builder.Field(i), values[column])
+			}
+		}
+		return project.into(emit)(builder.NewRecordBatch(), nil)
+	}
+	return stream.Run(ctx, project.result, []stream.Task{task}, query.Limit, func() {}), nil
+}
+
+// CountRows releases rows, and returns how many there were.
+func CountRows(rows array.RecordReader) (count int64, err error) {
+	defer rows.Release()
+	for rows.Next() {
+		count += rows.RecordBatch().NumRows()
+	}
+	return count, rows.Err()
+}
