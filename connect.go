@@ -18,6 +18,7 @@ type Option func(*openOptions)
 
 type openOptions struct {
 	waiting warehouse.Waiting
+	oneShot bool
 	client  client.Config
 }
 
@@ -25,6 +26,11 @@ type openOptions struct {
 func OnWait(notify func(table, holder string)) Option {
 	return func(o *openOptions) { o.waiting = notify }
 }
+
+// OneShot is for a program that makes one load and exits. The load then counts
+// as finished only once [DB.Close] has all but returned, so that running the
+// program again after it was killed does not apply the rows twice.
+func OneShot() Option { return func(o *openOptions) { o.oneShot = true } }
 
 // WithToken shows a server this bearer token. Without [WithTLS] it travels in the clear.
 func WithToken(token string) Option { return func(o *openOptions) { o.client.Token = token } }
@@ -65,6 +71,7 @@ func Open(dir string, options ...Option) (*DB, error) {
 		c.Address, c.Token, c.TLS, c.TierLoads = contact.Address, contact.Token, nil, true
 		return connect(context.Background(), c)
 	}
+	config.FinishLoadsAtClose = chosen.oneShot
 	w := warehouse.Open(config)
 	return &DB{
 		control: (&control.Service{Warehouse: w}).Client(), close: w.Close, reader: w.Reader,

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
@@ -60,7 +63,7 @@ func (f *Files) Schema(ctx context.Context) (*arrow.Schema, error) {
 // Load applies the files as [tarn.Table.Load] does. An error about a row names its file, line and column.
 func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
 	result, err := f.load(ctx, table, options)
-	if errors.Is(err, input.ErrMissingColumn) && !options.Delete && !options.Partial && table.Describe().Merge != "first" {
+	if errors.Is(err, input.ErrMissingColumn) && !options.Delete && !options.Partial && partialWouldHelp(table.Describe(), err) {
 		err = fmt.Errorf("%w. To leave missing columns as they are, use --partial", err)
 	}
 	return result, err
@@ -99,4 +102,11 @@ func (f *Files) Create(ctx context.Context, db *tarn.DB, name string, spec tarn.
 		err = errors.Join(err, db.DropTable(ctx, name))
 	}
 	return result, err
+}
+
+// partialWouldHelp is false if the table takes no partial write, or the missing columns are ones that it needs too.
+func partialWouldHelp(table tarn.Description, missing error) bool {
+	version, _ := strings.CutPrefix(table.Merge, "versioned:")
+	needed := func(name string) bool { return strings.Contains(missing.Error(), strconv.Quote(name)) }
+	return table.Merge != "first" && !needed(version) && !slices.ContainsFunc(table.Key, needed)
 }

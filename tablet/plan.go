@@ -36,6 +36,10 @@ func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) 
 		Base: base, Writer: w.Writer, Sequence: w.Sequence, Emptied: w.emptied,
 		Ops: make([]changelog.Op, 0, 2*len(w.Rows)), Rows: make([][]byte, 0, len(w.Rows)),
 	}
+	limit := 3 * MaxBatchBytes
+	if w.Divisible && len(w.Rows) > 1 {
+		limit = MaxBatchBytes / 4
+	}
 	for i, r := range w.Rows {
 		slot := int(w.keys.slots[i])
 		decision, err := w.Engine(p.held.Stored(slot), merge.Change{Row: r, Delete: w.Deletes != nil && w.Deletes[i]})
@@ -43,7 +47,7 @@ func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) 
 			return &plan{}, err
 		}
 		// An aggregate can grow with each row of the batch, and every version is logged.
-		if p.apply(slot, decision); p.bytes > 3*MaxBatchBytes {
+		if p.apply(slot, decision); p.bytes > limit {
 			return &plan{}, ErrTooLarge
 		}
 	}

@@ -124,8 +124,8 @@ func (t *Tablet) TimeOf(ctx context.Context, offset ids.Offset) (time.Time, erro
 	return known.Time, nil
 }
 
-// Sequence returns the last sequence number applied for a writer, or 0.
-func (t *Tablet) Sequence(writer string) (uint64, error) { return t.kv.Sequence(writer) }
+// LastWrite returns the last batch applied for a writer, or zeros.
+func (t *Tablet) LastWrite(writer string) (kv.LastWrite, error) { return t.kv.LastWrite(writer) }
 
 // BytesFrom returns about how many bytes the changelog holds from offset on.
 func (t *Tablet) BytesFrom(offset ids.Offset) (int64, error) { return t.log.BytesFrom(offset) }
@@ -174,7 +174,7 @@ func (t *Tablet) replayBatch(b *changelog.Batch) error {
 		update.Set(keys.At(item.Index), entries[item.Index])
 	}
 	if b.Writer != "" {
-		update.SetSequence(b.Writer, b.Sequence)
+		update.SetLastWrite(b.Writer, kv.LastWrite{Sequence: b.Sequence, End: b.End()})
 	}
 	return update.Commit(b.End())
 }

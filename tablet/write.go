@@ -29,6 +29,8 @@ type Write struct {
 	// Writer, if set, makes the write a no-op unless Sequence is above that writer's last (R3).
 	Writer   string
 	Sequence uint64
+	// Divisible asks for ErrTooLarge early, from a caller that will then send half as many rows.
+	Divisible bool
 	// TombstoneRetention is how long the engine is shown a tombstone.
 	TombstoneRetention time.Duration
 
@@ -160,11 +162,11 @@ func (t *Tablet) breakOn(err error) {
 // stage merges a write and appends its records. followed says that the group has a later write.
 func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
 	if w.Writer != "" {
-		last, err := t.kv.Sequence(w.Writer)
+		last, err := t.kv.LastWrite(w.Writer)
 		if err != nil {
 			return Counts{}, err
 		}
-		if w.Sequence <= max(last, g.update.Sequence(w.Writer)) {
+		if w.Sequence <= max(last.Sequence, g.update.Sequence(w.Writer)) {
 			return Counts{Replayed: int64(len(w.Rows))}, nil
 		}
 	}
@@ -202,7 +204,7 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 		}
 	}
 	if w.Writer != "" {
-		g.update.SetSequence(w.Writer, w.Sequence)
+		g.update.SetLastWrite(w.Writer, kv.LastWrite{Sequence: w.Sequence, End: p.batch.End()})
 	}
 	return p.counts, nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -89,9 +90,22 @@ func (p *changePrinter) buckets(table *tarn.Table) (first, last int) {
 	return 0, table.Describe().Buckets - 1
 }
 
-func (p *changePrinter) print(changes arrow.RecordBatch) error {
-	if !changes.Schema().Equal(p.schema) {
-		return errors.New("the table's columns have changed. Run the command again, with --from, to go on with the new ones")
+// print starts the output again when the columns change, in the formats that can say so.
+func (p *changePrinter) print(changes arrow.RecordBatch) (err error) {
+	if !changes.Schema().Equal(p.schema) && changes.NumRows() > 0 {
+		if restartable := p.format == "jsonl" || p.format == "table" || p.format == "" && isTerminal(p.app.stdout); !restartable {
+			return fmt.Errorf("the table's columns have changed, which this format cannot show. Use -o jsonl, or go on with --bucket %s --from %s",
+				changes.Column(1).ValueStr(0), changes.Column(2).ValueStr(0))
+		}
+		if err := p.out.Close(); err != nil {
+			return err
+		}
+		p.schema = changes.Schema()
+		if p.out, err = p.app.newOutput(p.format, p.schema); err != nil {
+			return err
+		}
+	} else if changes.NumRows() == 0 {
+		return nil
 	}
 	return p.out.Write(changes)
 }
@@ -131,6 +145,9 @@ func (p *changePrinter) printNew(ctx context.Context, table *tarn.Table) error {
 		}
 		if err := stream.Each(changes, p.print); err != nil {
 			return err
+		}
+		if end < p.next[bucket] {
+			return errors.New("the table was dropped and made again. Run the command again")
 		}
 		p.next[bucket] = end
 	}

@@ -39,6 +39,12 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 0
 	}
 	message := sentence(strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted"))
+	if cause := context.Cause(ctx); cause != nil {
+		message = strings.ReplaceAll(message, cause.Error(), "interrupted")
+	}
+	if strings.Contains(message, syscall.EMFILE.Error()) {
+		message += " Each bucket keeps about 25 files open: raise the limit with ulimit -n."
+	}
 	status := exitFailed
 	switch {
 	case errors.Is(err, errKeyNotFound):

@@ -38,7 +38,7 @@ func (p *place) folder() string { return cmp.Or(p.dir, os.Getenv("TARN_DIR"), "t
 func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 	address := cmp.Or(a.server, os.Getenv("TARN_SERVER"))
 	if a.dir != "" || address == "" {
-		return tarn.Open(a.folder(), tarn.RetryFor(a.retryFor), tarn.OnWait(func(table, holder string) {
+		return tarn.Open(a.folder(), tarn.OneShot(), tarn.RetryFor(a.retryFor), tarn.OnWait(func(table, holder string) {
 			a.notef("Waiting for table %s, which is held by %s.", table, holder)
 		}))
 	}

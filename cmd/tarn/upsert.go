@@ -87,6 +87,17 @@ func (f *specFlags) agreeWith(table tarn.Description) error {
 			return badCallf("table %s exists with --%s %s, not %s", table.Name, flag.name, strings.Join(flag.have, ","), strings.Join(flag.given, ","))
 		}
 	}
+	if given := splitLists(f.partitions); given != nil && !slices.Equal(compact(given), compact(table.PartitionBy)) {
+		return badCallf("table %s exists with --partition-by %q, not %q", table.Name, strings.Join(table.PartitionBy, ","), strings.Join(given, ","))
+	}
+	options, _ := parseAssignments("--set", f.settings) // parse has checked them.
+	for name, value := range options {
+		if have, known := table.Options[name]; !known {
+			return badCallf("table %s has no option %q", table.Name, name)
+		} else if have != value {
+			return badCallf("table %s exists with %s=%s, not %s. Change it with 'tarn alter'", table.Name, name, have, value)
+		}
+	}
 	for _, column := range table.Columns {
 		for name, function := range f.spec.Aggregates {
 			if strings.EqualFold(name, column.Name) && !strings.EqualFold(function, column.Aggregate) {
@@ -95,4 +106,17 @@ func (f *specFlags) agreeWith(table tarn.Description) error {
 		}
 	}
 	return nil
+}
+
+// compact makes partition terms comparable, whichever side of the column their width is on.
+func compact(terms []string) []string {
+	compacted := make([]string, len(terms))
+	for i, term := range terms {
+		words := strings.FieldsFunc(strings.ToLower(term), func(r rune) bool { return strings.ContainsRune(`()[], "`, r) })
+		if len(words) > 1 {
+			words[0] = strings.TrimSuffix(words[0], "s")
+		}
+		compacted[i] = strings.Join(slices.Sorted(slices.Values(slices.DeleteFunc(words, func(w string) bool { return w == "identity" }))), " ")
+	}
+	return compacted
 }

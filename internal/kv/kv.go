@@ -16,7 +16,7 @@ import (
 const (
 	// appliedPrefix, alone, holds the changelog offset that the KV has reached.
 	appliedPrefix = 'a'
-	// writerPrefix and a writer's id hold its last sequence number.
+	// writerPrefix and a writer's id hold its LastWrite.
 	writerPrefix = 'b'
 	// RowPrefix and a primary key hold an Entry. Callers put it before every such key.
 	RowPrefix = 'r'
@@ -39,24 +39,35 @@ func (k *KV) Close() error { return k.db.Close() }
 
 // Applied returns the offset from which the changelog must be replayed.
 func (k *KV) Applied() (ids.Offset, error) {
-	offset, err := k.number([]byte{appliedPrefix})
+	var offset uint64
+	err := k.numbers([]byte{appliedPrefix}, &offset)
 	return ids.Offset(offset), err
 }
 
-// Sequence returns a writer's last sequence number, or 0.
-func (k *KV) Sequence(writer string) (uint64, error) { return k.number(writerKey(writer)) }
+// LastWrite is a writer's last sequence number, and the offset at which that batch ended.
+type LastWrite struct {
+	Sequence uint64
+	End      ids.Offset
+}
+
+// LastWrite returns zeros for a writer that it has not seen.
+func (k *KV) LastWrite(writer string) (last LastWrite, err error) {
+	err = k.numbers(writerKey(writer), &last.Sequence, (*uint64)(&last.End))
+	return last, err
+}
 
 func writerKey(writer string) []byte { return append([]byte{writerPrefix}, writer...) }
 
-func (k *KV) number(key []byte) (n uint64, err error) {
-	err = k.read(key, func(value []byte) error {
-		if len(value) < 8 {
+func (k *KV) numbers(key []byte, into ...*uint64) error {
+	return k.read(key, func(value []byte) error {
+		if len(value) < 8*len(into) {
 			return errBadEntry
 		}
-		n = binary.BigEndian.Uint64(value)
+		for i, n := range into {
+			*n = binary.BigEndian.Uint64(value[8*i:])
+		}
 		return nil
 	})
-	return n, err
 }
 
 // read calls use with the key's value, if it has one.

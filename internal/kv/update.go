@@ -16,9 +16,9 @@ const fewestIngested = 32 << 10
 // Update is changes that readers see all at once, the last for a key winning.
 // One at a time may be committed.
 type Update struct {
-	kv        *KV
-	batch     *pebble.Batch
-	sequences map[string]uint64
+	kv      *KV
+	batch   *pebble.Batch
+	writers map[string]LastWrite
 	// first and last are the ends of the keys so far, while they only ascend and add entries.
 	first, last []byte
 	mixed       bool
@@ -28,7 +28,7 @@ type Update struct {
 
 // NewUpdate starts an update. The caller must Close it.
 func (k *KV) NewUpdate() *Update {
-	return &Update{kv: k, batch: k.db.NewBatch(), sequences: map[string]uint64{}}
+	return &Update{kv: k, batch: k.db.NewBatch(), writers: map[string]LastWrite{}}
 }
 
 func (u *Update) keep(err error) {
@@ -57,19 +57,20 @@ func (u *Update) Clear() {
 	u.keep(u.batch.DeleteRange([]byte{RowPrefix}, []byte{RowPrefix + 1}, nil))
 }
 
-// SetSequence records a writer's last sequence number.
-func (u *Update) SetSequence(writer string, sequence uint64) { u.sequences[writer] = sequence }
+// SetLastWrite records a writer's last batch.
+func (u *Update) SetLastWrite(writer string, last LastWrite) { u.writers[writer] = last }
 
-// Sequence returns what SetSequence has recorded, or 0.
-func (u *Update) Sequence(writer string) uint64 { return u.sequences[writer] }
+// Sequence returns the number that SetLastWrite has recorded, or 0.
+func (u *Update) Sequence(writer string) uint64 { return u.writers[writer].Sequence }
 
 // Commit applies the update, which brings the KV up to offset.
 func (u *Update) Commit(offset ids.Offset) error {
 	if u.err == nil && !u.mixed && u.batch.Count() >= fewestIngested {
 		u.err = u.ingestIfAboveAll()
 	}
-	for writer, sequence := range u.sequences {
-		u.keep(u.batch.Set(writerKey(writer), binary.BigEndian.AppendUint64(nil, sequence), nil))
+	for writer, last := range u.writers {
+		value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, last.Sequence), uint64(last.End))
+		u.keep(u.batch.Set(writerKey(writer), value, nil))
 	}
 	u.keep(u.batch.Set([]byte{appliedPrefix}, binary.BigEndian.AppendUint64(nil, uint64(offset)), nil))
 	if u.err == nil {

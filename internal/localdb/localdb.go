@@ -6,6 +6,9 @@ package localdb
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -59,6 +62,10 @@ func Open(config Config, dir string) (*DB, error) {
 	db := &DB{dir: dir, options: options}
 	var err error
 	if db.DB, err = pebble.Open(dir, options); err != nil {
+		// Pebble has no class for a file that it lists and cannot find.
+		if _, isSystem := errors.AsType[syscall.Errno](err); errors.Is(err, fs.ErrNotExist) || !isSystem && strings.Contains(err.Error(), "unknown to the objstorage") {
+			err = errs.Corruptf("a file is missing")
+		}
 		return nil, db.Explain(err)
 	}
 	return db, nil

@@ -107,6 +107,9 @@ func (p *parser) expected(what string) {
 }
 
 func (p *parser) finish() error {
+	if p.acceptWords("default") {
+		p.fail(errs.Invalidf("only a column that is added to a table can have a default"))
+	}
 	if p.rest = strings.TrimSpace(p.rest); p.rest != "" {
 		p.expected("a comma")
 	}

@@ -117,5 +117,8 @@ func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
 			return deleted, err
 		}
 	}
+	if err := t.loads.forgetAll(); err != nil {
+		return deleted, err
+	}
 	return deleted, t.markTruncating(ctx, false)
 }

@@ -39,6 +39,8 @@ type encoder struct {
 	// stored is the table's version when the write began. It differs from version if the write adds columns.
 	stored *version
 	mode   Mode
+	// divisible says that the caller can retry a write in halves.
+	divisible bool
 	// taken has the places of the input's columns that matter, and fields the table's column for each.
 	taken  []int
 	fields []schema.Field
@@ -206,7 +208,7 @@ func (e *encoder) write(newest *version, rows [][]byte) tablet.Write {
 		newest.codec.UpgradeAll(rows)
 	}
 	options := newest.options
-	w := tablet.Write{Codec: newest.codec, Rows: rows, TombstoneRetention: options.TombstoneRetention}
+	w := tablet.Write{Codec: newest.codec, Rows: rows, Divisible: e.divisible, TombstoneRetention: options.TombstoneRetention}
 	w.Engine = newest.Merge.New(newest.codec.Layout, merge.Options{
 		Partial: e.mode == Partial, IgnoreDeletes: options.Deletes == catalog.IgnoreDeletes, ListDelimiter: options.ListDelimiter,
 	})

@@ -1,10 +1,8 @@
 package warehouse
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 
@@ -57,9 +55,8 @@ type load struct {
 	rows    int64
 	result  LoadResult
 	writer  string
-	// sent counts each bucket's rows so far. It is the bucket's sequence
-	// number, so resuming does not depend on where batches were cut.
-	sent []uint64
+	// sent counts each bucket's rows so far, and earlier those that earlier tries applied.
+	sent, earlier rowCounts
 }
 
 // Load validates a whole input of any size, and only then applies it. If it
@@ -72,7 +69,7 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 	defer leave()
 	config := t.warehouse.config
 	l := &load{
-		LoadOptions: options, table: t, sent: make([]uint64, len(t.tablets)),
+		LoadOptions: options, table: t, sent: make(rowCounts, len(t.tablets)), earlier: make(rowCounts, len(t.tablets)),
 		spool: spool.New(config.TempDir, config.Limits.SpoolBytes),
 	}
 	defer func() { err = errors.Join(err, l.spool.Close()) }()
@@ -86,25 +83,21 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 	if l.encoder, err = target.newEncoder(input.Schema(), options.Mode); err != nil {
 		return LoadResult{}, err
 	}
-	l.encoder.stored = current
+	l.encoder.stored, l.encoder.divisible = current, true
 	fingerprint, err := l.validate(ctx, input)
 	if err != nil {
 		return LoadResult{}, err
 	}
-	resumed := false
 	if l.rows > 0 && !l.Fresh {
-		if l.writer, resumed, err = t.loads.begin(ctx, fingerprint, cmp.Or(l.ID, config.Env.Uint64())); err != nil {
+		if err := l.begin(ctx, fingerprint); err != nil {
 			return LoadResult{}, err
 		}
-		defer func() { err = errors.Join(err, l.conclude(err, resumed)) }()
-		if l.ID != 0 {
-			l.result.Receipt = l.writer
-		}
+		defer func() { err = errors.Join(err, l.conclude(err)) }()
 	}
 	oneBatch := target == current && target.Buckets == 1 && l.spool.Bytes() <= int64(config.Limits.LoadBatchBytes)
-	if l.encoder.canRefuse() && !resumed && !oneBatch {
+	if l.encoder.canRefuse() && !oneBatch {
 		if err := l.rehearse(ctx); err != nil {
-			return LoadResult{}, err
+			return LoadResult{}, partlyApplied(err, tablet.Counts{Replayed: l.earlier.total()}, l.rows, "")
 		}
 	}
 	if target != current {
@@ -120,19 +113,6 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 		}
 	}
 	return l.result, partlyApplied(err, l.result.Counts, l.rows, ". Run the same write again to finish: it applies nothing twice")
-}
-
-// conclude forgets a load unless there is something to resume, or a client to tell.
-func (l *load) conclude(err error, resumed bool) error {
-	switch loads := &l.table.loads; {
-	case err == nil && l.ID != 0:
-		loads.leave(l.writer, receiptWait)
-	case err == nil || errors.Is(err, errs.ErrInvalid) && !resumed:
-		return loads.forget(l.writer, true)
-	default:
-		loads.leave(l.writer, 0)
-	}
-	return nil
 }
 
 // DeleteWhere deletes the rows that match a filter when the call starts.
@@ -182,11 +162,10 @@ func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(r
 }
 
 // validate spools the input, and returns a fingerprint of what it asks for.
-func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerprint string, err error) {
+func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string, err error) {
 	repeats := distinct.New(l.table.warehouse.config.TempDir)
 	defer func() { err = errors.Join(err, repeats.Close()) }()
-	digest := xxh3.New()
-	_, _ = fmt.Fprint(digest, l.Mode)
+	digest := newFingerprint(l.encoder)
 	var key []byte
 	var hashes []uint64
 	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) error {
@@ -195,13 +174,13 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (fingerpr
 			key = l.encoder.codec.AppendKey(key[:0], r)
 			hashes = append(hashes, xxh3.Hash(key))
 		}
-		_, _ = digest.Write(batch.Data)
+		digest.add(batch)
 		return errors.Join(repeats.Add(hashes), l.spool.Add(batch))
 	})
 	if err == nil {
 		l.result.RepeatedKeys, err = repeats.Repeated()
 	}
-	return fmt.Sprintf("%x", digest.Sum128().Bytes()), err
+	return digest.String(), err
 }
 
 // read returns the input's next rows.
@@ -253,11 +232,7 @@ func (l *load) apply(ctx context.Context) error {
 // writeBucket applies a bucket's next rows, but for those that an earlier try applied.
 func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total tablet.Counts, err error) {
 	sent := &l.sent[bucket]
-	applied, err := l.table.sequence(ctx, bucket, l.writer)
-	if err != nil {
-		return total, err
-	}
-	skipped := min(max(applied, *sent)-*sent, uint64(len(rows)))
+	skipped := min(max(l.earlier[bucket], *sent)-*sent, uint64(len(rows)))
 	rows, total.Replayed, *sent = rows[skipped:], int64(skipped), *sent+skipped
 	for n, tiered := len(rows), false; len(rows) > 0; n = min(n, len(rows)) {
 		counts, err := l.table.writeBucket(ctx, l.encoder, bucket, rows[:n], Identity{l.writer, *sent + uint64(n)})

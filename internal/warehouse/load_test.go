@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -14,7 +15,9 @@ import (
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/unionread"
 )
 
 // tiny makes a few hundred rows spill to disk and take many batches.
@@ -123,4 +126,67 @@ func TestDeleteWhere(t *testing.T) {
 	wantEqual(t, "deleted", must(f.DeleteWhere(ctx, "v = 'a' AND id > 1", LoadOptions{})).Deleted, 3)
 	f.expect("1 a", "2 b")
 	f.expectLake("1 a", "2 b")
+}
+
+// interrupt stops a load after some of its rows.
+func (f *fixture) interrupt(rows []string) {
+	f.Helper()
+	stopped, stop := context.WithCancel(ctx)
+	result, err := f.Load(stopped, inBatches(f.columns(), 10, rows), LoadOptions{NoTier: true, Progress: func(int64, int64) { stop() }})
+	wantError(f, err, context.Canceled)
+	wantEqual(f, "some rows were applied, and not all", result.Rows() > 0 && result.Rows() < int64(len(rows)), true)
+}
+
+func TestLoadStartsAfreshIfItsRowsMayBeGone(t *testing.T) {
+	rows := numbered(1, 300, "%d 1")
+	for name, history := range map[string]func(*testing.T) *fixture{
+		"deleted": func(t *testing.T) *fixture {
+			f := newFixture(t, "id long, n int", catalog.Spec{Buckets: 2}, tiny)
+			f.interrupt(rows)
+			f.remove("1")
+			return f
+		},
+		"truncated": func(t *testing.T) *fixture {
+			f := newCounter(t, 2, tiny)
+			f.interrupt(rows)
+			must(f.Truncate(ctx))
+			return f
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := history(t)
+			f.crash()
+			must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{}))
+			f.expect(rows...)
+		})
+	}
+}
+
+func TestSumsResumeAcrossOtherWritesAndSchemaChanges(t *testing.T) {
+	f, rows := newCounter(t, 2, tiny), numbered(1, 300, "%d 1")
+	f.interrupt(rows)
+	f.upsert("300 2147483647")
+	_, err := f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{})
+	wantError(t, err, nil, "overflows", "rows were applied")
+	f.same("rows past the interruption", f.scan(unionread.Query{Where: "id = 299"}))
+
+	f.alter(catalog.WidenColumn("n", schema.Type{Kind: schema.Long}))
+	f.alter(catalog.RenameColumn("n", "total"))
+	must(f.Load(ctx, inBatches(f.columns(), 10, rows), LoadOptions{}))
+	f.expect(append(rows[:299], "300 2147483648")...)
+}
+
+func TestOneShotLoadIsResumableUntilClose(t *testing.T) {
+	f := newCounter(t, 1)
+	f.config.FinishLoadsAtClose = true
+	f.reopen()
+	load := func() { must(f.Load(ctx, inBatches(f.columns(), 1, []string{"1 1"}), LoadOptions{})) }
+	load()
+	f.crash()
+	load()
+	f.expect("1 1")
+	f.reopen()
+	load()
+	load()
+	f.expect("1 3")
 }

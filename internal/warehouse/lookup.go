@@ -48,8 +48,8 @@ func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
 }
 
 func (v *version) keyCountError(given int) error {
-	return errs.Invalidf("the key of table %s is (%s): it takes %d values, not %d",
-		v.Name(), schema.FormatColumns(v.KeyFields()), len(v.Key), given)
+	return errs.Invalidf("the key of table %s is (%s): it takes a value for each of these columns, and got %d",
+		v.Name(), schema.FormatColumns(v.KeyFields()), given)
 }
 
 // KeyValue converts what a caller gave for a key column.

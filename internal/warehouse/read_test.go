@@ -204,5 +204,5 @@ func TestPrefixIsALastValueCache(t *testing.T) {
 	f.same("the whole key", must(drain(f.GetPrefix(ctx, []any{-1, "t"}))), "-1 t 1")
 	f.same("an absent prefix", must(drain(f.GetPrefix(ctx, []any{0}))))
 	_, err := f.GetPrefix(ctx, []any{1, "t", 3})
-	wantError(t, err, errs.ErrInvalid, "2 values")
+	wantError(t, err, errs.ErrInvalid, "got 3")
 }

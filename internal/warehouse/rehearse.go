@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -83,24 +84,40 @@ func (r *rehearsal) runOn(target *tablet.Tablet, w tablet.Write) error {
 func (l *load) rehearse(ctx context.Context) (err error) {
 	limits := l.table.warehouse.config.Limits
 	const mostShares = 512
-	shares := []*spool.Spool{l.spool}
+	shares, unapplied := []*spool.Spool{l.spool}, l.unapplied()
 	if n := min(l.spool.Bytes()/int64(limits.SpoolBytes)+1, mostShares); n > 1 {
 		shares = make([]*spool.Spool, n)
 		for i := range shares {
 			shares[i] = spool.New(l.table.warehouse.config.TempDir, 0)
 			defer func() { err = errors.Join(err, shares[i].Close()) }()
 		}
-		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return l.deal(rows, shares) }); err != nil {
+		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return l.deal(unapplied(rows), shares) }); err != nil {
 			return err
 		}
+		unapplied = func(rows [][]byte) [][]byte { return rows }
 	}
 	for _, share := range shares {
 		r := l.table.newRehearsal(l.encoder)
-		if err := share.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, rows)) }); err != nil {
+		if err := share.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, unapplied(rows))) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// unapplied returns a filter, for one pass over the input, that drops the rows that earlier tries applied.
+func (l *load) unapplied() func(rows [][]byte) [][]byte {
+	left := slices.Clone(l.earlier)
+	return func(rows [][]byte) [][]byte {
+		return slices.DeleteFunc(rows, func(r []byte) bool {
+			skip := &left[l.encoder.bucketOf(r)]
+			applied := *skip > 0
+			if applied {
+				*skip--
+			}
+			return applied
+		})
+	}
 }
 
 func (l *load) deal(rows [][]byte, shares []*spool.Spool) (err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -29,52 +30,82 @@ type loadRegistry struct {
 	claims map[string]claim
 }
 
-// claim says whose an unfinished load is. It is running, or else kept until a time.
+// claim says whose an unfinished load is. It is running, kept until a time, or about to be forgotten.
 type claim struct {
-	id      uint64
-	running bool
-	until   time.Time
+	id                uint64
+	running, finished bool
+	until             time.Time
 }
 
-// begin returns the writer id for a load. The caller must call end with it.
-func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64) (writer string, resumed bool, err error) {
+func idSuffix(id uint64) string { return fmt.Sprintf("-%016x", id) }
+
+// begin returns the writer id for a load. The caller must then leave it or forget it.
+func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64) (writer string, err error) {
+	if err := r.finishWaiting(); err != nil {
+		return "", err
+	}
 	for {
-		if writer, resumed, err = r.tryBegin(fingerprint, id); writer != "" || err != nil {
-			return writer, resumed, err
+		if writer, err = r.tryBegin(fingerprint, id); writer != "" || err != nil {
+			return writer, err
 		}
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():
-			return "", false, ctx.Err()
+			return "", ctx.Err()
 		}
 	}
 }
 
-func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, resumed bool, err error) {
+func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	names, err := disk.List(r.fs, r.dir)
 	if err != nil {
-		return "", false, err
+		return "", err
 	}
-	suffix := fmt.Sprintf("-%016x", id)
-	earlier := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) })
+	earlier := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, idSuffix(id)) })
 	if earlier < 0 {
-		earlier = slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, fingerprint+"-") })
+		earlier = slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, fingerprint+"-") && !r.claims[name].finished })
 	}
-	if writer, resumed = fingerprint+suffix, earlier >= 0; !resumed {
+	if writer = fingerprint + idSuffix(id); earlier < 0 {
 		err = r.create(writer)
 	} else {
 		writer = names[earlier]
 		if held := r.claims[writer]; held.running || held.id != id && time.Now().Before(held.until) {
-			return "", false, nil
+			return "", nil
 		}
 	}
 	if err := errors.Join(err, disk.SyncDir(r.fs, r.dir)); err != nil {
-		return "", false, err
+		return "", err
 	}
 	r.claims[writer] = claim{id: id, running: true}
-	return writer, resumed, nil
+	return writer, nil
+}
+
+// finishLater finishes a load at the next call of finishWaiting.
+func (r *loadRegistry) finishLater(writer string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.claims[writer] = claim{finished: true}
+}
+
+func (r *loadRegistry) finishWaiting() (err error) {
+	r.mu.Lock()
+	claims := maps.Clone(r.claims)
+	r.mu.Unlock()
+	for writer, held := range claims {
+		if held.finished {
+			err = errors.Join(err, r.forget(writer, true))
+		}
+	}
+	return err
+}
+
+// forgetAll makes every input a new write, once the table has lost the rows of their earlier tries.
+func (r *loadRegistry) forgetAll() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return disk.RemoveAll(r.fs, r.dir)
 }
 
 func (r *loadRegistry) create(name string) error {

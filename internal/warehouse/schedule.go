@@ -15,7 +15,7 @@ type backlog struct {
 	rows, bytes int64
 	// age is that of the oldest change.
 	age time.Duration
-	// unsettled means that a schema change, or a round that a crash cut short, may be waiting.
+	// unsettled means that a schema change, or a round that a crash cut short, is waiting.
 	unsettled bool
 }
 
@@ -33,10 +33,8 @@ func (b backlog) due(o catalog.Options) bool {
 
 // lastRound is how a table's latest round ended.
 type lastRound struct {
-	at time.Time
-	// version is that of the definition when the round began.
-	version int
-	err     error
+	at  time.Time
+	err error
 }
 
 // retryPause keeps a failing round from spinning.
@@ -53,7 +51,7 @@ func (t *Table) round(ctx context.Context, asked bool) (snapshot.Result, error) 
 	started := config.Env.Now()
 	result, err := t.rounds.Round(ctx)
 	if ctx.Err() == nil {
-		t.lastRound.Store(&lastRound{config.Env.Now(), d.Version, err})
+		t.lastRound.Store(&lastRound{config.Env.Now(), err})
 		if config.OnRound != nil {
 			config.OnRound(d.Name(), result, config.Env.Now().Sub(started), err)
 		}
@@ -92,7 +90,18 @@ func (t *Table) TierIfDue(ctx context.Context) error {
 	if v.Paused || last != nil && last.err != nil && t.warehouse.config.Env.Now().Sub(last.at) < retryPause {
 		return nil
 	}
-	b := backlog{unsettled: last == nil || last.version != v.Version || last.err != nil}
+	b := backlog{unsettled: last != nil && last.err != nil}
+	if t.settled.Load() != v {
+		head, err := t.lake.Head(ctx)
+		if err != nil {
+			return err
+		}
+		if head.SchemaID == v.Schema().ID && head.Tarn.ID == t.Readable() {
+			t.settled.Store(v)
+		} else {
+			b.unsettled = true
+		}
+	}
 	tablets, err := t.tabletStatuses(ctx)
 	for _, s := range tablets {
 		b.rows, b.bytes, b.age = b.rows+int64(s.Visible-s.Tiered), b.bytes+s.UntieredBytes, max(b.age, s.UntieredFor)

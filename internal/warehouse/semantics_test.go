@@ -176,6 +176,8 @@ func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
 		wantEqual(t, "tables", len(must(w.List(ctx))), 0)
 		_, err := w.Table(ctx, "t")
 		wantError(t, err, errs.ErrNotFound)
+		wantEqual(t, "a second drop found work", w.Drop(ctx, "t") == nil, interrupted)
+		f.same("files left", f.paths("/data", ""))
 		f.Table = must(w.Create(ctx, "t", catalog.Spec{Columns: must(schema.ParseColumns("k string")), Key: []string{"k"}}))
 		f.upsert("only")
 		f.expectAlways("only")

@@ -27,6 +27,10 @@ type Table struct {
 	tablets   []lazyTablet
 	loads     loadRegistry
 
+	// checked is set once the lake table has been found to be this table's, in this place.
+	checked atomic.Bool
+	// settled is the version under which the lake was last found to need no round but for rows.
+	settled   atomic.Pointer[version]
 	lastRound atomic.Pointer[lastRound]
 	// tiering is read-locked by each round, so that a pause can wait for them.
 	tiering sync.RWMutex
@@ -168,6 +172,9 @@ func (t *Table) close() (err error) {
 		if open := t.tablets[i].tablet; open != nil {
 			err = errors.Join(err, open.Close())
 		}
+	}
+	if err == nil {
+		err = t.loads.finishWaiting()
 	}
 	return err
 }

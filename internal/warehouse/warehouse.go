@@ -39,6 +39,8 @@ type Config struct {
 	Limits  Limits
 	// KeepPinsUntil is when the leases that an earlier server gave out have all expired.
 	KeepPinsUntil time.Time
+	// FinishLoadsAtClose keeps a load resumable until its table has closed.
+	FinishLoadsAtClose bool
 	// OnRound, if set, hears how each round ended.
 	OnRound func(table catalog.Name, result snapshot.Result, took time.Duration, err error)
 	// AfterStep lets a test act between a round's steps.
@@ -223,12 +225,10 @@ func (w *Warehouse) fill(ctx context.Context, name catalog.Name, s *slot) error 
 }
 
 // fillLocked takes the table's lock, and opens the definition that find then gives.
-func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) (err error) {
-	var lock io.Closer = io.NopCloser(nil)
-	if w.config.Lock != nil {
-		if lock, err = w.config.Lock(ctx, name); err != nil {
-			return err
-		}
+func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) error {
+	lock, err := w.lock(ctx, name)
+	if err != nil {
+		return err
 	}
 	definition, err := find()
 	if err == nil {
@@ -307,7 +307,7 @@ func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) error {
 func (w *Warehouse) Drop(ctx context.Context, text string) error {
 	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		if err := w.fill(ctx, name, s); err != nil {
-			return err
+			return w.finishDrop(ctx, name, err)
 		}
 		t := s.table
 		s.table = nil
@@ -320,6 +320,29 @@ func (w *Warehouse) Drop(ctx context.Context, text string) error {
 		}
 		return errors.Join(err, t.lock.Close())
 	})
+}
+
+// finishDrop removes what an interrupted drop left, or else returns why the table did not open.
+func (w *Warehouse) finishDrop(ctx context.Context, name catalog.Name, unopened error) error {
+	if old, _ := w.catalog.Newest(ctx, name); old == nil || !old.Dropped {
+		return unopened
+	}
+	lock, err := w.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	old, err := w.catalog.Newest(ctx, name)
+	if err == nil && old != nil && old.Dropped {
+		err = w.removeFiles(ctx, old)
+	}
+	return errors.Join(err, lock.Close())
+}
+
+func (w *Warehouse) lock(ctx context.Context, name catalog.Name) (io.Closer, error) {
+	if w.config.Lock == nil {
+		return io.NopCloser(nil), nil
+	}
+	return w.config.Lock(ctx, name)
 }
 
 func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) error {

@@ -80,7 +80,8 @@ func (t *Table) sequence(ctx context.Context, bucket int, writer string) (uint64
 	if err != nil || writer == "" {
 		return 0, err
 	}
-	return target.Sequence(writer)
+	last, err := target.LastWrite(writer)
+	return last.Sequence, err
 }
 
 // mostBucketsAtOnce overlaps the buckets' syncs without opening every tablet at once.
@@ -115,6 +116,13 @@ func (t *Table) writeBucket(ctx context.Context, e *encoder, bucket int, rows []
 	if err != nil {
 		return tablet.Counts{}, err
 	}
+	if !t.checked.Load() {
+		// A copy of the folder must not take writes that can never reach its lake.
+		if _, err := t.lake.Head(ctx); errors.Is(err, errs.ErrCorrupt) {
+			return tablet.Counts{}, err
+		}
+		t.checked.Store(true)
+	}
 	if err := t.checkBacklog(ctx, v, bucket, target); err != nil {
 		return tablet.Counts{}, err
 	}
@@ -145,8 +153,8 @@ func partlyApplied(err error, counts tablet.Counts, rows int64, advice string) e
 	if err == nil || counts.Rows() == 0 {
 		return err
 	}
-	if errors.Is(err, errs.ErrInvalid) {
-		err = errors.New(err.Error())
+	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound) || errors.Is(err, errs.ErrExists) {
+		err, advice = errors.New(err.Error()), ""
 	}
 	return fmt.Errorf("%w. %d of the %d rows were applied%s", err, counts.Rows(), rows, advice)
 }
