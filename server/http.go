@@ -1,3 +1,38 @@
 package server
 
-func (s *Server) serveHTTP() {}
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/web"
+)
+
+func (s *Server) serveHTTP() {
+	s.httpServer = &http.Server{
+		Handler: web.Handler(web.Config{
+			Tables: s.control.Client(), Metrics: s.metrics.registry, Draining: s.draining.Done(),
+			Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
+		}),
+		TLSConfig:         s.config.TLS.Clone(),
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       time.Minute,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+	s.workers.Go(func() {
+		var err error
+		if s.config.TLS != nil {
+			err = s.httpServer.ServeTLS(s.web, "", "")
+		} else {
+			err = s.httpServer.Serve(s.web)
+		}
+		if !errors.Is(err, http.ErrServerClosed) {
+			s.log.Error("HTTP has stopped", "address", s.web.Addr(), "error", err)
+		}
+	})
+}

@@ -1,0 +1,90 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+const (
+	mostFilesDrawn = 50
+	bandPercent    = 10
+)
+
+// fileBar is one file, or the sum of several.
+type fileBar struct {
+	Label, Path                 string
+	Files, Rows, Deleted, Bytes int64
+}
+
+func (b *fileBar) add(f *tarnv1.DataFile) {
+	b.Files++
+	b.Rows += f.GetRows()
+	b.Deleted += f.GetDeleted()
+	b.Bytes += f.GetBytes()
+}
+
+// DeletedBytes is the deleted rows' share of the size.
+func (b fileBar) DeletedBytes() int64 { return int64(float64(b.Bytes) * share(b.Deleted, b.Rows)) }
+
+// barChart has bars to one scale, on which FullBytes is a full bar.
+type barChart struct {
+	Bars      []fileBar
+	FullBytes int64
+}
+
+func (c *barChart) add(b fileBar) {
+	c.Bars, c.FullBytes = append(c.Bars, b), max(c.FullBytes, b.Bytes)
+}
+
+// fileCharts has a bounded size. If Largest leaves files out, Bands has them all, grouped by deleted share.
+type fileCharts struct {
+	Total          fileBar
+	Largest, Bands barChart
+}
+
+// chartFiles reorders files.
+func chartFiles(files []*tarnv1.DataFile, lakeLocation string) (charts fileCharts) {
+	slices.SortFunc(files, func(a, b *tarnv1.DataFile) int {
+		return cmp.Or(cmp.Compare(b.GetBytes(), a.GetBytes()), strings.Compare(a.GetPath(), b.GetPath()))
+	})
+	var bands [100 / bandPercent]fileBar
+	for i, f := range files {
+		charts.Total.add(f)
+		bands[min(int(share(f.GetDeleted(), f.GetRows())*float64(len(bands))), len(bands)-1)].add(f)
+		if i < mostFilesDrawn {
+			bar := fileBar{Label: labelOf(f.GetPath(), lakeLocation), Path: f.GetPath()}
+			bar.add(f)
+			charts.Largest.add(bar)
+		}
+	}
+	for i, band := range bands {
+		if len(files) > mostFilesDrawn && band.Files > 0 {
+			band.Label = fmt.Sprintf("%d–%d%% deleted: %s", i*bandPercent, (i+1)*bandPercent, counted(band.Files, "file"))
+			charts.Bands.add(band)
+		}
+	}
+	return charts
+}
+
+// labelOf shortens a path to its partition values, unescaped, and its name.
+func labelOf(filePath, lakeLocation string) string {
+	folder, name := path.Split(strings.TrimPrefix(strings.TrimPrefix(filePath, lakeLocation+"/"), "data/"))
+	if plain, err := url.QueryUnescape(folder); err == nil {
+		folder = plain
+	}
+	return folder + name
+}
+
+// share is between 0 and 1.
+func share(part, whole int64) float64 {
+	if whole <= 0 {
+		return 0
+	}
+	return min(max(float64(part)/float64(whole), 0), 1)
+}
