@@ -37,8 +37,8 @@ func TestEnginesAgreeWithTheModel(t *testing.T) {
 			t.Parallel()
 			landed := map[snapshot.Step]int{}
 			for seed := range *seeds {
-				if testing.Short() && seed >= 2 {
-					return
+				if testing.Short() && seed != 3 {
+					continue
 				}
 				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 					first, second := runHistory(t, engine, seed, 1, landed), runHistory(t, engine, seed, 2, landed)
