@@ -1,5 +1,340 @@
 package server
 
-import "google.golang.org/grpc"
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
 
-func (s *Server) registerFlight(*grpc.Server) {}
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/flight"
+	"github.com/apache/arrow-go/v18/arrow/ipc"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/arrow/util"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/admission"
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/safeipc"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// flightService lets any Arrow Flight client read and write. docs/clients.md describes it.
+type flightService struct {
+	flight.BaseFlightServer
+	*Server
+}
+
+func (s *Server) registerFlight(g *grpc.Server) {
+	flight.RegisterFlightServiceServer(g, &flightService{Server: s})
+}
+
+// parseObject reads one JSON object. It refuses an unknown member, lest a misspelt filter be ignored.
+func parseObject(what string, text []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return errs.Invalidf(`the %s must be JSON such as {"table": "orders"}: %.200s`, what, err.Error())
+	} else if _, err := decoder.Token(); err != io.EOF {
+		return errs.Invalidf("the %s has more text after its JSON object", what)
+	}
+	return nil
+}
+
+type scanTicket struct {
+	Table    string   `json:"table"`
+	Columns  []string `json:"columns,omitempty"`
+	Where    string   `json:"where,omitempty"`
+	Limit    *int64   `json:"limit,omitempty"`
+	LakeOnly bool     `json:"lake_only,omitempty"`
+	RowID    bool     `json:"rowid,omitempty"`
+}
+
+func parseTicket(text []byte) (t scanTicket, err error) {
+	switch err = parseObject("ticket", text, &t); {
+	case err != nil:
+	case t.Limit != nil && *t.Limit < 0:
+		err = errs.Invalidf(`the ticket's "limit" is negative. Leave it out for all rows`)
+	case t.Columns != nil && len(t.Columns) == 0:
+		err = errs.Invalidf(`the ticket's "columns" is empty. Leave it out for all columns`)
+	}
+	return t, err
+}
+
+func (t scanTicket) query() unionread.Query {
+	query := unionread.Query{Columns: t.Columns, Where: t.Where, Limit: -1, LakeOnly: t.LakeOnly, RowID: t.RowID}
+	if t.Limit != nil {
+		query.Limit = *t.Limit
+	}
+	return query
+}
+
+// info describes the scan as one endpoint, on this server, of unknown size.
+func (t scanTicket) info(descriptor *flight.FlightDescriptor, columns *arrow.Schema) (*flight.FlightInfo, error) {
+	text, err := json.Marshal(t)
+	return &flight.FlightInfo{
+		FlightDescriptor: descriptor, Schema: flight.SerializeSchema(columns, memory.DefaultAllocator),
+		Endpoint: []*flight.FlightEndpoint{{Ticket: &flight.Ticket{Ticket: text}}}, TotalRecords: -1, TotalBytes: -1,
+	}, err
+}
+
+func tableAtPath(descriptor *flight.FlightDescriptor) (string, error) {
+	if parts := len(descriptor.GetPath()); parts != 1 && parts != 2 {
+		return "", errs.Invalidf("the call needs a descriptor: the path [table] or [namespace, table], or a command")
+	}
+	return strings.Join(descriptor.GetPath(), "."), nil
+}
+
+func (s *flightService) ListFlights(_ *flight.Criteria, stream flight.FlightService_ListFlightsServer) error {
+	names, err := s.warehouse.List(stream.Context())
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		definition, err := s.warehouse.Describe(stream.Context(), name.String())
+		if errors.Is(err, errs.ErrNotFound) {
+			continue // It has just been dropped.
+		} else if err != nil {
+			return err
+		}
+		path := &flight.FlightDescriptor{Type: flight.DescriptorPATH, Path: []string{name.Namespace, name.Table}}
+		info, err := scanTicket{Table: name.String()}.info(path, schema.ArrowSchema(definition.Schema().Fields))
+		if err != nil {
+			return err
+		}
+		if err := stream.Send(info); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// GetFlightInfo takes a table's path, or a ticket as a command.
+func (s *flightService) GetFlightInfo(ctx context.Context, descriptor *flight.FlightDescriptor) (_ *flight.FlightInfo, err error) {
+	var t scanTicket
+	if descriptor.GetType() == flight.DescriptorCMD {
+		t, err = parseTicket(descriptor.GetCmd())
+	} else {
+		t.Table, err = tableAtPath(descriptor)
+	}
+	if err != nil {
+		return nil, err
+	}
+	noRows := t.query()
+	noRows.Limit = 0
+	var columns *arrow.Schema
+	err = s.read(ctx, pieceBytes, func(*admission.Ticket) error {
+		rows, err := s.scan(ctx, t.Table, noRows)
+		if err == nil {
+			columns = rows.Schema()
+			rows.Release()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return t.info(descriptor, columns)
+}
+
+func (s *flightService) GetSchema(ctx context.Context, descriptor *flight.FlightDescriptor) (*flight.SchemaResult, error) {
+	info, err := s.GetFlightInfo(ctx, descriptor)
+	return &flight.SchemaResult{Schema: info.GetSchema()}, err
+}
+
+// An IPC stream puts a mark and a length before each header, and ends with a mark and a length of zero.
+const ipcPrefixBytes = 8
+
+func cutHeader(stream []byte) (header, rest []byte) {
+	end := ipcPrefixBytes + binary.LittleEndian.Uint32(stream[len(safeipc.MessageMark):])
+	return stream[ipcPrefixBytes:end], stream[end:]
+}
+
+func (s *flightService) DoGet(r *flight.Ticket, stream flight.FlightService_DoGetServer) error {
+	ctx := stream.Context()
+	t, err := parseTicket(r.GetTicket())
+	if err != nil {
+		return err
+	}
+	started := false
+	// A scan has no dictionaries, so each message is a schema and at most one batch.
+	return s.sendRows(ctx, scanBytes(), func() (array.RecordReader, error) { return s.scan(ctx, t.Table, t.query()) }, func(message []byte) error {
+		columns, rest := cutHeader(message)
+		if !started {
+			started = true
+			if err := stream.Send(&flight.FlightData{DataHeader: columns}); err != nil {
+				return err
+			}
+		}
+		header, rest := cutHeader(rest)
+		if len(header) == 0 {
+			return nil
+		}
+		return stream.Send(&flight.FlightData{DataHeader: header, DataBody: rest[:len(rest)-ipcPrefixBytes]})
+	})
+}
+
+var putModes = map[string]warehouse.Mode{"upsert": warehouse.Upsert, "partial": warehouse.Partial, "delete": warehouse.Delete}
+
+func putTarget(descriptor *flight.FlightDescriptor) (table string, _ warehouse.Mode, err error) {
+	if descriptor.GetType() != flight.DescriptorCMD {
+		table, err = tableAtPath(descriptor)
+		return table, warehouse.Upsert, err
+	}
+	command := struct{ Table, Mode string }{Mode: "upsert"}
+	if err := parseObject("command", descriptor.GetCmd(), &command); err != nil {
+		return "", 0, err
+	}
+	mode, known := putModes[command.Mode]
+	if !known {
+		return "", 0, errs.Invalidf("%.40q is not a mode. They are upsert, partial and delete", command.Mode)
+	}
+	return command.Table, mode, nil
+}
+
+func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
+	// A client that leaves early fails a receive, and nothing is written. One that leaves after
+	// its last row could not resume, so its put is finished, unless the server is stopping too.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stream.Context()))
+	defer cancel()
+	defer context.AfterFunc(s.draining, func() { context.AfterFunc(stream.Context(), cancel) })()
+	var result warehouse.LoadResult
+	err := s.writes.Run(func(ticket *admission.Ticket) error {
+		receive := func() (data *flight.FlightData, err error) {
+			err = ticket.Await(func() (err error) {
+				data, err = stream.Recv()
+				return err
+			})
+			return data, err
+		}
+		first, err := receive()
+		if err != nil && err != io.EOF {
+			return err
+		}
+		table, mode, err := putTarget(first.GetFlightDescriptor())
+		if err != nil {
+			return err
+		}
+		rows, err := newPutRows(&putMessages{first: first, receive: receive})
+		if err != nil {
+			return err
+		}
+		defer rows.Release()
+		result, err = s.load(ctx, ticket, table, rows, warehouse.LoadOptions{Mode: mode, NoTier: true, Fresh: true})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	c := result.Counts
+	counts, err := json.Marshal(map[string]int64{"inserted": c.Inserted, "updated": c.Updated, "deleted": c.Deleted, "unchanged": c.Unchanged, "ignored": c.Ignored})
+	if err != nil {
+		return err
+	}
+	return stream.Send(&flight.PutResult{AppMetadata: counts})
+}
+
+// putMessages is an ipc.MessageReader that checks each message of a put. Their memory is the garbage collector's.
+type putMessages struct {
+	first   *flight.FlightData
+	receive func() (*flight.FlightData, error)
+	// broken is why the call itself failed, as opposed to its data.
+	broken error
+	// leftBytes is how much may still arrive before the next batch. Dictionaries could otherwise pile up.
+	leftBytes int
+}
+
+func (m *putMessages) Retain()  {}
+func (m *putMessages) Release() {}
+
+func (m *putMessages) Message() (_ *ipc.Message, err error) {
+	data := m.first
+	// A message may hold only a descriptor, or only the application's metadata.
+	for m.first = nil; len(data.GetDataHeader())+len(data.GetDataBody()) == 0; {
+		if data, err = m.receive(); err != nil {
+			if err != io.EOF {
+				m.broken = err
+			}
+			return nil, err
+		}
+	}
+	header, body := data.GetDataHeader(), data.GetDataBody()
+	if m.leftBytes -= len(header) + len(body); m.leftBytes < 0 {
+		return nil, errBatchTooLarge
+	}
+	framed := append(binary.LittleEndian.AppendUint32([]byte(safeipc.MessageMark), uint32(len(header))), header...)
+	if _, err := io.CopyN(io.Discard, safeipc.Stream(bytes.NewReader(framed)), int64(len(framed))); err != nil {
+		return nil, errors.New("a message's header is damaged") // Not err, which may be io.EOF.
+	}
+	message := ipc.NewMessage(memory.NewBufferBytes(header), memory.NewBufferBytes(body))
+	if message.BodyLen() > int64(len(body)) {
+		return nil, errors.New("a message's body is cut short")
+	}
+	return message, nil
+}
+
+var errBatchTooLarge = errs.Invalidf("a batch holds at most %d rows and %d MB, with its dictionaries", arrowwire.MaxRows, arrowwire.MaxExpandedBytes>>20)
+
+// putRows yields the batches of a put, each checked and within the limits of one message.
+type putRows struct {
+	*ipc.Reader
+	messages  *putMessages
+	allocator safeipc.Allocator
+	err       error
+}
+
+func newPutRows(messages *putMessages) (*putRows, error) {
+	r := &putRows{messages: messages}
+	return r, r.guard(func() (err error) {
+		r.Reader, err = ipc.NewReaderFromMessageReader(messages, ipc.WithAllocator(&r.allocator))
+		return err
+	})
+}
+
+// guard runs one step of Arrow's reader on a new allowance of memory, and classes its error.
+func (r *putRows) guard(step func() error) (err error) {
+	r.allocator, r.messages.leftBytes = safeipc.Allocator{Limit: arrowwire.MaxExpandedBytes, Total: true}, arrowwire.MaxExpandedBytes
+	defer func() {
+		if r.messages.broken != nil {
+			err = r.messages.broken
+		} else if err != nil {
+			err = errs.Invalidf("the Arrow data cannot be read: %s", err.Error())
+		}
+	}()
+	defer safeipc.CatchDamage(&err)
+	return step()
+}
+
+func (r *putRows) Next() (more bool) {
+	if r.err != nil {
+		return false
+	}
+	r.err = r.guard(func() error {
+		if more = r.Reader.Next(); !more {
+			return r.Reader.Err()
+		}
+		return checkPutBatch(r.RecordBatch())
+	})
+	return more && r.err == nil
+}
+
+func (r *putRows) Err() error { return r.err }
+
+func checkPutBatch(batch arrow.RecordBatch) error {
+	if rows := batch.NumRows(); rows < 0 || rows > arrowwire.MaxRows || util.TotalRecordSize(batch) > arrowwire.MaxExpandedBytes {
+		return errBatchTooLarge
+	}
+	for i := range int(batch.NumCols()) {
+		if err := safeipc.CheckColumn(batch, i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
