@@ -141,6 +141,9 @@ func openCSV(f *file, s *stream, delimiter byte, known *conform.Matcher) (*csvRo
 			return nil, err
 		}
 	}
+	if r.place.underRows {
+		return nil, f.rowError(r.line, "", errRowsAbove)
+	}
 	r.header = headerNames(r.splitter.record)
 	for r.named = len(r.header); r.header[r.named-1] == ""; {
 		r.named--
@@ -164,7 +167,7 @@ func chooseLayout(w *window, delimiters []byte, known *conform.Matcher) layout {
 			sample, texts, rest = append(sample, slices.Clone(p.record)), append(texts, rest[:size]), rest[size:]
 		}
 		if h := findHeading(sample, known); i == len(delimiters)-1 || h.width > 1 && h.compare(best) >= 0 {
-			best, chosen = h, layout{delimiter: delimiter, header: h.index}
+			best, chosen = h, layout{delimiter: delimiter, header: h.index, underRows: h.underRows}
 			chosen.padded = h.width > 1 && strings.Count(texts[h.index], string(delimiter)+" ") >= len(sample[h.index])-1
 		}
 	}
@@ -208,12 +211,21 @@ func (r *csvRows) next() ([]cell, error) {
 			continue
 		}
 		if len(record) < r.named || len(record) > width && countFilled(record[width:]) > 0 {
-			return nil, r.file.rowError(r.line, "", fmt.Errorf(
-				"the header has %d fields, and this row has %d. Quote any value that holds %q, or pass --delimiter",
-				r.named, len(record), string(r.place.delimiter)))
+			return nil, r.file.rowError(r.line, "", r.wrongWidth(len(record)))
 		}
 		return padRecord(record, width)[:width], nil
 	}
+}
+
+func (r *csvRows) wrongWidth(fields int) error {
+	noun, advice := "fields", "Give the row a field for each column, even an empty one"
+	if r.named == 1 {
+		noun = "field"
+	}
+	if fields > r.named {
+		advice = fmt.Sprintf("Quote any value that holds %q, or pass --delimiter", string(r.place.delimiter))
+	}
+	return fmt.Errorf("the header has %d %s, and this row has %d. %s", r.named, noun, fields, advice)
 }
 
 func (r *csvRows) names() []string { return r.header }

@@ -44,8 +44,9 @@ const (
 
 // A file is one file of an Input.
 type file struct {
-	// name is for messages, and path is where the bytes are.
+	// name is for messages, and the bytes are in temp, or else at path.
 	name, path        string
+	temp              *tempFile
 	size, bytesBefore int64
 	format            format
 	compression       compression
@@ -57,12 +58,31 @@ type file struct {
 // A stream is a file's bytes, decompressed.
 type stream struct {
 	io.Reader
-	raw     *os.File
+	raw     rawFile
 	release func()
 }
 
+type rawFile interface {
+	io.ReadSeekCloser
+	io.ReaderAt
+}
+
+func (f *file) stat() (os.FileInfo, error) {
+	if f.temp != nil {
+		return f.temp.Stat()
+	}
+	return os.Stat(f.path)
+}
+
+func (f *file) openRaw() (rawFile, error) {
+	if f.temp != nil {
+		return tempReader{io.NewSectionReader(f.temp, 0, f.size)}, nil
+	}
+	return os.Open(f.path)
+}
+
 func (f *file) open() (*stream, error) {
-	raw, err := os.Open(f.path)
+	raw, err := f.openRaw()
 	if err != nil {
 		return nil, err
 	}

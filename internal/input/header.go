@@ -28,6 +28,8 @@ type heading struct {
 	matches, width int
 	// agreeing counts the records from it on that have as many fields.
 	agreeing int
+	// underRows means that what lies above it is not titles but rows of data.
+	underRows bool
 }
 
 func (h heading) compare(other heading) int {
@@ -49,7 +51,7 @@ func findHeading(sample [][]cell, known *conform.Matcher) heading {
 			h.index, h.matches = i, matches
 		}
 	}
-	h.width = countFilled(sample[h.index])
+	h.width, h.underRows = countFilled(sample[h.index]), hasRowsAbove(sample, h.index, known)
 	for _, record := range sample[h.index:] {
 		if len(record) > 1 && len(record) == len(sample[h.index]) {
 			h.agreeing++

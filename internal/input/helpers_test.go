@@ -51,6 +51,7 @@ type load struct {
 	opt   Options
 	table string
 	want  *Want
+	exact []string
 	// each sees every batch.
 	each func(arrow.RecordBatch)
 }
@@ -64,7 +65,7 @@ func (l load) run(t testing.TB) (columns, rows string, err error) {
 	}
 	defer func() { err = errors.Join(err, in.Close()) }()
 	if l.table == "" {
-		fields, err := in.Infer(t.Context())
+		fields, err := in.Infer(t.Context(), l.exact...)
 		if err != nil {
 			return "", "", err
 		}

@@ -23,8 +23,9 @@ type finding struct {
 }
 
 // Infer returns optional columns, without ids, that hold every value of every
-// file exactly.
-func (in *Input) Infer(ctx context.Context) ([]schema.Field, error) {
+// file exactly. The columns named in exact, such as a key's, are never doubles
+// unless a file's schema says so. A name that no file has is ignored.
+func (in *Input) Infer(ctx context.Context, exact ...string) ([]schema.Field, error) {
 	var all []finding
 	for _, f := range in.files {
 		found, err := in.examine(ctx, f)
@@ -41,7 +42,13 @@ func (in *Input) Infer(ctx context.Context) ([]schema.Field, error) {
 	}
 	fields := make([]schema.Field, len(all))
 	for i, c := range all {
-		fields[i] = schema.Field{Name: c.name, Type: c.inferType()}
+		fields[i] = schema.Field{Name: c.name, Type: c.inferType(false)}
+	}
+	matcher := conform.NewMatcher(fields)
+	for _, name := range exact {
+		if at := matcher.Index(name); at >= 0 {
+			fields[at].Type = all[at].inferType(true)
+		}
 	}
 	if err := schema.Check(fields); err != nil {
 		return nil, in.files[0].blame(err)
@@ -49,7 +56,7 @@ func (in *Input) Infer(ctx context.Context) ([]schema.Field, error) {
 	return fields, nil
 }
 
-func (c finding) inferType() schema.Type {
+func (c finding) inferType(exact bool) schema.Type {
 	if c.profile == nil || c.profile.kinds == anyKind {
 		if c.declared == nil {
 			return stringType
@@ -57,6 +64,9 @@ func (c finding) inferType() schema.Type {
 		return *c.declared
 	}
 	inferred := c.profile.inferType(0)
+	if exact && (inferred.Kind == schema.Double || inferred.Kind == schema.Decimal) {
+		inferred = c.profile.sizes.exactType()
+	}
 	if c.declared == nil {
 		return inferred
 	}

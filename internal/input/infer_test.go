@@ -108,3 +108,29 @@ func TestWhatIsInferredCanBeRead(t *testing.T) {
 		}
 	}
 }
+
+func TestExactColumnsAreNeverDoubles(t *testing.T) {
+	keyed := load{exact: []string{"Order ID", "absent"}}
+	for _, c := range []struct{ values, typ, rows string }{
+		{"1|2", "long", "1|2"},
+		{"1.0|-2.0|3", "long", "1|-2|3"},
+		{"1.5e+3|9007199254740993.0", "long", "1500|9007199254740993"},
+		{"9223372036854775808.0", "decimal(38,1)", "9223372036854775808.0"},
+		{"1.10|2.25", "decimal(38,2)", "1.10|2.25"},
+		{"1.10|1.1", "string", `"1.10"|"1.1"`},
+		{"1|1.5", "string", `"1"|"1.5"`},
+		{"1.10|1.1|0.12345678901234567890", "string", `"1.10"|"1.1"|"0.12345678901234567890"`},
+		{"1.0|inf", "string", `"1.0"|"inf"`},
+		{"01.0", "string", `"01.0"`},
+	} {
+		t.Run(c.values, func(t *testing.T) {
+			keyed.of(t, "order_id\n"+replace(c.values, "|", "\n")).infers(t, "order_id "+c.typ, replace(c.rows, "|", "\n"))
+		})
+	}
+	keyed.of(t, "order_id;n\n1,0;1,0").infers(t, "order_id long, n double", "1 1")
+	keyed.of(t, `{"order_id":1.10} {"order_id":1.1}`).infers(t, "order_id string", "\"1.10\"\n\"1.1\"")
+
+	inFolder(t, "d/1.csv", "order_id\n1.10", "d/2.csv", "order_id\n1.1")
+	keyed.paths = []string{"d"}
+	keyed.infers(t, "order_id string", "\"1.10\"\n\"1.1\"")
+}

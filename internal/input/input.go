@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"syscall"
 	"unicode/utf8"
 
@@ -62,8 +61,8 @@ type Input struct {
 	opt        Options
 	files      []*file
 	totalBytes int64
-	// scratch is the folder of temporary files, once one is needed.
-	scratch string
+	// copies hold what was piped or had to be decompressed.
+	copies []*tempFile
 }
 
 // Open finds the files that paths name, as files, folders, globs or "-", and
@@ -85,17 +84,12 @@ func Open(ctx context.Context, paths []string, opt Options) (*Input, error) {
 }
 
 // Close removes the temporary files. Release every reader first.
-func (in *Input) Close() error { return os.RemoveAll(in.scratch) }
-
-func (in *Input) createTemp() (*os.File, error) {
-	if in.scratch == "" {
-		scratch, err := os.MkdirTemp(in.opt.TempDir, "tarn-input-")
-		if err != nil {
-			return nil, err
-		}
-		in.scratch = scratch
+func (in *Input) Close() (err error) {
+	for _, temp := range in.copies {
+		err = errors.Join(err, temp.Close())
 	}
-	return os.CreateTemp(in.scratch, "")
+	in.copies = nil
+	return err
 }
 
 func (in *Input) report(f *file, doneBytes int64) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -46,6 +47,21 @@ func TestStandardInputIsSpooledAndRemoved(t *testing.T) {
 	}
 	if left := must(os.ReadDir(temp)); len(left) > 0 {
 		t.Fatalf("%v is left behind", left)
+	}
+}
+
+func TestCopiesHaveNoNameToOutliveTheProcess(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows cannot remove an open file")
+	}
+	for name, content := range map[string]string{"text": cleanCSV, "compressed workbook": gzipOf(workbookOf(false, textRow("a")+textRow("x")))} {
+		temp := t.TempDir()
+		in := must(Open(t.Context(), []string{"-"}, Options{Stdin: strings.NewReader(content), TempDir: temp}))
+		_, err := in.Infer(t.Context())
+		left := must(os.ReadDir(temp))
+		if err := errors.Join(err, in.Close()); err != nil || len(left) > 0 {
+			t.Errorf("%s: got error %v, and the names %v while it was open", name, err, left)
+		}
 	}
 }
 

@@ -126,19 +126,19 @@ func compareNaturally(a, b string) int {
 }
 
 func (in *Input) addPipe(ctx context.Context, name string, open func() (io.ReadCloser, error)) error {
-	path, err := in.spool(ctx, open)
+	temp, err := in.spool(ctx, open)
 	if err != nil {
 		return err
 	}
-	return in.addFile(ctx, &file{name: name, path: path})
+	return in.addFile(ctx, &file{name: name, temp: temp})
 }
 
 // spool copies a stream to a temporary file. Nothing can interrupt a read of a
 // pipe, so when ctx ends the copy is left to fail at its next write.
-func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (string, error) {
+func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (*tempFile, error) {
 	temp, err := in.createTemp()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	done := make(chan error, 1)
 	go func() {
@@ -155,14 +155,18 @@ func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) 
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	return temp.Name(), cmp.Or(err, temp.Close())
+	if err != nil {
+		return nil, cmp.Or(err, temp.Close())
+	}
+	in.copies = append(in.copies, temp)
+	return temp, nil
 }
 
 func (in *Input) addFile(ctx context.Context, f *file) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	info, err := os.Stat(f.path)
+	info, err := f.stat()
 	if err != nil {
 		return errs.Invalidf("%w", err)
 	}
@@ -174,11 +178,11 @@ func (in *Input) addFile(ctx context.Context, f *file) error {
 		return f.blame(err)
 	}
 	if f.compression != plain && f.format.needsSeeking() {
-		path, err := in.spool(ctx, func() (io.ReadCloser, error) { return f.open() })
+		temp, err := in.spool(ctx, func() (io.ReadCloser, error) { return f.open() })
 		if err != nil {
 			return f.blame(err)
 		}
-		return in.addFile(ctx, &file{name: f.name, path: path, partitions: f.partitions})
+		return in.addFile(ctx, &file{name: f.name, temp: temp, partitions: f.partitions})
 	}
 	in.files, in.totalBytes = append(in.files, f), in.totalBytes+f.size
 	return nil

@@ -2,6 +2,7 @@ package input
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -76,6 +77,10 @@ type profile struct {
 type sizes struct {
 	wholeDigits, scale                     int
 	fraction, notLong, notDouble, infinite bool
+	// notWhole means that a value written with a fraction is not a long, as 1.5 is not and 1.0 is.
+	notWhole bool
+	// scales has a bit for each number of decimal places that was written.
+	scales uint64
 }
 
 func (z *sizes) add(n *text.Number, s string, fraction bool) {
@@ -85,6 +90,11 @@ func (z *sizes) add(n *text.Number, s string, fraction bool) {
 		_, fault := text.ParseInt(schema.Long, s)
 		z.notLong = fault != text.OK
 	}
+	if fraction && !z.notWhole {
+		_, fault := text.ParseInt(schema.Long, s)
+		z.notWhole = fault != text.OK
+	}
+	z.scales |= 1 << min(n.Scale, 63)
 	z.notDouble = z.notDouble || !n.SurvivesDouble(s)
 }
 
@@ -92,6 +102,7 @@ func (z *sizes) merge(o sizes) {
 	z.wholeDigits, z.scale = max(z.wholeDigits, o.wholeDigits), max(z.scale, o.scale)
 	z.fraction, z.notLong = z.fraction || o.fraction, z.notLong || o.notLong
 	z.notDouble, z.infinite = z.notDouble || o.notDouble, z.infinite || o.infinite
+	z.notWhole, z.scales = z.notWhole || o.notWhole, z.scales|o.scales
 }
 
 func newProfile(opt *Options) *profile {
@@ -301,9 +312,27 @@ func (z sizes) inferType() schema.Type {
 		return schema.Type{Kind: schema.Long}
 	case !whole && !z.notDouble:
 		return schema.Type{Kind: schema.Double}
-	case !z.infinite && z.wholeDigits+z.scale <= schema.MaxDecimalWidth:
-		return schema.Type{Kind: schema.Decimal, Precision: schema.MaxDecimalWidth, Scale: z.scale}
+	default:
+		return z.decimalType()
+	}
+}
+
+// exactType returns a type that is not floating-point, and that keeps 1.1 apart from 1.10.
+func (z sizes) exactType() schema.Type {
+	switch {
+	case !z.infinite && !z.notWhole && !z.notLong:
+		return schema.Type{Kind: schema.Long}
+	case bits.OnesCount64(z.scales) == 1:
+		return z.decimalType()
 	default:
 		return stringType
 	}
+}
+
+// decimalType returns the string type if no decimal holds the numbers.
+func (z sizes) decimalType() schema.Type {
+	if z.infinite || z.wholeDigits+z.scale > schema.MaxDecimalWidth {
+		return stringType
+	}
+	return schema.Type{Kind: schema.Decimal, Precision: schema.MaxDecimalWidth, Scale: z.scale}
 }

@@ -72,6 +72,8 @@ type layout struct {
 	sheet  int
 	// header is how many records lie above the header.
 	header int
+	// underRows means that some of those records are data.
+	underRows bool
 }
 
 // openRows opens a file at its first row. Known columns, if any, help to find

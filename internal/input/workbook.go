@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"regexp"
 	"strconv"
@@ -27,7 +26,7 @@ type workbook struct {
 	// styles holds the number format of each cell style.
 	styles []numberFormat
 	// The shared strings lie in texts, and bounds has the offset between each two.
-	texts, bounds *os.File
+	texts, bounds *tempFile
 	textCount     int64
 }
 
@@ -222,9 +221,9 @@ func (w *workbook) sharedText(index string) (string, error) {
 }
 
 func (w *workbook) close() (err error) {
-	for _, temp := range []*os.File{w.texts, w.bounds} {
+	for _, temp := range []*tempFile{w.texts, w.bounds} {
 		if temp != nil {
-			err = errors.Join(err, temp.Close(), os.Remove(temp.Name()))
+			err = errors.Join(err, temp.Close())
 		}
 	}
 	return err

@@ -129,6 +129,9 @@ func openXLSX(ctx context.Context, in *Input, f *file, s *stream, known *conform
 			return nil, err
 		}
 	}
+	if r.place.underRows {
+		return nil, f.rowError(r.sheet.row, "", errRowsAbove)
+	}
 	r.header = headerNames(r.sheet.record)
 	return r, nil
 }
@@ -147,7 +150,7 @@ func (w *workbook) chooseSheet(f *file, known *conform.Matcher) (layout, error) 
 		h := findHeading(sample, known)
 		h.agreeing = 0
 		if order := h.compare(best); order > 0 {
-			best, chosen, rival = h, layout{sheet: i, header: h.index}, ""
+			best, chosen, rival = h, layout{sheet: i, header: h.index, underRows: h.underRows}, ""
 		} else if order == 0 {
 			rival = entry.name
 		}
