@@ -3,7 +3,6 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -22,15 +21,16 @@ MOMENTS = [
 INSTANTS = [moment.replace(tzinfo=UTC) for moment in MOMENTS]
 DATES = [moment.date() for moment in MOMENTS]
 PRICES = [Decimal(text) for text in ["-10.01", "-0.01", "0.00", "0.49", "0.50", "1234567.89"]]
+WHOLE = [Decimal(n) for n in (-11, -10, 0, 9, 10**19)]
 
 # The --partition-by, and column p's type for Tarn, its type for Arrow and its values.
 LAYOUTS = {
     "string": ("p", "string", pa.string(), AWKWARD),
     "binary": ("p", "binary", pa.binary(), [b"", b"\0", b"../\xff"]),
     "boolean": ("p", "boolean", pa.bool_(), [False, True]),
-    "uuid": ("p", "uuid", pa.uuid(), [UUID(int=n) for n in (3 << 120, (3 << 120) + 2**63, 5 << 120, 9 << 124)]),
     "date": ("p", "date", pa.date32(), [*DATES, date(9999, 12, 31)]),
     "decimal": ("p", "decimal(9,2)", pa.decimal128(9, 2), PRICES),
+    "whole decimal": ("p", "decimal(20,0)", pa.decimal128(20, 0), WHOLE),
     "timestamptz": ("p", "timestamptz", pa.timestamp("us", "UTC"), INSTANTS),
     "year": ("year(p)", "date", pa.date32(), DATES),
     "month": ("month(p)", "timestamp", pa.timestamp("us"), MOMENTS),
@@ -39,6 +39,7 @@ LAYOUTS = {
     "truncate string": ("truncate(2, p)", "string", pa.string(), ["", "a", "a/b", "a/c", "../x", "湖🏔é"]),
     "truncate long": ("truncate(10, p)", "long", pa.int64(), [-11, -10, -1, 0, 9, 2**40]),
     "truncate decimal": ("truncate(50, p)", "decimal(9,2)", pa.decimal128(9, 2), PRICES),
+    "truncate whole decimal": ("truncate(10, p)", "decimal(20,0)", pa.decimal128(20, 0), WHOLE),
     "key and value": ("truncate(100, id),day(p)", "timestamp", pa.timestamp("us"), MOMENTS),
 }
 

@@ -57,7 +57,10 @@ type folderCatalog struct {
 	hintFailed bool
 }
 
-// load returns the newest version, durable and named by the hint, or errs.ErrNotFound.
+// errNoMetadata is damage to whoever opens the table. Only Create expects it.
+var errNoMetadata = errors.New("there is no Iceberg metadata")
+
+// load returns the newest version, durable and named by the hint, or errNoMetadata.
 func (c *folderCatalog) load(ctx context.Context) (*version, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -174,7 +177,7 @@ func (c *folderCatalog) highestListed(ctx context.Context) (int, error) {
 		}
 	}
 	if highest == 0 {
-		return 0, errs.Newf(errs.ErrNotFound, "there is no Iceberg metadata in %s", c.store.Location(c.dir))
+		return 0, errs.Corruptf("%w in %s", errNoMetadata, c.store.Location(c.dir))
 	}
 	return highest, nil
 }

@@ -38,7 +38,7 @@ func TestCreate(t *testing.T) {
 	wantError(t, err, errs.ErrCorrupt, "belongs to another table")
 	other.Name = "absent"
 	_, err = f.Open(other).Head(ctx)
-	wantError(t, err, errs.ErrNotFound, "/lake/db/absent")
+	wantError(t, err, errs.ErrCorrupt, "/lake/db/absent")
 }
 
 func TestHeadRefusesACopiedFolder(t *testing.T) {

@@ -124,6 +124,9 @@ func checkPartitions(partitions []schema.Partition, columns *schema.Schema) erro
 			return errs.Invalidf("column %q: %q is not a partition transform", f.Name, p.Transform)
 		case !transform.CanTransform(toIcebergType(f.Type)):
 			return errs.Invalidf("column %q is a %s, and cannot be partitioned by %s", f.Name, f.Type, p.Transform)
+		case f.Type.Kind == schema.UUID:
+			return errs.Invalidf("column %q is a uuid, and PyIceberg and Spark would miss rows when they filter on a uuid partition. "+
+				"Make it a string, or partition by another column", f.Name)
 		case p.Transform == schema.Truncate && (p.Width < 1 || p.Width > math.MaxInt32 || outgrowsDecimal(p, f.Type)):
 			return errs.Invalidf("column %q is a %s, and cannot be truncated to a width of %d", f.Name, f.Type, p.Width)
 		}
@@ -143,7 +146,7 @@ func checkPartitions(partitions []schema.Partition, columns *schema.Schema) erro
 // shareAvroName reports whether manifests would give two partition types one
 // name. iceberg-go cannot write, or cannot read back, the second.
 func shareAvroName(a, b schema.Type) bool {
-	return a.Kind == b.Kind && a.Length == b.Length && (a.Kind == schema.Decimal || a.Kind == schema.UUID || a.Kind == schema.Fixed)
+	return a.Kind == b.Kind && a.Length == b.Length && (a.Kind == schema.Decimal || a.Kind == schema.Fixed)
 }
 
 func isTimeTransform(t ice.Transform) bool {

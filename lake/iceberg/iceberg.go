@@ -58,7 +58,7 @@ func (f *format) Create(ctx context.Context, layout lake.Layout, columns *schema
 		return err
 	}
 	existing, err := t.catalog.load(ctx)
-	if errors.Is(err, errs.ErrNotFound) {
+	if errors.Is(err, errNoMetadata) {
 		if err = t.catalog.swap(ctx, nil, first); !errors.Is(err, lake.ErrConflict) {
 			return err
 		}

@@ -1,6 +1,7 @@
 package iceberg
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -93,10 +94,8 @@ func (p *producer) writeManifests(ctx context.Context, content ice.ManifestConte
 	}
 	for i := range shares {
 		share := func(rows []row) []row { return rows[i*len(rows)/shares : (i+1)*len(rows)/shares] }
-		for _, rows := range p.codec.splitByUUIDSign(slices.Concat(share(live), share(deleted))) {
-			if err := p.writeManifest(ctx, content, rows); err != nil {
-				return err
-			}
+		if err := p.writeManifest(ctx, content, slices.Concat(share(live), share(deleted))); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -112,7 +111,8 @@ func rowsOf(entries []*entry, status ice.ManifestEntryStatus) []row {
 
 func (p *producer) writeManifest(ctx context.Context, content ice.ManifestContent, rows []row) error {
 	return p.writeFile(ctx, metadataDir, "%s-m0.avro", func(out *countingWriter, location string) error {
-		w, err := ice.NewManifestWriter(formatVersion, out, p.spec, p.schema, p.snapshotID, ice.WithManifestWriterContent(content))
+		var encoded bytes.Buffer
+		w, err := ice.NewManifestWriter(formatVersion, &encoded, p.spec, p.schema, p.snapshotID, ice.WithManifestWriterContent(content))
 		if err != nil {
 			return err
 		}
@@ -124,9 +124,12 @@ func (p *producer) writeManifest(ctx context.Context, content ice.ManifestConten
 		if err := w.Close(); err != nil {
 			return err
 		}
+		if _, err := out.Write(mendScale(encoded.Bytes())); err != nil {
+			return err
+		}
 		listed, err := w.ToManifestFile(location, out.bytes)
 		if err == nil {
-			p.manifests = append(p.manifests, p.codec.mendBounds(listed))
+			p.manifests = append(p.manifests, mendBounds(listed))
 		}
 		return err
 	})

@@ -50,6 +50,7 @@ func TestCheckRefuses(t *testing.T) {
 		{testLayout(1, by(1, schema.Truncate, 0)), "id long", "width of 0"},
 		{testLayout(1, by(1, schema.Truncate, 1000)), "id decimal(2,0)", "width of 1000"},
 		{testLayout(1, by(1, schema.Identity, 0), by(2, schema.Truncate, 5)), "id decimal(9,2), d decimal(20,0)", "only one partition of type decimal"},
+		{testLayout(1, by(2, schema.Identity, 0)), "id long, u uuid", "would miss rows"},
 		{testLayout(1, by(1, "week", 0)), "id long", "not a partition transform"},
 		{testLayout(1, by(7, schema.Identity, 0)), "id long", "would not have"},
 		{testLayout(1, by(1, schema.Day, 0), by(1, schema.Year, 0)), "id date", "both day and year"},

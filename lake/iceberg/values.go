@@ -150,8 +150,6 @@ func toPartitionValue(t schema.Type, v schema.Value) any {
 		return float32(v.(float64))
 	case schema.Decimal:
 		return ice.Decimal{Val: v.(decimal128.Num), Scale: t.Scale}
-	case schema.UUID:
-		return uuid.UUID([]byte(v.(string)))
 	case schema.Fixed, schema.Binary:
 		return []byte(v.(string))
 	default:

@@ -145,7 +145,7 @@ func TestPartitionsAndStatisticsOfEveryType(t *testing.T) {
 		typ := must(schema.ParseType(name))
 		for _, transform := range []schema.Transform{schema.Identity, schema.Truncate, schema.Year, schema.Month, schema.Day, schema.Hour} {
 			p := schema.Partition{FieldID: 2, Transform: transform, Width: 3}
-			if !toIcebergTransform(p).CanTransform(toIcebergType(typ)) {
+			if typ.Kind == schema.UUID || !toIcebergTransform(p).CanTransform(toIcebergType(typ)) {
 				continue
 			}
 			f := newFixture(t, testLayout(2, p), "id long, v "+name)
