@@ -23,7 +23,10 @@ func TestEveryGroupMeasuresTarn(t *testing.T) {
 	if err := run(t.Context(), config{rows: minRows, runs: 1, batches: 2, dir: t.TempDir()}, &out); err != nil {
 		t.Fatal(err)
 	}
-	for _, work := range []string{"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Upsert of 20 "} {
+	for _, work := range []string{
+		"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Upsert of 20 ",
+		"Point lookup, served, p99", "Write to visible, by a subscription, p50", "Write to visible, by a lookup, p99", "Single-row writes, 64",
+	} {
 		_, rest, found := strings.Cut(out.String(), "\n| "+work)
 		if !found || strings.Contains(strings.Split(rest, "|")[1], "n/a") {
 			t.Errorf("no figure for %q in:\n%s", work, &out)
@@ -62,6 +65,8 @@ func TestVerdicts(t *testing.T) {
 	}{
 		{row{tarn: 1, other: 5, target: faster(5)}, "5× as fast: met"},
 		{row{tarn: 1, other: 4.9, target: faster(5)}, "5× as fast: **missed**"},
+		{row{unit: rateUnit, tarn: 2000, other: 200, target: faster(10)}, "10× as fast: met"},
+		{row{unit: rateUnit, tarn: 20, other: 200, target: faster(10)}, "10× as fast: **missed**"},
 		{row{tarn: 1.2, other: 1, target: atMost(1.3)}, "at most 1.3× as long: met"},
 		{row{tarn: 1.4, other: 1, target: atMost(1.3)}, "at most 1.3× as long: **missed**"},
 		{row{unit: sizeUnit, tarn: 2e9, target: under(1.5e9)}, "under 1.50 GB: **missed**"},
@@ -76,5 +81,15 @@ func TestVerdicts(t *testing.T) {
 func TestDifferentOrMissingDigestsDisagree(t *testing.T) {
 	if agree("peer", "a", "b") == nil || agree("peer", "", "") == nil {
 		t.Error("a different or missing digest was accepted")
+	}
+}
+
+func TestPercentilesAreByNearestRank(t *testing.T) {
+	var values []float64
+	for _, index := range sample(300, 300, 0) {
+		values = append(values, float64(index+1))
+	}
+	if p50, p99 := percentile(values, 50), percentile(values, 99); p50 != 150 || p99 != 297 {
+		t.Errorf("p50 and p99 of 1 to 300 are %v and %v", p50, p99)
 	}
 }

@@ -18,13 +18,14 @@ type group struct {
 	run  func(*bench, context.Context) error
 }
 
-// The groups that write to Tarn's table come last, so that the others share one load.
+// The groups that write to Tarn's table come late, so that the others share one load.
 var groups = []group{
 	{"load", (*bench).loadGroup},
 	{"scan", (*bench).scanGroup},
 	{"lookup", (*bench).lookupGroup},
 	{"read", (*bench).readGroup},
 	{"upsert", (*bench).upsertGroup},
+	{"serve", (*bench).serveGroup},
 }
 
 // projections are the columns that scans and union reads are measured on, with the targets of each.
@@ -227,10 +228,13 @@ func (b *bench) upsertGroup(ctx context.Context) error {
 			return err
 		}
 		b.addTimes(fmt.Sprintf("Upsert of %d random keys, committed", b.data.batchRows), ours, peer.name, theirs, peer.target)
-		sizes = append(sizes, row{
-			work: "Bytes that the upsert adds", unit: sizeUnit,
-			tarn: ours.Values["added_bytes"], against: peer.name, other: theirs.Values["added_bytes"],
-		})
+		// With no index DuckDB's files may shrink, so their growth does not tell what it wrote.
+		if peer.task != "duckdb-upsert-unindexed" {
+			sizes = append(sizes, row{
+				work: "Bytes that the upsert adds", unit: sizeUnit,
+				tarn: ours.Values["added_bytes"], against: peer.name, other: theirs.Values["added_bytes"],
+			})
+		}
 		b.note("%s", theirs.Note)
 	}
 	b.add(sizes...)

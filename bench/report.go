@@ -11,9 +11,10 @@ type unit int
 const (
 	timeUnit unit = iota // seconds
 	sizeUnit             // bytes
+	rateUnit             // a second
 )
 
-// row is a line of the table. Less is better in every figure, and 0 means not measured.
+// row is a line of the table. Less is better in every figure but a rate, and 0 means not measured.
 type row struct {
 	work string
 	unit unit
@@ -29,8 +30,16 @@ type row struct {
 // target says what a row should show, and whether it does. Nil means that the row has none.
 type target func(row) (goal string, met bool)
 
+// speedup is how many times as fast as the other Tarn is.
+func (r row) speedup() float64 {
+	if r.unit == rateUnit {
+		return r.tarn / r.other
+	}
+	return r.other / r.tarn
+}
+
 func faster(times float64) target {
-	return func(r row) (string, bool) { return fmt.Sprintf("%g× as fast", times), r.other >= times*r.tarn }
+	return func(r row) (string, bool) { return fmt.Sprintf("%g× as fast", times), r.speedup() >= times }
 }
 
 func atMost(times float64) target {
@@ -97,10 +106,10 @@ func (r row) ratio() string {
 	switch {
 	case r.unit == sizeUnit:
 		return threeDigits(100*r.tarn/r.other) + "% of it"
-	case r.tarn <= r.other:
-		return threeDigits(r.other/r.tarn) + "× as fast"
+	case r.speedup() >= 1:
+		return threeDigits(r.speedup()) + "× as fast"
 	}
-	return threeDigits(r.tarn/r.other) + "× as long"
+	return threeDigits(1/r.speedup()) + "× as long"
 }
 
 func (r row) verdict() string {
@@ -133,6 +142,8 @@ func (u unit) format(value float64) string {
 		return "n/a"
 	case u == sizeUnit:
 		return formatBytes(value)
+	case u == rateUnit:
+		return threeDigits(value) + "/s"
 	}
 	return formatSeconds(value)
 }

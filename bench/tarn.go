@@ -15,7 +15,7 @@ import (
 
 const tableName = "orders"
 
-// tarnTasks are Tarn's side of the benchmark. They use the public API alone, with its defaults.
+// tarnTasks are Tarn's side of the benchmark. They use the public API with its defaults, and package server.
 var tarnTasks = map[string]func(*child, context.Context) error{
 	"tarn-load":        (*child).load,
 	"tarn-scan":        onTable((*child).scan),
@@ -25,6 +25,9 @@ var tarnTasks = map[string]func(*child, context.Context) error{
 	"tarn-first-read":  onTable(firstScan(tarn.Query{})),
 	"tarn-first-scan":  onTable(firstScan(tarn.Query{LakeOnly: true})),
 	"tarn-upsert-tier": onTable((*child).upsert),
+
+	"tarn-serve-latency": (*child).serveLatency,
+	"tarn-serve-writes":  (*child).serveWrites,
 }
 
 type tableTask func(*child, context.Context, *tarn.Table) error

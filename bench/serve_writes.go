@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+const (
+	manyClients = 64
+	slowSync    = 5 * time.Millisecond
+	// writingPerRun is how long clients write, for each of -runs.
+	writingPerRun = 500 * time.Millisecond
+)
+
+// serveWrites measures how well concurrent writes share a slow sync.
+func (c *child) serveWrites(ctx context.Context) error {
+	slowDown := func(config *warehouse.Config) {
+		config.FS = slowFS{config.FS, filepath.Join(config.Dir, "changelog")}
+	}
+	return c.serve(ctx, slowDown, func(s *served, table *tarn.Table) (err error) {
+		clients := make([]*tarn.Table, manyClients)
+		for i := range clients {
+			if clients[i], err = s.newClient(ctx); err != nil {
+				return err
+			}
+		}
+		w := &inserter{span: time.Duration(c.Runs) * writingPerRun}
+		if c.Values["one"], err = w.rate(ctx, clients[:1]); err != nil {
+			return err
+		}
+		if c.Values["one"]*slowSync.Seconds() > 1 {
+			return fmt.Errorf("one client wrote %.0f rows a second, so not every write waited for a slow sync", c.Values["one"])
+		}
+		if c.Values["many"], err = w.rate(ctx, clients); err != nil {
+			return err
+		}
+		return w.checkAll(ctx, table)
+	})
+}
+
+// inserter writes the rows from index 0 on, each once. A failed write fails the run, so all are acknowledged.
+type inserter struct {
+	span time.Duration
+	rows atomic.Int64
+}
+
+// rate returns the writes a second of clients that each send one row at a time.
+func (w *inserter) rate(ctx context.Context, clients []*tarn.Table) (float64, error) {
+	makers := make([]*orderMaker, len(clients))
+	for i := range makers {
+		makers[i] = newOrderMaker(maxServedRows)
+	}
+	before, end := w.rows.Load(), time.Now().Add(w.span)
+	seconds, err := step{"write", func(ctx context.Context) error {
+		writers, ctx := errgroup.WithContext(ctx)
+		for i, table := range clients {
+			writers.Go(func() (err error) {
+				for err == nil && time.Now().Before(end) {
+					row := makers[i].batch([]int{int(w.rows.Add(1) - 1)}, 0)
+					_, err = table.Upsert(ctx, row)
+					row.Release()
+				}
+				return err
+			})
+		}
+		return writers.Wait()
+	}}.time(ctx)
+	return float64(w.rows.Load()-before) / seconds, err
+}
+
+func (w *inserter) checkAll(ctx context.Context, table *tarn.Table) error {
+	batches, err := table.Scan(ctx, tarn.Query{Columns: []string{keyColumn}})
+	if err != nil {
+		return err
+	}
+	defer batches.Release()
+	var keys []int64
+	for batches.Next() {
+		keys = append(keys, batches.RecordBatch().Column(0).(*array.Int64).Int64Values()...)
+	}
+	if err := batches.Err(); err != nil {
+		return err
+	}
+	slices.Sort(keys)
+	for index, key := range keys {
+		if key != orderKey(index) {
+			return fmt.Errorf("the table has key %d in place of the acknowledged %d", key, orderKey(index))
+		}
+	}
+	return expectRows("the table has", int64(len(keys)), int(w.rows.Load()))
+}
+
+// slowFS makes a sync of each new file under dir take at least slowSync.
+type slowFS struct {
+	vfs.FS
+	dir string
+}
+
+func (s slowFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := s.FS.Create(name, category)
+	if err != nil || !strings.HasPrefix(name, s.dir) {
+		return file, err
+	}
+	return slowFile{file}, nil
+}
+
+type slowFile struct{ vfs.File }
+
+func (f slowFile) Sync() error     { return slowly(f.File.Sync) }
+func (f slowFile) SyncData() error { return slowly(f.File.SyncData) }
+
+func slowly(sync func() error) error {
+	end := time.Now().Add(slowSync)
+	err := sync()
+	time.Sleep(time.Until(end))
+	return err
+}
