@@ -3,8 +3,6 @@ package web
 import (
 	"cmp"
 	"fmt"
-	"net/url"
-	"path"
 	"slices"
 	"strings"
 
@@ -58,7 +56,7 @@ func chartFiles(files []*tarnv1.DataFile, lakeLocation string) (charts fileChart
 		charts.Total.add(f)
 		bands[min(int(share(f.GetDeleted(), f.GetRows())*float64(len(bands))), len(bands)-1)].add(f)
 		if i < mostFilesDrawn {
-			bar := fileBar{Label: labelOf(f.GetPath(), lakeLocation), Path: f.GetPath()}
+			bar := fileBar{Label: strings.TrimPrefix(f.GetPath(), lakeLocation+"/data/"), Path: f.GetPath()}
 			bar.add(f)
 			charts.Largest.add(bar)
 		}
@@ -70,15 +68,6 @@ func chartFiles(files []*tarnv1.DataFile, lakeLocation string) (charts fileChart
 		}
 	}
 	return charts
-}
-
-// labelOf shortens a path to its partition values, unescaped, and its name.
-func labelOf(filePath, lakeLocation string) string {
-	folder, name := path.Split(strings.TrimPrefix(strings.TrimPrefix(filePath, lakeLocation+"/"), "data/"))
-	if plain, err := url.QueryUnescape(folder); err == nil {
-		folder = plain
-	}
-	return folder + name
 }
 
 // share is between 0 and 1.
