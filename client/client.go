@@ -169,7 +169,11 @@ func (r *retrier) again(ctx context.Context, err error) error {
 func (r *retrier) progressed() { r.failingSince = time.Time{} }
 
 func (c *Client) retry(ctx context.Context, try func() error) error {
-	for r := (retrier{client: c}); ; {
+	return (&retrier{client: c}).run(ctx, try)
+}
+
+func (r *retrier) run(ctx context.Context, try func() error) error {
+	for {
 		err := try()
 		if err == nil {
 			return nil
@@ -183,12 +187,12 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 func each[M any](receive func() (*M, error), visit func(*M) error) error {
 	for {
 		message, err := receive()
-		if err == nil {
-			err = visit(message)
-		}
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		} else if err == nil {
+			err = visit(message)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -29,8 +29,19 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options ware
 		return warehouse.LoadResult{}, err
 	}
 	id := rand.Uint64() | 1
+	// A long load may lose its connection many times, so getting further renews its time for retries.
+	tries, report, furthest := retrier{client: t.client}, options.Progress, int64(0)
+	options.Progress = func(applied, total int64) {
+		if applied > furthest {
+			furthest = applied
+			tries.progressed()
+		}
+		if report != nil {
+			report(applied, total)
+		}
+	}
 	var result *tarnv1.LoadResult
-	err = t.client.retry(ctx, func() (err error) {
+	err = tries.run(ctx, func() (err error) {
 		result, err = t.sendLoad(ctx, messages, id, options)
 		return err
 	})
@@ -69,9 +80,8 @@ func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, 
 		return nil, err
 	}
 	err = each(stream.Recv, func(response *tarnv1.LoadResponse) error {
-		if result = response.GetResult(); options.Progress != nil {
-			options.Progress(response.GetAppliedRows(), response.GetTotalRows())
-		}
+		result = response.GetResult()
+		options.Progress(response.GetAppliedRows(), response.GetTotalRows())
 		return nil
 	})
 	return result, err

@@ -80,10 +80,10 @@ func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 
 // ReadSplit reads a part of a plan, here or else on the server.
 func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
-	if t.storage == nil {
+	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
+	if err == nil && t.storage == nil {
 		return t.scan(ctx, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
 	}
-	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
 	if err == nil && split.SchemaID >= len(t.Definition().Schemas) {
 		err = t.Refresh(ctx)
 	}

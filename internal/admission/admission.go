@@ -67,8 +67,12 @@ func (p *Pool) Run(body func(*Ticket) error) error {
 	case err := <-done:
 		return err
 	case <-t.evicted:
-		return errs.Newf(errs.ErrRetry, "the call kept the server waiting while other %s needed its memory. Try again", p.name)
+		return p.errEvicted()
 	}
+}
+
+func (p *Pool) errEvicted() error {
+	return errs.Newf(errs.ErrRetry, "the call kept the server waiting while other %s needed its memory. Try again", p.name)
 }
 
 // Take adds bytes to the ticket, or as many as make the whole pool.
@@ -99,11 +103,17 @@ func (t *Ticket) Release() {
 	t.pool.free.Release(bytes)
 }
 
-// Await runs I/O whose pace the client sets.
+// Await runs I/O whose pace the client sets. It fails if the call has been
+// evicted, so that a write that was refused is not then applied.
 func (t *Ticket) Await(io func() error) error {
 	t.stalledSince.Store(new(time.Now()))
-	defer t.stalledSince.Store(nil)
-	return io()
+	err := io()
+	t.pool.mu.Lock()
+	defer t.pool.mu.Unlock()
+	if t.stalledSince.Store(nil); !t.pool.tickets[t] {
+		return t.pool.errEvicted()
+	}
+	return err
 }
 
 func (p *Pool) evictStalled(longest time.Duration) {

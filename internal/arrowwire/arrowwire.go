@@ -29,23 +29,34 @@ const partBytes = 1 << 20
 
 // Encode sends a batch as one message or more, each with the number of its rows.
 func Encode(batch arrow.RecordBatch, send func(message []byte, rows int64) error) error {
-	return encodeParts(batch, util.TotalRecordSize(batch)/partBytes+1, send)
+	size, target := util.TotalRecordSize(batch), partBytes
+	if size > partBytes {
+		// Dictionaries and the buffers of views go whole into every part, so cutting cannot get below them.
+		none := batch.NewSlice(0, 0)
+		defer none.Release()
+		shared, err := Whole(batch.Schema(), none)
+		if err != nil {
+			return err
+		}
+		target = max(target, len(shared))
+	}
+	return encodeParts(batch, size/int64(target)+1, target, send)
 }
 
-func encodeParts(batch arrow.RecordBatch, parts int64, send func([]byte, int64) error) error {
+func encodeParts(batch arrow.RecordBatch, parts int64, target int, send func([]byte, int64) error) error {
 	rows := batch.NumRows()
 	if parts = min(parts, rows); parts <= 1 {
 		message, err := Whole(batch.Schema(), batch)
 		if err != nil {
 			return err
-		} else if len(message) <= 2*partBytes || rows <= 1 {
+		} else if len(message) <= 2*target || rows <= 1 {
 			return send(message, rows)
 		}
 		parts = 2
 	}
 	for i := range parts {
 		part := batch.NewSlice(i*rows/parts, (i+1)*rows/parts)
-		err := encodeParts(part, 1, send)
+		err := encodeParts(part, 1, target, send)
 		if part.Release(); err != nil {
 			return err
 		}

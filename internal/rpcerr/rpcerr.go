@@ -17,6 +17,7 @@ var classes = []struct {
 	code  codes.Code
 }{
 	{errs.ErrInvalid, codes.InvalidArgument},
+	{errs.ErrInvalid, codes.ResourceExhausted}, // What gRPC itself says of a message past the limit.
 	{errs.ErrNotFound, codes.NotFound},
 	{errs.ErrExists, codes.AlreadyExists},
 	{errs.ErrCorrupt, codes.DataLoss},
