@@ -55,7 +55,8 @@ func (b *bench) serveGroup(ctx context.Context) error {
 		against: "Tarn, 1 client", other: one, target: faster(10),
 	})
 	b.note("For the write rates, a sync of the changelog is made to take at least %s. Each client has its own connection and waits for each "+
-		"reply, the table has one bucket, and every acknowledged row is read back.", slowSync)
+		"reply, the table has one bucket, and every acknowledged row is read back. Among %d clients, %s writes share a sync.",
+		slowSync, manyClients, threeDigits(rates.Values["writes_per_sync"]))
 	return nil
 }
 

@@ -26,8 +26,9 @@ const (
 
 // serveWrites measures how well concurrent writes share a slow sync.
 func (c *child) serveWrites(ctx context.Context) error {
+	var syncs atomic.Int64
 	slowDown := func(config *warehouse.Config) {
-		config.FS = slowFS{config.FS, filepath.Join(config.Dir, "changelog")}
+		config.FS = slowFS{config.FS, filepath.Join(config.Dir, "changelog"), &syncs}
 	}
 	return c.serve(ctx, slowDown, func(s *served, table *tarn.Table) (err error) {
 		clients := make([]*tarn.Table, manyClients)
@@ -40,12 +41,14 @@ func (c *child) serveWrites(ctx context.Context) error {
 		if c.Values["one"], err = w.rate(ctx, clients[:1]); err != nil {
 			return err
 		}
-		if c.Values["one"]*slowSync.Seconds() > 1 {
-			return fmt.Errorf("one client wrote %.0f rows a second, so not every write waited for a slow sync", c.Values["one"])
+		rowsBefore, syncsBefore := w.rows.Load(), syncs.Load()
+		if syncsBefore < rowsBefore {
+			return fmt.Errorf("one client's %d writes waited for only %d slow syncs", rowsBefore, syncsBefore)
 		}
 		if c.Values["many"], err = w.rate(ctx, clients); err != nil {
 			return err
 		}
+		c.Values["writes_per_sync"] = float64(w.rows.Load()-rowsBefore) / float64(syncs.Load()-syncsBefore)
 		return w.checkAll(ctx, table)
 	})
 }
@@ -102,28 +105,30 @@ func (w *inserter) checkAll(ctx context.Context, table *tarn.Table) error {
 	return expectRows("the table has", int64(len(keys)), int(w.rows.Load()))
 }
 
-// slowFS makes a sync of each new file under dir take at least slowSync.
+// slowFS makes a sync of the changelog's segments, which lie under dir, take at least slowSync.
 type slowFS struct {
 	vfs.FS
-	dir string
+	dir   string
+	syncs *atomic.Int64
 }
 
-func (s slowFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	file, err := s.FS.Create(name, category)
+func (s slowFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {
+	file, err := s.FS.OpenReadWrite(name, category, options...)
 	if err != nil || !strings.HasPrefix(name, s.dir) {
 		return file, err
 	}
-	return slowFile{file}, nil
+	return slowFile{file, s.syncs}, nil
 }
 
-type slowFile struct{ vfs.File }
+type slowFile struct {
+	vfs.File
+	syncs *atomic.Int64
+}
 
-func (f slowFile) Sync() error     { return slowly(f.File.Sync) }
-func (f slowFile) SyncData() error { return slowly(f.File.SyncData) }
-
-func slowly(sync func() error) error {
+func (f slowFile) SyncData() error {
+	f.syncs.Add(1)
 	end := time.Now().Add(slowSync)
-	err := sync()
+	err := f.File.SyncData()
 	time.Sleep(time.Until(end))
 	return err
 }
