@@ -46,9 +46,10 @@ type Client struct {
 	rows    tarnv1.RowServiceClient
 	tablets tarnv1.TabletServiceClient
 	writers writerPool
-	// life ends at Close, which waits for background.
+	// life ends at Close, which waits for background. mu orders that with new work.
 	life       context.Context
 	end        context.CancelFunc
+	mu         sync.Mutex
 	background sync.WaitGroup
 }
 
@@ -95,12 +96,23 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 
 // Close ends every call.
 func (c *Client) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.life.Err() != nil {
 		return nil
 	}
 	c.end()
 	c.background.Wait()
 	return c.conn.Close()
+}
+
+// inBackground starts work that ends with life, unless that has ended.
+func (c *Client) inBackground(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() == nil {
+		c.background.Go(work)
+	}
 }
 
 // Control returns the table service. Its errors have classes.
@@ -146,16 +158,21 @@ type retrier struct {
 	pause        time.Duration
 }
 
+// spent is an error that has had all its tries, so a retrier further out gives it no more.
+type spent struct{ error }
+
+func (s spent) Unwrap() error { return s.error }
+
 // again returns nil once it is time for another try, or else the error to give up with.
 func (r *retrier) again(ctx context.Context, err error) error {
-	if err = r.client.classed(err); !errors.Is(err, errs.ErrRetry) {
+	if err = r.client.classed(err); !errors.Is(err, errs.ErrRetry) || errors.As(err, new(spent)) {
 		return err
 	}
 	if r.failingSince.IsZero() {
 		r.failingSince, r.pause = time.Now(), firstPause
 	}
 	if time.Since(r.failingSince) >= r.client.config.RetryFor {
-		return err
+		return spent{err}
 	}
 	select {
 	case <-time.After(r.pause/2 + rand.N(r.pause/2)):

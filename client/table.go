@@ -32,6 +32,13 @@ type storage struct {
 	table  lake.Table
 }
 
+// readOnly skips the repairs that opening a lake table makes. A reader may lack
+// the right to write, and could put an older version hint over the server's.
+type readOnly struct{ store.Store }
+
+func (readOnly) Put(context.Context, string, []byte) error { return nil }
+func (readOnly) Delete(context.Context, string) error      { return nil }
+
 // Table finds a table, and whether its files can be read from here.
 func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	described, err := c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
@@ -51,7 +58,7 @@ func findStorage(ctx context.Context, root string, d *catalog.Definition) *stora
 	if !filepath.IsAbs(root) {
 		return nil
 	}
-	s := &storage{store: store.NewFolder(vfs.Default, root, env.System())}
+	s := &storage{store: readOnly{store.NewFolder(vfs.Default, root, env.System())}}
 	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
 		return nil
 	}

@@ -59,7 +59,7 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionrea
 func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 	c, released := t.client, make(chan struct{})
 	interval := max(time.Duration(lease.GetTermMillis())*time.Millisecond/4, time.Millisecond)
-	c.background.Go(func() {
+	c.inBackground(func() {
 		for {
 			select {
 			case <-time.After(interval):

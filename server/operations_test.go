@@ -203,7 +203,10 @@ func TestServerTiersByItself(t *testing.T) {
 
 	// The restart makes one round due for each table, so there are several steps.
 	for rows := int64(20); rows <= 60; rows += 20 {
-		for _, table := range append(due, paused, trickle) {
+		if rows > 20 { // By now its own first round is over.
+			r.put(trickle, rows-20, rows, 1)
+		}
+		for _, table := range append(due, paused) {
 			r.put(table, rows-20, rows, 1)
 		}
 		for _, table := range due {

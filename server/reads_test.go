@@ -4,6 +4,9 @@ import (
 	"context"
 	"io"
 	"maps"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -93,6 +96,22 @@ func TestDirectScanGoesOnAfterADrop(t *testing.T) {
 	r.wantRows(table, pairMap(0, rows, 1))
 	if r.relay.toClient.Load() != 0 {
 		t.Error("the connection did not break")
+	}
+}
+
+func TestDirectScanWritesNothing(t *testing.T) {
+	r := newRig(t, server.Config{})
+	table := r.create(tarn.TableSpec{})
+	r.put(table, 0, 3, 1)
+	r.tier(table)
+	state, err := table.Status(r.ctx)
+	r.ok(err)
+	// The hint lags like this in the middle of every commit.
+	hint := filepath.Join(filepath.Dir(strings.TrimPrefix(state.MetadataLocation, "file://")), "version-hint.text")
+	r.ok(os.WriteFile(hint, []byte("1"), 0o600))
+	r.wantRows(table, pairMap(0, 3, 1))
+	if got, err := os.ReadFile(hint); err != nil || string(got) != "1" {
+		t.Errorf("the reader left the hint as %q, %v", got, err)
 	}
 }
 

@@ -82,7 +82,7 @@ func Start(config Config) (_ *Server, err error) {
 		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
 	}
 	s := &Server{
-		config: config, log: cmp.Or(config.Logger, slog.Default()), health: health.NewServer(),
+		config: config, log: cmp.Or(config.Logger, slog.Default()), health: health.NewServer(), leases: newLeases(config.LeaseTerm),
 		writes: admission.NewPool("writes", int64(config.MemoryBytes/4), config.Patience),
 		reads:  admission.NewPool("reads", int64(config.MemoryBytes/4), config.Patience),
 	}
@@ -99,7 +99,6 @@ func Start(config Config) (_ *Server, err error) {
 		return nil, err
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
-	s.leases = newLeases(config.LeaseTerm)
 	s.metrics = newMetrics(s)
 	s.serveGRPC(s.public, config.TLS, config.Tokens)
 	s.serveGRPC(s.private, nil, auth.Only(token))
@@ -155,7 +154,7 @@ func (s *Server) openFolder(token string) error {
 		return err
 	}
 	config.Limits.MemoryBytes, config.OnRound = s.config.MemoryBytes, s.observeRound
-	config.KeepPinsUntil = time.Now().Add(s.config.LeaseTerm)
+	config.KeepPinsUntil = s.leases.started.Add(s.config.LeaseTerm)
 	if s.config.Adjust != nil {
 		s.config.Adjust(&config)
 	}

@@ -143,7 +143,6 @@ func TestRestartUnpinsNothingForOneTerm(t *testing.T) {
 	r.config.LeaseTerm = 50 * time.Millisecond
 	r.restart()
 	r.await("the pin to go", func() bool { return !r.pinned(table, lease.GetSnapshotId()) })
-	r.await("the lease to be refused", func() bool { return r.renew(lease.GetLeaseId()) != nil })
 	r.wantCode(r.renew(lease.GetLeaseId()), codes.Unavailable)
 }
 

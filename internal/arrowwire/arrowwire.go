@@ -40,28 +40,25 @@ func Encode(batch arrow.RecordBatch, send func(message []byte, rows int64) error
 		}
 		target = max(target, len(shared))
 	}
-	return encodeParts(batch, size/int64(target)+1, target, send)
-}
-
-func encodeParts(batch arrow.RecordBatch, parts int64, target int, send func([]byte, int64) error) error {
+	// size counts all that a slice was cut from, so it only gives a first guess at a part's rows.
 	rows := batch.NumRows()
-	if parts = min(parts, rows); parts <= 1 {
-		message, err := Whole(batch.Schema(), batch)
-		if err != nil {
-			return err
-		} else if len(message) <= 2*target || rows <= 1 {
-			return send(message, rows)
-		}
-		parts = 2
-	}
-	for i := range parts {
-		part := batch.NewSlice(i*rows/parts, (i+1)*rows/parts)
-		err := encodeParts(part, 1, target, send)
+	for from, n := int64(0), rows/(size/int64(target)+1)+1; ; {
+		n = min(n, rows-from)
+		part := batch.NewSlice(from, from+n)
+		message, err := Whole(batch.Schema(), part)
 		if part.Release(); err != nil {
 			return err
+		} else if len(message) > 2*target && n > 1 {
+			n /= 2
+			continue
+		}
+		if err := send(message, n); err != nil || from+n == rows {
+			return err
+		}
+		if from += n; len(message) < target/2 {
+			n *= 4
 		}
 	}
-	return nil
 }
 
 // Whole returns one message that holds these batches, or only the schema.

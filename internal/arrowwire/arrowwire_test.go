@@ -46,6 +46,17 @@ func TestLargeBatchTravelsInFewMessages(t *testing.T) {
 	}
 }
 
+func TestSliceIsCutByItsOwnSize(t *testing.T) {
+	var parts []int64
+	err := Encode(textBatch(t, arrow.BinaryTypes.String, 10_000).NewSlice(100, 200), func(_ []byte, n int64) error {
+		parts = append(parts, n)
+		return nil
+	})
+	if err != nil || len(parts) > 3 {
+		t.Errorf("a tenth of a message was sent in parts of %v rows: %v", parts, err)
+	}
+}
+
 func TestDamagedMessageIsInvalidOrReadable(t *testing.T) {
 	batch := textBatch(t, arrow.BinaryTypes.String, 2)
 	message, err := Whole(batch.Schema(), batch)
