@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -79,6 +80,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	c.conn, err = grpc.NewClient("passthrough:///"+config.Address,
 		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(bearer(config.Token)),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), grpc.WithUnaryInterceptor(c.intercept),
+		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: firstPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: longestPause}, MinConnectTimeout: connectTimeout,

@@ -51,9 +51,10 @@ func OpenFiles(ctx context.Context, paths []string, options FileOptions) (*Files
 // Close removes the copies of pipes.
 func (f *Files) Close() error { return f.input.Close() }
 
-// Schema returns columns that hold every value of every file exactly.
-func (f *Files) Schema(ctx context.Context) (*arrow.Schema, error) {
-	fields, err := f.input.Infer(ctx)
+// Schema returns columns that hold every value of every file exactly. The
+// columns named in key get a type that a key can have, if their values allow.
+func (f *Files) Schema(ctx context.Context, key ...string) (*arrow.Schema, error) {
+	fields, err := f.input.Infer(ctx, key...)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +91,7 @@ func (f *Files) load(ctx context.Context, table *tarn.Table, options tarn.LoadOp
 // from the files. Bad input leaves no table behind.
 func (f *Files) Create(ctx context.Context, db *tarn.DB, name string, spec tarn.TableSpec, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
 	if spec.Schema == nil {
-		if spec.Schema, err = f.Schema(ctx); err != nil {
+		if spec.Schema, err = f.Schema(ctx, spec.Key...); err != nil {
 			return result, err
 		}
 	}

@@ -27,6 +27,9 @@ import (
 // callsPerConnection makes further calls on a connection queue in their client.
 const callsPerConnection = 1024
 
+// streamWorkers serve calls on stacks that have already grown. Further calls get goroutines of their own.
+const streamWorkers = 128
+
 // roles has the least role for each method, or for each service. Any other needs Admin.
 var roles = map[string]auth.Role{
 	tarnv1.TableService_ListTables_FullMethodName:         auth.Read,
@@ -95,6 +98,7 @@ func firstOf(header metadata.MD, key string) string {
 func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens auth.Tokens) {
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(arrowwire.MaxMessageBytes), grpc.MaxConcurrentStreams(callsPerConnection), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(arrowwire.WindowBytes), grpc.StaticConnWindowSize(4 * arrowwire.WindowBytes), grpc.NumStreamWorkers(streamWorkers),
 		grpc.InTapHandle(checkToken(tokens)),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

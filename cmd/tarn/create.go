@@ -115,7 +115,7 @@ last_non_null (the default), listagg, bool_and, bool_or, roaring32 and roaring64
 		spec, err := flags.parse()
 		if err == nil && spec.Schema == nil {
 			err = a.withFiles(ctx, []string{*like}, fileFlags, func(files *ingest.Files, _ *progress) (err error) {
-				spec.Schema, err = files.Schema(ctx)
+				spec.Schema, err = files.Schema(ctx, spec.Key...)
 				return err
 			})
 		}

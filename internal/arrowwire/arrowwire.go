@@ -24,6 +24,10 @@ const (
 	MaxRows          = 8 << 20
 )
 
+// WindowBytes is a call's flow-control window. A fixed one bounds what a stalled
+// call buffers, and saves the pings with which gRPC would size it.
+const WindowBytes = 2 << 20
+
 // partBytes keeps a message well under the 4 MB that gRPC's clients take by default.
 const partBytes = 1 << 20
 

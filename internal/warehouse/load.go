@@ -112,7 +112,13 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 			l.result.TieringStopped, err = err, nil
 		}
 	}
-	return l.result, partlyApplied(err, l.result.Counts, l.rows, ". Run the same write again to finish: it applies nothing twice")
+	advice := ". Run the same write again to finish: it applies nothing twice"
+	if l.Fresh && l.encoder.accumulates() {
+		advice = ", and would be applied again if the write were repeated"
+	} else if l.Fresh {
+		advice = ". Run the same write again to finish"
+	}
+	return l.result, partlyApplied(err, l.result.Counts, l.rows, advice)
 }
 
 // DeleteWhere deletes the rows that match a filter when the call starts.
