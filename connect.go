@@ -3,8 +3,7 @@ package tarn
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"strings"
 	"time"
 
@@ -60,16 +59,8 @@ func Open(dir string, options ...Option) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if found, err := warehouse.FindServer(config.Dir); err != nil {
-		return nil, err
-	} else if found != nil {
-		var contact warehouse.Contact
-		if err := json.Unmarshal(found, &contact); err != nil {
-			return nil, fmt.Errorf("a server holds %s, and how to reach it cannot be read: %w", dir, err)
-		}
-		c := chosen.client
-		c.Address, c.Token, c.TLS, c.TierLoads = contact.Address, contact.Token, nil, true
-		return connect(context.Background(), c)
+	if db, err := connectToHolder(config.Dir, chosen.client); db != nil || err != nil {
+		return db, err
 	}
 	config.FinishLoadsAtClose = chosen.oneShot
 	w := warehouse.Open(config)
@@ -80,6 +71,31 @@ func Open(dir string, options ...Option) (*DB, error) {
 			return localTable{table}, err
 		},
 	}, nil
+}
+
+// connectToHolder returns nil if no server holds dir. It waits for one that is starting or stopping.
+func connectToHolder(dir string, config client.Config) (*DB, error) {
+	config.TLS, config.TierLoads = nil, true
+	config.Locate = func() (address, token string, err error) {
+		contact, err := warehouse.FindServer(dir)
+		if err == nil && contact == (warehouse.Contact{}) {
+			err = errors.New("no server holds the folder any more")
+		}
+		return contact.Address, contact.Token, err
+	}
+	for deadline := time.Now().Add(config.RetryFor); ; time.Sleep(50 * time.Millisecond) {
+		contact, err := warehouse.FindServer(dir)
+		if err == nil && contact == (warehouse.Contact{}) {
+			return nil, nil
+		}
+		var db *DB
+		if config.Address = contact.Address; err == nil {
+			db, err = connect(context.Background(), config)
+		}
+		if !errors.Is(err, ErrRetry) || time.Now().After(deadline) {
+			return db, err
+		}
+	}
 }
 
 // Connect opens the tables of the server at "host:port". The DB works as one

@@ -10,7 +10,7 @@ import (
 	"github.com/tarn-db/tarn/tablet"
 )
 
-// WriteResult says what became of a write's rows. After an error it counts those that were applied.
+// WriteResult says what became of a write's rows. After an error, the error says how many were applied.
 type WriteResult struct {
 	Inserted, Updated, Deleted int64
 	// Unchanged counts rows that left their key as it was: an equal row, one that

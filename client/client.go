@@ -10,7 +10,9 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,6 +32,8 @@ import (
 type Config struct {
 	Address string
 	Token   string
+	// Locate, if set, gives the address and the token afresh for each connection.
+	Locate func() (address, token string, err error)
 	// TLS is nil for none.
 	TLS *tls.Config
 	// RetryFor is how long a call is tried again.
@@ -47,6 +51,7 @@ type Client struct {
 	rows    tarnv1.RowServiceClient
 	tablets tarnv1.TabletServiceClient
 	writers writerPool
+	token   bearer
 	// life ends at Close, which waits for background. mu orders that with new work.
 	life       context.Context
 	end        context.CancelFunc
@@ -76,9 +81,13 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		transport = credentials.NewTLS(config.TLS)
 	}
 	const connectTimeout = 10 * time.Second
+	var locating grpc.DialOption = grpc.EmptyDialOption{}
+	if c.token.Store(&config.Token); config.Locate != nil {
+		locating = grpc.WithContextDialer(c.dialLocated)
+	}
 	var err error
-	c.conn, err = grpc.NewClient("passthrough:///"+config.Address,
-		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(bearer(config.Token)),
+	c.conn, err = grpc.NewClient("passthrough:///"+config.Address, locating,
+		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(&c.token),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), grpc.WithUnaryInterceptor(c.intercept),
 		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
@@ -94,6 +103,15 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, errors.Join(fmt.Errorf("the server at %s cannot be used: %w", config.Address, err), c.Close())
 	}
 	return c, nil
+}
+
+func (c *Client) dialLocated(ctx context.Context, _ string) (net.Conn, error) {
+	address, token, err := c.config.Locate()
+	if err != nil {
+		return nil, err
+	}
+	c.token.Store(&token)
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 // Close ends every call.
@@ -120,16 +138,16 @@ func (c *Client) inBackground(work func()) {
 // Control returns the table service. Its errors have classes.
 func (c *Client) Control() tarnv1.TableServiceClient { return tarnv1.NewTableServiceClient(c.conn) }
 
-type bearer string
+type bearer struct{ atomic.Pointer[string] }
 
-func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	if b == "" {
-		return nil, nil
+func (b *bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	if token := *b.Load(); token != "" {
+		return map[string]string{"authorization": "Bearer " + token}, nil
 	}
-	return map[string]string{"authorization": "Bearer " + string(b)}, nil
+	return nil, nil
 }
 
-func (bearer) RequireTransportSecurity() bool { return false }
+func (*bearer) RequireTransportSecurity() bool { return false }
 
 func (c *Client) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	call := func() error { return invoke(ctx, method, request, reply, conn, options...) }
@@ -208,7 +226,8 @@ func each[M any](receive func() (*M, error), visit func(*M) error) error {
 		message, err := receive()
 		if err == io.EOF {
 			return nil
-		} else if err == nil {
+		}
+		if err == nil {
 			err = visit(message)
 		}
 		if err != nil {

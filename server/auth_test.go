@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -109,10 +108,7 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 	s, trust := authStart(t)
 	public := authDial(t, s.Addr(), credentials.NewTLS(trust))
 	private := authDial(t, s.private.Addr().String(), insecure.NewCredentials())
-	var contact warehouse.Contact
-	if err := json.Unmarshal(authMust(warehouse.FindServer(s.config.Dir)), &contact); err != nil {
-		t.Fatal(err)
-	}
+	contact := authMust(warehouse.FindServer(s.config.Dir))
 	needs := map[string]int{}
 	for service, byRole := range authMethods {
 		for role, methods := range byRole {

@@ -165,7 +165,7 @@ func (s *flightService) DoGet(r *flight.Ticket, stream flight.FlightService_DoGe
 	}
 	started := false
 	// A scan has no dictionaries, so each message is a schema and at most one batch.
-	return s.sendRows(ctx, scanBytes(), func() (array.RecordReader, error) { return s.scan(ctx, t.Table, t.query()) }, func(message []byte) error {
+	return s.sendRows(ctx, s.scanBytes(), func() (array.RecordReader, error) { return s.scan(ctx, t.Table, t.query()) }, func(message []byte) error {
 		columns, rest := cutHeader(message)
 		if !started {
 			started = true

@@ -237,6 +237,9 @@ func TestOpenGoesThroughTheFoldersServer(t *testing.T) {
 	if !db.Served() || r.lakeRows(table) != 10 {
 		t.Errorf("served is %t, and the lake has %d rows, want 10", db.Served(), r.lakeRows(table))
 	}
+	// The next run of the server has another private port and token.
+	r.restart()
+	r.wantRows(table, pairMap(0, 10, 1))
 	r.ok(db.Close())
 	_, err = table.Count(r.ctx, tarn.Query{})
 	r.wantClass(err, tarn.ErrClosed)

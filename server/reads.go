@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/stream"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/unionread"
@@ -21,8 +22,14 @@ import (
 // pieceBytes is about what a read holds for each row group or stretch of changelog that it has under way.
 const pieceBytes = 24 << 20
 
+// scanWorkers leaves room for several scans at once, however many cores there are.
+func (s *Server) scanWorkers() int {
+	const scansAtOnce = 6
+	return min(max(s.config.MemoryBytes/4/scansAtOnce/pieceBytes-1, 1), runtime.GOMAXPROCS(0))
+}
+
 // scanBytes is about what a whole scan holds.
-func scanBytes() int64 { return int64(runtime.GOMAXPROCS(0)+1) * pieceBytes }
+func (s *Server) scanBytes() int64 { return int64(s.scanWorkers()+1) * pieceBytes }
 
 // read runs body once there is memory for it.
 func (s *Server) read(ctx context.Context, bytes int64, body func(*admission.Ticket) error) error {
@@ -48,9 +55,9 @@ func (s *Server) sendRows(ctx context.Context, bytes int64, open func() (array.R
 	})
 }
 
-func (s *rowService) Scan(r *tarnv1.ScanRequest, stream grpc.ServerStreamingServer[tarnv1.ScanResponse]) error {
-	ctx := stream.Context()
-	return s.sendRows(ctx, scanBytes(), func() (array.RecordReader, error) {
+func (s *rowService) Scan(r *tarnv1.ScanRequest, call grpc.ServerStreamingServer[tarnv1.ScanResponse]) error {
+	ctx := call.Context()
+	return s.sendRows(ctx, s.scanBytes(), func() (array.RecordReader, error) {
 		if r.GetSplit() == nil {
 			return s.scan(ctx, r.GetTable(), unionread.QueryOf(r.GetQuery()))
 		}
@@ -58,8 +65,8 @@ func (s *rowService) Scan(r *tarnv1.ScanRequest, stream grpc.ServerStreamingServ
 		if err != nil {
 			return nil, err
 		}
-		return table.ReadSplit(ctx, r.GetSplit())
-	}, func(message []byte) error { return stream.Send(&tarnv1.ScanResponse{ArrowIpc: message}) })
+		return table.ReadSplit(stream.WithWorkers(ctx, s.scanWorkers()), r.GetSplit())
+	}, func(message []byte) error { return call.Send(&tarnv1.ScanResponse{ArrowIpc: message}) })
 }
 
 func (s *Server) scan(ctx context.Context, name string, query unionread.Query) (array.RecordReader, error) {
@@ -67,7 +74,7 @@ func (s *Server) scan(ctx context.Context, name string, query unionread.Query) (
 	if err != nil {
 		return nil, err
 	}
-	return table.Scan(ctx, query)
+	return table.Scan(stream.WithWorkers(ctx, s.scanWorkers()), query)
 }
 
 func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1.CountResponse, error) {
@@ -77,17 +84,17 @@ func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1
 	}
 	var bytes int64
 	if r.GetQuery().GetWhere() != "" {
-		bytes = scanBytes()
+		bytes = s.scanBytes()
 	}
 	response := &tarnv1.CountResponse{}
 	return response, s.read(ctx, bytes, func(*admission.Ticket) (err error) {
-		response.Rows, err = table.Count(ctx, unionread.QueryOf(r.GetQuery()))
+		response.Rows, err = table.Count(stream.WithWorkers(ctx, s.scanWorkers()), unionread.QueryOf(r.GetQuery()))
 		return err
 	})
 }
 
-func (s *rowService) Lookup(r *tarnv1.LookupRequest, stream grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
-	ctx := stream.Context()
+func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
+	ctx := call.Context()
 	table, err := s.warehouse.Table(ctx, r.GetTable())
 	if err != nil {
 		return err
@@ -96,12 +103,12 @@ func (s *rowService) Lookup(r *tarnv1.LookupRequest, stream grpc.ServerStreaming
 	for i, value := range r.GetKey() {
 		key[i] = value
 	}
-	send := func(message []byte) error { return stream.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
+	send := func(message []byte) error { return call.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
 	switch {
 	case r.GetArrowIpc() != nil:
 		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return lookUp(ctx, table, r.GetArrowIpc()) }, send)
 	case r.GetPrefix():
-		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(ctx, key) }, send)
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(stream.WithWorkers(ctx, 1), key) }, send)
 	}
 	row, err := table.Get(ctx, key)
 	if err != nil {
@@ -131,8 +138,8 @@ func lookUp(ctx context.Context, table *warehouse.Table, message []byte) (array.
 var errDraining = errs.Newf(errs.ErrRetry, "the server is shutting down")
 
 // ReadChanges holds no memory while it waits for more, and no lock at any time.
-func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, stream grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
-	ctx, cancel := context.WithCancel(stream.Context())
+func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()
 	if r.GetFollow() {
 		defer context.AfterFunc(s.draining, cancel)()
@@ -140,7 +147,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, stream grpc.Serve
 	table, err := s.warehouse.Table(ctx, r.GetTable())
 	bucket, next := int(r.GetBucket()), ids.Offset(r.GetFromOffset())
 	for err == nil {
-		if err = s.sendChanges(ctx, table, bucket, &next, stream); !r.GetFollow() {
+		if err = s.sendChanges(ctx, table, bucket, &next, call); !r.GetFollow() {
 			break
 		} else if err == nil {
 			err = table.AwaitChanges(ctx, bucket, next)
@@ -152,7 +159,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, stream grpc.Serve
 	return err
 }
 
-func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, bucket int, next *ids.Offset, stream grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, bucket int, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
 	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
 		changes, end, err := table.Changes(ctx, bucket, *next)
 		if err != nil {
@@ -167,7 +174,7 @@ func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, bu
 		return arrowwire.EncodeAll(changes, func(message []byte, records int64) error {
 			*next += ids.Offset(records)
 			response := &tarnv1.ReadChangesResponse{ArrowIpc: message, NextOffset: uint64(*next), EndOffset: uint64(end)}
-			return ticket.Await(func() error { return stream.Send(response) })
+			return ticket.Await(func() error { return call.Send(response) })
 		})
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -146,10 +145,7 @@ func (s *Server) openFolder(token string) error {
 	if err != nil {
 		return err
 	}
-	contact, err := json.Marshal(warehouse.Contact{Address: s.private.Addr().String(), Token: token})
-	if err != nil {
-		return err
-	}
+	contact := warehouse.Contact{Address: s.private.Addr().String(), Token: token}
 	if s.claim, err = warehouse.ClaimFolder(config.Dir, contact); err != nil {
 		return err
 	}

@@ -40,13 +40,16 @@ type Ticket struct {
 	evicted chan struct{}
 	// stalledSince is when the call began to wait for its client, or nil.
 	stalledSince atomic.Pointer[time.Time]
+	// waited, guarded by the pool's mu, is how long since started it has spent that way.
+	started time.Time
+	waited  time.Duration
 }
 
 // Run calls body with an empty ticket, and takes back what it holds at the end.
 // If the call is evicted Run returns first, and the caller must then make the
 // client's I/O fail, as returning from a gRPC handler does.
 func (p *Pool) Run(body func(*Ticket) error) error {
-	t := &Ticket{pool: p, evicted: make(chan struct{})}
+	t := &Ticket{pool: p, evicted: make(chan struct{}), started: time.Now()}
 	p.mu.Lock()
 	p.tickets[t] = true
 	p.mu.Unlock()
@@ -110,7 +113,7 @@ func (t *Ticket) Await(io func() error) error {
 	err := io()
 	t.pool.mu.Lock()
 	defer t.pool.mu.Unlock()
-	if t.stalledSince.Store(nil); !t.pool.tickets[t] {
+	if t.waited += time.Since(*t.stalledSince.Swap(nil)); !t.pool.tickets[t] {
 		return t.pool.errEvicted()
 	}
 	return err
@@ -120,7 +123,10 @@ func (p *Pool) evictStalled(longest time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for t := range p.tickets {
-		if since := t.stalledSince.Load(); since != nil && t.held.Load() > 0 && time.Since(*since) >= longest {
+		since := t.stalledSince.Load()
+		// A client that takes each message just in time is as bad as one that has stopped.
+		crawling := t.waited >= p.patience && t.waited*10 >= time.Since(t.started)*9
+		if since != nil && t.held.Load() > 0 && (crawling || time.Since(*since) >= longest) {
 			delete(p.tickets, t)
 			close(t.evicted)
 		}

@@ -93,3 +93,18 @@ func TestPanicGivesMemoryBack(t *testing.T) {
 		}
 	})
 }
+
+func TestCrawlingCallMakesRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPool("reads", 100, 5*time.Second)
+		crawler := start(t.Context(), p, 60, func(ticket *Ticket) (err error) {
+			for err == nil {
+				err = ticket.Await(func() error { return sleep(300 * time.Millisecond)(nil) })
+			}
+			return err
+		})
+		time.Sleep(time.Minute + time.Millisecond)
+		want(t, start(t.Context(), p, 60, nothing), nil)
+		want(t, crawler, errs.ErrRetry)
+	})
+}

@@ -151,7 +151,7 @@ func TestStatsDescribeTheValues(t *testing.T) {
 				// A UUID's bounds are widened or left out, to suit Java's order too.
 				for _, r := range groupRows {
 					if r[i] != nil && stats.Min != nil && (schema.Compare(r[i], stats.Min) < 0 || schema.Compare(r[i], stats.Max) > 0) {
-						t.Fatalf("%x is outside the bounds %x", r[i], stats)
+						t.Fatalf("%x is outside the bounds %x and %x", r[i], stats.Min, stats.Max)
 					}
 				}
 			}

@@ -45,11 +45,21 @@ type reader struct {
 	err     error
 }
 
+type workersKey struct{}
+
+// WithWorkers makes Run use this many goroutines under ctx, rather than one for each core.
+func WithWorkers(ctx context.Context, n int) context.Context {
+	return context.WithValue(ctx, workersKey{}, n)
+}
+
 // Run starts tasks and returns a reader of their first limit rows, or all if
 // limit is negative. It calls done once every task has ended, read or not, and
 // before Next reports the end or Release returns.
 func Run(ctx context.Context, schema *arrow.Schema, tasks []Task, limit int64, done func()) array.RecordReader {
-	workers := runtime.GOMAXPROCS(0)
+	workers, limited := ctx.Value(workersKey{}).(int)
+	if !limited {
+		workers = runtime.GOMAXPROCS(0)
+	}
 	r := &reader{schema: schema, stopped: make(chan struct{}), outputs: make(chan *output, workers), tasks: len(tasks), rowsLeft: limit}
 	r.refs.Store(1)
 	r.ctx, r.cancel = context.WithCancel(ctx)

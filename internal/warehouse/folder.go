@@ -73,7 +73,7 @@ func lockTable(ctx context.Context, folder string, name catalog.Name, waiting Wa
 			return lock, nil
 		}
 		// A server never lets go of a table.
-		if contact, _ := FindServer(folder); contact != nil && !serving {
+		if contact, _ := FindServer(folder); contact != (Contact{}) && !serving {
 			return nil, errs.Newf(errs.ErrRetry, "a server has just started on %s. Try again, and it will be used", folder)
 		}
 		// The first pause gives a new holder time to say who it is.

@@ -1,7 +1,9 @@
 package warehouse
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -27,7 +29,11 @@ type Contact struct {
 
 // ClaimFolder marks a folder as served until the result is closed. Only the
 // process's own user can read contact, which is given to whoever opens the folder.
-func ClaimFolder(dir string, contact []byte) (io.Closer, error) {
+func ClaimFolder(dir string, contact Contact) (io.Closer, error) {
+	encoded, err := json.Marshal(contact)
+	if err != nil {
+		return nil, err
+	}
 	dir = filepath.Join(dir, locksDir)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
@@ -45,25 +51,30 @@ func ClaimFolder(dir string, contact []byte) (io.Closer, error) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	path := filepath.Join(dir, serverAddress)
-	if err := errors.Join(os.WriteFile(path+".new", contact, 0o600), os.Rename(path+".new", path)); err != nil {
+	if err := errors.Join(os.WriteFile(path+".new", encoded, 0o600), os.Rename(path+".new", path)); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
 }
 
-// FindServer returns the contact of the server that has claimed a folder, or nil if none has.
-func FindServer(dir string) ([]byte, error) {
+// FindServer returns the contact of the server that has claimed a folder, or the zero value if none has.
+func FindServer(dir string) (contact Contact, err error) {
 	path := filepath.Join(dir, locksDir, serverLock)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return contact, nil
 	}
 	lock := flock.New(path)
 	if free, err := lock.TryRLock(); err != nil || free {
-		return nil, errors.Join(err, lock.Close())
+		return contact, errors.Join(err, lock.Close())
 	}
-	contact, err := os.ReadFile(filepath.Join(dir, locksDir, serverAddress))
-	if err != nil {
-		return nil, errs.Newf(errs.ErrRetry, "a server holds %s, and how to reach it cannot be read: %w. Use its address", dir, err)
+	encoded, err := os.ReadFile(filepath.Join(dir, locksDir, serverAddress))
+	if err == nil {
+		err = json.Unmarshal(encoded, &contact)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return contact, errs.Newf(errs.ErrRetry, "a server is starting on %s. Try again", dir)
+	} else if err != nil {
+		return contact, fmt.Errorf("a server holds %s, and how to reach it cannot be read: %w. Use its address", dir, err)
 	}
 	return contact, nil
 }
