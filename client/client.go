@@ -48,8 +48,6 @@ type Config struct {
 type Client struct {
 	config  Config
 	conn    *grpc.ClientConn
-	rows    tarnv1.RowServiceClient
-	tablets tarnv1.TabletServiceClient
 	writers writerPool
 	token   bearer
 	// life ends at Close, which waits for background. mu orders that with new work.
@@ -98,7 +96,6 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, errs.Invalidf("%q is not the address of a server: %w", config.Address, err)
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.rows, c.tablets = tarnv1.NewRowServiceClient(c.conn), tarnv1.NewTabletServiceClient(c.conn)
 	if _, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); err != nil {
 		return nil, errors.Join(fmt.Errorf("the server at %s cannot be used: %w", config.Address, err), c.Close())
 	}

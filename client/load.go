@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/spool"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -28,7 +29,19 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options ware
 	if err != nil {
 		return warehouse.LoadResult{}, err
 	}
-	id := rand.Uint64() | 1
+	result, superseded, err := t.loadOnce(ctx, messages, options)
+	for superseded {
+		result, superseded, err = t.loadOnce(ctx, messages, options)
+	}
+	if err == nil && options.Evolve {
+		_ = t.Refresh(ctx) // The next read learns the new columns too.
+	}
+	return resultOf(result), err
+}
+
+// loadOnce sends the input under one id. superseded means that another client has claimed what it applied.
+func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options warehouse.LoadOptions) (result *tarnv1.LoadResult, superseded bool, err error) {
+	id, sent := rand.Uint64()|1, 0
 	// A long load may lose its connection many times, so getting further renews its time for retries.
 	tries, report, furthest := retrier{client: t.client}, options.Progress, int64(0)
 	options.Progress = func(applied, total int64) {
@@ -40,27 +53,28 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options ware
 			report(applied, total)
 		}
 	}
-	var result *tarnv1.LoadResult
 	err = tries.run(ctx, func() (err error) {
+		sent++
 		result, err = t.sendLoad(ctx, messages, id, options)
 		return err
 	})
-	if err == nil && result.GetReceipt() != "" {
-		finish := &tarnv1.FinishLoadRequest{Table: t.name, Receipt: result.GetReceipt()}
-		if _, err = t.client.rows.FinishLoad(context.WithoutCancel(ctx), finish); err != nil {
-			err = fmt.Errorf("every row was applied, but the server may not know that the write has finished: %s", err.Error())
-		}
+	if errors.Is(err, errs.ErrRetry) || ctx.Err() != nil && err != nil {
+		err = fmt.Errorf("%w. At least %d rows were applied. Run the same write again to finish: it applies nothing twice", err, furthest)
 	}
-	if err == nil && options.Evolve {
-		_ = t.Refresh(ctx) // The next read learns the new columns too.
+	if err != nil || result.GetReceipt() == "" {
+		return result, false, afterTries(err, sent)
 	}
-	return resultOf(result), err
+	finished, err := t.rows.FinishLoad(context.WithoutCancel(ctx), &tarnv1.FinishLoadRequest{Table: t.name, Receipt: result.GetReceipt()})
+	if err != nil {
+		err = fmt.Errorf("every row was applied, but the server has not heard that the write has finished: %s. Run it again to tell it", err.Error())
+	}
+	return result, finished.GetSuperseded(), err
 }
 
 func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, options warehouse.LoadOptions) (result *tarnv1.LoadResult, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := t.client.rows.Load(ctx)
+	stream, err := t.rows.Load(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -44,10 +44,13 @@ func openRows[M any, P rowsMessage[M]](ctx context.Context, c *Client, call func
 type serverReader struct {
 	client *Client
 	name   string
+	rows   tarnv1.RowServiceClient
 }
 
 // SystemTable returns a reader of a name such as T$files.
-func (c *Client) SystemTable(name string) warehouse.Reader { return serverReader{c, name} }
+func (c *Client) SystemTable(name string) warehouse.Reader {
+	return serverReader{c, name, tarnv1.NewRowServiceClient(c.conn)}
+}
 
 func (r serverReader) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
 	return r.scan(ctx, &tarnv1.ScanRequest{Table: r.name, Query: query.Proto()})
@@ -55,18 +58,18 @@ func (r serverReader) Scan(ctx context.Context, query unionread.Query) (array.Re
 
 func (r serverReader) scan(ctx context.Context, request *tarnv1.ScanRequest) (array.RecordReader, error) {
 	return openRows(ctx, r.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.ScanResponse], error) {
-		return r.client.rows.Scan(ctx, request)
+		return r.rows.Scan(ctx, request)
 	})
 }
 
 func (r serverReader) Count(ctx context.Context, query unionread.Query) (int64, error) {
-	response, err := r.client.rows.Count(ctx, &tarnv1.CountRequest{Table: r.name, Query: query.Proto()})
+	response, err := r.rows.Count(ctx, &tarnv1.CountRequest{Table: r.name, Query: query.Proto()})
 	return response.GetRows(), err
 }
 
 func (t *Table) lookup(ctx context.Context, request *tarnv1.LookupRequest) (array.RecordReader, error) {
 	return openRows(ctx, t.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.LookupResponse], error) {
-		return t.client.rows.Lookup(ctx, request)
+		return t.rows.Lookup(ctx, request)
 	})
 }
 
@@ -132,30 +135,26 @@ type changeFeed struct {
 	ctx     context.Context
 	request *tarnv1.ReadChangesRequest
 	stream  grpc.ServerStreamingClient[tarnv1.ReadChangesResponse]
-	begun   bool
+	rows    tarnv1.RowServiceClient
 }
 
 func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool) (*changeFeed, error) {
 	request := &tarnv1.ReadChangesRequest{Table: t.name, Bucket: uint32(bucket), FromOffset: uint64(from), Follow: follow}
-	return &changeFeed{retrier: retrier{client: t.client}, ctx: ctx, request: request}, t.Definition().CheckBucket(bucket)
+	return &changeFeed{retrier: retrier{client: t.client}, ctx: ctx, request: request, rows: t.rows}, t.Definition().CheckBucket(bucket)
 }
 
 func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
 	for {
 		if f.stream == nil {
-			f.stream, err = f.client.rows.ReadChanges(f.ctx, f.request)
+			f.stream, err = f.rows.ReadChanges(f.ctx, f.request)
 		}
 		if err == nil {
 			message, err = f.stream.Recv()
 		}
 		if err == nil {
 			f.progressed()
-			f.begun, f.request.FromOffset = true, message.GetNextOffset()
+			f.request.FromOffset, f.request.ToOffset = message.GetNextOffset(), new(message.GetEndOffset())
 			return message, nil
-		}
-		// Another call would end at another offset, so a read that has begun and does not follow cannot go on.
-		if f.begun && !f.request.GetFollow() {
-			return nil, f.client.classed(err)
 		}
 		if f.stream, err = nil, f.again(f.ctx, err); err != nil {
 			return nil, err

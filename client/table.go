@@ -21,6 +21,7 @@ import (
 // Table is a table on a server.
 type Table struct {
 	serverReader
+	tablets    tarnv1.TabletServiceClient
 	definition atomic.Pointer[catalog.Definition]
 	// storage is nil if the lake cannot be read from here.
 	storage *storage
@@ -45,12 +46,17 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{serverReader: serverReader{c, name}}
+	t := &Table{serverReader: serverReader{client: c, name: name}}
 	d, err := t.learn(described.GetDefinition())
-	if err == nil && !c.config.ViaServer {
+	if err != nil {
+		return nil, err
+	}
+	conn := tableConn{c.conn, d.UUID}
+	t.rows, t.tablets = tarnv1.NewRowServiceClient(conn), tarnv1.NewTabletServiceClient(conn)
+	if !c.config.ViaServer {
 		t.storage = findStorage(ctx, described.GetLakeRoot(), d)
 	}
-	return t, err
+	return t, nil
 }
 
 // findStorage takes a folder for the server's only if it holds this very table.

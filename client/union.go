@@ -38,7 +38,7 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionrea
 		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
 	}
 	err = t.client.retry(ctx, func() error {
-		lease, err := t.client.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
+		lease, err := t.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
 		if err != nil {
 			return err
 		}
@@ -64,13 +64,13 @@ func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 			select {
 			case <-time.After(interval):
 				// If the lease is lost all the same, a read fails on what has gone. It never gives wrong rows.
-				_, _ = c.tablets.RenewLease(c.life, &tarnv1.RenewLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()})
+				_, _ = t.tablets.RenewLease(c.life, &tarnv1.RenewLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()})
 				continue
 			case <-released:
 			case <-c.life.Done():
 			}
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-			_, _ = c.tablets.ReleaseLease(ctx, &tarnv1.ReleaseLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()}) // Or it expires.
+			_, _ = t.tablets.ReleaseLease(ctx, &tarnv1.ReleaseLeaseRequest{Table: t.name, LeaseId: lease.GetLeaseId()}) // Or it expires.
 			cancel()
 			return
 		}
@@ -103,7 +103,7 @@ func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordRead
 
 // Readable returns the id of the snapshot that reads start from.
 func (t *Table) Readable(ctx context.Context) (ids.SnapshotID, error) {
-	lease, err := t.client.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
+	lease, err := t.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
 	if err == nil {
 		t.keep(lease)()
 	}
@@ -119,7 +119,7 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 	err = t.client.retry(ctx, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := t.client.tablets.GetLakeDvSnapshot(ctx, request)
+		stream, err := t.tablets.GetLakeDvSnapshot(ctx, request)
 		if masks = (unionread.Masks{}); err != nil {
 			return err
 		}
@@ -178,7 +178,7 @@ func (s *source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(ar
 	return s.client.retry(ctx, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := s.client.tablets.ReadTail(ctx, request)
+		stream, err := s.tablets.ReadTail(ctx, request)
 		if err != nil {
 			return err
 		}

@@ -58,11 +58,13 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode warehou
 	}
 	proto.Merge(requests[0], &tarnv1.WriteRequest{Table: t.name, Mode: tarnv1.WriteMode(mode), WriterId: id.Writer, Sequence: id.Sequence})
 	var response *tarnv1.WriteResponse
+	tries := 0
 	err = t.client.retry(ctx, func() error {
-		stream, err := t.client.rows.Write(ctx)
+		stream, err := t.rows.Write(ctx)
 		if err != nil {
 			return err
 		}
+		tries++
 		for _, request := range requests {
 			// io.EOF means that the server has answered already.
 			if err := stream.Send(request); errors.Is(err, io.EOF) {
@@ -74,7 +76,7 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode warehou
 		response, err = stream.CloseAndRecv()
 		return err
 	})
-	return countsOf(response.GetCounts()), err
+	return countsOf(response.GetCounts()), afterTries(err, tries)
 }
 
 // checkSize matters for a message of one row, which cannot be cut.
@@ -104,6 +106,6 @@ func resultOf(r *tarnv1.LoadResult) warehouse.LoadResult {
 // DeleteWhere is not tried again: rows written meanwhile might match.
 func (t *Table) DeleteWhere(ctx context.Context, where string, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
 	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier}
-	response, err := t.client.rows.DeleteWhere(ctx, request)
+	response, err := t.rows.DeleteWhere(ctx, request)
 	return resultOf(response.GetResult()), err
 }

@@ -222,7 +222,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 		if err != nil {
 			return err
 		}
-		rows, err := newPutRows(&putMessages{first: first, receive: receive})
+		rows, err := newPutRows(&putMessages{first: first, receive: receive, limit: int(s.messageLimit())})
 		if err != nil {
 			return err
 		}
@@ -249,6 +249,8 @@ type putMessages struct {
 	broken error
 	// leftBytes is how much may still arrive before the next batch. Dictionaries could otherwise pile up.
 	leftBytes int
+	// limit is what leftBytes starts from.
+	limit int
 }
 
 func (m *putMessages) Retain()  {}
@@ -267,7 +269,7 @@ func (m *putMessages) Message() (_ *ipc.Message, err error) {
 	}
 	header, body := data.GetDataHeader(), data.GetDataBody()
 	if m.leftBytes -= len(header) + len(body); m.leftBytes < 0 {
-		return nil, errBatchTooLarge
+		return nil, m.tooLarge()
 	}
 	framed := append(binary.LittleEndian.AppendUint32([]byte(safeipc.MessageMark), uint32(len(header))), header...)
 	if _, err := io.CopyN(io.Discard, safeipc.Stream(bytes.NewReader(framed)), int64(len(framed))); err != nil {
@@ -280,7 +282,9 @@ func (m *putMessages) Message() (_ *ipc.Message, err error) {
 	return message, nil
 }
 
-var errBatchTooLarge = errs.Invalidf("a batch holds at most %d rows and %d MB, with its dictionaries", arrowwire.MaxRows, arrowwire.MaxExpandedBytes>>20)
+func (m *putMessages) tooLarge() error {
+	return errs.Invalidf("a batch holds at most %d rows and %d MB, with its dictionaries", arrowwire.MaxRows, m.limit>>20)
+}
 
 // putRows yields the batches of a put, each checked and within the limits of one message.
 type putRows struct {
@@ -300,7 +304,7 @@ func newPutRows(messages *putMessages) (*putRows, error) {
 
 // guard runs one step of Arrow's reader on a new allowance of memory, and classes its error.
 func (r *putRows) guard(step func() error) (err error) {
-	r.allocator, r.messages.leftBytes = safeipc.Allocator{Limit: arrowwire.MaxExpandedBytes, Total: true}, arrowwire.MaxExpandedBytes
+	r.allocator, r.messages.leftBytes = safeipc.Allocator{Limit: r.messages.limit, Total: true}, r.messages.limit
 	defer func() {
 		if r.messages.broken != nil {
 			err = r.messages.broken
@@ -320,16 +324,16 @@ func (r *putRows) Next() (more bool) {
 		if more = r.Reader.Next(); !more {
 			return r.Reader.Err()
 		}
-		return checkPutBatch(r.RecordBatch())
+		return r.messages.check(r.RecordBatch())
 	})
 	return more && r.err == nil
 }
 
 func (r *putRows) Err() error { return r.err }
 
-func checkPutBatch(batch arrow.RecordBatch) error {
-	if rows := batch.NumRows(); rows < 0 || rows > arrowwire.MaxRows || util.TotalRecordSize(batch) > arrowwire.MaxExpandedBytes {
-		return errBatchTooLarge
+func (m *putMessages) check(batch arrow.RecordBatch) error {
+	if rows := batch.NumRows(); rows < 0 || rows > arrowwire.MaxRows || util.TotalRecordSize(batch) > int64(m.limit) {
+		return m.tooLarge()
 	}
 	for i := range int(batch.NumCols()) {
 		if err := safeipc.CheckColumn(batch, i); err != nil {

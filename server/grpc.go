@@ -21,6 +21,7 @@ import (
 	"github.com/tarn-db/tarn/internal/auth"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/internal/warehouse"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -84,7 +85,7 @@ func require(ctx context.Context, needed auth.Role) error {
 func checkToken(tokens auth.Tokens) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
 		ctx = context.WithValue(ctx, roleKey{}, tokens.Role(auth.Bearer(firstOf(info.Header, "authorization"))))
-		return ctx, require(ctx, roleFor(info.FullMethodName))
+		return warehouse.WithUUID(ctx, firstOf(info.Header, warehouse.UUIDHeader)), require(ctx, roleFor(info.FullMethodName))
 	}
 }
 
@@ -142,5 +143,10 @@ func (s *Server) call(method string, handle func() error) (err error) {
 		}
 	}()
 	defer errs.CatchPanic(&err)
+	done, err := s.admit(method)
+	if err != nil {
+		return err
+	}
+	defer done()
 	return handle()
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"math"
 	"runtime"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -106,7 +107,7 @@ func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingSe
 	send := func(message []byte) error { return call.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
 	switch {
 	case r.GetArrowIpc() != nil:
-		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return lookUp(ctx, table, r.GetArrowIpc()) }, send)
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return s.lookUp(ctx, table, r.GetArrowIpc()) }, send)
 	case r.GetPrefix():
 		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(stream.WithWorkers(ctx, 1), key) }, send)
 	}
@@ -118,8 +119,8 @@ func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingSe
 	return arrowwire.Encode(row, func(message []byte, _ int64) error { return send(message) })
 }
 
-func lookUp(ctx context.Context, table *warehouse.Table, message []byte) (array.RecordReader, error) {
-	schema, batches, err := arrowwire.Decode(message)
+func (s *Server) lookUp(ctx context.Context, table *warehouse.Table, message []byte) (array.RecordReader, error) {
+	schema, batches, err := s.messageLimit().Decode(message)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +148,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerS
 	table, err := s.warehouse.Table(ctx, r.GetTable())
 	bucket, next := int(r.GetBucket()), ids.Offset(r.GetFromOffset())
 	for err == nil {
-		if err = s.sendChanges(ctx, table, bucket, &next, call); !r.GetFollow() {
+		if err = s.sendChanges(ctx, table, r, &next, call); !r.GetFollow() {
 			break
 		} else if err == nil {
 			err = table.AwaitChanges(ctx, bucket, next)
@@ -159,9 +160,13 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerS
 	return err
 }
 
-func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, bucket int, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, r *tarnv1.ReadChangesRequest, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
 	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
-		changes, end, err := table.Changes(ctx, bucket, *next)
+		to := ids.Offset(math.MaxUint64)
+		if r.ToOffset != nil && !r.GetFollow() {
+			to = ids.Offset(r.GetToOffset())
+		}
+		changes, end, err := table.ChangesUpTo(ctx, int(r.GetBucket()), *next, to)
 		if err != nil {
 			return err
 		}

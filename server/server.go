@@ -70,6 +70,7 @@ type Server struct {
 	// draining ends when shutdown begins.
 	draining context.Context
 	drain    context.CancelFunc
+	traffic  traffic
 	workers  sync.WaitGroup
 }
 
@@ -170,11 +171,12 @@ func (s *Server) HTTPAddr() string {
 	return s.web.Addr().String()
 }
 
-// Shutdown takes no more calls, lets those that are running finish until ctx
+// Shutdown takes no new work, lets the calls, scans and loads under way finish until ctx
 // ends, and closes the tables. Subscriptions end at once, with a retryable error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.health.Shutdown()
 	s.drain()
+	s.awaitQuiet(ctx)
 	var stopping sync.WaitGroup
 	for _, g := range s.grpcServers {
 		stop := context.AfterFunc(ctx, g.Stop)

@@ -45,10 +45,15 @@ func resultOf(r warehouse.LoadResult) *tarnv1.LoadResult {
 	return result
 }
 
+// messageLimit is how large a client's message may be once it is decompressed.
+func (s *Server) messageLimit() arrowwire.Limit {
+	return arrowwire.Limit(min(s.config.MemoryBytes/8, arrowwire.MaxExpandedBytes))
+}
+
 // receiveRows returns a call's first message, and the rows of all of them.
-func receiveRows[M interface{ GetArrowIpc() []byte }](ticket *admission.Ticket, receive func() (M, error)) (first M, rows array.RecordReader, err error) {
+func receiveRows[M interface{ GetArrowIpc() []byte }](limit arrowwire.Limit, ticket *admission.Ticket, receive func() (M, error)) (first M, rows array.RecordReader, err error) {
 	started := false
-	rows, err = arrowwire.NewReader(func() ([]byte, error) {
+	rows, err = limit.NewReader(func() ([]byte, error) {
 		var message M
 		err := ticket.Await(func() (err error) {
 			message, err = receive()
@@ -66,7 +71,7 @@ func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest
 	ctx := stream.Context()
 	var counts tablet.Counts
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
-		r, rows, err := receiveRows(ticket, stream.Recv)
+		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
 		if err != nil {
 			return err
 		}
@@ -103,7 +108,7 @@ func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows 
 		if total += size; total > limit {
 			return nil, errs.Invalidf("the batch is past this server's limit of %d MB. Use smaller batches, or a load", limit>>20)
 		}
-		if err := ticket.Take(ctx, writeCopies*size); err != nil {
+		if err := ticket.Grow(ctx, writeCopies*total); err != nil {
 			return nil, err
 		}
 		batches = append(batches, rows.RecordBatch())
@@ -121,7 +126,7 @@ func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string
 	if err != nil {
 		return warehouse.LoadResult{}, err
 	}
-	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, left: s.loadBytes()}, options)
+	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, most: s.loadBytes()}, options)
 	s.metrics.observeWrite(table.Definition().Name().String(), result.Counts)
 	return result, err
 }
@@ -133,16 +138,25 @@ type chargedRows struct {
 	array.RecordReader
 	ctx    context.Context
 	ticket *admission.Ticket
-	left   int64
-	err    error
+	// seen is the size of the rows so far, and most what any load holds beyond its current batch.
+	seen, most int64
+	largest    int64
+	err        error
 }
 
 func (r *chargedRows) Next() bool {
 	if !r.RecordReader.Next() {
 		return false
 	}
-	charge := min(writeCopies*util.TotalRecordSize(r.RecordBatch()), r.left)
-	r.left, r.err = r.left-charge, r.ticket.Take(r.ctx, charge)
+	size := util.TotalRecordSize(r.RecordBatch())
+	r.largest = max(r.largest, size)
+	charge := r.most + 2*r.largest
+	// Past a small size a load takes its whole share, rather than stop for more half-way.
+	const smallBytes = 1 << 20
+	if r.seen += size; r.seen <= smallBytes {
+		charge = writeCopies * r.seen
+	}
+	r.err = r.ticket.Grow(r.ctx, charge)
 	return r.err == nil
 }
 
@@ -156,7 +170,7 @@ func (r *chargedRows) Err() error {
 func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
 	ctx := stream.Context()
 	return s.writes.Run(func(ticket *admission.Ticket) error {
-		r, rows, err := receiveRows(ticket, stream.Recv)
+		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
 		if err != nil {
 			return err
 		}
@@ -186,7 +200,8 @@ func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest
 	if err != nil {
 		return nil, err
 	}
-	return &tarnv1.FinishLoadResponse{}, table.FinishLoad(r.GetReceipt())
+	superseded, err := table.FinishLoad(r.GetReceipt())
+	return &tarnv1.FinishLoadResponse{Superseded: superseded}, err
 }
 
 func (s *rowService) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {

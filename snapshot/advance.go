@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"math"
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
@@ -17,6 +18,9 @@ func (c *Coordinator) Epoch() uint64 {
 
 // Advance takes one tablet through Prepare or Switch at another coordinator's request.
 func (c *Coordinator) Advance(ctx context.Context, step Step, bucket int, id ids.SnapshotID, epoch uint64) error {
+	if epoch > math.MaxInt64 {
+		return errs.Invalidf("epoch %d leaves no room for later ones", epoch)
+	}
 	if seen := c.Epoch(); epoch < seen {
 		return errs.Newf(errs.ErrStopped, "coordinator epoch %d is over: the table has seen epoch %d", epoch, seen)
 	}

@@ -60,7 +60,7 @@ func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func(Re
 				r.RowID, r.Row = ids.RowID(r.Offset), b.Rows[made]
 				made++
 			}
-			if r.Offset >= from {
+			if r.Offset >= from && r.Offset < to {
 				if err := visit(r); err != nil {
 					return err
 				}

@@ -6,7 +6,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -53,7 +55,13 @@ func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 	} else if a.useTLS {
 		options = append(options, tarn.WithTLS(&tls.Config{}))
 	}
-	return tarn.Connect(ctx, address, options...)
+	db, err := tarn.Connect(ctx, address, options...)
+	if errors.Is(err, tarn.ErrDenied) {
+		err = fmt.Errorf("%w. Put a token in $TARN_TOKEN", err)
+	} else if err != nil && strings.Contains(err.Error(), "server preface") {
+		err = fmt.Errorf("%w. If it uses TLS, add --tls or --tls-ca", err)
+	}
+	return db, err
 }
 
 func (a *app) withDB(ctx context.Context, use func(*tarn.DB) error) error {

@@ -60,8 +60,8 @@ func (f *serveFlags) parse() error {
 	memory, err := catalog.ParseQuantity(f.memory)
 	if err != nil {
 		return badCallf("--memory: %q is not %w", f.memory, err)
-	} else if f.config.LeaseTerm <= 0 {
-		return badCallf("--lease-term must be positive")
+	} else if f.config.LeaseTerm < 100*time.Millisecond || f.drain < 0 {
+		return badCallf("--lease-term must be at least 100ms, and --drain cannot be negative")
 	}
 	if f.config.MemoryBytes = int(memory); f.cert != "" {
 		certificate, err := tls.LoadX509KeyPair(f.cert, f.key)

@@ -99,6 +99,21 @@ func (t *Ticket) Take(ctx context.Context, bytes int64) error {
 	return nil
 }
 
+// Grow makes the ticket hold bytes in all. It holds none while it waits, so
+// calls that grow never wait for one another in a ring.
+func (t *Ticket) Grow(ctx context.Context, bytes int64) error {
+	more := min(bytes, t.pool.bytes) - t.held.Load()
+	if more <= 0 {
+		return nil
+	} else if t.pool.free.TryAcquire(more) {
+		t.held.Add(more)
+		t.pool.used.Add(more)
+		return nil
+	}
+	t.Release()
+	return t.Take(ctx, bytes)
+}
+
 // Release gives back all that the ticket holds.
 func (t *Ticket) Release() {
 	bytes := t.held.Swap(0)

@@ -99,18 +99,26 @@ func EncodeAll(rows array.RecordReader, send func(message []byte, rows int64) er
 
 // Decode reads a message from anyone. A bad one is errs.ErrInvalid.
 func Decode(message []byte) (*arrow.Schema, []arrow.RecordBatch, error) {
-	schema, batches, err := decode(message)
+	return Limit(MaxExpandedBytes).Decode(message)
+}
+
+// Limit is how many bytes a message may decompress to.
+type Limit int
+
+// Decode is the function of that name, within l.
+func (l Limit) Decode(message []byte) (*arrow.Schema, []arrow.RecordBatch, error) {
+	schema, batches, err := l.decode(message)
 	if err != nil {
 		return nil, nil, errs.Invalidf("the Arrow data cannot be read: %s", err.Error())
 	}
 	return schema, batches, nil
 }
 
-func decode(message []byte) (_ *arrow.Schema, batches []arrow.RecordBatch, err error) {
+func (l Limit) decode(message []byte) (_ *arrow.Schema, batches []arrow.RecordBatch, err error) {
 	defer safeipc.CatchDamage(&err)
 	size := int64(len(message))
 	r, err := ipc.NewReader(safeipc.Stream(bytes.NewReader(message)), ipc.WithBodySizeLimit(size), ipc.WithMetadataSizeLimit(size),
-		ipc.WithAllocator(&safeipc.Allocator{Limit: MaxExpandedBytes + len(message), Total: true}))
+		ipc.WithAllocator(&safeipc.Allocator{Limit: int(l) + len(message), Total: true}))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -135,6 +143,7 @@ func decode(message []byte) (_ *arrow.Schema, batches []arrow.RecordBatch, err e
 // reader yields the batches of a call's messages. Their memory is the garbage collector's.
 type reader struct {
 	refs    atomic.Int64
+	limit   Limit
 	receive func() ([]byte, error)
 	done    func()
 	schema  *arrow.Schema
@@ -146,7 +155,12 @@ type reader struct {
 // NewReader reads messages until receive returns io.EOF. It waits for the first.
 // It calls done once it is released, or at once if it fails.
 func NewReader(receive func() ([]byte, error), done func()) (array.RecordReader, error) {
-	r := &reader{receive: receive, done: done}
+	return Limit(MaxExpandedBytes).NewReader(receive, done)
+}
+
+// NewReader is the function of that name, within l.
+func (l Limit) NewReader(receive func() ([]byte, error), done func()) (array.RecordReader, error) {
+	r := &reader{limit: l, receive: receive, done: done}
 	r.refs.Store(1)
 	if r.fill(); r.err == nil {
 		return r, nil
@@ -165,7 +179,7 @@ func (r *reader) fill() {
 		return
 	}
 	var schema *arrow.Schema
-	if schema, r.waiting, r.err = Decode(message); r.schema == nil {
+	if schema, r.waiting, r.err = r.limit.Decode(message); r.schema == nil {
 		r.schema = schema
 	} else if r.err == nil && !schema.Equal(r.schema) {
 		r.err = errs.Invalidf("the messages of one call have different schemas")

@@ -2,6 +2,7 @@ package warehouse
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -24,8 +25,13 @@ func changeFields(columns *schema.Schema) []schema.Field {
 	return []schema.Field{field("_op", schema.String), field("_bucket", schema.Int), field("_offset", schema.Long), field("_rowid", schema.Long)}
 }
 
-// Changes returns a bucket's records from an offset up to end, the offset that is visible now.
+// Changes returns a bucket's records from an offset up to end: the offset that is visible now.
 func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ array.RecordReader, end ids.Offset, _ error) {
+	return t.ChangesUpTo(ctx, bucket, from, math.MaxUint64)
+}
+
+// ChangesUpTo is Changes, but ends no later than to.
+func (t *Table) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offset) (_ array.RecordReader, end ids.Offset, _ error) {
 	ctx, leave, err := t.enterLong(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -35,7 +41,7 @@ func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ arr
 		leave()
 		return nil, 0, err
 	}
-	end = target.Visible()
+	end = min(target.Visible(), to)
 	v := t.version.Load() // Read after end, it knows the schema of every row before end.
 	leading := changeFields(v.Schema())
 	b := &changeBatcher{

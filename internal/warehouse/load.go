@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/util"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
@@ -53,8 +54,10 @@ type load struct {
 	encoder *encoder
 	spool   *spool.Spool
 	rows    int64
-	result  LoadResult
-	writer  string
+	// unread is how many rows of the input's current batch are left, and slice how many are taken at a time.
+	unread, slice int64
+	result        LoadResult
+	writer        string
 	// sent counts each bucket's rows so far, and earlier those that earlier tries applied.
 	sent, earlier rowCounts
 }
@@ -191,12 +194,21 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string
 
 // read returns the input's next rows.
 func (l *load) read(input array.RecordReader) (row.Batch, error) {
-	for input.Next() {
-		batch, err := l.encoder.encode(input.RecordBatch())
+	for l.unread > 0 || input.Next() {
+		// A large batch is taken in slices, so that its copies stay small.
+		whole := input.RecordBatch()
+		if l.unread == 0 {
+			l.unread = whole.NumRows()
+			l.slice = whole.NumRows()/(util.TotalRecordSize(whole)/int64(l.table.warehouse.config.Limits.LoadBatchBytes)+1) + 1
+		}
+		first, n := whole.NumRows()-l.unread, min(l.unread, l.slice)
+		part := whole.NewSlice(first, first+n)
+		batch, err := l.encoder.encode(part)
+		part.Release()
 		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
 			bad.Row += int(l.rows)
 		}
-		if l.rows += int64(len(batch.Rows)); err != nil || len(batch.Rows) > 0 {
+		if l.rows, l.unread = l.rows+n, l.unread-n; err != nil || n > 0 {
 			return batch, err
 		}
 	}

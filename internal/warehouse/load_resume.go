@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
+	"fmt"
 
 	"github.com/tarn-db/tarn/internal/errs"
 )
@@ -28,10 +28,12 @@ func (c rowCounts) total() (rows int64) {
 func (l *load) begin(ctx context.Context, fingerprint string) (err error) {
 	loads, id := &l.table.loads, cmp.Or(l.ID, l.table.warehouse.config.Env.Uint64())
 	for {
-		if l.writer, err = loads.begin(ctx, fingerprint, id); err != nil {
+		clear(l.earlier)
+		var taken bool
+		if l.writer, taken, err = loads.begin(ctx, fingerprint, id); err != nil {
 			return err
 		}
-		if l.ID == 0 && strings.HasSuffix(l.writer, idSuffix(id)) {
+		if l.ID == 0 && !taken {
 			return nil // It has just been made.
 		}
 		overtaken, err := l.findEarlier(ctx)
@@ -39,15 +41,15 @@ func (l *load) begin(ctx context.Context, fingerprint string) (err error) {
 			loads.leave(l.writer, 0)
 			return err
 		}
-		if !overtaken || l.encoder.accumulates() || strings.HasSuffix(l.writer, idSuffix(id)) {
+		if !overtaken || l.encoder.accumulates() || !taken {
 			break
 		}
-		if err := loads.forget(l.writer, true); err != nil {
+		if err := loads.forget(l.writer); err != nil {
 			return err
 		}
 	}
 	if l.ID != 0 {
-		l.result.Receipt = l.writer
+		l.result.Receipt = fmt.Sprintf(receiptFormat, id, l.writer)
 	}
 	return nil
 }
@@ -75,7 +77,7 @@ func (l *load) conclude(err error) error {
 	case err == nil && l.table.warehouse.config.FinishLoadsAtClose:
 		loads.finishLater(l.writer)
 	case err == nil || errors.Is(err, errs.ErrInvalid):
-		return loads.forget(l.writer, true)
+		return loads.forget(l.writer)
 	default:
 		loads.leave(l.writer, 0)
 	}

@@ -190,3 +190,21 @@ func TestOneShotLoadIsResumableUntilClose(t *testing.T) {
 	load()
 	f.expect("1 3")
 }
+
+func TestFirstOwnerLearnsThatItsLoadWasTakenOver(t *testing.T) {
+	f := newCounter(t, 1)
+	load := func(id uint64) string {
+		return must(f.Load(ctx, inBatches(f.columns(), 1, []string{"1 1"}), LoadOptions{ID: id})).Receipt
+	}
+	first := load(1)
+	f.crash()
+	second := load(2)
+	for range 2 {
+		wantEqual(t, "the second is superseded", must(f.FinishLoad(second)), false)
+		wantEqual(t, "the first is superseded", must(f.FinishLoad(first)), true)
+		f.crash()
+	}
+	// Even under its old id, the first is now a write of its own.
+	wantEqual(t, "its next try is superseded", must(f.FinishLoad(load(1))), false)
+	f.expect("1 2")
+}

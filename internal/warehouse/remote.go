@@ -14,6 +14,16 @@ import (
 
 // This file has the calls that only readers and coordinators in other processes need.
 
+// UUIDHeader is the gRPC metadata in which a call may say which table of its name it means.
+const UUIDHeader = "tarn-table-uuid"
+
+type uuidKey struct{}
+
+// WithUUID makes Table refuse a table that has another UUID, unless uuid is empty.
+func WithUUID(ctx context.Context, uuid string) context.Context {
+	return context.WithValue(ctx, uuidKey{}, uuid)
+}
+
 // Lease pins the readable snapshot until release is called, once.
 func (t *Table) Lease() (_ ids.SnapshotID, release func()) {
 	readable, release := t.rounds.Lease()

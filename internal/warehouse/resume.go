@@ -23,8 +23,9 @@ const receiptWait = 30 * time.Second
 // writer id, so the same input, or the same id, resumes it (R3). Once a load has
 // finished, the same input is a new write. Loads of one input take turns.
 type loadRegistry struct {
-	fs  vfs.FS
-	dir string
+	fs     vfs.FS
+	dir    string
+	random func() uint64
 
 	mu     sync.Mutex
 	claims map[string]claim
@@ -39,47 +40,51 @@ type claim struct {
 
 func idSuffix(id uint64) string { return fmt.Sprintf("-%016x", id) }
 
-// begin returns the writer id for a load. The caller must then leave it or forget it.
-func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64) (writer string, err error) {
+// begin returns the writer id for a load, and whether it was taken over from
+// another id. The caller must then leave it or forget it.
+func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64) (writer string, taken bool, err error) {
 	if err := r.finishWaiting(); err != nil {
-		return "", err
+		return "", false, err
 	}
 	for {
-		if writer, err = r.tryBegin(fingerprint, id); writer != "" || err != nil {
-			return writer, err
+		if writer, taken, err = r.tryBegin(fingerprint, id); writer != "" || err != nil {
+			return writer, taken, err
 		}
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():
-			return "", ctx.Err()
+			return "", false, ctx.Err()
 		}
 	}
 }
 
-func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, err error) {
+func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, taken bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	names, err := disk.List(r.fs, r.dir)
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
 	earlier := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, idSuffix(id)) })
 	if earlier < 0 {
 		earlier = slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, fingerprint+"-") && !r.claims[name].finished })
 	}
-	if writer = fingerprint + idSuffix(id); earlier < 0 {
-		err = r.create(writer)
+	if earlier < 0 {
+		// The first writer id of a load that another has since finished is spent, so each is new.
+		writer = fmt.Sprintf("%s-%08x%s", fingerprint, uint32(r.random()), idSuffix(id))
+		err = r.create(r.dir, writer)
 	} else {
 		writer = names[earlier]
 		if held := r.claims[writer]; held.running || held.id != id && time.Now().Before(held.until) {
-			return "", nil
+			return "", false, nil
 		}
+		taken, err = r.takeOver(writer, id)
 	}
 	if err := errors.Join(err, disk.SyncDir(r.fs, r.dir)); err != nil {
-		return "", err
+		return "", false, err
 	}
 	r.claims[writer] = claim{id: id, running: true}
-	return writer, nil
+	return writer, taken, nil
 }
 
 // finishLater finishes a load at the next call of finishWaiting.
@@ -95,7 +100,7 @@ func (r *loadRegistry) finishWaiting() (err error) {
 	r.mu.Unlock()
 	for writer, held := range claims {
 		if held.finished {
-			err = errors.Join(err, r.forget(writer, true))
+			err = errors.Join(err, r.forget(writer))
 		}
 	}
 	return err
@@ -108,11 +113,11 @@ func (r *loadRegistry) forgetAll() error {
 	return disk.RemoveAll(r.fs, r.dir)
 }
 
-func (r *loadRegistry) create(name string) error {
-	if err := disk.MakeDir(r.fs, r.dir); err != nil {
+func (r *loadRegistry) create(dir, name string) error {
+	if err := disk.MakeDir(r.fs, dir); err != nil {
 		return err
 	}
-	file, err := disk.Create(r.fs, r.fs.PathJoin(r.dir, name))
+	file, err := disk.Create(r.fs, r.fs.PathJoin(dir, name))
 	if err != nil {
 		return err
 	}
@@ -126,19 +131,17 @@ func (r *loadRegistry) leave(writer string, keep time.Duration) {
 	r.claims[writer] = claim{id: r.claims[writer].id, until: time.Now().Add(keep)}
 }
 
-// forget finishes a load, unless another try is running it and force is not set.
-func (r *loadRegistry) forget(writer string, force bool) error {
+// forget finishes a load.
+func (r *loadRegistry) forget(writer string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.forgetLocked(writer)
+}
+
+func (r *loadRegistry) forgetLocked(writer string) error {
 	names, err := disk.List(r.fs, r.dir)
-	if r.claims[writer].running && !force {
-		return nil
-	}
 	if delete(r.claims, writer); err != nil || !slices.Contains(names, writer) {
 		return err
 	}
 	return disk.RemoveAll(r.fs, r.fs.PathJoin(r.dir, writer))
 }
-
-// FinishLoad says that the result with this receipt has reached its client.
-func (t *Table) FinishLoad(receipt string) error { return t.loads.forget(receipt, false) }

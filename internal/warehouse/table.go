@@ -81,7 +81,7 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 	}
 	t := &Table{warehouse: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
 	t.version.Store(v)
-	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), claims: map[string]claim{}}
+	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), random: w.config.Env.Uint64, claims: map[string]claim{}}
 	t.rounds, err = snapshot.Open(ctx, snapshot.Config{
 		Layout: d.Layout(), Lake: t.lake, Store: w.store, Dir: catalog.Dir(d.Name()), Env: w.config.Env,
 		Tablet: t.tablet, Settings: t.roundSettings, KeepPinsUntil: w.config.KeepPinsUntil, AfterStep: w.config.AfterStep,

@@ -199,7 +199,15 @@ func (w *Warehouse) opened(name catalog.Name) *Table {
 }
 
 // Table opens a table, waiting for any other process that holds it, and holds it until Close.
-func (w *Warehouse) Table(ctx context.Context, text string) (t *Table, err error) {
+func (w *Warehouse) Table(ctx context.Context, text string) (*Table, error) {
+	t, err := w.table(ctx, text)
+	if wanted, _ := ctx.Value(uuidKey{}).(string); err == nil && wanted != "" && wanted != t.Definition().UUID {
+		return nil, errs.Newf(errs.ErrNotFound, "table %s was dropped, and another has its name now", t.Definition().Name())
+	}
+	return t, err
+}
+
+func (w *Warehouse) table(ctx context.Context, text string) (t *Table, err error) {
 	if name, err := catalog.ParseName(text); err == nil {
 		if t = w.opened(name); t != nil {
 			return t, nil

@@ -140,7 +140,9 @@ func (t *Table) checkBacklog(ctx context.Context, v *version, bucket int, target
 	if reason == nil {
 		reason = t.rounds.Blocked(head)
 	}
-	if reason == nil {
+	if reason == nil && v.Paused {
+		reason = errors.New("tiering is paused. Resume it, then write again")
+	} else if reason == nil {
 		reason = errors.New("no round has taken them yet. Tier the table, then write again")
 	}
 	return errs.Newf(errs.ErrRetry, "bucket %d has %d bytes of changes outside the lake, past changelog.max-untiered: %s",

@@ -555,7 +555,9 @@ func (x *FinishLoadRequest) GetReceipt() string {
 }
 
 type FinishLoadResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Another client has taken the load over as its own. Send it again, under a new id.
+	Superseded    bool `protobuf:"varint,1,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -588,6 +590,13 @@ func (x *FinishLoadResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use FinishLoadResponse.ProtoReflect.Descriptor instead.
 func (*FinishLoadResponse) Descriptor() ([]byte, []int) {
 	return file_tarn_v1_row_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FinishLoadResponse) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
 }
 
 type DeleteWhereRequest struct {
@@ -1096,7 +1105,9 @@ type ReadChangesRequest struct {
 	Bucket     uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	FromOffset uint64                 `protobuf:"varint,3,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
 	// Waits for more at the end, until the call is cancelled.
-	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	// Without follow: the end_offset of an earlier call that this one goes on with.
+	ToOffset      *uint64 `protobuf:"varint,5,opt,name=to_offset,json=toOffset,proto3,oneof" json:"to_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1157,6 +1168,13 @@ func (x *ReadChangesRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *ReadChangesRequest) GetToOffset() uint64 {
+	if x != nil && x.ToOffset != nil {
+		return *x.ToOffset
+	}
+	return 0
 }
 
 type ReadChangesResponse struct {
@@ -1261,8 +1279,11 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\areceipt\x18\x04 \x01(\tR\areceipt\"C\n" +
 	"\x11FinishLoadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x18\n" +
-	"\areceipt\x18\x02 \x01(\tR\areceipt\"\x14\n" +
-	"\x12FinishLoadResponse\"T\n" +
+	"\areceipt\x18\x02 \x01(\tR\areceipt\"4\n" +
+	"\x12FinishLoadResponse\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x01 \x01(\bR\n" +
+	"superseded\"T\n" +
 	"\x12DeleteWhereRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x14\n" +
 	"\x05where\x18\x02 \x01(\tR\x05where\x12\x12\n" +
@@ -1292,13 +1313,16 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12$\n" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\"#\n" +
 	"\rCountResponse\x12\x12\n" +
-	"\x04rows\x18\x01 \x01(\x03R\x04rows\"{\n" +
+	"\x04rows\x18\x01 \x01(\x03R\x04rows\"\xab\x01\n" +
 	"\x12ReadChangesRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vfrom_offset\x18\x03 \x01(\x04R\n" +
 	"fromOffset\x12\x16\n" +
-	"\x06follow\x18\x04 \x01(\bR\x06follow\"r\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12 \n" +
+	"\tto_offset\x18\x05 \x01(\x04H\x00R\btoOffset\x88\x01\x01B\f\n" +
+	"\n" +
+	"_to_offset\"r\n" +
 	"\x13ReadChangesResponse\x12\x1b\n" +
 	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\x12\x1f\n" +
 	"\vnext_offset\x18\x02 \x01(\x04R\n" +
@@ -1394,6 +1418,7 @@ func file_tarn_v1_row_proto_init() {
 	if File_tarn_v1_row_proto != nil {
 		return
 	}
+	file_tarn_v1_row_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

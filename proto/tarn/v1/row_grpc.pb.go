@@ -39,6 +39,9 @@ const (
 // schema and all, so that it can be read alone. Those of one call share a schema.
 // The server sends at least one, and keeps each to about a megabyte unless a
 // single row is larger.
+//
+// A call with the metadata tarn-table-uuid fails with NOT_FOUND if its table has
+// another UUID, so that a retry cannot reach a table that was dropped and made again.
 type RowServiceClient interface {
 	// Write applies one batch, which may span several messages. It is validated
 	// whole, and is atomic within each bucket. It returns once the batch is durable.
@@ -193,6 +196,9 @@ type RowService_ReadChangesClient = grpc.ServerStreamingClient[ReadChangesRespon
 // schema and all, so that it can be read alone. Those of one call share a schema.
 // The server sends at least one, and keeps each to about a megabyte unless a
 // single row is larger.
+//
+// A call with the metadata tarn-table-uuid fails with NOT_FOUND if its table has
+// another UUID, so that a retry cannot reach a table that was dropped and made again.
 type RowServiceServer interface {
 	// Write applies one batch, which may span several messages. It is validated
 	// whole, and is atomic within each bucket. It returns once the batch is durable.
