@@ -222,6 +222,10 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 		if err != nil {
 			return err
 		}
+		// Stock clients send whole batches, and gRPC holds one twice over before its size is known.
+		if err := ticket.Take(ctx, 2*arrowwire.MaxMessageBytes); err != nil {
+			return err
+		}
 		rows, err := newPutRows(&putMessages{first: first, receive: receive, limit: int(s.messageLimit())})
 		if err != nil {
 			return err
