@@ -1,10 +1,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -13,19 +16,40 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/server"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"tarn": main}) }
 
+var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
+	// exits STATUS ARGS... runs tarn, and requires that exit status.
+	"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+		err := ts.Exec("tarn", args[1:]...)
+		if exit, failed := errors.AsType[*exec.ExitError](err); !failed || fmt.Sprint(exit.ExitCode()) != args[0] {
+			ts.Fatalf("got %v, want exit status %s", err, args[0])
+		}
+	},
+}
+
 func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: map[string]func(*testscript.TestScript, bool, []string){
-		// exits STATUS ARGS... runs tarn, and requires that exit status.
-		"exits": func(ts *testscript.TestScript, _ bool, args []string) {
-			err := ts.Exec("tarn", args[1:]...)
-			if exit, failed := errors.AsType[*exec.ExitError](err); !failed || fmt.Sprint(exit.ExitCode()) != args[0] {
-				ts.Fatalf("got %v, want exit status %s", err, args[0])
+	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: scriptCommands})
+}
+
+// These scripts do not depend on when rounds run, so they must pass unchanged against a server.
+func TestScriptsAgainstAServer(t *testing.T) {
+	scripts := []string{"testdata/mistakes.txtar", "testdata/semantics.txtar", "testdata/types.txtar"}
+	testscript.Run(t, testscript.Params{Files: scripts, Cmds: scriptCommands, Setup: func(env *testscript.Env) error {
+		s, err := server.Start(server.Config{Dir: filepath.Join(env.WorkDir, "served"), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+		if err != nil {
+			return err
+		}
+		env.Setenv("TARN_SERVER", s.Addr())
+		env.Defer(func() {
+			if err := s.Shutdown(context.Background()); err != nil {
+				t.Error(err)
 			}
-		},
+		})
+		return nil
 	}})
 }
 
