@@ -3,6 +3,7 @@ package unionread
 import (
 	"context"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
@@ -41,9 +42,9 @@ func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Val
 
 // CountRows releases rows, and returns how many there were.
 func CountRows(rows array.RecordReader) (count int64, err error) {
-	defer rows.Release()
-	for rows.Next() {
-		count += rows.RecordBatch().NumRows()
-	}
-	return count, rows.Err()
+	err = stream.Each(rows, func(batch arrow.RecordBatch) error {
+		count += batch.NumRows()
+		return nil
+	})
+	return count, err
 }

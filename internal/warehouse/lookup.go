@@ -17,13 +17,11 @@ import (
 // Get returns the row with this key as a batch of one row, or of none. A value
 // is text in the column's spelling, or a Go value that stands for one.
 func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
-	leave, err := t.enter()
+	leave, err := t.enterSteady()
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	t.steady.RLock()
-	defer t.steady.RUnlock()
 	v := t.version.Load()
 	if len(key) != len(v.Key) {
 		return nil, v.keyCountError(len(key))
@@ -79,13 +77,11 @@ func (v *version) probe(key []any) ([]byte, error) {
 
 // Lookup returns the rows of those keys that have one, in the keys' order.
 func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
-	leave, err := t.enter()
+	leave, err := t.enterSteady()
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	t.steady.RLock()
-	defer t.steady.RUnlock()
 	v := t.version.Load()
 	e, err := v.newEncoder(keys.Schema(), probe)
 	if err != nil {

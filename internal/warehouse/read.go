@@ -19,13 +19,11 @@ func (t *Table) reading(codec *row.Codec) unionread.Table {
 
 // Plan plans a read. The caller ends its lease.
 func (t *Table) Plan(ctx context.Context, query unionread.Query) (*unionread.Plan, error) {
-	leave, err := t.enter()
+	leave, err := t.enterSteady()
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	t.steady.RLock()
-	defer t.steady.RUnlock()
 	return unionread.NewPlan(ctx, t.reading(t.version.Load().codec), query)
 }
 
@@ -81,12 +79,10 @@ func (t *Table) Readable() ids.SnapshotID { return t.rounds.Readable().ID }
 
 // GetLakeDvSnapshot is the logic of the RPC of that name (R5, R7).
 func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (unionread.Masks, error) {
-	leave, err := t.enter()
+	leave, err := t.enterSteady()
 	if err != nil {
 		return unionread.Masks{}, err
 	}
 	defer leave()
-	t.steady.RLock()
-	defer t.steady.RUnlock()
 	return source{t, t.version.Load().codec}.GetLakeDvSnapshot(ctx, id, bucket, planned)
 }

@@ -142,6 +142,19 @@ func (t *Table) enter() (leave func(), err error) {
 	return t.calls.Done, nil
 }
 
+// enterSteady starts a short call during which the table's version cannot change.
+func (t *Table) enterSteady() (leave func(), err error) {
+	done, err := t.enter()
+	if err != nil {
+		return nil, err
+	}
+	t.steady.RLock()
+	return func() {
+		t.steady.RUnlock()
+		done()
+	}, nil
+}
+
 // enterLong starts a call that close also cancels.
 func (t *Table) enterLong(ctx context.Context) (_ context.Context, leave func(), err error) {
 	done, err := t.enter()
