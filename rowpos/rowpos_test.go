@@ -58,7 +58,7 @@ func TestSSTMapsBothWays(t *testing.T) {
 		if !slices.Equal(must(sst.RowIDs(int64(len(rowIDs)))), rowIDs) || !slices.Equal(must(sst.Locate(wanted)).ToArray(), positions) {
 			t.Errorf("%+v: the map is wrong", shape)
 		}
-		if size := len(must(store.ReadAll(t.Context(), shelf.Store, shelf.Key(1)))); size > shape.mostBytes {
+		if size := len(must(shelf.Store.Get(t.Context(), shelf.Key(1)))); size > shape.mostBytes {
 			t.Errorf("%+v: the SST takes %d bytes", shape, size)
 		}
 	}
@@ -93,7 +93,7 @@ func TestStoredBytes(t *testing.T) {
 	const want = "7461726e20726f77706f732076312063346435363838650a0000000000000001000000000000000327000000000000000014" +
 		"3a3000000100000000000100100000000500090001020200000000000000250000000000000001123a300000010000000000" +
 		"000010000000000004000000000000000000"
-	if got := hex.EncodeToString(must(store.ReadAll(t.Context(), shelf.Store, shelf.Key(1)))); got != want {
+	if got := hex.EncodeToString(must(shelf.Store.Get(t.Context(), shelf.Key(1)))); got != want {
 		t.Fatalf("got %s", got)
 	}
 }

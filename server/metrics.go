@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/admission"
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/control"
+	"github.com/tarn-db/tarn/internal/store"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
@@ -45,7 +46,25 @@ func newMetrics(s *Server) *metrics {
 			Name: "tarn_admitted_bytes", Help: "Memory set aside for running calls.", ConstLabels: prometheus.Labels{"pool": name},
 		}, func() float64 { return float64(pool.Used()) })
 	}
+	m.observeStore("lake", func() store.Counts { return s.warehouse.LakeRequests() })
 	return m
+}
+
+func (m *metrics) observeStore(name string, counts func() store.Counts) {
+	add := func(metric, help string, kinds map[string]func() int64) {
+		for kind, count := range kinds {
+			m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+				Name: metric, Help: help, ConstLabels: prometheus.Labels{"store": name, "kind": kind},
+			}, func() float64 { return float64(count()) }))
+		}
+	}
+	add("tarn_store_requests_total", "Requests to a store, retries included.", map[string]func() int64{
+		"get": func() int64 { return counts().Get }, "put": func() int64 { return counts().Put },
+		"list": func() int64 { return counts().List }, "delete": func() int64 { return counts().Delete },
+	})
+	add("tarn_store_bytes_total", "Bytes from and to a store.", map[string]func() int64{
+		"read": func() int64 { return counts().ReadBytes }, "written": func() int64 { return counts().WrittenBytes },
+	})
 }
 
 func (m *metrics) observeCall(method string, code codes.Code, took time.Duration) {

@@ -65,7 +65,7 @@ func NewerError(name string, found, known int) error {
 
 // Read returns the checked payload of a stored file.
 func (f Format) Read(ctx context.Context, s store.Store, key string) ([]byte, error) {
-	file, err := store.ReadAll(ctx, s, key)
+	file, err := s.Get(ctx, key)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (f Format) Read(ctx context.Context, s store.Store, key string) ([]byte, er
 
 // ReadJSON decodes a stored file that SealJSON made.
 func (f Format) ReadJSON(ctx context.Context, s store.Store, key string, v any) error {
-	file, err := store.ReadAll(ctx, s, key)
+	file, err := s.Get(ctx, key)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func (s *untaggingStore) PutIfAbsent(ctx context.Context, key string, data []byt
 		Refs object `json:"refs"`
 	}
 	var whole object
-	check(json.Unmarshal(must(store.ReadAll(ctx, s, must(s.Key(s.previous)))), &before))
+	check(json.Unmarshal(must(s.Get(ctx, must(s.Key(s.previous)))), &before))
 	check(json.Unmarshal(data, &whole))
 	check(json.Unmarshal(whole["refs"], &after.Refs))
 	before.Refs["main"] = after.Refs["main"]

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,9 +18,6 @@ import (
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/env"
 )
-
-// unfinishedPrefix starts the name of an object that is still being written.
-const unfinishedPrefix = ".unfinished-"
 
 // Folder is a Store in a directory.
 type Folder struct {
@@ -76,6 +75,20 @@ func (f *Folder) Open(ctx context.Context, key string) (Object, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return folderObject{file, info.Size()}, nil
+}
+
+// Get implements Store.
+func (f *Folder) Get(ctx context.Context, key string) ([]byte, error) {
+	object, err := f.Open(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = object.Close() }()
+	data := make([]byte, object.Size())
+	if n, err := object.ReadAt(data, 0); err != nil && (n < len(data) || !errors.Is(err, io.EOF)) {
+		return nil, fmt.Errorf("read %s: %w", f.Location(key), err)
+	}
+	return data, nil
 }
 
 // Create implements Store.
@@ -189,6 +202,15 @@ func (w *folderWriter) Abort() {
 
 // List implements Store.
 func (f *Folder) List(ctx context.Context, dir string) ([]Entry, error) {
+	return f.list(ctx, dir, "", math.MaxInt, true)
+}
+
+// ListAfter implements Store.
+func (f *Folder) ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error) {
+	return f.list(ctx, dir, name, limit, false)
+}
+
+func (f *Folder) list(ctx context.Context, dir, after string, limit int, withDirs bool) ([]Entry, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -199,7 +221,7 @@ func (f *Folder) List(ctx context.Context, dir string) ([]Entry, error) {
 	slices.Sort(names)
 	var entries []Entry
 	for _, name := range names {
-		if strings.HasPrefix(name, unfinishedPrefix) {
+		if name <= after || len(entries) >= limit || strings.HasPrefix(name, unfinishedPrefix) {
 			continue
 		}
 		info, err := f.fs.Stat(f.fs.PathJoin(f.Location(dir), name))
@@ -208,7 +230,9 @@ func (f *Folder) List(ctx context.Context, dir string) ([]Entry, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		entries = append(entries, Entry{Name: name, IsDir: info.IsDir(), Bytes: info.Size(), Modified: info.ModTime()})
+		if withDirs || !info.IsDir() {
+			entries = append(entries, Entry{Name: name, IsDir: info.IsDir(), Bytes: info.Size(), Modified: info.ModTime()})
+		}
 	}
 	return entries, nil
 }

@@ -1,26 +1,37 @@
-// Package store keeps the lake's objects. Keys are relative paths with slashes.
+// Package store keeps objects in a folder, on S3 or in memory. Keys are relative paths with slashes.
 package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
+	"path/filepath"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/env"
 )
 
 // Store holds objects that appear whole or not at all, and are durable once
 // the call that made them has returned. A missing object is fs.ErrNotExist.
+// A store that does not answer gives errs.ErrRetry. A write that failed so may
+// have happened, or may still happen.
 type Store interface {
+	// Open opens an object, which can be read until ctx ends.
 	Open(ctx context.Context, key string) (Object, error)
+	// Get returns a whole object, in one request.
+	Get(ctx context.Context, key string) ([]byte, error)
 	// Create starts an object under a key that has never been used.
 	Create(ctx context.Context, key string) (Writer, error)
 	// Put makes or replaces an object.
 	Put(ctx context.Context, key string, data []byte) error
 	// PutIfAbsent makes an object, or fails with fs.ErrExist. Of racing calls, one wins.
+	// fs.ErrExist means that the object is another call's, though perhaps one that failed.
 	PutIfAbsent(ctx context.Context, key string, data []byte) error
 	// List returns what lies directly under dir, by name. A missing dir is empty.
 	List(ctx context.Context, dir string) ([]Entry, error)
+	// ListAfter returns, by name, the first limit objects directly under dir whose names sort after name.
+	ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error)
 	// Walk visits every object under dir, at any depth, and the unfinished ones too.
 	// It neither follows nor reports a symbolic link. visit may delete objects.
 	Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error
@@ -64,18 +75,24 @@ type Entry struct {
 	Unfinished bool
 }
 
-// ReadAll returns a whole object.
-func ReadAll(ctx context.Context, s Store, key string) ([]byte, error) {
-	object, err := s.Open(ctx, key)
+// unfinishedPrefix starts the name under which Walk reports an object that is still being written.
+const unfinishedPrefix = ".unfinished-"
+
+// OpenURL returns the store at s3://bucket/prefix, with the process's AWS settings, or in a folder.
+// It makes no request and no file.
+func OpenURL(ctx context.Context, location string, e env.Env) (Store, error) {
+	if IsURL(location) {
+		s, err := OpenS3(ctx, location)
+		if err != nil {
+			return nil, err
+		}
+		return s, nil
+	}
+	root, err := filepath.Abs(location)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = object.Close() }()
-	data := make([]byte, object.Size())
-	if n, err := object.ReadAt(data, 0); err != nil && (n < len(data) || !errors.Is(err, io.EOF)) {
-		return nil, fmt.Errorf("read %s: %w", s.Location(key), err)
-	}
-	return data, nil
+	return NewFolder(vfs.Default, root, e), nil
 }
 
 // OpenLocation opens an object by the name that Location gave it.

@@ -35,6 +35,8 @@ type Config struct {
 	// Dir is absolute, and holds lake/, changelog/ and state/.
 	Dir string
 	Env env.Env
+	// Lake holds the tables. Nil means Dir/lake.
+	Lake store.Store
 	// Lock keeps other processes off a table until the result is closed.
 	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
 	// TempDir takes inputs too large for memory.
@@ -85,7 +87,7 @@ func (l Limits) treeBytes(buckets int) int64 {
 // Warehouse is safe for concurrent use.
 type Warehouse struct {
 	config  Config
-	store   store.Store
+	store   *store.Counted
 	catalog catalog.Catalog
 	formats map[string]lake.Format
 	// cache serves the indexes, sections the KVs, and recent single lookups.
@@ -112,7 +114,10 @@ type slot struct {
 // Open touches no file: a table's folders are made when it is created.
 func Open(config Config) *Warehouse {
 	config.Limits = config.Limits.withDefaults()
-	lakeStore := store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
+	if config.Lake == nil {
+		config.Lake = store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
+	}
+	lakeStore := store.Count(config.Lake)
 	return &Warehouse{
 		config: config, store: lakeStore, catalog: catalog.Catalog{Store: lakeStore},
 		formats: Formats(lakeStore, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
@@ -187,6 +192,9 @@ func (w *Warehouse) Close() (err error) {
 
 // LakeRoot returns where the lake lies.
 func (w *Warehouse) LakeRoot() string { return w.store.Location("") }
+
+// LakeRequests counts what has been asked of the lake's store.
+func (w *Warehouse) LakeRequests() store.Counts { return w.store.Counts() }
 
 // List returns the tables' names.
 func (w *Warehouse) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }

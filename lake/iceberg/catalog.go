@@ -75,7 +75,7 @@ func (f *metadataFolder) key(number int, suffix string) string {
 
 // readHint returns nothing if there is none.
 func (f *metadataFolder) readHint(ctx context.Context) (string, error) {
-	hint, err := store.ReadAll(ctx, f.store, path.Join(f.dir, hintName))
+	hint, err := f.store.Get(ctx, path.Join(f.dir, hintName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -96,7 +96,7 @@ func (f *metadataFolder) putHint(ctx context.Context, hint string) error {
 }
 
 func (f *metadataFolder) read(ctx context.Context, number int, mark fileMark) (*version, error) {
-	data, err := store.ReadAll(ctx, f.store, mark.key)
+	data, err := f.store.Get(ctx, mark.key)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ import (
 
 const hintKey = "db/t/metadata/" + hintName
 
-func (f *fixture) read(key string) []byte { return must(store.ReadAll(ctx, f.store, key)) }
+func (f *fixture) read(key string) []byte { return must(f.store.Get(ctx, key)) }
 
 // distrust lets the time pass for which a catalog relies on what it has seen.
 func (f *fixture) distrust() {

@@ -214,7 +214,7 @@ func (t *lakeTable) readAvro(ctx context.Context, location string, decode func(d
 	if err != nil {
 		return stoppedf("%w", err)
 	}
-	data, err := store.ReadAll(ctx, t.store, key)
+	data, err := t.store.Get(ctx, key)
 	if err != nil {
 		return missingIsCorrupt(location, err)
 	}

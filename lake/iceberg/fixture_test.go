@@ -79,11 +79,11 @@ type spyStore struct {
 	putIfAbsent func(key string, data []byte) error
 }
 
-func (s *spyStore) Open(ctx context.Context, key string) (store.Object, error) {
+func (s *spyStore) Get(ctx context.Context, key string) ([]byte, error) {
 	if strings.HasSuffix(key, ".avro") {
 		s.avroOpens.Add(1)
 	}
-	return s.Store.Open(ctx, key)
+	return s.Store.Get(ctx, key)
 }
 
 func (s *spyStore) Create(ctx context.Context, key string) (store.Writer, error) {
@@ -219,7 +219,7 @@ type storeIO struct{ store store.Store }
 func (s storeIO) Remove(string) error { return fs.ErrPermission }
 
 func (s storeIO) Open(location string) (iceio.File, error) {
-	data, err := store.ReadAll(ctx, s.store, must(s.store.Key(location)))
+	data, err := s.store.Get(ctx, must(s.store.Key(location)))
 	if err != nil {
 		return nil, err
 	}

@@ -161,7 +161,7 @@ func TestAlteredSaysWhatChanged(t *testing.T) {
 
 func TestLaterFormatVersionStopsCommits(t *testing.T) {
 	f := newFixture(t, testLayout(1), "id long")
-	data := must(store.ReadAll(ctx, f.store, f.catalog.key(1, plainSuffix)))
+	data := must(f.store.Get(ctx, f.catalog.key(1, plainSuffix)))
 	check(f.store.Put(ctx, f.catalog.key(2, plainSuffix), bytes.Replace(data, []byte(`"format-version":3`), []byte(`"format-version" : 4`), 1)))
 	equal(t, "altered", f.now().Altered, "the format version was changed to 4")
 	_, err := f.try(lake.Commit{})

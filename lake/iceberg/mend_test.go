@@ -23,7 +23,7 @@ func TestManifestsSpellOutEveryScale(t *testing.T) {
 			spelled := 0
 			for _, e := range must(f.store.List(ctx, f.catalog.dir)) {
 				if strings.HasSuffix(e.Name, "-m0.avro") {
-					content := must(store.ReadAll(ctx, f.store, path.Join(f.catalog.dir, e.Name)))
+					content := must(f.store.Get(ctx, path.Join(f.catalog.dir, e.Name)))
 					spelled += strings.Count(string(content), fmt.Sprintf(`"scale":%d`, scale))
 				}
 			}
