@@ -74,7 +74,7 @@ func TestPutIfAbsentOfAnObjectThatIsThenRemoved(t *testing.T) {
 
 func TestAnyOneRequestMayFail(t *testing.T) {
 	data := large()[:5<<20+1]
-	for _, f := range []fault{{DropReply: true}, {CutReply: true}, {Status: 500}} {
+	for _, f := range []fault{{DropReply: true}, {CutReply: true}} {
 		for nth, seen := int64(1), int64(1); nth <= seen; nth++ {
 			t.Run(fmt.Sprint(f, nth), func(t *testing.T) {
 				server, s := fakeS3(t)

@@ -3,7 +3,9 @@ package store
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"time"
 
@@ -29,6 +31,7 @@ type Store interface {
 	// fs.ErrExist means that the object is another call's, though perhaps one that failed.
 	PutIfAbsent(ctx context.Context, key string, data []byte) error
 	// List returns what lies directly under dir, by name. A missing dir is empty.
+	// A directory may be listed for a while after its last object has gone.
 	List(ctx context.Context, dir string) ([]Entry, error)
 	// ListAfter returns, by name, the first limit objects directly under dir whose names sort after name.
 	ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error)
@@ -93,6 +96,19 @@ func OpenURL(ctx context.Context, location string, e env.Env) (Store, error) {
 		return nil, err
 	}
 	return NewFolder(vfs.Default, root, e), nil
+}
+
+// IsEmpty reports whether nothing lies under dir, leaving aside the emptied directories that some buckets go on listing.
+func IsEmpty(ctx context.Context, s Store, dir string) (bool, error) {
+	entries, err := s.List(ctx, dir)
+	if err != nil || len(entries) == 0 || !IsURL(s.Location(dir)) {
+		return len(entries) == 0, err
+	}
+	err = s.Walk(ctx, dir, func(string, Entry) error { return fs.ErrExist })
+	if errors.Is(err, fs.ErrExist) {
+		return false, nil
+	}
+	return true, err
 }
 
 // OpenLocation opens an object by the name that Location gave it.

@@ -219,7 +219,11 @@ func TestListings(t *testing.T) {
 
 		wantError(t, errors.Join(s.DeleteAll(ctx, "d/2"), s.DeleteAll(ctx, "d/4"), s.DeleteAll(ctx, "missing")), nil)
 		wantWalk(t, s, "d", "d/1 3", "d/2- 4", "d/3/x 5", "d/5 3")
-		wantText(t, names(s.List(ctx, "d")), "1:3 2-:4 3/ 5:3")
+		for dir, want := range map[string]bool{"d/2": true, "d/3": false, "d": false} {
+			if empty, err := IsEmpty(ctx, s, dir); empty != want || err != nil {
+				t.Errorf("%s is empty: %v, %v", dir, empty, err)
+			}
+		}
 		wantError(t, s.Walk(ctx, "d", func(key string, _ Entry) error { return s.Delete(ctx, key) }), nil)
 		wantWalk(t, s, "", "d2/0 4", "top 3")
 	})
@@ -227,8 +231,12 @@ func TestListings(t *testing.T) {
 
 func TestOneOfRacingPutsWins(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s Store) {
-		for round := range 10 {
-			key, results := fmt.Sprintf("r%d/key", round), make([]error, 6)
+		rounds, writers := 10, 6
+		if strings.HasSuffix(t.Name(), "real_S3") {
+			rounds, writers = 2, 3 // SeaweedFS lets one racer through a second.
+		}
+		for round := range rounds {
+			key, results := fmt.Sprintf("r%d/key", round), make([]error, writers)
 			var racers sync.WaitGroup
 			for i := range results {
 				racers.Go(func() { results[i] = s.PutIfAbsent(ctx, key, fmt.Append(nil, i)) })

@@ -338,9 +338,9 @@ func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) error {
 			return err
 		}
 	}
-	if strangers, err := w.store.List(ctx, lakeDir(d)); err != nil {
+	if empty, err := store.IsEmpty(ctx, w.store, lakeDir(d)); err != nil {
 		return err
-	} else if len(strangers) > 0 {
+	} else if !empty {
 		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(lakeDir(d)))
 	}
 	return w.catalog.Save(ctx, d)

@@ -12,7 +12,6 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
