@@ -21,7 +21,9 @@ import (
 	"github.com/tarn-db/tarn/server"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"tarn": main}) }
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"tarn": main, "tarn-batch": batchMain})
+}
 
 var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	// capture NAME PATTERN sets a variable to the first group that the last standard output matches.
@@ -48,8 +50,23 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 		content[(at+len(content))%len(content)] ^= 1
 		ts.Check(os.WriteFile(ts.MkAbs(args[0]), content, 0o600))
 	},
-	// exits STATUS ARGS... runs tarn, and requires that exit status.
+	// call ARGS... is a quicker "exec tarn", which is blind to the script's env, cd and stdin.
+	"call": func(ts *testscript.TestScript, negated bool, args []string) {
+		if negated {
+			ts.Fatalf("use exits for a call that fails")
+		}
+		b := startedBatch(ts)
+		if b == nil {
+			b = startBatch(ts)
+		}
+		b.expect(ts, "0", args)
+	},
+	// exits STATUS ARGS... runs tarn, and requires that exit status. After a script's first call it is one too.
 	"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+		if b := startedBatch(ts); b != nil {
+			b.expect(ts, args[0], args[1:])
+			return
+		}
 		err := ts.Exec("tarn", args[1:]...)
 		if exit, failed := errors.AsType[*exec.ExitError](err); !failed || fmt.Sprint(exit.ExitCode()) != args[0] {
 			ts.Fatalf("got %v, want exit status %s", err, args[0])
@@ -60,7 +77,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 // Under the race detector each command takes a second to start, so the short tests run only
 // the scripts in which the command line itself does several things at once.
 func TestScripts(t *testing.T) {
-	params := testscript.Params{Dir: "testdata", Cmds: scriptCommands}
+	params := testscript.Params{Dir: "testdata", Cmds: scriptCommands, Setup: prepareBatch}
 	if testing.Short() {
 		params.Dir, params.Files = "", []string{"testdata/apply.txtar", "testdata/basics.txtar", "testdata/demo.txtar"}
 	}
@@ -92,7 +109,7 @@ func TestScriptsAgainstAServer(t *testing.T) {
 				t.Error(err)
 			}
 		})
-		return nil
+		return prepareBatch(env)
 	}})
 }
 
