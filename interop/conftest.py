@@ -1,6 +1,6 @@
 """Tests of the tarn binary against other engines. Run them with `.ci/run interop`.
 
-$TARN_BIN names the binary, and $ICEBERG_SPARK_JAR Iceberg's Spark runtime.
+$TARN_BIN names the binary, and $ICEBERG_SPARK_JAR Iceberg's Spark runtime. $TARN_BATCH is optional: see batch.py.
 """
 
 import functools
@@ -15,6 +15,10 @@ import engines
 import harness
 
 
+def pytest_sessionfinish():
+    harness.BATCH.close()
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -23,6 +27,10 @@ def spark(tmp_path_factory):
         # The queries are tiny, so optimizing or generating code would cost more than it saves.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
         "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.broadcast.compress": "false",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
         "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",

@@ -14,6 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batch import Batch
+
+BATCH = Batch()
+
 
 def required_file(variable):
     """Returns the file that an environment variable names. Without it a test fails, and does not skip."""
@@ -23,9 +27,11 @@ def required_file(variable):
     return path.resolve()
 
 
-def tarn(*args, status=0, env=None):
-    command = [required_file("TARN_BIN"), *args]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300, env=env, check=False)
+def tarn(*args, status=0, env=None, own_process=False):
+    done = None if own_process or env is not None else BATCH.run([str(arg) for arg in args])
+    if done is None:
+        command = [required_file("TARN_BIN"), *args]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300, env=env, check=False)
     assert done.returncode == status, f"tarn {args}: {done.stderr.decode()}"
     return done
 
@@ -34,6 +40,7 @@ class Table:
     """A Tarn table in a folder of its own."""
 
     name = "t"
+    own_processes = False
 
     def __init__(self, folder, schema, key, *flags):
         self.folder = folder
@@ -41,7 +48,9 @@ class Table:
         self.run("create", "--schema", schema, "--key", ",".join(key), *flags)
 
     def run(self, verb, *args, status=0):
-        return tarn("--dir", self.folder / "data", verb, self.name, *args, status=status)
+        return tarn(
+            "--dir", self.folder / "data", verb, self.name, *args, status=status, own_process=self.own_processes
+        )
 
     def report(self, verb, *flags):
         return json.loads(self.run(verb, "--json", *flags).stdout)

@@ -132,6 +132,7 @@ def test_a_year_of_flights(tmp_path):
     # Compaction would leave PyIceberg no deletion vector to read.
     flags = ["--buckets", "4", "--bucket-key", "flight", "--set", "compaction.enabled=false"]
     table = Table(tmp_path, SCHEMA, KEY, *flags)
+    table.own_processes = True  # So that nothing but the files carries over from one command to the next.
 
     for event, first, last, tier in YEAR:
         step = f"{event} months {first} to {last}"
