@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,17 +21,46 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestEveryGroupMeasuresTarn(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes a minute under the race detector")
-	}
+var tarnProgram = flag.String("tarn-program", "", "`path` of the tarn program, with which the tests run every group")
+
+// measureTiny runs some groups on the smallest table, and returns the report.
+func measureTiny(t *testing.T, plot string, groups ...string) string {
 	var out strings.Builder
-	c := config{rows: minRows, runs: 1, batches: 2, peerBatches: 1, dir: t.TempDir(), only: strings.Join(groupNames(), ",")}
-	c.plot = filepath.Join(c.dir, "plot.svg")
+	c := config{
+		rows: minRows, runs: 1, batches: 2, peerBatches: 1,
+		dir: t.TempDir(), only: strings.Join(groups, ","), plot: plot, binary: *tarnProgram,
+	}
 	if err := run(t.Context(), c, &out); err != nil {
 		t.Fatal(err)
 	}
-	if svg, err := os.ReadFile(c.plot); err != nil || xml.Unmarshal(svg, new(struct{})) != nil || strings.Count(string(svg), "<polyline") != 3 {
+	return out.String()
+}
+
+func wantFigure(t *testing.T, report, work string) {
+	t.Helper()
+	_, rest, found := strings.Cut(report, "\n| "+work)
+	if !found || strings.Contains(strings.Split(rest, "|")[1], "n/a") {
+		t.Errorf("no figure for %q in:\n%s", work, report)
+	}
+}
+
+func TestTheMainGroupsMeasureTarn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("each of its processes takes seconds under the race detector")
+	}
+	report := measureTiny(t, "", "load", "scan", "read", "upsert")
+	for _, work := range []string{"First load", "Lake scan", "Union read", "Upsert of 20 "} {
+		wantFigure(t, report, work)
+	}
+}
+
+func TestEveryGroupMeasuresTarn(t *testing.T) {
+	if *tarnProgram == "" {
+		t.Skip("it takes a minute, and needs -tarn-program: run .ci/run bench")
+	}
+	plot := filepath.Join(t.TempDir(), "plot.svg")
+	report := measureTiny(t, plot, groupNames()...)
+	if svg, err := os.ReadFile(plot); err != nil || xml.Unmarshal(svg, new(struct{})) != nil || strings.Count(string(svg), "<polyline") != 3 {
 		t.Errorf("the plot should be XML with three lines: %v\n%s", err, svg)
 	}
 	for _, work := range []string{
@@ -38,10 +68,7 @@ func TestEveryGroupMeasuresTarn(t *testing.T) {
 		"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Upsert of 20 ",
 		"Point lookup, served, p99", "Write to visible, by a subscription, p50", "Write to visible, by a lookup, p99", "Single-row writes, 64",
 	} {
-		_, rest, found := strings.Cut(out.String(), "\n| "+work)
-		if !found || strings.Contains(strings.Split(rest, "|")[1], "n/a") {
-			t.Errorf("no figure for %q in:\n%s", work, &out)
-		}
+		wantFigure(t, report, work)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,7 +26,10 @@ import (
 	"github.com/tarn-db/tarn/tablet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(800) // The heap is tiny, so the collector would seldom rest.
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+}
 
 var (
 	ctx         = context.Background()
