@@ -28,7 +28,7 @@ type TableSpec struct {
 	Merge string
 	// Aggregates gives columns their aggregate functions, such as "sum". The default is "last_non_null".
 	Aggregates map[string]string
-	// Format is the lake format: "iceberg", the default.
+	// Format is the lake format: "iceberg", the default, or "paimon".
 	Format string
 	// Options sets table options, such as "parquet.row-group-rows".
 	Options map[string]string

@@ -32,7 +32,9 @@ func (e *MovedError) Unwrap() error { return errs.ErrCorrupt }
 type Layout struct {
 	Namespace, Name string
 	// UUID tells this table from another that had its name.
-	UUID       string
+	UUID string
+	// OwnDir is a folder of the store, outside the table's, in which the format may keep files of Tarn's (R15).
+	OwnDir     string
 	Key        []int
 	BucketKey  int
 	Buckets    int
@@ -43,6 +45,10 @@ type Layout struct {
 type Format interface {
 	// Check refuses, with the reason, a table that the format cannot hold.
 	Check(layout Layout, columns *schema.Schema) error
+	// CheckChange refuses, with the reason, a change of columns that the format cannot make.
+	CheckChange(layout Layout, from, to *schema.Schema) error
+	// Dir returns the store's folder for the table.
+	Dir(layout Layout) string
 	// Create makes an empty table. It succeeds if the table exists with the
 	// layout's UUID, and fails with errs.ErrExists if it has another.
 	Create(ctx context.Context, layout Layout, columns *schema.Schema) error
@@ -75,6 +81,8 @@ type Table interface {
 	// LineageFields are the format's own columns, which a rewrite of rows must carry
 	// along: a row's id, and the sequence number of its last change. There may be none.
 	LineageFields() []schema.Field
+	// SystemColumns are what each data file has before the table's columns. WriteFile adds them.
+	SystemColumns(columns *schema.Schema) []SystemColumn
 	// ReadDeletes returns the positions that file's deletion vector masks, checked.
 	ReadDeletes(ctx context.Context, file DataFile) (*roaring.Bitmap, error)
 	// NewDataKey returns an unused store key for a data file.
@@ -89,9 +97,9 @@ type Table interface {
 	History(ctx context.Context) (History, error)
 	// KindOf says whether a key under History.Dirs is "data", "deletes", "manifest" or "metadata".
 	KindOf(key string) string
-	// Expire makes one commit, of metadata alone, even if that changes nothing: no commit
-	// that is under way can then land unawares. It deletes no file. It fails with
-	// ErrConflict if the table has changed in any way since the expiry's Base.
+	// Expire changes metadata alone. Even if it has nothing to expire, no commit that is
+	// under way can afterwards land unawares. It deletes no file that a retained snapshot needs.
+	// It fails with ErrConflict if the table has changed since the expiry's Base.
 	Expire(ctx context.Context, expiry Expiry) error
 }
 
@@ -132,6 +140,10 @@ type DataFile struct {
 	Bucket      int
 	Partition   []schema.Value
 	Rows, Bytes int64
+	// SchemaID is that of the columns that it was written under. FirstKey and LastKey are its
+	// first and last rows' system columns that copy the key. A format need not keep them.
+	SchemaID          int
+	FirstKey, LastKey []schema.Value
 	// Stats is keyed by field id. It may lack any column.
 	Stats map[int]schema.Stats
 	// RowGroupOffsets lets other engines split the file.
@@ -140,6 +152,13 @@ type DataFile struct {
 	Deletes DeletionVector
 	// Lineage is given by the commit that adds the file.
 	Lineage Lineage
+}
+
+// SystemColumn is a column that the format requires of data files, and that Tarn never reads.
+type SystemColumn struct {
+	schema.Field
+	// CopyOf is the field id of the key column whose values it repeats. If that is 0, it holds zeros.
+	CopyOf int
 }
 
 // Lineage is what a null in a file's lineage columns stands for: FirstRow plus
@@ -174,6 +193,8 @@ type Commit struct {
 	Replace bool
 	// Columns is the table's schema from this commit on.
 	Columns *schema.Schema
+	// Earlier has the table's schemas before that, in order. Added files may have been written under any.
+	Earlier []*schema.Schema
 	Added   []DataFile
 	// Removed names data files by path. Their deletion vectors go with them.
 	Removed []string
@@ -194,6 +215,8 @@ type History struct {
 	// Needed are the keys that the table needs whatever its snapshots. Superseded
 	// are those of its older metadata files, oldest first. Not all need exist.
 	Needed, Superseded []string
+	// Replaced is the one of Needed that an Expire supersedes, if there is one.
+	Replaced string
 	// Frozen is set if the table's owner has forbidden the deletion of its files.
 	Frozen bool
 }

@@ -32,12 +32,13 @@ func WriteFile(ctx context.Context, s store.Store, table Table, file NewFile, ba
 		return DataFile{}, err
 	}
 	defer object.Abort()
-	writer, err := parquetio.NewWriter(object, file.Columns.Fields, parquetio.WriterOptions{RowGroupRows: file.RowGroupRows, Zstd: file.Zstd})
+	system := newSystemWriter(table.SystemColumns(file.Columns), file.Columns)
+	writer, err := parquetio.NewWriter(object, system.fields, parquetio.WriterOptions{RowGroupRows: file.RowGroupRows, Zstd: file.Zstd})
 	if err != nil {
 		return DataFile{}, err
 	}
 	for batch := range batches {
-		err := errors.Join(writer.Write(batch), ctx.Err())
+		err := errors.Join(system.write(writer, batch), ctx.Err())
 		if batch.Release(); err != nil {
 			return DataFile{}, err
 		}
@@ -48,6 +49,7 @@ func WriteFile(ctx context.Context, s store.Store, table Table, file NewFile, ba
 	}
 	return DataFile{
 		Path: s.Location(key), Bucket: file.Bucket, Partition: file.Partition,
+		SchemaID: file.Columns.ID, FirstKey: system.first, LastKey: system.last,
 		Rows: summary.Rows, Bytes: summary.Bytes, Stats: summary.Stats, RowGroupOffsets: summary.RowGroupOffsets,
 	}, object.Commit()
 }

@@ -19,8 +19,6 @@ import (
 type stock struct {
 	retention.Inventory
 	history lake.History
-	// current is the key of the head's metadata file.
-	current string
 	pins    []ids.SnapshotID
 	// leased has, for each bucket, the least offset that a snapshot in use starts from.
 	leased []ids.Offset
@@ -61,7 +59,7 @@ func (c *Coordinator) Collect(ctx context.Context, policy retention.Policy, loca
 	removed := false
 	// Metadata files go oldest first, so that no reader takes one for the newest.
 	age := map[string]int{}
-	for i, key := range append(slices.Clip(s.Superseded), s.current) {
+	for i, key := range append(slices.Clip(s.Superseded), s.history.Replaced) {
 		age[key] = i + 1
 	}
 	for _, object := range slices.SortedStableFunc(slices.Values(plan.Objects), func(a, b retention.Verdict) int { return age[a.Name] - age[b.Name] }) {
@@ -103,7 +101,7 @@ func (c *Coordinator) expire(ctx context.Context, s *stock, policy retention.Pol
 		return nil
 	}
 	// The metadata file that this commit supersedes would otherwise wait for the next gc.
-	if key := s.current; policy.Snapshot == 0 && s.Hold == "" {
+	if key := s.history.Replaced; policy.Snapshot == 0 && s.Hold == "" {
 		if i := slices.IndexFunc(plan.Objects, func(v retention.Verdict) bool { return v.Name == key }); i >= 0 {
 			expiry.Metadata, plan.Objects[i].Keep = append(expiry.Metadata, key), ""
 		}
@@ -128,7 +126,6 @@ func (c *Coordinator) takeStock(ctx context.Context) (s *stock, err error) {
 		return nil, err
 	}
 	head := s.history.Head
-	s.current, _ = c.Store.Key(head.MetadataLocation)
 	if s.Needed, s.Superseded = s.history.Needed, s.history.Superseded; s.history.Frozen {
 		s.Hold = retention.Frozen
 	}

@@ -140,7 +140,7 @@ func (r *round) commitTo(ctx context.Context, head lake.Head) (*Readable, error)
 		return nil, err
 	}
 	r.commit.Properties = map[string]string{ManifestProperty: name, OffsetsProperty: strings.Join(offsets, ",")}
-	r.commit.Base, r.commit.Pins = head, r.pins(head)
+	r.commit.Base, r.commit.Pins, r.commit.Earlier = head, r.pins(head), r.settings.Codec.Earlier()
 	committed, err := r.Lake.Commit(ctx, r.commit)
 	if err != nil {
 		return nil, err

@@ -29,10 +29,10 @@ func addSpecFlags(command *cobra.Command) *specFlags {
 	flags.StringArrayVar(&f.partitions, "partition-by", nil, "lay out the lake's files by these `terms`, as in 'day(ts),region'")
 	flags.StringVar(&f.spec.Merge, "merge", "", "the merge `engine`: last (the default), first, versioned:COL or aggregate")
 	flags.StringArrayVar(&f.aggregates, "agg", nil, "the aggregate `functions`, as in 'n=sum,hi=max'")
-	flags.StringVar(&f.spec.Format, "format", "iceberg", "the lake format")
+	flags.StringVar(&f.spec.Format, "format", "iceberg", "the lake `format`: iceberg or paimon")
 	flags.StringArrayVar(&f.settings, "set", nil, "a table option, as `OPTION=VALUE` (repeatable)")
 	offer(command, "merge", "last", "first", "versioned:", "aggregate")
-	offer(command, "format", "iceberg")
+	offer(command, "format", "iceberg", "paimon")
 	offer(command, "set", catalog.OptionNames()...)
 	return f
 }

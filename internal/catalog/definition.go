@@ -5,6 +5,7 @@ package catalog
 import (
 	"cmp"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/tarn-db/tarn/internal/errs"
@@ -145,7 +146,7 @@ func (d *Definition) CheckBucket(bucket int) error {
 // Layout returns what the lake format needs to know.
 func (d *Definition) Layout() lake.Layout {
 	return lake.Layout{
-		Namespace: d.Namespace, Name: d.Table, UUID: d.UUID,
+		Namespace: d.Namespace, Name: d.Table, UUID: d.UUID, OwnDir: path.Join(Dir(d.Name()), "lake"),
 		Key: d.Key, BucketKey: d.BucketKey, Buckets: d.Buckets, Partitions: d.Partitions,
 	}
 }

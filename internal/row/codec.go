@@ -23,6 +23,14 @@ func NewCodec(schemas []*schema.Schema, key []int) *Codec {
 	return c
 }
 
+// Earlier returns the schemas before the newest, in order.
+func (c *Codec) Earlier() (schemas []*schema.Schema) {
+	for _, layout := range c.layouts[:len(c.layouts)-1] {
+		schemas = append(schemas, layout.Schema)
+	}
+	return schemas
+}
+
 // Upgrade returns row under the newest schema: the same bytes, if it is already.
 // Columns are matched by field id.
 func (c *Codec) Upgrade(row []byte) []byte { return c.upgrade(row, false) }

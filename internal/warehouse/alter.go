@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -35,7 +36,7 @@ func (t *Table) Alter(ctx context.Context, change catalog.Alteration) error {
 func (t *Table) following(v *version, change catalog.Alteration) (*version, error) {
 	d, err := v.Alter(change)
 	if err == nil {
-		err = t.format.Check(d.Layout(), d.Schema())
+		err = cmp.Or(t.format.CheckChange(d.Layout(), v.Schema(), d.Schema()), t.format.Check(d.Layout(), d.Schema()))
 	}
 	if err != nil {
 		return nil, err

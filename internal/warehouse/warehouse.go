@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"path"
 	"sync"
 	"time"
 
@@ -26,6 +25,7 @@ import (
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/iceberg"
+	"github.com/tarn-db/tarn/lake/paimon"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -129,7 +129,7 @@ func Open(config Config) *Warehouse {
 
 // Formats returns the lake formats by name.
 func Formats(s store.Store, e env.Env) map[string]lake.Format {
-	return map[string]lake.Format{"iceberg": iceberg.New(s, e)}
+	return map[string]lake.Format{"iceberg": iceberg.New(s, e), "paimon": paimon.New(s, e)}
 }
 
 var errClosed = errs.Newf(errs.ErrClosed, "the table has been closed")
@@ -307,7 +307,7 @@ func existsError(name catalog.Name) error {
 func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
 	format, known := w.formats[d.Format]
 	if !known {
-		return nil, errs.Invalidf("lake format %q is not supported. Use iceberg", d.Format)
+		return nil, errs.Invalidf("lake format %q is not supported. Use iceberg or paimon", d.Format)
 	} else if d.Catalog != nil {
 		return w.inCatalog(d)
 	}
@@ -322,7 +322,8 @@ func (w *Warehouse) check(d *catalog.Definition) error {
 	return format.Check(d.Layout(), d.Schema())
 }
 
-func lakeDir(d *catalog.Definition) string { return path.Join(d.Namespace, d.Table) }
+// lakeDir needs a definition whose format this build has.
+func (w *Warehouse) lakeDir(d *catalog.Definition) string { return w.formats[d.Format].Dir(d.Layout()) }
 
 // save stores a new table's definition. Opening the table then makes its lake
 // table, so a crash between the two mends itself.
@@ -338,10 +339,10 @@ func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) error {
 			return err
 		}
 	}
-	if empty, err := store.IsEmpty(ctx, w.store, lakeDir(d)); err != nil {
+	if empty, err := store.IsEmpty(ctx, w.store, w.lakeDir(d)); err != nil {
 		return err
 	} else if !empty {
-		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(lakeDir(d)))
+		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(w.lakeDir(d)))
 	}
 	return w.catalog.Save(ctx, d)
 }
@@ -396,8 +397,11 @@ func (w *Warehouse) lock(ctx context.Context, name catalog.Name) (io.Closer, err
 }
 
 func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) error {
+	if _, err := w.format(d); err != nil {
+		return err
+	}
 	err := errors.Join(
-		w.store.DeleteAll(ctx, lakeDir(d)),
+		w.store.DeleteAll(ctx, w.lakeDir(d)),
 		disk.RemoveAll(w.config.FS, w.localDir("changelog", d)),
 		disk.RemoveAll(w.config.FS, w.localDir("state", d)),
 	)

@@ -52,6 +52,9 @@ func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
 	return nil
 }
 
+// CheckChange allows every change that Tarn can make.
+func (*format) CheckChange(lake.Layout, *schema.Schema, *schema.Schema) error { return nil }
+
 func checkFields(fields []schema.Field, seen map[int]bool) error {
 	for _, f := range fields {
 		if f.ID < 1 || ice.IsReservedFieldID(f.ID) || seen[f.ID] {

@@ -19,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
 )
 
 type modelFile struct {
@@ -343,15 +344,11 @@ func TestCommitCostFollowsItsChange(t *testing.T) {
 
 func TestCacheStaysWithinItsBudget(t *testing.T) {
 	f := newFixture(t, testLayout(1), "id long")
-	f.cache = newCache(8 << 10)
+	f.cache = cache.New(8 << 10)
 	for i := range 30 {
 		f.add(f.phantoms(1)...)
 		equal(t, "files", len(f.files()), i+1)
-		held := 0
-		for _, item := range f.cache.items.Values() {
-			held += item.bytes
-		}
-		if held > 8<<10 {
+		if held := f.cache.Bytes(); held > 8<<10 {
 			t.Fatalf("the cache holds %d bytes", held)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
 
 func TestVectorsAgreeWithIcebergGo(t *testing.T) {
@@ -30,8 +31,8 @@ func TestVectorsAgreeWithIcebergGo(t *testing.T) {
 		}
 		rows, size := int64(ours.GetCardinality()), ours.GetSerializedSizeInBytes()
 		file := lake.DataFile{Rows: math.MaxUint32, Deletes: lake.DeletionVector{Rows: rows}}
-		equal(t, "theirs, read by us", must(decodeVector(must(dv.SerializeDV(theirs)), file)).Equals(ours), true)
-		read := must(dv.DeserializeDV(must(encodeVector(ours)), rows))
+		equal(t, "theirs, read by us", must(dvblob.Decode(must(dv.SerializeDV(theirs)), file)).Equals(ours), true)
+		read := must(dv.DeserializeDV(must(dvblob.Encode(ours, dvblob.Wide)), rows))
 		equal(t, "ours, read by them", slices.Equal(slices.Collect(read.Positions()), slices.Collect(theirs.Positions())), true)
 		equal(t, "the caller's bitmap", ours.GetSerializedSizeInBytes(), size)
 	}
@@ -53,7 +54,7 @@ func TestOnePuffinFileHoldsACommitsVectors(t *testing.T) {
 
 func TestReadDeletesChecksTheVector(t *testing.T) {
 	f := newFixture(t, testLayout(1), "id long")
-	good := must(encodeVector(roaring.BitmapOf(1, 7)))
+	good := must(dvblob.Encode(roaring.BitmapOf(1, 7), dvblob.Wide))
 	// changed returns the blob with one byte changed and a checksum to match.
 	changed := func(at int, b byte) []byte {
 		blob := slices.Clone(good[:len(good)-4])

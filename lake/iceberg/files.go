@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
 )
 
 // Estimates of decoded sizes, for the cache.
@@ -120,7 +121,7 @@ func (t *lakeTable) readContents(ctx context.Context, v *version, snapshot *tabl
 		if !listed.HasAddedFiles() && !listed.HasExistingFiles() {
 			continue
 		}
-		m, err := through(t.cache, cacheKey{listed.FilePath(), c.signature}, func() (*manifest, int, error) {
+		m, err := cache.Through(t.cache, cache.Key{Location: listed.FilePath(), Signature: c.signature}, func() (*manifest, int, error) {
 			return t.readManifest(ctx, v, listed, c)
 		})
 		if err != nil {
@@ -136,7 +137,7 @@ func (t *lakeTable) readContents(ctx context.Context, v *version, snapshot *tabl
 }
 
 func (t *lakeTable) readManifestList(ctx context.Context, snapshot *table.Snapshot) ([]ice.ManifestFile, error) {
-	return through(t.cache, cacheKey{location: snapshot.ManifestList}, func() (list []ice.ManifestFile, size int, err error) {
+	return cache.Through(t.cache, cache.Key{Location: snapshot.ManifestList}, func() (list []ice.ManifestFile, size int, err error) {
 		err = t.readAvro(ctx, snapshot.ManifestList, func(data []byte) (err error) {
 			list, err = ice.ReadManifestList(bytes.NewReader(data))
 			// Avro cannot tell a file that was cut off after its header from an empty one.

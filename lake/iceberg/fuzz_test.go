@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/simulation/fuzzing"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
 
 // The input gets a right length and checksum.
@@ -16,7 +17,7 @@ func FuzzDeletionVector(f *testing.F) {
 	few, runs := roaring.BitmapOf(1, 5, 9, 70000, 1<<20), roaring.BitmapOf(1<<20)
 	runs.AddRange(10, 14)
 	file := lake.DataFile{Rows: 1 << 21, Deletes: lake.DeletionVector{Rows: 5}}
-	samples := [][]byte{must(encodeVector(few)), must(encodeVector(runs))}
+	samples := [][]byte{must(dvblob.Encode(few, dvblob.Wide)), must(dvblob.Encode(runs, dvblob.Wide))}
 	fuzzing.Target{Samples: samples, Mutations: 5000, Parse: func(t *testing.T, blob []byte) error {
 		if end := len(blob) - 4; end >= 4 {
 			binary.BigEndian.PutUint32(blob, uint32(end-4))
@@ -24,7 +25,7 @@ func FuzzDeletionVector(f *testing.F) {
 		}
 		var positions *roaring.Bitmap
 		err := decoding(func() (err error) {
-			positions, err = decodeVector(blob, file)
+			positions, err = dvblob.Decode(blob, file)
 			return err
 		})
 		if err == nil && (len(positions.ToArray()) != 5 || !roaring.Or(positions, few).Contains(70000)) {

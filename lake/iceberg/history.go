@@ -13,6 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
 )
 
 const (
@@ -31,6 +32,7 @@ func (t *lakeTable) History(ctx context.Context) (lake.History, error) {
 	if h.Head, err = t.head(v); err != nil {
 		return lake.History{}, err
 	}
+	h.Replaced, _ = t.store.Key(v.location)
 	// Java takes any other word for false. A later format may need files that we do not know of.
 	enabled, isSet := v.Properties()[gcEnabledProperty]
 	h.Frozen = isSet && !strings.EqualFold(enabled, "true") || v.laterFormat != 0
@@ -55,7 +57,7 @@ func (t *lakeTable) History(ctx context.Context) (lake.History, error) {
 		h.Snapshots = append(h.Snapshots, r)
 	}
 	// The manifests of expired snapshots would otherwise stay until the cache is full.
-	t.cache.forget(func(location string) bool {
+	t.cache.Forget(func(location string) bool {
 		key, err := t.store.Key(location)
 		return err == nil && strings.HasPrefix(key, t.dir+"/") && finder.shared[key] == "" && finder.manifests[location] == nil
 	})
@@ -124,7 +126,7 @@ func (f *keyFinder) ofManifest(ctx context.Context, listed ice.ManifestFile) ([]
 	if keys, found := f.manifests[listed.FilePath()]; found {
 		return keys, nil
 	}
-	keys, err := through(f.cache, cacheKey{listed.FilePath(), keysSignature}, func() ([]string, int, error) {
+	keys, err := cache.Through(f.cache, cache.Key{Location: listed.FilePath(), Signature: keysSignature}, func() ([]string, int, error) {
 		keys, known, size := f.add(nil, listed.FilePath()), len(f.shared), listedManifestBytes
 		err := f.readEntries(ctx, listed, func(e ice.ManifestEntry) error {
 			location := e.DataFile().FilePath()

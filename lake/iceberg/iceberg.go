@@ -15,6 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
 )
 
 const formatVersion = 3
@@ -22,7 +23,7 @@ const formatVersion = 3
 type format struct {
 	store store.Store
 	env   env.Env
-	cache *cache
+	cache *cache.Cache
 	// rest is nil if the tables' own folders are their catalog.
 	rest *restClient
 }
@@ -30,7 +31,7 @@ type format struct {
 // New returns the format of the Iceberg tables in s. Each lies at the key
 // namespace/name, in the layout of Iceberg's Hadoop catalog.
 func New(s store.Store, e env.Env) lake.Format {
-	return &format{store: s, env: e, cache: newCache(cacheBytes)}
+	return &format{store: s, env: e, cache: cache.New(cache.DefaultBytes)}
 }
 
 type lakeTable struct {
@@ -40,10 +41,12 @@ type lakeTable struct {
 	catalog tableCatalog
 }
 
+func (*format) Dir(layout lake.Layout) string { return path.Join(layout.Namespace, layout.Name) }
+
 func (f *format) Open(layout lake.Layout) lake.Table { return f.open(layout) }
 
 func (f *format) open(layout lake.Layout) *lakeTable {
-	dir := path.Join(layout.Namespace, layout.Name)
+	dir := f.Dir(layout)
 	folder := &metadataFolder{store: f.store, dir: path.Join(dir, metadataDir)}
 	catalog := tableCatalog{folder, &folderCatalog{metadataFolder: folder, now: f.env.Now}}
 	if f.rest != nil {
@@ -53,6 +56,8 @@ func (f *format) open(layout lake.Layout) *lakeTable {
 }
 
 func (t *lakeTable) Location() string { return t.store.Location(t.dir) }
+
+func (*lakeTable) SystemColumns(*schema.Schema) []lake.SystemColumn { return nil }
 
 func (f *format) Create(ctx context.Context, layout lake.Layout, columns *schema.Schema) error {
 	if err := f.Check(layout, columns); err != nil {

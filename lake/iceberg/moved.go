@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
 )
 
 // formerStore finds a table's objects here by the locations that they had before its folder was copied or moved.
@@ -39,7 +40,7 @@ func (t *lakeTable) Former(ctx context.Context) (lake.Table, func(string) string
 		return nil, nil, err
 	}
 	s := formerStore{t.store, plainLocation(v.Location()), t.Location()}
-	view := &format{store: s, env: t.env, cache: newCache(cacheBytes)}
+	view := &format{store: s, env: t.env, cache: cache.New(cache.DefaultBytes)}
 	return view.open(t.layout), s.here, nil
 }
 

@@ -1,0 +1,145 @@
+package paimon
+
+import (
+	"io/fs"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+)
+
+var reservedNames = []string{sequenceField.Name, kindField.Name, "_LEVEL", "_ROW_ID", "rowkind"}
+
+// lacking has the types that Paimon lacks, and what to use instead.
+var lacking = map[schema.Kind]string{
+	schema.UUID:  "Paimon has no uuid. Make it a string",
+	schema.Fixed: "Paimon stores no bytes of a fixed length. Make it a binary",
+	schema.Time:  "Paimon stores times in milliseconds, and Tarn's have microseconds. Make it a long or a string",
+}
+
+func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
+	for _, name := range []string{layout.Namespace, layout.Name} {
+		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
+			return errs.Invalidf("%q cannot name a folder of the lake", name)
+		}
+	}
+	if layout.Namespace == "sys" {
+		return errs.Invalidf("Paimon keeps the namespace sys for its system tables")
+	}
+	if err := schema.Check(columns.Fields); err != nil {
+		return err
+	}
+	for _, f := range columns.Fields {
+		if slices.Contains(reservedNames, f.Name) || strings.HasPrefix(f.Name, keyPrefix) {
+			return errs.Invalidf("column %q has a name that Paimon reserves. Give it another", f.Name)
+		}
+		if reason := lacks(f.Type); reason != "" {
+			return errs.Invalidf("column %q is a %s, and %s", f.Name, f.Type, reason)
+		}
+	}
+	if err := checkKey(layout, columns); err != nil {
+		return err
+	}
+	return checkPartitions(layout, columns)
+}
+
+func lacks(t schema.Type) string {
+	for _, part := range t.Fields {
+		if reason := lacks(part.Type); reason != "" {
+			return reason
+		}
+	}
+	return lacking[t.Kind]
+}
+
+func checkKey(layout lake.Layout, columns *schema.Schema) error {
+	for i, id := range layout.Key {
+		if columns.Index(id) < 0 {
+			return errs.Invalidf("the key's column %d is not among the columns", i+1)
+		}
+		if f := fieldOf(columns, id); f.Type.Nested() || f.Type.Floating() {
+			return errs.Invalidf("column %q is a %s, which cannot be part of a key", f.Name, f.Type)
+		}
+	}
+	switch {
+	case !slices.Contains(layout.Key, layout.BucketKey):
+		return errs.Invalidf("the bucket key must be a column of the key")
+	case layout.Buckets < 1 || layout.Buckets > math.MaxInt32:
+		return errs.Invalidf("a table cannot have %d buckets", layout.Buckets)
+	case layout.Buckets == 1:
+		return nil
+	}
+	name := fieldOf(columns, layout.BucketKey).Name
+	if isPartition(layout, layout.BucketKey) {
+		return errs.Invalidf("Paimon cannot hash the partition column %q into buckets. Choose another bucket key", name)
+	} else if strings.Contains(name, ",") || name != strings.TrimSpace(name) {
+		return errs.Invalidf("Paimon would misread the name of the bucket key %q, for its comma or its spaces", name)
+	}
+	return nil
+}
+
+func checkPartitions(layout lake.Layout, columns *schema.Schema) error {
+	for i, p := range layout.Partitions {
+		if columns.Index(p.FieldID) < 0 {
+			return errs.Invalidf("the table is partitioned by a column that it would not have (field id %d)", p.FieldID)
+		}
+		switch f := fieldOf(columns, p.FieldID); {
+		case p.Transform != schema.Identity:
+			return errs.Invalidf("Paimon partitions by a column's own values, and has no %s(%s). Add a column that holds that", p.Transform, f.Name)
+		case !slices.Contains(layout.Key, f.ID):
+			return errs.Invalidf("Paimon needs the partition column %q to be in the primary key", f.Name)
+		case f.Type.Kind == schema.Binary:
+			return errs.Invalidf("Paimon cannot name a folder after the binary column %q. Partition by another", f.Name)
+		case slices.Contains(layout.Partitions[:i], p):
+			return errs.Invalidf("the table is partitioned by column %q twice", f.Name)
+		}
+	}
+	if len(sortKey(layout, columns)) == 0 {
+		return errs.Invalidf("Paimon needs a key column that is not a partition column")
+	}
+	return nil
+}
+
+func (*format) CheckChange(layout lake.Layout, from, to *schema.Schema) error {
+	for _, f := range to.Fields {
+		if from.Index(f.ID) < 0 {
+			if f.Default != nil {
+				return errs.Invalidf("column %q cannot have a default: Paimon reads null in the rows that are older than a column", f.Name)
+			}
+			continue
+		}
+		switch old := fieldOf(from, f.ID); {
+		case slices.Contains(layout.Key, f.ID) && old.Type.String() != f.Type.String():
+			return errs.Invalidf("Paimon cannot change the type of the key column %q, which its hashes and manifests depend on", f.Name)
+		case isPartition(layout, f.ID) && old.Name != f.Name:
+			return errs.Invalidf("Paimon cannot rename the partition column %q, which its folders are named after", old.Name)
+		}
+	}
+	return nil
+}
+
+func fieldOf(columns *schema.Schema, id int) schema.Field { return columns.Fields[columns.Index(id)] }
+
+func isPartition(layout lake.Layout, id int) bool {
+	return slices.ContainsFunc(layout.Partitions, func(p schema.Partition) bool { return p.FieldID == id })
+}
+
+// sortKey is the key without the partition columns, which Paimon calls the trimmed key.
+func sortKey(layout lake.Layout, columns *schema.Schema) (fields []schema.Field) {
+	for _, id := range layout.Key {
+		if !isPartition(layout, id) {
+			fields = append(fields, fieldOf(columns, id))
+		}
+	}
+	return fields
+}
+
+func partitionFields(layout lake.Layout, columns *schema.Schema) (fields []schema.Field) {
+	for _, p := range layout.Partitions {
+		fields = append(fields, fieldOf(columns, p.FieldID))
+	}
+	return fields
+}

@@ -1,0 +1,226 @@
+package paimon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// The kinds of commit. Paimon's streaming readers take the files of an append as new rows, and pass over the others.
+const (
+	appendKind    = "APPEND"
+	compactKind   = "COMPACT"
+	overwriteKind = "OVERWRITE"
+)
+
+// fillerUser commits the snapshots that change nothing, and only take an id.
+const fillerUser = "tarn-filler"
+
+// pendingCommit is a commit on its way into the table.
+type pendingCommit struct {
+	producer
+	lake.Commit
+	base *state
+	// now is what other engines read, and from is what the commit changes. They differ only if it restores.
+	now, from contents
+	restored  *snapshot
+}
+
+// Commit on a base that another engine altered restores Tarn's schema.
+func (t *table) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, error) {
+	base, err := t.load(ctx)
+	if err == nil && !commit.Relocate {
+		err = t.checkBase(base, commit.Base)
+	}
+	if err != nil {
+		return lake.Snapshot{}, err
+	}
+	// Tarn's ids only grow, even where a rollback has freed some.
+	c := &pendingCommit{producer: producer{table: t, id: max(base.latest.id(), base.own.id()) + 1}, Commit: commit, base: base}
+	s, err := c.write(ctx)
+	if err != nil {
+		c.discard(ctx)
+		return lake.Snapshot{}, err
+	}
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	t.seen.Store(nil)
+	if err = t.publish(ctx, s, base.latest); errors.Is(err, lake.ErrConflict) {
+		c.discard(ctx)
+	}
+	if err == nil {
+		err = t.finish(ctx, s, s.ID)
+	}
+	if err == nil && commit.Relocate {
+		commit.Pins, err = nil, t.dropAllBefore(ctx, s.ID)
+	}
+	if err == nil {
+		err = t.setPins(ctx, s.ID, commit.Pins)
+	}
+	return t.describe(s), err
+}
+
+// checkBase fails with lake.ErrConflict unless s is, in all that matters, the head that was seen.
+func (t *table) checkBase(s *state, seen lake.Head) error {
+	switch head := s.head; {
+	case head.Current.ID != seen.Current.ID || !head.Current.Time.Equal(seen.Current.Time):
+		return fmt.Errorf("%w: its current snapshot is %d, not %d", lake.ErrConflict, head.Current.ID, seen.Current.ID)
+	case head.Tarn.ID != seen.Tarn.ID:
+		return fmt.Errorf("%w: Tarn's newest snapshot is %d, not %d", lake.ErrConflict, head.Tarn.ID, seen.Tarn.ID)
+	case head.SchemaID != seen.SchemaID || head.Altered != seen.Altered:
+		return fmt.Errorf("%w: it was altered", lake.ErrConflict)
+	}
+	return errors.Join(t.checkPlace(s), s.checkWritable())
+}
+
+// write stores all but the snapshot file.
+func (c *pendingCommit) write(ctx context.Context) (s *snapshot, err error) {
+	if err := c.readContents(ctx); err != nil {
+		return nil, err
+	}
+	next, err := c.survivors()
+	if err != nil {
+		return nil, err
+	}
+	if c.schema, err = c.installSchemas(ctx, c.base, c.Commit); err != nil {
+		return nil, err
+	}
+	if next, err = c.addFiles(ctx, next); err != nil {
+		return nil, err
+	}
+	leaving, arriving := without(c.now.live, next), without(next, c.now.live)
+	if s, err = c.writeLists(ctx, c.now, leaving, arriving); err != nil {
+		return nil, err
+	}
+	indexes, err := c.writeIndexes(ctx, next, c.from.indexes, c.Deletes)
+	if err == nil && len(indexes) > 0 {
+		s.Index, _, err = writeRecords(ctx, &c.producer, indexManifestFile, indexes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.User, s.Kind, s.Properties = c.user(), appendKind, map[string]string{locationProperty: c.Location()}
+	if maps.Copy(s.Properties, c.Properties); c.Replace {
+		s.Kind = compactKind
+	} else if len(leaving) > 0 || c.Restore != nil {
+		s.Kind = overwriteKind
+	}
+	return s, c.makeWay(ctx)
+}
+
+func (c *pendingCommit) readContents(ctx context.Context) (err error) {
+	c.now, err = c.contentsOf(ctx, c.base.latest)
+	if c.Restore == nil && !c.Relocate {
+		c.from = c.now
+		return err
+	} else if err != nil && !isDamage(err) {
+		return err
+	} else if err != nil || c.Relocate {
+		c.now = contents{}
+	}
+	if c.Relocate {
+		return nil
+	}
+	if c.restored, err = c.find(ctx, *c.Restore, true); err == nil {
+		c.from, err = c.contentsOf(ctx, c.restored)
+	}
+	return err
+}
+
+// survivors checks the commit, and returns the files that it does not remove.
+func (c *pendingCommit) survivors() ([]*entry, error) {
+	rows := make(map[string]int64, len(c.from.live))
+	for _, e := range c.from.live {
+		rows[e.file.Path] = e.file.Rows
+	}
+	removed := map[string]bool{}
+	for _, path := range c.Removed {
+		if _, found := rows[path]; !found || removed[path] {
+			return nil, errs.Invalidf("the commit removes %s, which is not in the table", path)
+		}
+		removed[path] = true
+	}
+	for _, f := range c.Added {
+		if _, found := rows[f.Path]; found {
+			return nil, errs.Invalidf("the commit would put %s in the table twice", f.Path)
+		} else if _, masked := c.Deletes[f.Path]; !masked && f.Deletes != (lake.DeletionVector{}) {
+			return nil, errs.Invalidf("the commit adds %s without the positions of its deletion vector", f.Path)
+		}
+		rows[f.Path] = f.Rows
+	}
+	for _, path := range slices.Sorted(maps.Keys(c.Deletes)) {
+		if count, found := rows[path]; !found {
+			return nil, errs.Invalidf("the commit masks rows of %s, which is not in the table", path)
+		} else if mask := c.Deletes[path]; !removed[path] && mask != nil && !mask.IsEmpty() && int64(mask.Maximum()) >= count {
+			return nil, errs.Invalidf("the commit masks position %d of %s, which has %d rows", mask.Maximum(), path, count)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(c.from.live), func(e *entry) bool { return removed[e.file.Path] }), nil
+}
+
+func (c *pendingCommit) addFiles(ctx context.Context, files []*entry) ([]*entry, error) {
+	trees := map[tree][]*entry{}
+	for _, e := range files {
+		trees[e.tree()] = append(trees[e.tree()], e)
+	}
+	for _, f := range c.Added {
+		e, err := c.newEntry(ctx, f, c.schema, c.Replace)
+		if err != nil {
+			return nil, err
+		}
+		e.File.Level = levelFor(e, trees[e.tree()])
+		files, trees[e.tree()] = append(files, e), append(trees[e.tree()], e)
+	}
+	return files, nil
+}
+
+// without returns the entries of all that others does not have.
+func without(all, others []*entry) []*entry {
+	have := make(map[identity]bool, len(others))
+	for _, e := range others {
+		have[e.identity()] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(e *entry) bool { return have[e.identity()] })
+}
+
+// makeWay guards the files that the commit brings back, and fills the gap that a
+// rollback left below its id: Paimon's readers take the ids to be consecutive.
+func (c *pendingCommit) makeWay(ctx context.Context) error {
+	latest := c.base.latest
+	if c.restored != nil && latest != nil && latest.Base != c.restored.Base {
+		if err := c.store.Put(ctx, c.key(tagDir, numberedName(guardPrefix, c.id)), c.restored.file); err != nil {
+			return err
+		}
+	}
+	if latest == nil || latest.ID+1 == c.id {
+		return nil
+	}
+	return c.fill(ctx, c.base, c.now, c.id-1)
+}
+
+// fill commits snapshots that change nothing, up to the id last.
+func (t *table) fill(ctx context.Context, base *state, now contents, last int64) error {
+	previous := base.latest
+	p := &producer{table: t, schema: base.schema, id: previous.id() + 1}
+	filler, err := p.writeLists(ctx, now, nil, nil)
+	if err != nil {
+		return err
+	}
+	if filler.User, filler.Kind = fillerUser, compactKind; len(now.indexes) > 0 {
+		filler.Index = previous.Index
+	}
+	for id := p.id; id <= last; id++ {
+		next := *filler
+		next.ID = id
+		if err := t.publish(ctx, &next, previous); err != nil {
+			return err
+		}
+		previous = &next
+	}
+	return t.putHint(ctx, latestHint, last)
+}

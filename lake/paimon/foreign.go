@@ -1,0 +1,124 @@
+package paimon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/zeebo/xxh3"
+
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+)
+
+// The kinds of row that retract their key.
+const (
+	updateBefore = 1
+	deleteRow    = 3
+)
+
+// mostUnmergedRows bounds the memory that the keys of one tree's unmerged files take.
+const mostUnmergedRows = 8 << 20
+
+// Foreign gives the rows that Paimon's next compaction would leave, so that a recovery can adopt writes that wait for one.
+func (t *table) Foreign(ctx context.Context, id ids.SnapshotID, columns *schema.Schema) ([]lake.DataFile, string, error) {
+	l, err := t.list(ctx, id, false)
+	if err != nil || !slices.ContainsFunc(l.entries, (*entry).unmerged) {
+		return l.files, l.objection, err
+	}
+	files, trees := slices.Clone(l.files), map[tree][]int{}
+	for i, e := range l.entries {
+		trees[e.tree()] = append(trees[e.tree()], i)
+	}
+	for _, members := range trees {
+		var unmergedRows int64
+		for _, i := range members {
+			if l.entries[i].unmerged() {
+				unmergedRows += files[i].Rows
+			}
+		}
+		if unmergedRows > mostUnmergedRows {
+			return nil, "", stoppedf("%s. They are too many for Tarn to merge: run that compaction", l.objection)
+		}
+		// The newest come first.
+		slices.SortStableFunc(members, func(i, j int) int {
+			a, b := l.entries[i].File, l.entries[j].File
+			return cmp.Or(cmp.Compare(a.Level, b.Level), cmp.Compare(b.MaxSequence, a.MaxSequence))
+		})
+		m := merge{table: t, fields: append(sortKey(t.layout, columns), kindField), newer: map[xxh3.Uint128]struct{}{}}
+		for n := 0; unmergedRows > 0 && n < len(members); n++ {
+			if err := m.mask(ctx, &files[members[n]], l.entries[members[n]].unmerged()); err != nil {
+				return nil, "", err
+			}
+		}
+	}
+	return files, l.objection, nil
+}
+
+// merge goes through the files of one tree, from the newest.
+type merge struct {
+	*table
+	// fields are the key, and then the kind of row.
+	fields []schema.Field
+	// newer has hashes of the keys in the unmerged files so far.
+	newer map[xxh3.Uint128]struct{}
+}
+
+// mask adds to a file's deletes its retractions, and the rows that newer files replace.
+func (m merge) mask(ctx context.Context, file *lake.DataFile, unmerged bool) error {
+	mask, err := m.ReadDeletes(ctx, *file)
+	if err != nil {
+		return err
+	}
+	reader, err := lake.OpenFile(ctx, m.store, *file)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reader.Close() }()
+	var position uint32
+	for group := range reader.RowGroups() {
+		err := reader.Read(group, m.fields, nil, func(batch arrow.RecordBatch) error {
+			defer batch.Release()
+			m.maskBatch(batch, position, mask, unmerged)
+			position += uint32(batch.NumRows())
+			return ctx.Err()
+		})
+		if err != nil {
+			return fmt.Errorf("data file %s: %w", file.Path, err)
+		}
+	}
+	if rows := int64(mask.GetCardinality()); rows > file.Deletes.Rows {
+		file.Deletes = lake.DeletionVector{Path: file.Path, Rows: rows, Resolved: mask}
+	}
+	return nil
+}
+
+func (m merge) maskBatch(batch arrow.RecordBatch, first uint32, mask *roaring.Bitmap, unmerged bool) {
+	last := len(m.fields) - 1
+	var key, plain []byte
+	for i, kind := range batch.Column(last).(*array.Int32).Int32Values() {
+		if mask.Contains(first + uint32(i)) {
+			continue
+		}
+		key = key[:0]
+		for column, f := range m.fields[:last] {
+			if v := schema.ValueAt(batch.Column(column), i); v != nil {
+				plain = schema.AppendPlain(plain[:0], f.Type, v)
+				key = row.AppendOrdered(key, f.Type.Kind, plain)
+			}
+		}
+		hash := xxh3.Hash128(key)
+		if _, replaced := m.newer[hash]; replaced || kind == updateBefore || kind == deleteRow {
+			mask.Add(first + uint32(i))
+		}
+		if unmerged {
+			m.newer[hash] = struct{}{}
+		}
+	}
+}

@@ -1,0 +1,247 @@
+package paimon
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/cache"
+)
+
+// schemaVersion is the newest version of a schema file that this package knows.
+const schemaVersion = 3
+
+// Tarn's options. Another engine's schema inherits them, and so points at Tarn's last.
+const (
+	uuidOption = "tarn.uuid"
+	// columnsOption has Tarn's id of the columns, and ownOption Paimon's id of the schema that Tarn wrote.
+	columnsOption = "tarn.schema-id"
+	ownOption     = "tarn.schema-file"
+)
+
+// fixedOptions decide where a row lies or which rows a reader sees, and have these defaults.
+var fixedOptions = map[string]string{
+	"bucket": "-1", "bucket-key": "", "bucket-function.type": "default", "deletion-vectors.enabled": "false",
+	"merge-engine": "deduplicate", "sequence.field": "", "file.format": "parquet", "data-file.path-directory": "",
+	"partition.default-name": blankPartition, "partition.legacy-name": "true", "index-file-in-data-file-dir": "false",
+}
+
+// tableSchema is a schema file. The one with the highest id is the table's, whatever its snapshots.
+type tableSchema struct {
+	Version        int               `json:"version"`
+	ID             int64             `json:"id"`
+	Fields         []field           `json:"fields"`
+	HighestFieldID int               `json:"highestFieldId"`
+	PartitionKeys  []string          `json:"partitionKeys"`
+	PrimaryKeys    []string          `json:"primaryKeys"`
+	Options        map[string]string `json:"options"`
+	Comment        string            `json:"comment,omitempty"`
+	TimeMillis     int64             `json:"timeMillis"`
+
+	// columnsID and ownID are Tarn's options.
+	columnsID int
+	ownID     int64
+	// columns are outlines of the fields. Binary rows have them all, or those of key or partition.
+	columns, key, partition []schema.Field
+}
+
+func (t *table) schemaKey(id int64) string { return t.key(schemaDir, numberedName(schemaPrefix, id)) }
+
+// nextSchema keeps the comments of previous, which may be nil, and the options that do not concern Tarn.
+func (t *table) nextSchema(previous *tableSchema, columns *schema.Schema) *tableSchema {
+	if previous == nil {
+		previous = &tableSchema{ID: -1, Options: map[string]string{"num-levels": strconv.Itoa(topLevel + 1)}}
+	}
+	s := &tableSchema{
+		Version: schemaVersion, ID: previous.ID + 1, Fields: toFields(columns.Fields),
+		HighestFieldID: max(previous.HighestFieldID, highestID(columns.Fields)),
+		PartitionKeys:  schema.Names(partitionFields(t.layout, columns)),
+		Options:        maps.Clone(previous.Options), Comment: previous.Comment, TimeMillis: t.env.Now().UnixMilli(),
+	}
+	for _, id := range t.layout.Key {
+		s.PrimaryKeys = append(s.PrimaryKeys, fieldOf(columns, id).Name)
+	}
+	descriptions := map[int]string{}
+	for _, f := range previous.Fields {
+		descriptions[f.ID] = f.Description
+	}
+	for i, f := range s.Fields {
+		s.Fields[i].Description = descriptions[f.ID]
+	}
+	for name := range fixedOptions {
+		delete(s.Options, name)
+	}
+	maps.Copy(s.Options, map[string]string{
+		"bucket": strconv.Itoa(t.layout.Buckets), "deletion-vectors.enabled": "true", "file.format": "parquet",
+		uuidOption: t.layout.UUID, columnsOption: strconv.Itoa(columns.ID), ownOption: strconv.FormatInt(s.ID, 10),
+	})
+	if t.layout.Buckets > 1 {
+		s.Options["bucket-key"] = fieldOf(columns, t.layout.BucketKey).Name
+	}
+	return s
+}
+
+func (t *table) putSchema(ctx context.Context, s *tableSchema) error {
+	data, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	return t.claim(ctx, t.schemaKey(s.ID), data)
+}
+
+func (t *table) newestSchema(ctx context.Context) (*tableSchema, error) {
+	numbers, err := t.numbered(ctx, t.key(schemaDir), schemaPrefix)
+	if err != nil {
+		return nil, err
+	} else if len(numbers) == 0 {
+		return nil, errs.Corruptf("%s has no schema file", t.store.Location(t.key(schemaDir)))
+	}
+	s, _, err := t.readSchema(ctx, numbers[len(numbers)-1])
+	return s, err
+}
+
+// schemaOf returns a schema of this table's.
+func (t *table) schemaOf(ctx context.Context, id int64) (*tableSchema, error) {
+	return cache.Through(t.cache, t.cacheKey(t.schemaKey(id), ""), func() (*tableSchema, int, error) {
+		s, size, err := t.readSchema(ctx, id)
+		if err == nil {
+			err = t.checkOwn(s)
+		}
+		return s, size, err
+	})
+}
+
+func (t *table) cacheKey(key, signature string) cache.Key {
+	return cache.Key{Location: t.store.Location(key), Signature: t.layout.UUID + signature}
+}
+
+func (t *table) checkOwn(s *tableSchema) error {
+	key := t.schemaKey(s.ID)
+	switch {
+	case s.Options[uuidOption] != t.layout.UUID:
+		return errs.Corruptf("%s belongs to another table: its option %s is %q, and the UUID of %s.%s is %s",
+			t.store.Location(key), uuidOption, s.Options[uuidOption], t.layout.Namespace, t.layout.Name, t.layout.UUID)
+	case s.columnsID < 0 || s.ownID < 0 || s.ownID > s.ID:
+		return errs.Corruptf("%s has lost the option %s or %s", t.store.Location(key), columnsOption, ownOption)
+	case len(s.partition) != len(t.layout.Partitions):
+		return t.damaged(key, "its partition columns are not the table's")
+	}
+	return nil
+}
+
+func (t *table) readSchema(ctx context.Context, id int64) (s *tableSchema, size int, err error) {
+	data, err := t.read(ctx, t.schemaKey(id))
+	if err != nil {
+		return nil, 0, err
+	}
+	s = &tableSchema{columnsID: -1, ownID: -1}
+	if err := json.Unmarshal(data, s); err != nil {
+		return nil, 0, t.damaged(t.schemaKey(id), err)
+	} else if s.ID != id {
+		return nil, 0, t.damaged(t.schemaKey(id), "it has another id than its name")
+	}
+	_, _ = fmt.Sscan(s.Options[columnsOption]+" "+s.Options[ownOption], &s.columnsID, &s.ownID) // checkOwn reports a failure.
+	byName := map[string]schema.Field{}
+	for _, f := range s.Fields {
+		byName[f.Name] = schema.Field{ID: f.ID, Name: f.Name, Type: f.Type.outline()}
+		s.columns = append(s.columns, byName[f.Name])
+	}
+	for _, name := range s.PartitionKeys {
+		s.partition = append(s.partition, byName[name])
+	}
+	for _, name := range s.PrimaryKeys {
+		if !slices.Contains(s.PartitionKeys, name) {
+			s.key = append(s.key, byName[name])
+		}
+	}
+	return s, 8 * len(data), nil
+}
+
+// alterations says how s differs from the last schema that Tarn wrote before it.
+func (t *table) alterations(ctx context.Context, s *tableSchema) (string, error) {
+	if s.ownID == s.ID {
+		return "", nil
+	}
+	own, err := t.schemaOf(ctx, s.ownID)
+	if err != nil {
+		return "", err
+	}
+	changes := fieldChanges(own.Fields, s.Fields)
+	if !slices.Equal(own.PrimaryKeys, s.PrimaryKeys) {
+		changes = append(changes, fmt.Sprintf("the primary key was changed to %q", s.PrimaryKeys))
+	}
+	for _, name := range slices.Sorted(maps.Keys(fixedOptions)) {
+		if now := s.fixedOption(name); !strings.EqualFold(now, own.fixedOption(name)) {
+			changes = append(changes, fmt.Sprintf("the option %s was changed to %q", name, now))
+		}
+	}
+	return strings.Join(changes, "; "), nil
+}
+
+func (s *tableSchema) fixedOption(name string) string {
+	if value, isSet := s.Options[name]; isSet {
+		return value
+	}
+	return fixedOptions[name]
+}
+
+func fieldChanges(before, after []field) (changes []string) {
+	for _, old := range before {
+		switch i := slices.IndexFunc(after, func(f field) bool { return f.ID == old.ID }); {
+		case i < 0:
+			changes = append(changes, fmt.Sprintf("column %q was dropped", old.Name))
+		case after[i].Name != old.Name:
+			changes = append(changes, fmt.Sprintf("column %q was renamed to %q", old.Name, after[i].Name))
+		case after[i].Type.String() != old.Type.String():
+			changes = append(changes, fmt.Sprintf("the type of column %q was changed to %s", old.Name, after[i].Type))
+		}
+	}
+	for _, f := range after {
+		if !slices.ContainsFunc(before, func(old field) bool { return old.ID == f.ID }) {
+			changes = append(changes, fmt.Sprintf("column %q was added", f.Name))
+		}
+	}
+	if changes == nil && !slices.EqualFunc(before, after, func(a, b field) bool { return a.ID == b.ID }) {
+		return []string{"the columns were reordered"}
+	}
+	return changes
+}
+
+// installSchemas gives the table each schema that it lacks, up to the commit's. Paimon
+// finds a file's columns by their names in its schema, so even one that no snapshot had is needed.
+func (t *table) installSchemas(ctx context.Context, base *state, commit lake.Commit) (newest *tableSchema, err error) {
+	newest = base.schema
+	lacking := slices.DeleteFunc(slices.Clone(commit.Earlier), func(s *schema.Schema) bool { return s.ID <= newest.columnsID })
+	if commit.Columns.ID != newest.columnsID || base.head.Altered != "" {
+		lacking = append(lacking, commit.Columns)
+	}
+	for _, columns := range lacking {
+		if err := t.Check(t.layout, columns); err != nil {
+			return nil, err
+		}
+		if err := t.putSchema(ctx, t.nextSchema(newest, columns)); err != nil {
+			return nil, err
+		}
+		if newest, err = t.schemaOf(ctx, newest.ID+1); err != nil {
+			return nil, err
+		}
+	}
+	return newest, nil
+}
+
+// schemaWith returns Tarn's last schema, up to newest, that has the columns with this id.
+func (t *table) schemaWith(ctx context.Context, newest *tableSchema, columnsID int) (*tableSchema, error) {
+	for id := newest.ID; id >= 0; id-- {
+		if s, err := t.schemaOf(ctx, id); err != nil || s.ownID == id && s.columnsID == columnsID {
+			return s, err
+		}
+	}
+	return nil, errs.Invalidf("the table has never had the schema %d", columnsID)
+}

@@ -1,0 +1,93 @@
+package paimon
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/tarn-db/tarn/internal/ids"
+)
+
+// The starts of the names of tag files.
+const (
+	tagPrefix = "tag-"
+	// A pin keeps Tarn's newest snapshot, or one that is being read, from Paimon's expiry.
+	pinPrefix = tagPrefix + "tarn-pin-"
+	// A guard is on a snapshot whose files the snapshot in the guard's name brought back. Paimon's
+	// expiry deletes each file that an expired snapshot removed, unless an earlier tag has it.
+	guardPrefix = tagPrefix + "tarn-restored-by-"
+)
+
+func (t *table) pinKey(id int64) string { return t.key(tagDir, numberedName(pinPrefix, id)) }
+
+func isTarnsTag(key string) bool {
+	_, isPin := numberOf(pinPrefix, path.Base(key))
+	_, isGuard := numberOf(guardPrefix, path.Base(key))
+	return isPin || isGuard
+}
+
+// tags reads every tag, Tarn's too.
+func (t *table) tags(ctx context.Context) (tags []*snapshot, err error) {
+	entries, err := t.store.List(ctx, t.key(tagDir))
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		if e.IsDir || !strings.HasPrefix(e.Name, tagPrefix) {
+			continue
+		}
+		if tag, err := t.readSnapshot(ctx, t.key(tagDir, e.Name)); err != nil {
+			return nil, err
+		} else if tag != nil {
+			tags = append(tags, tag)
+		}
+	}
+	return tags, nil
+}
+
+// finish does what follows the commit of a snapshot of Tarn's. The copy comes last, and so says that all is done.
+func (t *table) finish(ctx context.Context, own *snapshot, latest int64) error {
+	if err := t.putHint(ctx, latestHint, latest); err != nil {
+		return err
+	}
+	if err := t.store.Put(ctx, t.pinKey(own.ID), own.file); err != nil {
+		return err
+	}
+	return t.store.Put(ctx, t.copyKey(own.ID), copyFormat.Seal(own.file))
+}
+
+// setPins leaves pins, and copies, for Tarn's newest snapshot and for those of wanted that are retained.
+func (t *table) setPins(ctx context.Context, own int64, wanted []ids.SnapshotID) error {
+	pinned, err := t.numbered(ctx, t.key(tagDir), pinPrefix)
+	if err != nil {
+		return err
+	}
+	copied, err := t.numbered(ctx, t.layout.OwnDir, snapshotPrefix)
+	if err != nil {
+		return err
+	}
+	for _, id := range wanted {
+		if slices.Contains(pinned, int64(id)) {
+			continue
+		}
+		s, err := t.find(ctx, id, true)
+		if s != nil {
+			err = t.store.Put(ctx, t.pinKey(s.ID), s.file)
+		}
+		if err != nil && !isDamage(err) {
+			return err
+		}
+	}
+	for _, id := range slices.Concat(pinned, copied) {
+		if id >= own && slices.Contains(copied, id) || id == own || slices.Contains(wanted, ids.SnapshotID(id)) {
+			continue
+		}
+		for _, key := range []string{t.copyKey(id), t.pinKey(id)} {
+			if err := t.store.Delete(ctx, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package paimon
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/dvblob"
+)
+
+// vectorFileVersion is the first byte of an index file. The deletion vectors follow it.
+const vectorFileVersion = 1
+
+func (t *table) ReadDeletes(ctx context.Context, file lake.DataFile) (*roaring.Bitmap, error) {
+	return dvblob.Read(ctx, t.store, file)
+}
+
+// writeIndexes returns the indexes of the files in next, given those that they had and their
+// new masks. Paimon has one index file for a tree, so one new mask rewrites all of that tree's.
+func (p *producer) writeIndexes(ctx context.Context, next []*entry, old []storedIndex, changed map[string]*roaring.Bitmap) (indexes []storedIndex, err error) {
+	vectors, before := p.vectors(old), map[tree][]storedIndex{}
+	for _, index := range old {
+		before[index.tree()] = append(before[index.tree()], index)
+	}
+	var trees []tree
+	masked, touched := map[tree][]*entry{}, map[tree]bool{}
+	for _, e := range next {
+		mask, isNew := changed[e.file.Path]
+		touched[e.tree()] = touched[e.tree()] || isNew
+		if isNew && (mask == nil || mask.IsEmpty()) || !isNew && vectors[e.fileName()].Rows == 0 {
+			continue
+		}
+		if masked[e.tree()] == nil {
+			trees = append(trees, e.tree())
+		}
+		masked[e.tree()] = append(masked[e.tree()], e)
+	}
+	for _, tr := range trees {
+		if kept := before[tr]; !touched[tr] && len(kept) == 1 && len(kept[0].Vectors) == len(masked[tr]) {
+			indexes = append(indexes, kept[0])
+			continue
+		}
+		index, err := p.writeIndex(ctx, masked[tr], func(e *entry) (*roaring.Bitmap, error) {
+			if mask := changed[e.file.Path]; mask != nil {
+				return mask, nil
+			}
+			file := e.file
+			file.Deletes = vectors[e.fileName()]
+			return p.ReadDeletes(ctx, file)
+		})
+		if err != nil {
+			return nil, err
+		}
+		indexes = append(indexes, index)
+	}
+	return indexes, nil
+}
+
+func (p *producer) writeIndex(ctx context.Context, files []*entry, maskOf func(*entry) (*roaring.Bitmap, error)) (storedIndex, error) {
+	index := storedIndex{
+		Version: indexVersion, Partition: files[0].Partition, Bucket: files[0].Bucket, Type: vectorsIndex,
+		Name: "index-" + p.env.UUID().String() + "-0", Count: int64(len(files)),
+	}
+	key := p.key(indexDir, index.Name)
+	object, err := p.store.Create(ctx, key)
+	if err != nil {
+		return index, err
+	}
+	defer object.Abort()
+	for lead := []byte{vectorFileVersion}; len(files) > 0; files, lead = files[1:], nil {
+		mask, err := maskOf(files[0])
+		if err != nil {
+			return index, err
+		}
+		blob, err := dvblob.Encode(mask, dvblob.Narrow)
+		if err != nil {
+			return index, err
+		}
+		index.Vectors = append(index.Vectors, &storedVector{
+			DataFile: files[0].File.Name, Offset: int32(index.Bytes) + int32(len(lead)),
+			Bytes: int32(len(blob) - dvblob.FrameBytes), Rows: new(int64(mask.GetCardinality())),
+		})
+		if index.Bytes += int64(len(lead) + len(blob)); index.Bytes > math.MaxInt32 {
+			return index, fmt.Errorf("the deletion vectors of bucket %d outgrow the 2 GB of a Paimon index file. Compact the table", index.Bucket)
+		}
+		if _, err := object.Write(slices.Concat(lead, blob)); err != nil {
+			return index, err
+		}
+	}
+	p.written = append(p.written, key)
+	return index, object.Commit()
+}
