@@ -22,7 +22,12 @@ type openOptions struct {
 	oneShot bool
 	client  client.Config
 	catalog lake.Catalog
+	lake    string
 }
+
+// WithLake keeps a folder's lake at s3://bucket/prefix, reached with the usual AWS settings, or in
+// another folder. The changelogs stay in the folder, which remembers its lake and refuses another.
+func WithLake(location string) Option { return func(o *openOptions) { o.lake = location } }
 
 // OnWait has notify called when a table in a folder must be waited for, with the process that holds it.
 func OnWait(notify func(table, holder string)) Option {
@@ -65,8 +70,15 @@ func Open(dir string, options ...Option) (*DB, error) {
 	if err := chosen.catalog.Check(); err != nil {
 		return nil, err
 	}
-	if db, err := connectToHolder(config.Dir, chosen.client, chosen.catalog.URL); db != nil || err != nil {
+	location, err := warehouse.FindLake(context.Background(), config.Dir, chosen.lake)
+	if err != nil {
+		return nil, err
+	}
+	if db, err := connectToHolder(config.Dir, chosen.client, chosen.catalog.URL, location); db != nil || err != nil {
 		return db, err
+	}
+	if err := config.UseLake(context.Background(), location, false); err != nil {
+		return nil, err
 	}
 	config.FinishLoadsAtClose, config.Catalog = chosen.oneShot, chosen.catalog
 	w := warehouse.Open(config)
@@ -80,7 +92,7 @@ func Open(dir string, options ...Option) (*DB, error) {
 }
 
 // connectToHolder returns nil if no server holds dir. It waits for one that is starting or stopping.
-func connectToHolder(dir string, config client.Config, catalogURL string) (*DB, error) {
+func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation string) (*DB, error) {
 	config.TLS, config.TierLoads = nil, true
 	config.Locate = func() (address, token string, err error) {
 		contact, err := warehouse.FindServer(dir)
@@ -95,6 +107,8 @@ func connectToHolder(dir string, config client.Config, catalogURL string) (*DB, 
 			return nil, nil
 		} else if err == nil && catalogURL != "" && catalogURL != contact.Catalog {
 			return nil, errs.Invalidf("a server holds %s, and was not started with the catalog %s", dir, catalogURL)
+		} else if err == nil && contact.Lake != "" && lakeLocation != contact.Lake {
+			return nil, errs.Invalidf("a server holds %s, with the lake %s", dir, contact.Lake)
 		}
 		var db *DB
 		if config.Address = contact.Address; err == nil {
@@ -113,6 +127,8 @@ func Connect(ctx context.Context, address string, options ...Option) (*DB, error
 	chosen := choose(options)
 	if chosen.catalog.URL != "" {
 		return nil, errs.Invalidf("a server has its own catalog, which is given when it starts")
+	} else if chosen.lake != "" {
+		return nil, errs.Invalidf("a server has its own lake, which is given when it starts")
 	}
 	chosen.client.Address = address
 	return connect(ctx, chosen.client)

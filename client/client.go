@@ -50,6 +50,8 @@ type Client struct {
 	conn    *grpc.ClientConn
 	writers writerPool
 	token   bearer
+	// lakes has a store.Store by its location, so that tables share connections and credentials.
+	lakes sync.Map
 	// life ends at Close, which waits for background. mu orders that with new work.
 	life       context.Context
 	end        context.CancelFunc

@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/env"
@@ -23,8 +23,8 @@ type Table struct {
 	serverReader
 	tablets    tarnv1.TabletServiceClient
 	definition atomic.Pointer[catalog.Definition]
-	// storage is nil if the lake cannot be read from here.
-	storage *storage
+	// storage returns nil if the lake cannot be read from here. Only a scan pays for finding out.
+	storage func() *storage
 }
 
 type storage struct {
@@ -40,7 +40,7 @@ type readOnly struct{ store.Store }
 func (readOnly) Put(context.Context, string, []byte) error { return nil }
 func (readOnly) Delete(context.Context, string) error      { return nil }
 
-// Table finds a table, and whether its files can be read from here.
+// Table finds a table.
 func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	described, err := c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
 	if err != nil {
@@ -53,18 +53,29 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	}
 	conn := tableConn{c.conn, d.UUID}
 	t.rows, t.tablets = tarnv1.NewRowServiceClient(conn), tarnv1.NewTabletServiceClient(conn)
-	if !c.config.ViaServer {
-		t.storage = findStorage(ctx, described.GetLakeRoot(), d)
-	}
+	t.storage = sync.OnceValue(func() *storage { return c.findStorage(described.GetLakeRoot(), d) })
 	return t, nil
 }
 
-// findStorage takes a folder for the server's only if it holds this very table.
-func findStorage(ctx context.Context, root string, d *catalog.Definition) *storage {
-	if !filepath.IsAbs(root) {
+// lakePatience is how long a lake that does not answer delays a scan, which then goes through the server.
+const lakePatience = 3 * time.Second
+
+// findStorage takes a folder or a bucket for the server's only if it holds this very table.
+func (c *Client) findStorage(root string, d *catalog.Definition) *storage {
+	if c.config.ViaServer || !filepath.IsAbs(root) && !store.IsURL(root) {
 		return nil
 	}
-	s := &storage{store: readOnly{store.NewFolder(vfs.Default, root, env.System())}}
+	ctx, cancel := context.WithTimeout(c.life, lakePatience)
+	defer cancel()
+	opened, known := c.lakes.Load(root)
+	if !known {
+		fresh, err := store.OpenURL(ctx, root, env.System())
+		if err != nil {
+			return nil
+		}
+		opened, _ = c.lakes.LoadOrStore(root, fresh)
+	}
+	s := &storage{store: readOnly{opened.(store.Store)}}
 	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
 		return nil
 	}

@@ -22,7 +22,7 @@ import (
 
 // Scan reads the lake's files straight from storage, or through the server if it cannot.
 func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
-	if t.storage == nil {
+	if t.storage() == nil {
 		return t.serverReader.Scan(ctx, query)
 	}
 	plan, err := t.Plan(ctx, query)
@@ -34,7 +34,7 @@ func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordRe
 
 // Plan plans a read, whose lease is renewed until it is released.
 func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionread.Plan, err error) {
-	if t.storage == nil {
+	if t.storage() == nil {
 		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
 	}
 	request := &tarnv1.AcquireLeaseRequest{Table: t.name}
@@ -83,7 +83,7 @@ func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 // ReadSplit reads a part of a plan, here or else on the server.
 func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
 	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
-	if err == nil && t.storage == nil {
+	if err == nil && t.storage() == nil {
 		return t.scan(ctx, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
 	}
 	if err == nil && split.SchemaID >= len(t.Definition().Schemas) {
@@ -146,7 +146,7 @@ type source struct {
 func (s *source) reading(columns *schema.Schema) unionread.Table {
 	s.columns = columns
 	return unionread.Table{
-		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage.format, Lake: s.storage.table, Store: s.storage.store, Source: s,
+		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage().format, Lake: s.storage().table, Store: s.storage().store, Source: s,
 	}
 }
 
@@ -157,7 +157,7 @@ func (s *source) Lease(context.Context, unionread.Past) (ids.SnapshotID, func(),
 func (s *source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
 	s.openRounds.Do(func() {
 		d := s.Definition()
-		s.rounds, s.roundsErr = snapshot.Open(ctx, snapshot.Config{Layout: d.Layout(), Lake: s.storage.table, Store: s.storage.store, Dir: catalog.Dir(d.Name())})
+		s.rounds, s.roundsErr = snapshot.Open(ctx, snapshot.Config{Layout: d.Layout(), Lake: s.storage().table, Store: s.storage().store, Dir: catalog.Dir(d.Name())})
 	})
 	if s.roundsErr != nil {
 		return nil, s.roundsErr

@@ -65,8 +65,8 @@ type Files struct {
 	changes *ChangeFormat
 }
 
-// OpenFiles opens files, folders, globs and "-". It reads a pipe to its end, so
-// open the files before the table if the pipe's writer may be holding that table.
+// OpenFiles opens files, folders and globs, here or at s3://, and "-". It reads a pipe to its
+// end, so open the files before the table if the pipe's writer may be holding that table.
 func OpenFiles(ctx context.Context, paths []string, options FileOptions) (*Files, error) {
 	converted, err := options.convert()
 	if err != nil {
@@ -79,7 +79,7 @@ func OpenFiles(ctx context.Context, paths []string, options FileOptions) (*Files
 	return options.files(opened), nil
 }
 
-// Close removes the copies of pipes.
+// Close removes the copies of pipes and objects.
 func (f *Files) Close() error { return f.input.Close() }
 
 // Schema returns columns that hold every value of every file exactly. The

@@ -13,6 +13,13 @@ pytest.register_assert_rewrite("harness", "outside")
 
 import engines
 import harness
+import services
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with services.seaweedfs(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 def pytest_sessionfinish():

@@ -32,12 +32,14 @@ def drain(lines, log, started):
 
 
 @contextlib.contextmanager
-def serve(folder, *flags):
+def serve(folder, *flags, env=None):
     """Serves a folder on free loopback ports. At the end the server must shut down cleanly."""
     command = [harness.required_file("TARN_BIN"), "serve", "--dir", folder]
     command += ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-json", *flags]
     log, started = [], queue.SimpleQueue()
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8") as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8", env=env
+    ) as process:
         drainer = threading.Thread(target=drain, args=(process.stderr, log, started))
         drainer.start()
         try:

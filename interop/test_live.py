@@ -107,7 +107,7 @@ def test_live_refuses_commits_and_lake_refuses_drops(table, connect, spark):
     with pytest.raises(ForbiddenError, match=r"read-only.*/lake"):
         live.load_table("default.t").transaction().set_properties(owner="me").commit_transaction()
     connect("spark")
-    connect("spark", "--lake")
+    connect("spark", "--committed")
     for statement, reason in [
         ("INSERT INTO tarn.default.t VALUES (7, 'from Spark')", "read-only"),
         ("DROP TABLE tarn_lake.default.t PURGE", "tarn drop"),
@@ -122,7 +122,7 @@ def test_live_refuses_commits_and_lake_refuses_drops(table, connect, spark):
 
 def test_sparks_maintenance_through_lake_is_adopted(table, connect, spark):
     connect("spark")
-    connect("spark", "--lake")
+    connect("spark", "--committed")
     rowids = table.scan("--rowid").to_pylist()
     before = {file["path"] for file in table.report("files")}
     rewritten = spark.sql(

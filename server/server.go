@@ -29,6 +29,8 @@ import (
 // Config says what to serve, and to whom.
 type Config struct {
 	Dir string
+	// Lake is s3://bucket/prefix or a folder. Empty means the one that Dir remembers, or else Dir/lake.
+	Lake string
 	// Listen and HTTP are addresses. HTTP may be empty for none.
 	Listen, HTTP string
 	// An address beyond loopback needs TLS and Tokens, or else Insecure.
@@ -156,6 +158,12 @@ func (s *Server) openFolder(token string) error {
 		return err
 	}
 	contact := warehouse.Contact{Address: s.private.Addr().String(), Token: token, Catalog: s.config.Catalog.URL}
+	if contact.Lake, err = warehouse.FindLake(context.Background(), config.Dir, s.config.Lake); err != nil {
+		return err
+	}
+	if err := config.UseLake(context.Background(), contact.Lake, true); err != nil {
+		return err
+	}
 	if s.claim, err = warehouse.ClaimFolder(config.Dir, contact); err != nil {
 		return err
 	}

@@ -84,7 +84,10 @@ func OpenStager(ctx context.Context, rounds *Coordinator, config StagerConfig) (
 		}
 		if rounds.Env.Now().Before(inherited.expires) {
 			// A snapshot that is gone has no readers to spare.
-			inherited.release, _ = rounds.Retake(ctx, snapshotOfChain(entry.Name))
+			var unheld error
+			if inherited.release, unheld = rounds.Retake(ctx, snapshotOfChain(entry.Name)); errors.Is(unheld, store.ErrUnavailable) {
+				err = errors.Join(err, unheld)
+			}
 		}
 		s.retired = append(s.retired, inherited)
 	}

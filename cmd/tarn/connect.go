@@ -33,10 +33,10 @@ func (a *app) connectCommand() *cobra.Command {
 		Short: "Print the lines that open the server's tables in another engine",
 		Long: `Print the lines that open the server's tables in another engine.
 
-The engine sees every acknowledged write, and needs to read the lake's folder at the server's path.
+The engine sees every acknowledged write, and needs to read the lake: its folder at the server's path, or its bucket.
 The lines take any token from $TARN_TOKEN. Their example reads TABLE, or else the first table.`,
 		Example: `  tarn connect pyiceberg orders
-  tarn connect spark --lake`,
+  tarn connect spark --committed`,
 		Args: takes(1, 2),
 		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
@@ -45,7 +45,7 @@ The lines take any token from $TARN_TOKEN. Their example reads TABLE, or else th
 			return a.completeTable(command, args[1:], typed)
 		},
 	}
-	committed := command.Flags().Bool("lake", false, "open the committed tables, on which the engine can also run maintenance")
+	committed := command.Flags().Bool("committed", false, "open the committed tables, on which the engine can also run maintenance")
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		engine := strings.ToLower(args[0])
 		if !slices.Contains(engineNames, engine) {

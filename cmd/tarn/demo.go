@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -71,6 +72,7 @@ func (a *app) demoCommand() *cobra.Command {
 			if a.dir, err = os.MkdirTemp("", "tarn-demo-"); err != nil {
 				return err
 			}
+			a.lake = filepath.Join(a.dir, "lake") // The user's own lake stays out of it.
 			for _, step := range demoSteps {
 				if err := a.showStep(ctx, step); err != nil {
 					return err
@@ -97,7 +99,7 @@ func (a *app) showStep(ctx context.Context, step demoStep) error {
 		fmt.Fprintf(&shown, " <<EOF\n%sEOF", step.input)
 	}
 	shown.WriteString("\n")
-	status := run(ctx, append([]string{"--dir", a.dir}, step.args...), strings.NewReader(step.input), &shown, &shown)
+	status := run(ctx, append([]string{"--dir", a.dir, "--lake", a.lake}, step.args...), strings.NewReader(step.input), &shown, &shown)
 	if _, err := fmt.Fprintln(a.stdout, shown.String()); err != nil || status == 0 {
 		return err
 	}

@@ -20,7 +20,7 @@ func (a *app) inspectCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "inspect (PATH | TABLE --key VALUE...)",
 		Short: "Print a stored file, or trace a key to its rows and their masks",
-		Long: `Print a file on this machine: any of Tarn's own, the deletion vectors of a Puffin file, a Parquet
+		Long: `Print a file, here or at s3://: any of Tarn's own, the deletion vectors of a Puffin file, a Parquet
 footer, or a kv or rowpos folder under state/. Of a damaged file it prints what is sound, and fails.
 
 With --key, and a value for each key column, say where that key's row lies, which of its versions the

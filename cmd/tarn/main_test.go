@@ -17,6 +17,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/store/s3test"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	"github.com/tarn-db/tarn/server"
 )
@@ -26,6 +27,7 @@ func TestMain(m *testing.M) {
 }
 
 var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
+	"upload": upload,
 	// capture NAME PATTERN sets a variable to the first group that the last standard output matches.
 	"capture": func(ts *testscript.TestScript, _ bool, args []string) {
 		match := regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))
@@ -77,7 +79,12 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 // Under the race detector each command takes a second to start, so the short tests run only
 // the scripts in which the command line itself does several things at once.
 func TestScripts(t *testing.T) {
-	params := testscript.Params{Dir: "testdata", Cmds: scriptCommands, Setup: prepareBatch}
+	params := testscript.Params{Dir: "testdata", Cmds: scriptCommands}
+	bucket := s3test.Start(t)
+	params.Setup = func(env *testscript.Env) error {
+		useS3(env, bucket)
+		return prepareBatch(env)
+	}
 	if testing.Short() {
 		params.Dir, params.Files = "", []string{"testdata/apply.txtar", "testdata/basics.txtar", "testdata/demo.txtar"}
 	}

@@ -20,16 +20,17 @@ import (
 
 // place is where the tables are: the global flags.
 type place struct {
-	dir, server, caFile string
-	useTLS              bool
-	retryFor            time.Duration
-	catalogURL          string
-	catalogOptions      []string
+	dir, lake, server, caFile string
+	useTLS                    bool
+	retryFor                  time.Duration
+	catalogURL                string
+	catalogOptions            []string
 }
 
 func (p *place) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&p.dir, "dir", "", "the `folder` of tables (default $TARN_DIR, or ./tarn-data)")
+	flags.StringVar(&p.lake, "lake", "", "the `location` of the folder's lake: s3://BUCKET/PREFIX or a path (default $TARN_LAKE, or the one it remembers)")
 	flags.StringVar(&p.server, "server", "", "a server's `HOST:PORT` (default $TARN_SERVER); its token is $TARN_TOKEN")
 	flags.BoolVar(&p.useTLS, "tls", false, "connect to the server over TLS")
 	flags.StringVar(&p.caFile, "tls-ca", "", "connect over TLS, trusting this PEM `file` (default $TARN_TLS_CA)")
@@ -38,6 +39,7 @@ func (p *place) addFlags(root *cobra.Command) {
 	flags.StringArrayVar(&p.catalogOptions, "catalog-set", nil, "a `NAME=VALUE` of that catalog: warehouse, token-url, scope, signing-name or signing-region")
 	_ = root.MarkPersistentFlagDirname("dir")
 	root.MarkFlagsMutuallyExclusive("dir", "server")
+	root.MarkFlagsMutuallyExclusive("lake", "server")
 }
 
 // catalog takes its secrets from the environment, where other users cannot see them.
@@ -62,17 +64,18 @@ func (p *place) catalog() (tarn.Catalog, error) {
 
 func (p *place) folder() string { return cmp.Or(p.dir, os.Getenv("TARN_DIR"), "tarn-data") }
 
+func (p *place) lakeLocation() string { return cmp.Or(p.lake, os.Getenv("TARN_LAKE")) }
+
 // open lets a flag overrule the environment, and there a server overrule a folder.
 func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 	address := cmp.Or(a.server, os.Getenv("TARN_SERVER"))
-	if a.dir != "" || address == "" {
+	if a.dir != "" || a.lake != "" || address == "" {
 		catalog, err := a.catalog()
 		if err != nil {
 			return nil, err
 		}
-		return tarn.Open(a.folder(), tarn.OneShot(), tarn.WithCatalog(catalog), tarn.RetryFor(a.retryFor), tarn.OnWait(func(table, holder string) {
-			a.notef("Waiting for table %s, which is held by %s.", table, holder)
-		}))
+		onWait := tarn.OnWait(func(table, holder string) { a.notef("Waiting for table %s, which is held by %s.", table, holder) })
+		return tarn.Open(a.folder(), tarn.OneShot(), tarn.WithLake(a.lakeLocation()), tarn.WithCatalog(catalog), tarn.RetryFor(a.retryFor), onWait)
 	}
 	if a.catalogURL != "" || len(a.catalogOptions) > 0 {
 		return nil, badCallf("a server has its own catalog: give --catalog to tarn serve")

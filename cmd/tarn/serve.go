@@ -100,6 +100,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	}
 	slog.SetDefault(log)
 	f.config.Dir, f.config.Logger, f.config.Catalog = a.folder(), log, lake.Catalog(external)
+	f.config.Lake = a.lakeLocation()
 	s, err := server.Start(f.config)
 	if err != nil {
 		return err

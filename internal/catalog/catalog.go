@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strings"
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/sealed"
@@ -57,8 +58,11 @@ func (c Catalog) Load(ctx context.Context, name Name) (*Definition, error) {
 	for _, other := range names {
 		others = append(others, other.String())
 	}
-	return nil, errs.Newf(errs.ErrNotFound, "there is no table %s in %s.%s",
-		name, path.Dir(c.Store.Location("")), errs.Suggest(name.String(), others))
+	place := c.Store.Location("")
+	if !store.IsURL(place) {
+		place = strings.TrimSuffix(place, "/lake")
+	}
+	return nil, errs.Newf(errs.ErrNotFound, "there is no table %s in %s.%s", name, place, errs.Suggest(name.String(), others))
 }
 
 // Save stores a definition whose version is new.
@@ -124,7 +128,9 @@ func (c Catalog) List(ctx context.Context) ([]Name, error) {
 		for _, table := range tables {
 			name := Name{namespace.Name, table.Name}
 			// A table whose definition is damaged is listed, and says so when it is opened.
-			if d, err := c.Newest(ctx, name); table.IsDir && (err != nil || d != nil && !d.Dropped) {
+			if d, err := c.Newest(ctx, name); errors.Is(err, errs.ErrRetry) {
+				return nil, err
+			} else if table.IsDir && (err != nil || d != nil && !d.Dropped) {
 				names = append(names, name)
 			}
 		}

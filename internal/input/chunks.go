@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 // maxChunkBytes ends a chunk early when the rows come faster than they are written.
@@ -49,17 +50,29 @@ func OpenChunks(path string, opt Options) (*Chunks, error) {
 	}
 	c := &Chunks{name: stdinName, opt: opt, reads: make(chan []byte, 64), fieldStart: true, decided: opt.Debezium != nil, isJSON: opt.Debezium != nil}
 	source := cmp.Or[io.Reader](opt.Stdin, os.Stdin)
+	ctx, stop := context.WithCancel(context.Background())
 	if path != "-" {
-		opened, err := os.Open(path)
+		opened, err := openStream(ctx, path)
 		if err != nil {
-			return nil, errs.Invalidf("%w", err)
+			stop()
+			return nil, err
 		}
 		c.name, c.closer, source = path, opened, opened
 	}
-	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go c.read(ctx, source)
 	return c, nil
+}
+
+func openStream(ctx context.Context, path string) (io.ReadCloser, error) {
+	if store.IsURL(path) {
+		return openURL(ctx, path)
+	}
+	opened, err := os.Open(path)
+	if err != nil {
+		return nil, errs.Invalidf("%w", err)
+	}
+	return opened, nil
 }
 
 // read cannot be interrupted while it waits for standard input, so after Close it is left to end at its next bytes.

@@ -44,9 +44,10 @@ const (
 
 // A file is one file of an Input.
 type file struct {
-	// name is for messages, and the bytes are in temp, or else at path.
+	// name is for messages, and the bytes are in temp from tempAt on, or else at path.
 	name, path        string
 	temp              *tempFile
+	tempAt            int64
 	size, bytesBefore int64
 	format            format
 	compression       compression
@@ -83,7 +84,7 @@ func (f *file) openRaw() (rawFile, error) {
 	if f.data != nil {
 		return tempReader{io.NewSectionReader(bytes.NewReader(f.data), 0, f.size)}, nil
 	} else if f.temp != nil {
-		return tempReader{io.NewSectionReader(f.temp, 0, f.size)}, nil
+		return tempReader{io.NewSectionReader(f.temp, f.tempAt, f.size)}, nil
 	}
 	return os.Open(f.path)
 }

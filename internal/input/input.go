@@ -78,8 +78,8 @@ type Input struct {
 	spellings map[int]spelling
 }
 
-// Open finds the files that paths name, as files, folders, globs or "-", and
-// detects their formats. It copies pipes to temporary files.
+// Open finds the files that paths name, as files, folders, globs, s3:// URLs or "-", and
+// detects their formats. It copies pipes and objects to temporary files.
 func Open(ctx context.Context, paths []string, opt Options) (*Input, error) {
 	if err := opt.check(); err != nil {
 		return nil, err
@@ -167,5 +167,6 @@ func (f *file) blame(err error) error {
 func isFailure(err error) bool {
 	// A damaged file can make a decoder seek to an invalid place.
 	code, fromSystem := errors.AsType[syscall.Errno](err)
-	return fromSystem && code != syscall.EINVAL || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	return fromSystem && code != syscall.EINVAL || errors.Is(err, errs.ErrRetry) || errors.Is(err, errs.ErrDenied) ||
+		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }

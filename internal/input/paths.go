@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 const stdinName = "standard input"
@@ -26,8 +27,11 @@ func (in *Input) addPath(ctx context.Context, path string) error {
 		stdin := cmp.Or[io.Reader](in.opt.Stdin, os.Stdin)
 		return in.addPipe(ctx, stdinName, func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil })
 	}
+	if store.IsURL(path) {
+		return in.addURL(ctx, path)
+	}
 	matches := []string{path}
-	if _, err := os.Stat(path); err != nil && strings.ContainsAny(path, "*?[") {
+	if _, err := os.Stat(path); err != nil && isPattern(path) {
 		matches, _ = filepath.Glob(path) // A malformed pattern matches nothing.
 		matches = slices.DeleteFunc(matches, func(match string) bool {
 			return isClutter(filepath.Base(match)) && !isClutter(filepath.Base(path))
@@ -45,6 +49,8 @@ func (in *Input) addPath(ctx context.Context, path string) error {
 	return nil
 }
 
+func isPattern(path string) bool { return strings.ContainsAny(path, "*?[") }
+
 func (in *Input) addExisting(ctx context.Context, path string) error {
 	info, err := os.Stat(path)
 	switch {
@@ -54,7 +60,7 @@ func (in *Input) addExisting(ctx context.Context, path string) error {
 		return errs.Invalidf("%w", err)
 	case info.IsDir():
 		before := len(in.files)
-		if err := in.addFolder(ctx, path, nil); err != nil || len(in.files) > before {
+		if err := addFolder(ctx, localTree{in}, path, nil); err != nil || len(in.files) > before {
 			return err
 		}
 		return errs.Invalidf("the folder %s has no data files", path)
@@ -86,24 +92,59 @@ func partitionOf(folder string) []partition {
 	return []partition{{name, cell{value, written}}}
 }
 
-func (in *Input) addFolder(ctx context.Context, folder string, partitions []partition) error {
-	for _, marker := range []string{"_delta_log", filepath.Join("metadata", "version-hint.text")} {
-		if _, err := os.Stat(filepath.Join(folder, marker)); err == nil {
-			return errs.Invalidf("%s is a lake table, whose files hold deleted rows too. Export its rows first", folder)
+// A tree is this machine's folders, or a bucket's.
+type tree interface {
+	join(dir, name string) string
+	// name spells a path for a message.
+	name(path string) string
+	list(ctx context.Context, dir string) ([]store.Entry, error)
+	add(ctx context.Context, path string, size int64, partitions []partition) error
+}
+
+type localTree struct{ in *Input }
+
+func (localTree) join(dir, name string) string { return filepath.Join(dir, name) }
+func (localTree) name(path string) string      { return path }
+
+func (localTree) list(_ context.Context, dir string) (entries []store.Entry, _ error) {
+	found, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, errs.Invalidf("%w", err)
+	}
+	for _, e := range found {
+		entries = append(entries, store.Entry{Name: e.Name(), IsDir: e.IsDir()})
+	}
+	return entries, nil
+}
+
+func (t localTree) add(ctx context.Context, path string, _ int64, partitions []partition) error {
+	return t.in.addFile(ctx, &file{name: path, path: path, partitions: partitions})
+}
+
+func addFolder(ctx context.Context, t tree, folder string, partitions []partition) error {
+	has := func(entries []store.Entry, name string) bool {
+		return slices.ContainsFunc(entries, func(e store.Entry) bool { return e.Name == name })
+	}
+	entries, err := t.list(ctx, folder)
+	var metadata []store.Entry
+	if has(entries, "metadata") {
+		if metadata, err = t.list(ctx, t.join(folder, "metadata")); errors.Is(err, errs.ErrInvalid) {
+			err = nil // It is a file.
 		}
 	}
-	entries, err := os.ReadDir(folder)
 	if err != nil {
-		return errs.Invalidf("%w", err)
+		return err
+	} else if has(entries, "_delta_log") || has(metadata, "version-hint.text") {
+		return errs.Invalidf("%s is a lake table, whose files hold deleted rows too. Export its rows first", t.name(folder))
 	}
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return compareNaturally(a.Name(), b.Name()) })
+	slices.SortFunc(entries, byNaturalName)
 	for _, entry := range entries {
-		switch path := filepath.Join(folder, entry.Name()); {
-		case isClutter(entry.Name()):
-		case entry.IsDir():
-			err = in.addFolder(ctx, path, slices.Concat(partitions, partitionOf(entry.Name())))
+		switch path := t.join(folder, entry.Name); {
+		case isClutter(entry.Name):
+		case entry.IsDir:
+			err = addFolder(ctx, t, path, slices.Concat(partitions, partitionOf(entry.Name)))
 		default:
-			err = in.addFile(ctx, &file{name: path, path: path, partitions: partitions})
+			err = t.add(ctx, path, entry.Bytes, partitions)
 		}
 		if err != nil {
 			return err
@@ -111,6 +152,8 @@ func (in *Input) addFolder(ctx context.Context, folder string, partitions []part
 	}
 	return nil
 }
+
+func byNaturalName(a, b store.Entry) int { return compareNaturally(a.Name, b.Name) }
 
 var clutter = regexp.MustCompile(`(?i)^(\.|~\$|_[^=]*$|(readme|license)(\.md|\.txt)?$|thumbs\.db$|desktop\.ini$)`)
 
@@ -176,7 +219,12 @@ func (in *Input) addFile(ctx context.Context, f *file) error {
 	if !info.Mode().IsRegular() {
 		return errs.Invalidf("%s is not a regular file", f.name)
 	}
-	f.size, f.bytesBefore = info.Size(), in.totalBytes
+	f.size = info.Size()
+	return in.addSized(ctx, f)
+}
+
+func (in *Input) addSized(ctx context.Context, f *file) error {
+	f.bytesBefore = in.totalBytes
 	if err := f.detect(in.opt.Debezium != nil); err != nil {
 		return f.blame(err)
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -148,7 +149,10 @@ func (s *service) require(r *http.Request, needed auth.Role) error {
 }
 
 func (s *service) config(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, http.StatusOK, map[string]any{"defaults": struct{}{}, "overrides": struct{}{}, "endpoints": s.endpoints})
+	// They are defaults, since an engine may know the store by another address.
+	defaults := map[string]string{}
+	maps.Copy(defaults, s.Warehouse.EngineSettings())
+	return reply(w, http.StatusOK, map[string]any{"defaults": defaults, "overrides": struct{}{}, "endpoints": s.endpoints})
 }
 
 func reply(w http.ResponseWriter, status int, body any) error {

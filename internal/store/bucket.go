@@ -50,6 +50,12 @@ func parseS3(location string) (bucket, error) {
 	return bucket{scheme, name, prefix}, nil
 }
 
+// CleanURL returns the one spelling of s3://bucket/prefix.
+func CleanURL(location string) (string, error) {
+	b, err := parseS3(location)
+	return b.Location(""), err
+}
+
 // under returns what the keys below dir start with.
 func under(dir string) string {
 	if dir = path.Clean(dir); dir == "." {

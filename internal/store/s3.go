@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -44,6 +45,24 @@ func OpenS3(ctx context.Context, location string) (*S3, error) {
 	return NewS3(config, location)
 }
 
+// OpenBucketOf returns the whole bucket that a URL points into, and the rest of the URL as it is written.
+func OpenBucketOf(ctx context.Context, location string) (_ *S3, key string, _ error) {
+	scheme, name, key := splitURL(location)
+	s, err := OpenS3(ctx, scheme+"://"+name)
+	return s, key, err
+}
+
+// OpenObjectURL opens s3://bucket/key.
+func OpenObjectURL(ctx context.Context, location string) (Object, error) {
+	s, key, err := OpenBucketOf(ctx, location)
+	if err != nil {
+		return nil, err
+	} else if key == "" {
+		return nil, s.missing(key)
+	}
+	return s.Open(ctx, key)
+}
+
 // NewS3 returns the store at s3://bucket/prefix.
 func NewS3(config aws.Config, location string) (*S3, error) {
 	b, err := parseS3(location)
@@ -68,11 +87,16 @@ func NewS3(config aws.Config, location string) (*S3, error) {
 	return s, nil
 }
 
-// Endpoint returns the URL of a store other than Amazon's, or else nothing.
-func (s *S3) Endpoint() string { return aws.ToString(s.client.Options().BaseEndpoint) }
-
-// Region returns the region that requests are signed for.
-func (s *S3) Region() string { return s.client.Options().Region }
+// EngineSettings returns the Iceberg properties by which other engines reach this store. None is secret.
+func (s *S3) EngineSettings() map[string]string {
+	options := s.client.Options()
+	settings := map[string]string{"client.region": options.Region, "s3.region": options.Region}
+	if endpoint, err := url.Parse(aws.ToString(options.BaseEndpoint)); err == nil && endpoint.Host != "" {
+		endpoint.User, endpoint.RawQuery = nil, ""
+		settings["s3.endpoint"], settings["s3.path-style-access"] = endpoint.String(), "true"
+	}
+	return settings
+}
 
 func (s *S3) ownMeter() *meter { return &s.meter }
 

@@ -96,19 +96,15 @@ func (s *S3) eachKey(ctx context.Context, dir string, visit func(key string, o t
 	})
 }
 
-// WalkFinished is Walk without the unfinished objects, to list which takes a further permission.
-func (s *S3) WalkFinished(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
-	return s.eachKey(ctx, dir, func(key string, o types.Object) error {
+// Walk implements Store.
+func (s *S3) Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
+	err := s.eachKey(ctx, dir, func(key string, o types.Object) error {
 		if entry, isObject := entryOf(o); isObject {
 			return visit(key, entry)
 		}
 		return nil
 	})
-}
-
-// Walk implements Store.
-func (s *S3) Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
-	if err := s.WalkFinished(ctx, dir, visit); err != nil {
+	if err != nil {
 		return err
 	}
 	return s.walkUploads(ctx, dir, visit)

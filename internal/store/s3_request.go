@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/tarn-db/tarn/internal/errs"
 )
+
+// ErrUnavailable, of class errs.ErrRetry, is that of a store that fails or does not answer.
+var ErrUnavailable = errs.Newf(errs.ErrRetry, "the store is unavailable")
 
 var errStalled = errors.New("it does not answer")
 
@@ -35,7 +39,7 @@ func (s *S3) do(ctx context.Context, verb, key string, attempt func(context.Cont
 		pause := backoff/2 + rand.N(backoff/2+1)
 		// One long transfer that broke does not use up the patience.
 		if tries > 1 && time.Since(started)+pause > s.Patience {
-			return errs.Newf(errs.ErrRetry, "cannot %s %s: the store is unavailable: %s", verb, s.Location(key), cause(err))
+			return fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err))
 		}
 		backoff = min(2*backoff, s.Patience/10)
 		select {
@@ -102,7 +106,7 @@ func (s *S3) refusal(verb, key string, err error) error {
 	// A reply to HEAD has no code. Any other 404 is from something that is not S3.
 	case code == "NoSuchKey", code == "NoSuchUpload", status == http.StatusNotFound && responseOf(err).Request.Method == http.MethodHead:
 		return s.missing(key)
-	case region != "" && region != s.Region() && status/100 != 5:
+	case region != "" && region != s.client.Options().Region && status/100 != 5:
 		return errs.Invalidf("cannot %s %s: the bucket is in another region. Set AWS_REGION=%s", verb, location, region)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, code == "ExpiredToken", code == "InvalidToken":
 		return errs.Newf(errs.ErrDenied, "cannot %s %s: the store refused the AWS credentials (%s)", verb, location, cause(err))

@@ -18,6 +18,7 @@ import (
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 const locksDir = "locks"
@@ -28,14 +29,11 @@ type Waiting func(table, holder string)
 // FolderConfig returns the configuration for a real folder, which need not exist yet.
 // serving says that this process is the folder's server.
 func FolderConfig(dir string, waiting Waiting, serving bool) (Config, error) {
-	dir, err := filepath.Abs(dir)
+	if store.IsURL(dir) {
+		return Config{}, errs.Invalidf("the folder of tables must be on this machine. Name a bucket with --lake")
+	}
+	dir, err := realFolder(dir)
 	if err != nil {
-		return Config{}, err
-	}
-	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		return Config{}, errs.Invalidf("%s is a file, not a folder", dir)
-	}
-	if dir, err = resolveLinks(dir); err != nil {
 		return Config{}, err
 	}
 	return Config{
@@ -44,6 +42,17 @@ func FolderConfig(dir string, waiting Waiting, serving bool) (Config, error) {
 			return lockTable(ctx, dir, name, waiting, serving)
 		},
 	}, nil
+}
+
+func realFolder(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return "", errs.Invalidf("%s is a file, not a folder", dir)
+	}
+	return resolveLinks(dir)
 }
 
 // resolveLinks gives a folder one spelling, since the lake's metadata holds absolute paths.

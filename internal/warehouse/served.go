@@ -27,6 +27,8 @@ type Contact struct {
 	Token   string `json:"token"`
 	// Catalog is the URL of the catalog that the server puts new tables in, or nothing.
 	Catalog string `json:"catalog,omitempty"`
+	// Lake is where the server's lake lies.
+	Lake string `json:"lake,omitempty"`
 }
 
 // ClaimFolder marks a folder as served until the result is closed. Only the

@@ -37,6 +37,8 @@ type Config struct {
 	Env env.Env
 	// Lake holds the tables. Nil means Dir/lake.
 	Lake store.Store
+	// EngineSettings are the Iceberg properties by which other engines reach Lake.
+	EngineSettings map[string]string
 	// Lock keeps other processes off a table until the result is closed.
 	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
 	// TempDir takes inputs too large for memory.

@@ -19,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/kv"
 	"github.com/tarn-db/tarn/internal/parquetio"
 	"github.com/tarn-db/tarn/internal/runs"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 // inspection is one call of Print. Errors of out are left to its Flush.
@@ -26,21 +27,25 @@ type inspection struct {
 	ctx  context.Context
 	out  *bufio.Writer
 	path string
+	fs   vfs.FS
 	file vfs.File
 	size int64
 }
 
-// Print prints the file, or the database folder, at path. Of a damaged one it prints what is sound, and then fails.
+// Print prints the file, the s3:// object or the database folder, at path. Of a damaged one it prints what is sound, and then fails.
 func Print(ctx context.Context, w io.Writer, path string) error {
-	in := &inspection{ctx: ctx, out: bufio.NewWriter(w), path: path}
+	in := &inspection{ctx: ctx, out: bufio.NewWriter(w), path: path, fs: vfs.Default}
 	return cmp.Or(in.print(), in.out.Flush())
 }
 
 func (in *inspection) print() (err error) {
+	if store.IsURL(in.path) {
+		return in.object()
+	}
 	info, err := os.Stat(in.path)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
-		return errs.Newf(errs.ErrNotFound, "there is no file %s. To trace a key of a table, add --key", in.path)
+		return in.missing()
 	case err != nil:
 		return err
 	case info.IsDir():
@@ -48,11 +53,19 @@ func (in *inspection) print() (err error) {
 	case !info.Mode().IsRegular():
 		return errs.Invalidf("%s is not a file", in.path)
 	}
-	if in.file, err = vfs.Default.Open(in.path); err != nil {
+	if in.file, err = in.fs.Open(in.path); err != nil {
 		return err
 	}
 	defer func() { _ = in.file.Close() }()
 	in.size = info.Size()
+	return in.contents()
+}
+
+func (in *inspection) missing() error {
+	return errs.Newf(errs.ErrNotFound, "there is no file %s. To trace a key of a table, add --key", in.path)
+}
+
+func (in *inspection) contents() error {
 	start := make([]byte, min(in.size, 64))
 	if _, err := io.ReadFull(in.reader(), start); err != nil {
 		return err
@@ -63,7 +76,7 @@ func (in *inspection) print() (err error) {
 	case bytes.HasPrefix(start, []byte(changelog.Magic)):
 		return in.segment()
 	case bytes.HasPrefix(start, []byte(runs.Magic)):
-		return kv.PrintRun(in, vfs.Default, in.path)
+		return kv.PrintRun(in, in.fs, in.path)
 	case bytes.HasPrefix(start, []byte("PFA1")):
 		return in.puffin()
 	case bytes.HasPrefix(start, []byte("PAR1")):
@@ -78,8 +91,8 @@ func (in *inspection) printf(format string, args ...any) { _, _ = fmt.Fprintf(in
 
 // damaged names the file in an error of one of its parts.
 func (in *inspection) damaged(cause error) error {
-	if cause == nil {
-		return nil
+	if cause == nil || errors.Is(cause, errs.ErrRetry) {
+		return cause
 	}
 	return errs.Corruptf("%s is damaged: %w", in.path, cause)
 }

@@ -5,13 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/internal/warehouse"
 )
 
 // rowPrinter spells stored rows as JSON, in the table's newest columns. Without a codec it gives their bytes.
@@ -22,9 +21,12 @@ type rowPrinter struct {
 
 // findTable looks for the definition that the file's rows need, by where the file lies.
 func (in *inspection) findTable() rowPrinter {
-	dir, err := filepath.Abs(in.path)
-	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if d := in.definitionAt(dir); d != nil {
+	location := in.path
+	if absolute, err := filepath.Abs(location); err == nil && !store.IsURL(location) {
+		location = filepath.ToSlash(absolute)
+	}
+	for parts := strings.Split(location, "/"); len(parts) > 3; parts = parts[:len(parts)-1] {
+		if d := in.definitionAt(parts); d != nil {
 			codec := row.NewCodec(d.Schemas, d.Key)
 			return rowPrinter{codec, codec.NewDecoder(d.Schema().Fields)}
 		}
@@ -33,18 +35,24 @@ func (in *inspection) findTable() rowPrinter {
 	return rowPrinter{}
 }
 
-// definitionAt returns nil unless dir is DIR/changelog/NS/T.UUID, DIR/state/NS/T.UUID or LAKE/_tarn/NS/T.
-func (in *inspection) definitionAt(dir string) *catalog.Definition {
-	table, uuid, local := strings.Cut(filepath.Base(dir), ".")
-	name, err := catalog.ParseName(filepath.Base(filepath.Dir(dir)) + "." + table)
+// definitionAt returns nil unless a path's parts are DIR/changelog/NS/T.UUID, DIR/state/NS/T.UUID or LAKE/_tarn/NS/T.
+func (in *inspection) definitionAt(parts []string) *catalog.Definition {
+	last := len(parts) - 1
+	table, uuid, local := strings.Cut(parts[last], ".")
+	name, err := catalog.ParseName(parts[last-1] + "." + table)
+	location := strings.Join(parts[:last-2], "/") + "/"
+	if err != nil || !local && parts[last-2] != "_tarn" {
+		return nil
+	} else if local && !store.IsURL(location) {
+		if location, err = warehouse.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
+			return nil
+		}
+	}
+	lake, err := store.OpenURL(in.ctx, location, env.System())
 	if err != nil {
 		return nil
 	}
-	lake := filepath.Join(dir, "..", "..", "..")
-	if local {
-		lake = filepath.Join(lake, "lake")
-	}
-	d, _ := catalog.Catalog{Store: store.NewFolder(vfs.Default, lake, env.System())}.Newest(in.ctx, name)
+	d, _ := catalog.Catalog{Store: lake}.Newest(in.ctx, name)
 	if d == nil || len(d.Schemas) == 0 || local && d.UUID != uuid {
 		return nil
 	}
