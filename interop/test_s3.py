@@ -12,7 +12,18 @@ import serving
 
 def test_the_stores_suite(s3: services.S3) -> None:
     done = subprocess.run(
-        ["go", "test", "-count=1", "-v", "-run", "/real_S3", "-skip", "AnyOne|Failing|Requests", "./internal/store"],
+        [
+            "go",
+            "test",
+            "-count=1",
+            "-v",
+            "-timeout=5m",
+            "-run",
+            "/real_S3",
+            "-skip",
+            "AnyOne|Failing|Requests",
+            "./internal/store",
+        ],
         cwd=Path(__file__).parent.parent,
         env=s3.env | {"TARN_TEST_S3": s3.endpoint},
         capture_output=True,
