@@ -35,6 +35,7 @@ func TestWritesSurviveFailuresAndPowerLoss(t *testing.T) {
 	const key = "a/b/c"
 	for name, write := range map[string]func(Store, context.Context, string, []byte) error{"Put": Store.Put, "PutIfAbsent": Store.PutIfAbsent} {
 		for failAt, done := 1, false; !done; failAt++ {
+			done = true // Or a -run that leaves the subtest out would never end.
 			t.Run(fmt.Sprint(name, failAt), func(t *testing.T) {
 				disk, countdown := vfs.NewCrashableMem(), failAt
 				crashed := func() Store { return NewFolder(disk.CrashClone(vfs.CrashCloneCfg{}), "/lake", env.Seeded(2)) }
