@@ -44,6 +44,15 @@ func (m LogDV) bitmap() *roaring64.Bitmap {
 // Bytes returns the mask in Roaring's portable 64-bit form.
 func (m LogDV) Bytes() ([]byte, error) { return m.bitmap().ToBytes() }
 
+// MarshalBinary is Bytes.
+func (m LogDV) MarshalBinary() ([]byte, error) { return m.Bytes() }
+
+// UnmarshalBinary is ParseLogDV.
+func (m *LogDV) UnmarshalBinary(portable []byte) (err error) {
+	*m, err = ParseLogDV(portable)
+	return err
+}
+
 // Contains reports whether a row of the tail is masked.
 func (m LogDV) Contains(id ids.RowID) bool { return m.dead != nil && m.dead.Contains(uint64(id)) }
 

@@ -2,8 +2,11 @@ package server
 
 import (
 	"context"
+	"crypto/subtle"
 	"crypto/tls"
+	"errors"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -41,6 +44,7 @@ var roles = map[string]auth.Role{
 	tarnv1.TableService_GetStorage_FullMethodName:         auth.Read,
 	tarnv1.TableService_FindOffset_FullMethodName:         auth.Read,
 	tarnv1.TableService_TraceKey_FullMethodName:           auth.Read,
+	tarnv1.ClusterService_GetCluster_FullMethodName:       auth.Read,
 	tarnv1.RowService_Lookup_FullMethodName:               auth.Read,
 	tarnv1.RowService_Scan_FullMethodName:                 auth.Read,
 	tarnv1.RowService_Count_FullMethodName:                auth.Read,
@@ -60,6 +64,8 @@ var roles = map[string]auth.Role{
 	tarnv1.RowService_FinishLoad_FullMethodName:  auth.Write,
 	tarnv1.RowService_DeleteWhere_FullMethodName: auth.Write,
 	"/arrow.flight.protocol.FlightService/DoPut": auth.Write,
+
+	tarnv1.PeerService_Call_FullMethodName: auth.Node,
 }
 
 func roleFor(method string) auth.Role {
@@ -85,11 +91,21 @@ func require(ctx context.Context, needed auth.Role) error {
 }
 
 // checkToken runs on a call's headers, before any of its messages is read.
-func checkToken(tokens auth.Tokens) tap.ServerInHandle {
+func (s *Server) checkToken(tokens auth.Tokens) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
-		ctx = context.WithValue(ctx, roleKey{}, tokens.Role(auth.Bearer(firstOf(info.Header, "authorization"))))
+		ctx = context.WithValue(ctx, roleKey{}, s.roleOf(info.Header, tokens))
 		return warehouse.WithUUID(ctx, firstOf(info.Header, warehouse.UUIDHeader)), require(ctx, roleFor(info.FullMethodName))
 	}
+}
+
+func (s *Server) roleOf(header metadata.MD, tokens auth.Tokens) auth.Role {
+	token := auth.Bearer(firstOf(header, "authorization"))
+	if s.node == nil || subtle.ConstantTimeCompare([]byte(token), []byte(s.node.token)) == 0 {
+		return tokens.Role(token)
+	} else if passedOn, err := strconv.Atoi(firstOf(header, roleHeader)); err == nil {
+		return auth.Role(max(min(passedOn, int(auth.Admin)), 0))
+	}
+	return auth.Node
 }
 
 func firstOf(header metadata.MD, key string) string {
@@ -104,25 +120,29 @@ func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens aut
 		grpc.MaxRecvMsgSize(arrowwire.MaxMessageBytes), grpc.MaxConcurrentStreams(callsPerConnection), grpc.WaitForHandlers(true),
 		grpc.StaticStreamWindowSize(arrowwire.WindowBytes), grpc.StaticConnWindowSize(4 * arrowwire.WindowBytes), grpc.NumStreamWorkers(streamWorkers),
 		grpc.ReadBufferSize(arrowwire.SocketBytes), grpc.WriteBufferSize(arrowwire.SocketBytes),
-		grpc.InTapHandle(checkToken(tokens)),
+		grpc.InTapHandle(s.checkToken(tokens)),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
-			err = s.call(info.FullMethod, func() (err error) {
-				response, err = handle(ctx, request)
+			err = s.call(ctx, info.FullMethod, func() (err error) {
+				response, err = s.routeUnary(ctx, info.FullMethod, request, handle)
 				return err
 			})
 			return response, err
 		}),
 		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return s.call(info.FullMethod, func() error { return handle(service, stream) })
+			return s.call(stream.Context(), info.FullMethod, func() error {
+				return s.routeStream(info.FullMethod, stream, func(stream grpc.ServerStream) error { return handle(service, stream) })
+			})
 		}),
 	}
 	if secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
 	g := grpc.NewServer(options...)
-	tarnv1.RegisterTableServiceServer(g, tableService{s.control, s.metrics})
+	tarnv1.RegisterTableServiceServer(g, tableService{s.control, s})
+	tarnv1.RegisterClusterServiceServer(g, clusterService{Server: s})
+	tarnv1.RegisterPeerServiceServer(g, peerService{Server: s})
 	tarnv1.RegisterRowServiceServer(g, &rowService{Server: s})
 	tarnv1.RegisterTabletServiceServer(g, &tabletService{Server: s})
 	s.registerFlight(g)
@@ -137,9 +157,12 @@ func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens aut
 }
 
 // call turns what a handler returns into a status, and counts it.
-func (s *Server) call(method string, handle func() error) (err error) {
+func (s *Server) call(ctx context.Context, method string, handle func() error) (err error) {
 	started := time.Now()
 	defer func() {
+		if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+			err = errs.Newf(errs.ErrRetry, "the server stopped working on the call: %s", err.Error())
+		}
 		err = rpcerr.ToStatus(err)
 		code := status.Code(err)
 		if s.metrics.observeCall(method, code, time.Since(started)); code == codes.Unknown || code == codes.DataLoss {

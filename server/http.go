@@ -8,12 +8,17 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/web"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 func (s *Server) serveHTTP() {
+	tables := s.control.Client()
+	if s.config.Cluster.shared() {
+		tables = tarnv1.NewTableServiceClient(ownConn{s.node})
+	}
 	s.httpServer = &http.Server{
 		Handler: s.withCatalogs(web.Config{
-			Tables: s.control.Client(), Metrics: s.metrics.registry, Draining: s.draining.Done(),
+			Tables: tables, Metrics: s.metrics.registry, Draining: s.draining.Done(),
 			Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		}),
 		TLSConfig:         s.config.TLS.Clone(),

@@ -22,6 +22,8 @@ type leases struct {
 	term    time.Duration
 	run     uint64
 	started time.Time
+	// moving is set in a cluster, where a table may come to this server at any time.
+	moving bool
 
 	mu   sync.Mutex
 	held map[string]*lease
@@ -80,7 +82,7 @@ func (l *leases) renew(ctx context.Context, table *warehouse.Table, id string) e
 	if _, err := fmt.Sscanf(id, leaseIDFormat, &run, &snapshot, &past, &unique); err != nil || id != fmt.Sprintf(leaseIDFormat, run, snapshot, past, unique) {
 		return errs.Invalidf("%.80q is not the id of a lease", id)
 	}
-	if run == l.run || time.Since(l.started) > l.term {
+	if !l.moving && (run == l.run || time.Since(l.started) > l.term) {
 		return errs.Newf(errs.ErrRetry, "the lease on snapshot %d has expired. Start the read again", snapshot)
 	}
 	release, err := table.Retake(ctx, snapshot, past)

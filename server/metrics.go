@@ -47,6 +47,9 @@ func newMetrics(s *Server) *metrics {
 		}, func() float64 { return float64(pool.Used()) })
 	}
 	m.observeStore("lake", func() store.Counts { return s.warehouse.LakeRequests() })
+	if s.node != nil {
+		m.observeStore("changelog", s.warehouse.ChangelogRequests)
+	}
 	return m
 }
 
@@ -100,14 +103,15 @@ func (m *metrics) observeRound(table string, result snapshot.Result, took time.D
 // tableService is the table service, with what only a server does.
 type tableService struct {
 	*control.Service
-	metrics *metrics
+	server *Server
 }
 
 // DropTable also ends the table's series.
 func (s tableService) DropTable(ctx context.Context, r *tarnv1.DropTableRequest) (*tarnv1.DropTableResponse, error) {
 	response, err := s.Service.DropTable(ctx, r)
 	if name, invalid := catalog.ParseName(r.GetTable()); err == nil && invalid == nil {
-		for _, series := range []*prometheus.MetricVec{s.metrics.rows.MetricVec, s.metrics.rounds.MetricVec, s.metrics.roundSeconds.MetricVec} {
+		m := s.server.metrics
+		for _, series := range []*prometheus.MetricVec{m.rows.MetricVec, m.rounds.MetricVec, m.roundSeconds.MetricVec} {
 			series.DeletePartialMatch(prometheus.Labels{"table": name.String()})
 		}
 	}

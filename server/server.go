@@ -39,6 +39,8 @@ type Config struct {
 	Insecure bool
 	// Catalog keeps new tables, if it has a URL.
 	Catalog lake.Catalog
+	// Cluster is the zero value if the changelogs lie in Dir.
+	Cluster ClusterConfig
 	// MemoryBytes is the budget that caches and calls are sized to. Zero means 2 GB.
 	MemoryBytes int
 	// LeaseTerm is how long a reader's lease lasts unless it is renewed. Zero means a minute.
@@ -61,9 +63,11 @@ type Server struct {
 	log       *slog.Logger
 	warehouse *warehouse.Warehouse
 	control   *control.Service
-	leases    *leases
-	metrics   *metrics
-	health    *healthService
+	// node is nil if the changelogs lie in the folder.
+	node    *node
+	leases  *leases
+	metrics *metrics
+	health  *healthService
 	// Writes and reads have a pool each, so that neither can starve the other.
 	writes, reads *admission.Pool
 
@@ -114,6 +118,9 @@ func Start(config Config) (_ *Server, err error) {
 	s.serveGRPC(s.private, nil, auth.Only(token))
 	if s.web != nil {
 		s.serveHTTP()
+	}
+	if s.node != nil {
+		s.stayJoined()
 	}
 	s.workers.Go(s.tierInBackground)
 	s.workers.Go(s.collectStagedInBackground)
@@ -173,6 +180,11 @@ func (s *Server) openFolder(token string) error {
 	if s.config.Adjust != nil {
 		s.config.Adjust(&config)
 	}
+	if c := s.config.Cluster; c.Changelog != nil || c.shared() {
+		if err := s.join(&config); err != nil {
+			return err
+		}
+	}
 	s.warehouse = warehouse.Open(config)
 	s.control = &control.Service{Warehouse: s.warehouse}
 	return nil
@@ -193,6 +205,7 @@ func (s *Server) HTTPAddr() string {
 // ends, and closes the tables. Subscriptions end at once, with a retryable error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.health.Shutdown()
+	s.handOver(ctx)
 	s.drain()
 	s.awaitQuiet(ctx)
 	var stopping sync.WaitGroup
@@ -204,6 +217,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	stopping.Wait()
 	if s.httpServer != nil && s.httpServer.Shutdown(ctx) != nil {
 		_ = s.httpServer.Close() // Only pages and catalog replies are cut short.
+	}
+	if s.node != nil {
+		s.node.stop()
 	}
 	s.workers.Wait()
 	s.leases.releaseAll()
@@ -219,6 +235,9 @@ func (s *Server) release() (err error) {
 	}
 	if s.warehouse != nil {
 		err = s.warehouse.Close()
+	}
+	if s.node != nil {
+		err = errors.Join(err, s.node.leave())
 	}
 	if s.claim != nil {
 		err = errors.Join(err, s.claim.Close())

@@ -3,6 +3,9 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,56 +22,86 @@ const (
 	tablePoll = time.Second
 )
 
-// tierInBackground gives each table a goroutine for rounds, and one for compaction
-// and gc. One of each kind runs at a time, which keeps them within the memory budget.
+// tierInBackground gives each table a goroutine that keeps it open, one for rounds, and one for
+// compaction and gc. One of each of those two runs at a time, which keeps them within the memory budget.
 func (s *Server) tierInBackground() {
 	var tending sync.WaitGroup
 	defer tending.Wait()
 	var tended sync.Map
 	var rounds, upkeep sync.Mutex
 	for ctx := s.draining; ctx.Err() == nil; pause(ctx, tablePoll) {
-		names, err := s.warehouse.List(ctx)
-		if err != nil && ctx.Err() == nil {
-			s.log.Error("the tables cannot be listed", "error", err)
-		}
-		for _, name := range names {
+		for _, name := range s.tablesToTend(ctx) {
 			if _, already := tended.LoadOrStore(name, true); !already {
 				tending.Go(func() {
 					defer tended.Delete(name)
 					ctx, dropped := context.WithCancel(ctx)
-					var both sync.WaitGroup
-					both.Go(func() { s.tend(ctx, name, &upkeep, "maintained", (*warehouse.Table).Maintain) })
-					s.tend(ctx, name, &rounds, "tiered", (*warehouse.Table).TierIfDue)
+					var chores sync.WaitGroup
+					chores.Go(func() { s.tend(ctx, name, "maintained", s.inTurn(&upkeep, (*warehouse.Table).Maintain)) })
+					chores.Go(func() { s.tend(ctx, name, "tiered", s.inTurn(&rounds, (*warehouse.Table).TierIfDue)) })
+					s.tend(ctx, name, "served", s.warehouse.Attend)
 					dropped()
-					both.Wait()
+					chores.Wait()
 				})
 			}
 		}
 	}
 }
 
+func (s *Server) tablesToTend(ctx context.Context) (tables []string) {
+	if s.node != nil {
+		return slices.Collect(maps.Keys(s.node.Known().Tables))
+	}
+	names, err := s.warehouse.List(ctx)
+	if err != nil && ctx.Err() == nil {
+		s.log.Error("the tables cannot be listed", "error", err)
+	}
+	for _, name := range names {
+		tables = append(tables, name.String())
+	}
+	return tables
+}
+
+// inTurn does a chore of the coordinator's, and nothing on another node.
+func (s *Server) inTurn(turn *sync.Mutex, do func(*warehouse.Table, context.Context) error) func(context.Context, string) error {
+	return func(ctx context.Context, name string) error {
+		table := s.warehouse.Coordinated(name)
+		if table == nil {
+			return nil
+		}
+		turn.Lock()
+		defer turn.Unlock()
+		return do(table, ctx)
+	}
+}
+
 // tend returns when the table is dropped, or the server stops.
-func (s *Server) tend(ctx context.Context, name catalog.Name, turn *sync.Mutex, done string, do func(*warehouse.Table, context.Context) error) {
-	var reported string
-	for ; ctx.Err() == nil; pause(ctx, tierPoll) {
-		table, err := s.warehouse.Table(ctx, name.String())
-		if err == nil {
-			turn.Lock()
-			err = do(table, ctx)
-			turn.Unlock()
-		}
-		switch {
-		case errors.Is(err, errs.ErrNotFound):
+func (s *Server) tend(ctx context.Context, name, done string, do func(context.Context, string) error) {
+	poll := tierPoll
+	if s.node != nil {
+		poll = clusterPoll
+	}
+	var failures failureLog
+	for ; ctx.Err() == nil; pause(ctx, poll) {
+		err := do(ctx, name)
+		if errors.Is(err, errs.ErrNotFound) {
 			return
-		case err == nil || errors.Is(err, errs.ErrClosed) || ctx.Err() != nil:
-			reported = ""
-		default:
-			if err.Error() != reported {
-				s.log.Error("a table cannot be "+done, "table", name.String(), "error", err)
-			}
-			reported = err.Error()
-			pause(ctx, tablePoll)
+		} else if errors.Is(err, errs.ErrClosed) || errors.Is(err, warehouse.ErrUnreached) || ctx.Err() != nil {
+			continue
+		} else if failures.note(s.log, err, "a table cannot be "+done, "table", name); err != nil {
+			pause(ctx, tablePoll-poll)
 		}
+	}
+}
+
+// failureLog logs a failure once, however often it is repeated.
+type failureLog struct{ last string }
+
+func (f *failureLog) note(log *slog.Logger, err error, message string, attributes ...any) {
+	if err == nil {
+		f.last = ""
+	} else if err.Error() != f.last {
+		f.last = err.Error()
+		log.Error(message, append(attributes, "error", err)...)
 	}
 }
 

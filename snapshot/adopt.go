@@ -14,7 +14,6 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/rowpos"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // verdict is what was found of one head, so that it is not compared again.
@@ -158,9 +157,7 @@ func (d *difference) deleteFrom(ctx context.Context, file lake.DataFile, skip *r
 	defer rows.Reset()
 	var rowIDs []ids.RowID
 	write := func() error {
-		err := d.Write(ctx, file.Bucket, tablet.Write{Rows: rows.Rows, Expected: rowIDs, Engine: func(merge.Stored, merge.Change) (merge.Decision, error) {
-			return merge.Decision{Action: merge.Delete}, nil
-		}})
+		err := d.Tablet(file.Bucket).Force(ctx, merge.Delete, rows.Rows, rowIDs)
 		rows.Reset()
 		rowIDs = nil
 		return err
@@ -200,9 +197,6 @@ func (d *difference) writeSSTs(ctx context.Context) (files []ownFile, err error)
 
 // writeStray applies the new and changed rows as they are, past the merge engine.
 func (d *difference) writeStray(ctx context.Context) error {
-	replace := func(_ merge.Stored, change merge.Change) (merge.Decision, error) {
-		return merge.Decision{Action: merge.Replace, Row: change.Row}, nil
-	}
 	for _, p := range d.arriving {
 		if p.stray.IsEmpty() {
 			continue
@@ -216,7 +210,7 @@ func (d *difference) writeStray(ctx context.Context) error {
 			}
 			for bucket := 0; bucket < len(buckets) && err == nil; bucket++ {
 				if len(buckets[bucket]) > 0 {
-					err = d.Write(ctx, bucket, tablet.Write{Rows: buckets[bucket], Engine: replace})
+					err = d.Tablet(bucket).Force(ctx, merge.Replace, buckets[bucket], nil)
 				}
 			}
 			return err

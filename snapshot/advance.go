@@ -28,20 +28,14 @@ func (c *Coordinator) Advance(ctx context.Context, step Step, bucket int, id ids
 	if err != nil {
 		return err
 	}
-	t, err := c.Tablet(ctx, bucket)
-	if err != nil {
-		return err
-	}
 	c.mu.Lock()
 	c.epoch = max(c.epoch, epoch)
 	c.mu.Unlock()
 	switch published := c.Readable().manifest.Round; {
 	case target.manifest.Round < published:
 		return nil
-	case step == Prepare:
-		return t.Prepare(ctx, target.Bases[bucket])
-	case target.manifest.Round > published:
+	case step == Switch && target.manifest.Round > published:
 		return errs.Newf(errs.ErrRetry, "snapshot %d has not been published, so no tablet may switch to it yet", id)
 	}
-	return t.Switch(ctx, target.Bases[bucket])
+	return c.Tablet(bucket).Advance(ctx, step, target)
 }

@@ -191,11 +191,11 @@ func (r *round) deadSince(ctx context.Context, since *Readable, files []ownFile)
 		byBucket[file.Bucket] = append(byBucket[file.Bucket], file.listed.ID)
 	}
 	dead := map[ids.FileID]*roaring.Bitmap{}
-	for bucket, t := range r.tablets {
+	for bucket := range r.cuts {
 		if len(byBucket[bucket]) == 0 {
 			continue
 		}
-		masks, err := t.MasksFromSSTs(ctx, since.Bases[bucket].Tiered, r.cuts[bucket].End, byBucket[bucket])
+		masks, err := r.Tablet(bucket).MasksFromSSTs(ctx, since.Bases[bucket].Tiered, r.cuts[bucket].End, byBucket[bucket])
 		if err != nil {
 			return nil, err
 		}

@@ -21,7 +21,6 @@ import (
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/rowpos"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Config is the table that a coordinator serves.
@@ -32,12 +31,12 @@ type Config struct {
 	// Dir is the folder of Tarn's own files, outside the lake table's (R15).
 	Dir    string
 	Env    env.Env
-	Tablet func(ctx context.Context, bucket int) (*tablet.Tablet, error)
+	Tablet func(bucket int) Tablet
+	// Cluster is nil on one machine.
+	Cluster Cluster
 	// Settings returns the table's newest. A round asks after its cut, so the
 	// codec knows the schema of every row below the cut.
 	Settings func() Settings
-	// Write applies rows of any of the table's schemas, under the newest.
-	Write func(ctx context.Context, bucket int, w tablet.Write) error
 	// TempDir takes what a sort cannot keep in memory.
 	TempDir string
 	// KeepPinsUntil is when the leases that an earlier process gave out have all expired (R7).
@@ -65,9 +64,7 @@ type Coordinator struct {
 	Config
 	// turn lets one round or gc run at a time, and compacting one compaction.
 	turn, compacting turn
-	// opened is the snapshot that was readable at the start.
-	opened  ids.SnapshotID
-	verdict atomic.Pointer[verdict]
+	verdict          atomic.Pointer[verdict]
 	// expiring is read-locked to lease a snapshot that a gc may be about to expire.
 	expiring sync.RWMutex
 
@@ -79,7 +76,10 @@ type Coordinator struct {
 	visited map[ids.SnapshotID]int
 	// inherited has the pins of an earlier process. It is nil until a head has been seen.
 	inherited []ids.SnapshotID
-	waiting   *compaction
+	// opened is the snapshot that was readable at the start. It and inherited stay pinned until keepPinsUntil.
+	opened        ids.SnapshotID
+	keepPinsUntil time.Time
+	waiting       *compaction
 }
 
 type lease struct {
@@ -102,7 +102,7 @@ func Open(ctx context.Context, config Config) (*Coordinator, error) {
 
 func newCoordinator(config Config) *Coordinator {
 	return &Coordinator{
-		Config: config, turn: newTurn(), compacting: newTurn(),
+		Config: config, turn: newTurn(), compacting: newTurn(), keepPinsUntil: config.KeepPinsUntil,
 		leases: map[ids.SnapshotID]*lease{}, visited: map[ids.SnapshotID]int{},
 	}
 }
@@ -247,7 +247,7 @@ func (c *Coordinator) leasedIDs(head lake.Head) []ids.SnapshotID {
 	if c.inherited == nil {
 		c.inherited = append(slices.Clone(head.Pins), c.opened)
 	}
-	if c.Env.Now().Before(c.KeepPinsUntil) {
+	if c.Env.Now().Before(c.keepPinsUntil) {
 		pins = append(pins, c.inherited...)
 	}
 	return pins

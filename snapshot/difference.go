@@ -277,7 +277,8 @@ func (d *difference) sightWrites(ctx context.Context, head lake.Head, add sightF
 		first = snapshots[i].Time
 	}
 	for bucket, base := range d.from.Bases {
-		t, err := d.Tablet(ctx, bucket)
+		t := d.Tablet(bucket)
+		end, _, err := t.Since(ctx, base.Tiered)
 		if err != nil {
 			return err
 		}
@@ -285,7 +286,7 @@ func (d *difference) sightWrites(ctx context.Context, head lake.Head, add sightF
 		if err != nil && !errors.Is(err, errs.ErrInvalid) {
 			return err
 		}
-		err = t.Changes(ctx, max(since, base.Tiered), t.Visible(), func(r tablet.Record) error {
+		err = t.Changes(ctx, max(since, base.Tiered), end, func(r tablet.Record) error {
 			return add(bucket, d.settings.Codec.Upgrade(r.Row), written, 0)
 		})
 		if err != nil {

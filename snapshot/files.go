@@ -23,10 +23,10 @@ import (
 // mostSorters bounds a round's memory, at about twice SortBytes each.
 const mostSorters = 4
 
-// writtenFile is a data file and its RowPos SST.
-type writtenFile struct {
+// WrittenFile is a data file and the id of its RowPos SST.
+type WrittenFile struct {
 	lake.DataFile
-	id ids.FileID
+	SST ids.FileID
 }
 
 // run is as many of a tablet's live rows as are sorted at once.
@@ -34,14 +34,14 @@ type run struct {
 	bucket  int
 	rows    row.Arena
 	rowIDs  []ids.RowID
-	written []writtenFile
+	written []WrittenFile
 }
 
 // sortOverheadBytes is what sorting takes for each row, beyond the row.
 const sortOverheadBytes = 32
 
 // writeNewFiles writes the live rows below each tablet's cut.
-func (r *round) writeNewFiles(ctx context.Context) ([]writtenFile, error) {
+func (r *round) writeNewFiles(ctx context.Context) ([]WrittenFile, error) {
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(min(runtime.GOMAXPROCS(0), mostSorters))
 	var runs []*run
@@ -55,7 +55,7 @@ func (r *round) writeNewFiles(ctx context.Context) ([]writtenFile, error) {
 	if err := workers.Wait(); err != nil {
 		return nil, err
 	}
-	var written []writtenFile
+	var written []WrittenFile
 	for _, done := range runs {
 		written = append(written, done.written...)
 	}
@@ -65,8 +65,11 @@ func (r *round) writeNewFiles(ctx context.Context) ([]writtenFile, error) {
 func (r *round) gather(ctx context.Context, bucket int, hand func(*run)) error {
 	cut := r.cuts[bucket]
 	left := int(cut.TailRows - cut.Log.Count())
+	if left == 0 {
+		return nil
+	}
 	var filling *run
-	return r.tablets[bucket].LiveRows(ctx, cut.Start, cut.End, cut.Log, func(rows [][]byte, rowIDs []ids.RowID) error {
+	return r.Tablet(bucket).LiveRows(ctx, cut.Start, cut.End, cut.Log, func(rows [][]byte, rowIDs []ids.RowID) error {
 		for i, live := range rows {
 			if filling == nil {
 				expected := min(left, r.settings.SortBytes/(len(live)+sortOverheadBytes)*9/8)
@@ -113,7 +116,7 @@ func (r *round) writeRun(ctx context.Context, full *run) error {
 	return nil
 }
 
-func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, partition []schema.Value) (writtenFile, error) {
+func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, partition []schema.Value) (WrittenFile, error) {
 	rows, rowIDs := make([][]byte, len(order)), make([]ids.RowID, len(order))
 	for i, item := range order {
 		rows[i], rowIDs[i] = full.rows.Rows[item.Index], full.rowIDs[item.Index]
@@ -121,7 +124,7 @@ func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, pa
 	codec := r.settings.Codec
 	decoder := codec.NewDecoder(codec.Schema.Fields)
 	spec := lake.NewFile{Columns: codec.Schema, Bucket: full.bucket, Partition: partition, RowGroupRows: r.settings.RowGroupRows, Zstd: r.settings.Zstd}
-	written := writtenFile{id: ids.FileID(r.Env.Uint64())}
+	written := WrittenFile{SST: ids.FileID(r.Env.Uint64())}
 	err := parallel.Both(len(rowIDs), func() (err error) {
 		batches := decodeAll(ctx, decoder, rows)
 		defer batches.Release()
@@ -131,7 +134,7 @@ func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, pa
 			}
 		})
 		return cmp.Or(err, batches.Err())
-	}, func() error { return r.Shelf().Write(ctx, written.id, rowIDs) })
+	}, func() error { return r.Shelf().Write(ctx, written.SST, rowIDs) })
 	return written, err
 }
 

@@ -104,7 +104,7 @@ func (r *round) writeLedger(ctx context.Context, bucket int) error {
 	}
 	after.Writers = map[string]kv.LastWrite{}
 	maps.Copy(after.Writers, before.Writers)
-	err := r.tablets[bucket].Notes(ctx, r.cuts[bucket].Start, r.cuts[bucket].End, func(b *changelog.Batch) error {
+	err := r.Tablet(bucket).Notes(ctx, r.cuts[bucket].Start, r.cuts[bucket].End, func(b *changelog.Batch) error {
 		if b.Writer != "" {
 			after.Writers[b.Writer] = kv.LastWriteOf(b)
 		}

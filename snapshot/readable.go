@@ -126,8 +126,10 @@ func unfinished(head lake.Head, readable *Readable) bool {
 }
 
 // roundOf returns 0 for a snapshot that is not Tarn's.
-func roundOf(s lake.Snapshot) (round uint64) {
-	_, _ = fmt.Sscanf(s.Properties[ManifestProperty], "%d-", &round)
+func roundOf(s lake.Snapshot) uint64 { return roundIn(s.Properties[ManifestProperty]) }
+
+func roundIn(manifestName string) (round uint64) {
+	_, _ = fmt.Sscanf(manifestName, "%d-", &round)
 	return round
 }
 
@@ -179,8 +181,11 @@ func (c *Coordinator) publish(ctx context.Context, r *Readable) error {
 	if err := c.Store.Put(ctx, c.pointerKey(), file); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.readable = r
+	if c.Cluster != nil {
+		if err := c.Cluster.Announce(ctx, r.ID, r.name); err != nil {
+			return err
+		}
+	}
+	c.moveTo(r)
 	return nil
 }

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,7 +15,6 @@ import (
 	"github.com/tarn-db/tarn/internal/kv"
 	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Step is a stage of a round.
@@ -118,7 +118,7 @@ func (c *Coordinator) attempt(ctx context.Context, stance Stance) (Result, error
 		return r.result, err
 	}
 	for bucket, writers := range r.forgotten {
-		r.tablets[bucket].Forget(writers)
+		_ = r.Tablet(bucket).Forget(ctx, writers) // They only take room, until the KV is next built.
 	}
 	return r.result, nil
 }
@@ -168,19 +168,13 @@ func (c *Coordinator) finishLast(ctx context.Context) (lake.Head, error) {
 
 // finish takes a committed snapshot through the steps that can run any number of times.
 func (c *Coordinator) finish(ctx context.Context, next *Readable) error {
-	eachTablet := func(step Step, do func(*tablet.Tablet, context.Context, tablet.Base) error) error {
-		for bucket, base := range next.Bases {
-			t, err := c.Tablet(ctx, bucket)
-			if err == nil {
-				err = do(t, ctx, base)
-			}
-			if err != nil {
-				return err
-			}
+	eachTablet := func(step Step) error {
+		if err := c.EachBucket(ctx, func(ctx context.Context, bucket int) error { return c.Tablet(bucket).Advance(ctx, step, next) }); err != nil {
+			return err
 		}
 		return c.after(step)
 	}
-	if err := eachTablet(Prepare, (*tablet.Tablet).Prepare); err != nil {
+	if err := eachTablet(Prepare); err != nil {
 		return err
 	}
 	if err := c.publish(ctx, next); err != nil {
@@ -189,7 +183,7 @@ func (c *Coordinator) finish(ctx context.Context, next *Readable) error {
 	if err := c.after(Publish); err != nil {
 		return err
 	}
-	return eachTablet(Switch, (*tablet.Tablet).Switch)
+	return eachTablet(Switch)
 }
 
 func (c *Coordinator) after(step Step) error {
@@ -204,7 +198,6 @@ type round struct {
 	*Coordinator
 	from     *Readable
 	settings Settings
-	tablets  []*tablet.Tablet
 	// cuts has each tablet's masks at its cut, with nothing past it (R8).
 	cuts []dv.Masks
 	// If adopting, foreign has the head's files, and adopted those of them that are new to Tarn.
@@ -223,20 +216,20 @@ type round struct {
 }
 
 func (r *round) cut(ctx context.Context) (moved bool, err error) {
-	for bucket, base := range r.from.Bases {
-		t, err := r.Tablet(ctx, bucket)
-		if err != nil {
-			return false, err
-		}
-		masks, err := t.View(ctx, base, base.Files)
-		if err != nil {
-			return false, err
-		}
-		r.tablets, r.cuts = append(r.tablets, t), append(r.cuts, masks)
-		moved = moved || masks.End > masks.Start
+	if r.cuts, err = r.cutOver(ctx, r.from); err != nil {
+		return false, err
 	}
 	r.settings = r.Settings()
-	return moved, nil
+	return slices.ContainsFunc(r.cuts, func(cut dv.Masks) bool { return cut.End > cut.Start }), nil
+}
+
+// cutOver returns each tablet's masks over a snapshot, up to now.
+func (c *Coordinator) cutOver(ctx context.Context, from *Readable) ([]dv.Masks, error) {
+	cuts := make([]dv.Masks, len(from.Bases))
+	return cuts, c.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+		cuts[bucket], err = c.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
+		return err
+	})
 }
 
 // write stores every file that the commit will name.
@@ -246,14 +239,18 @@ func (r *round) write(ctx context.Context) error {
 	if r.result.AdoptedFiles = len(r.adopted); len(r.adopted) > 0 {
 		r.next.Adoptions++
 	}
-	var written []writtenFile
-	err := parallel.Both(int(r.cuts[0].TailRows), func() error {
+	var written []WrittenFile
+	var rows int64
+	for _, cut := range r.cuts {
+		rows += cut.TailRows
+	}
+	err := parallel.Both(int(rows), func() error {
 		if err := r.maskOldFiles(ctx); err != nil {
 			return err
 		}
 		return r.joinCompaction(ctx)
 	}, func() (err error) {
-		written, err = r.writeNewFiles(ctx)
+		written, err = r.writeAtOwners(ctx)
 		return err
 	})
 	if err != nil {
@@ -261,7 +258,7 @@ func (r *round) write(ctx context.Context) error {
 	}
 	for _, file := range written {
 		r.commit.Added = append(r.commit.Added, file.DataFile)
-		r.keep(ownFile{file.DataFile, fileManifest{ID: file.id, Path: file.Path, Rows: file.Rows, Schema: r.commit.Columns.ID, Run: file.id}})
+		r.keep(ownFile{file.DataFile, fileManifest{ID: file.SST, Path: file.Path, Rows: file.Rows, Schema: r.commit.Columns.ID, Run: file.SST}})
 		r.result.AddedFiles, r.result.AddedRows = r.result.AddedFiles+1, r.result.AddedRows+file.Rows
 	}
 	for bucket, cut := range r.cuts {

@@ -180,12 +180,8 @@ func (c *Coordinator) salvage(ctx context.Context, how reading, snapshot *Readab
 			wanted.Add(uint64(id))
 		}
 	}
-	t, err := c.Tablet(ctx, file.Bucket)
-	if err != nil {
-		return err
-	}
 	decoder := how.codec.NewDecoder(how.codec.Schema.Fields)
-	return t.Versions(ctx, how.codec, snapshot.Bases[file.Bucket].Tiered, wanted, func(rows [][]byte, rowIDs []ids.RowID) error {
+	return c.Tablet(file.Bucket).Versions(ctx, how.codec, snapshot.Bases[file.Bucket].Tiered, wanted, func(rows [][]byte, rowIDs []ids.RowID) error {
 		batch := decoder.Decode(rows)
 		defer batch.Release()
 		encoded, err := how.encode(batch)

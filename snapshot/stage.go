@@ -15,7 +15,6 @@ import (
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // A view is staged as a round would write it, but into a fork of the readable
@@ -53,7 +52,7 @@ type span struct {
 	start ids.Offset
 	// rowsBefore counts the rows that the tail made below start.
 	rowsBefore int64
-	files      []writtenFile
+	files      []WrittenFile
 }
 
 // chainDir has the snapshot's id in it, so that the next process knows what readers may be using.
@@ -88,22 +87,13 @@ func (c *Coordinator) newChain(ctx context.Context, root string, from *Readable,
 
 // stageCut is the table at one moment.
 type stageCut struct {
-	tablets  []*tablet.Tablet
 	masks    []dv.Masks
 	settings Settings
 }
 
 func (ch *chain) cut(ctx context.Context) (cut stageCut, err error) {
-	for bucket, base := range ch.from.Bases {
-		t, err := ch.scratch.Tablet(ctx, bucket)
-		if err != nil {
-			return cut, err
-		}
-		masks, err := t.View(ctx, base, base.Files)
-		if err != nil {
-			return cut, err
-		}
-		cut.tablets, cut.masks = append(cut.tablets, t), append(cut.masks, masks)
+	if cut.masks, err = ch.scratch.cutOver(ctx, ch.from); err != nil {
+		return cut, err
 	}
 	cut.settings = ch.scratch.Settings()
 	return cut, nil
@@ -147,10 +137,10 @@ func (b stagedBucket) nextSpan(cut dv.Masks) (next span, kept int) {
 }
 
 // bytesToStage returns about how much of the changelog staging the cut reads.
-func (ch *chain) bytesToStage(cut stageCut) (total int64, err error) {
+func (ch *chain) bytesToStage(ctx context.Context, cut stageCut) (total int64, err error) {
 	for bucket, b := range ch.buckets {
 		if next, _ := b.nextSpan(cut.masks[bucket]); next.start < cut.masks[bucket].End {
-			bytes, err := cut.tablets[bucket].BytesFrom(next.start)
+			_, bytes, err := ch.scratch.Tablet(bucket).Since(ctx, next.start)
 			if total += bytes; err != nil {
 				return 0, err
 			}
@@ -187,7 +177,7 @@ func (ch *chain) stage(ctx context.Context, cut stageCut) (dropped []string, err
 
 func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut) (ids.SnapshotID, error) {
 	commit := lake.Commit{Base: head, Columns: cut.settings.Codec.Schema, Deletes: map[string]*roaring.Bitmap{}}
-	writer := &round{Coordinator: ch.scratch, from: ch.from, settings: cut.settings, tablets: cut.tablets}
+	writer := &round{Coordinator: ch.scratch, from: ch.from, settings: cut.settings}
 	var offsets []string
 	for bucket, masks := range cut.masks {
 		b := &ch.buckets[bucket]
@@ -225,7 +215,7 @@ func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut) (ids.
 
 func (b *stagedBucket) advance(cut dv.Masks, removed []string) {
 	for i := range b.spans {
-		b.spans[i].files = slices.DeleteFunc(b.spans[i].files, func(f writtenFile) bool { return slices.Contains(removed, f.Path) })
+		b.spans[i].files = slices.DeleteFunc(b.spans[i].files, func(f WrittenFile) bool { return slices.Contains(removed, f.Path) })
 	}
 	b.cut, b.spans = cut, slices.DeleteFunc(b.spans, func(s span) bool { return len(s.files) == 0 })
 }
@@ -276,7 +266,7 @@ func (ch *chain) locate(ctx context.Context, spans []span, sorted []ids.RowID, f
 			if first == end {
 				break
 			}
-			sst, err := ch.scratch.Shelf().Read(ctx, file.id)
+			sst, err := ch.scratch.Shelf().Read(ctx, file.SST)
 			if err == nil {
 				found[file.Path], err = sst.Locate(sorted[first:end])
 			}
@@ -305,7 +295,7 @@ func (ch *chain) publish(ctx context.Context, current ids.SnapshotID, columns *s
 	for _, b := range ch.buckets {
 		for _, s := range b.spans {
 			for _, file := range s.files {
-				needed = append(needed, path.Join(ch.scratch.Shelf().Dir, file.id.String()+".sst"))
+				needed = append(needed, path.Join(ch.scratch.Shelf().Dir, file.SST.String()+".sst"))
 			}
 		}
 	}

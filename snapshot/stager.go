@@ -130,7 +130,7 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 	if err != nil || s.current.shows(cut) {
 		return err
 	}
-	bytes, err := s.current.bytesToStage(cut)
+	bytes, err := s.current.bytesToStage(ctx, cut)
 	if err != nil {
 		return err
 	}
@@ -213,6 +213,19 @@ func (s *Stager) remove(ctx context.Context, l leftover) (err error) {
 	// Pruning also makes the store forget the folders.
 	err = s.rounds.Store.Walk(ctx, l.dir, func(key string, _ store.Entry) error { return s.rounds.Store.Delete(ctx, key) })
 	return errors.Join(err, s.rounds.Store.Prune(ctx, l.dir), s.rounds.Store.DeleteAll(ctx, l.dir))
+}
+
+// Abandon ends the stager's leases, and leaves its files to the next one.
+func (s *Stager) Abandon() {
+	done, _ := s.turn.take(context.Background())
+	defer done()
+	s.retire()
+	for _, l := range s.retired {
+		if l.release != nil {
+			l.release()
+		}
+	}
+	s.retired = nil
 }
 
 // Location returns the folder of all staged files.

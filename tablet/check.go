@@ -16,7 +16,7 @@ func (t *Tablet) Frozen() (cursor *Cursor, end ids.Offset, codec *row.Codec) {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
 	codec = t.config.Codec()
-	return t.Prefix(codec, nil, 0), t.visible, codec
+	return t.Prefix(codec, nil), t.visible, codec
 }
 
 // Remembered visits what the KV holds beyond rows.

@@ -21,10 +21,10 @@ type Cursor struct {
 	keys   *kv.Cursor
 }
 
-// Prefix returns a cursor over the rows that share probe's first key columns. The caller closes it.
-func (t *Tablet) Prefix(codec *row.Codec, probe []byte, columns int) *Cursor {
+// Prefix returns a cursor over the rows whose keys start with prefix. The caller closes it.
+func (t *Tablet) Prefix(codec *row.Codec, prefix []byte) *Cursor {
 	s := t.acquire()
-	return &Cursor{t, s, codec, s.kv.Prefix(codec.AppendKeyPrefix(nil, probe, columns))}
+	return &Cursor{t, s, codec, s.kv.Prefix(prefix)}
 }
 
 // Close releases the cursor.
@@ -68,7 +68,7 @@ func (c *Cursor) Select(wanted func(ids.RowID) bool, visit func(rows [][]byte, r
 // since, whether or not they have been retracted. It takes each out of wanted.
 func (t *Tablet) Versions(ctx context.Context, codec *row.Codec, from ids.Offset, wanted *roaring64.Bitmap, visit func(rows [][]byte, rowIDs []ids.RowID) error) error {
 	take := func(id ids.RowID) bool { return wanted.CheckedRemove(uint64(id)) }
-	cursor := t.Prefix(codec, nil, 0)
+	cursor := t.Prefix(codec, nil)
 	defer cursor.Close()
 	end := t.Visible()
 	if t.config.Codec().Schema.ID != codec.Schema.ID {
@@ -87,7 +87,7 @@ func (t *Tablet) Versions(ctx context.Context, codec *row.Codec, from ids.Offset
 
 // Truncate deletes every row and forgets every tombstone. No other write may be running.
 func (t *Tablet) Truncate(ctx context.Context, codec *row.Codec) (deleted int64, err error) {
-	cursor := t.Prefix(codec, nil, 0)
+	cursor := t.Prefix(codec, nil)
 	defer cursor.Close()
 	remove := func(merge.Stored, merge.Change) (merge.Decision, error) {
 		return merge.Decision{Action: merge.Delete}, nil

@@ -24,12 +24,15 @@ func addKey(keys *radix.Keys, codec *row.Codec, r []byte) {
 	keys.End()
 }
 
-func newKeySet(codec *row.Codec, rows [][]byte) keySet {
+func keysOf(codec *row.Codec, rows [][]byte) radix.Keys {
 	keys := radix.MakeKeys(len(rows))
 	for _, r := range rows {
 		addKey(&keys, codec, r)
 	}
-	n := len(rows)
+	return keys
+}
+
+func newKeySet(keys radix.Keys, n int) keySet {
 	set := keySet{sorted: make([][]byte, 0, n), slotOfKey: make([]int32, 0, n), slotOfRow: make([]int32, n), bytes: len(keys.Data)}
 	order := keys.Order()
 	for i, item := range order {
@@ -51,7 +54,7 @@ func (k keySet) find(in *kv.KV) ([]kv.Entry, error) {
 type Found struct {
 	// Rows has nil for a key with no row.
 	Rows       [][]byte
-	tombstones map[int][]byte
+	Tombstones map[int][]byte
 	buffers    [2][]byte
 }
 
@@ -60,11 +63,16 @@ func (f Found) Stored(i int) merge.Stored {
 	if f.Rows[i] != nil {
 		return merge.Stored{Row: f.Rows[i]}
 	}
-	return merge.Stored{Tombstone: f.tombstones[i]}
+	return merge.Stored{Tombstone: f.Tombstones[i]}
 }
 
-// Bytes returns about the size of the rows.
-func (f Found) Bytes() int { return len(f.buffers[0]) + len(f.buffers[1]) }
+// Bytes returns the size of the rows.
+func (f Found) Bytes() (size int) {
+	for _, r := range f.Rows {
+		size += len(r)
+	}
+	return size
+}
 
 // Release recycles the rows.
 func (f Found) Release() {
@@ -78,10 +86,10 @@ func (t *Tablet) fetch(s *state, codec *row.Codec, entries []kv.Entry, retention
 	for i, e := range entries {
 		size += int(e.Ref.Bytes)
 		if e.Tombstone != nil && retention > 0 && t.config.Env.Now().Sub(e.Tombstone.Time) < retention {
-			if found.tombstones == nil {
-				found.tombstones = map[int][]byte{}
+			if found.Tombstones == nil {
+				found.Tombstones = map[int][]byte{}
 			}
-			found.tombstones[i] = codec.Upgrade(e.Tombstone.Row)
+			found.Tombstones[i] = codec.Upgrade(e.Tombstone.Row)
 		}
 	}
 	if size > MaxBatchBytes {
@@ -98,9 +106,14 @@ func (t *Tablet) fetch(s *state, codec *row.Codec, entries []kv.Entry, retention
 	return found, nil
 }
 
-// Lookup returns what the key of each of probes holds. It leaves out tombstones older than retention.
-func (t *Tablet) Lookup(codec *row.Codec, probes [][]byte, retention time.Duration) (Found, error) {
-	keys := newKeySet(codec, probes)
+// Lookup returns what each key holds. It leaves out tombstones older than retention.
+func (t *Tablet) Lookup(codec *row.Codec, asked [][]byte, retention time.Duration) (Found, error) {
+	packed := radix.MakeKeys(len(asked))
+	for _, key := range asked {
+		packed.Data = append(packed.Data, key...)
+		packed.End()
+	}
+	keys := newKeySet(packed, len(asked))
 	s := t.acquire()
 	defer t.release(s)
 	entries, err := keys.find(s.kv)
@@ -121,12 +134,12 @@ func (t *Tablet) Get(codec *row.Codec, key []byte) ([]byte, error) {
 	if err != nil || !entry.Live() {
 		return nil, err
 	}
-	r := t.config.Tree.Recent.Get(t.owner, uint64(entry.RowID))
+	r := t.config.Rows.Get(t.owner, uint64(entry.RowID))
 	if r == nil {
 		if r, err = s.readRow(t.log, entry); err != nil {
 			return nil, err
 		}
-		t.config.Tree.Recent.Put(t.owner, uint64(entry.RowID), r)
+		t.config.Rows.Put(t.owner, uint64(entry.RowID), r)
 	}
 	return codec.Upgrade(r), nil
 }

@@ -21,6 +21,11 @@ func Open(ctx context.Context, config Config) (*Tablet, error) {
 	if err != nil {
 		return nil, err
 	}
+	return OpenOn(ctx, config, log)
+}
+
+// OpenOn is Open for a changelog that is open already, and which it takes over.
+func OpenOn(ctx context.Context, config Config, log *changelog.Log) (*Tablet, error) {
 	t := &Tablet{config: config, log: log, owner: recent.NewOwner(), visible: log.End()}
 	t.queue.turn = make(chan struct{}, 1)
 	if err := t.open(ctx); err != nil {
@@ -68,6 +73,10 @@ func (t *Tablet) open(ctx context.Context) error {
 		func() (*state, error) { return t.restoreCheckpoint(ctx, unused) },
 		func() (*state, error) { return t.buildWhole(ctx, unused) },
 		t.openEmpty,
+	}
+	if t.log.Stored() {
+		// A checkpoint needs the changelog from its floor, which would all have to be fetched.
+		sources[1], sources[2] = sources[2], sources[1]
 	}
 	var damage error
 	for _, source := range sources {

@@ -17,7 +17,7 @@ type plan struct {
 	batch  changelog.Batch
 	counts Counts
 	bytes  int
-	renew  bool
+	renew  func() bool
 	// entries, held and made follow each key's current version through the write.
 	entries []kv.Entry
 	held    Found
@@ -56,9 +56,9 @@ func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) 
 			return &plan{}, ErrTooLarge
 		}
 	}
-	if p.held.tombstones != nil {
+	if p.held.Tombstones != nil {
 		for slot, made := range p.made {
-			if tombstone := p.held.tombstones[slot]; made == removed && tombstone != nil {
+			if tombstone := p.held.Tombstones[slot]; made == removed && tombstone != nil {
 				p.batch.Tombstones = append(p.batch.Tombstones, tombstone)
 			}
 		}
@@ -72,7 +72,7 @@ func (p *plan) apply(slot int, decision merge.Decision) {
 	case decision.Action == merge.Replace && old == nil:
 		p.add(slot, changelog.Insert, decision.Row)
 		p.counts.Inserted++
-	case decision.Action == merge.Replace && (p.renew || !bytes.Equal(old, decision.Row)):
+	case decision.Action == merge.Replace && (!bytes.Equal(old, decision.Row) || p.renew != nil && p.renew()):
 		p.retract(slot, changelog.UpdateBefore)
 		p.add(slot, changelog.UpdateAfter, decision.Row)
 		p.counts.Updated++
@@ -84,11 +84,11 @@ func (p *plan) apply(slot int, decision merge.Decision) {
 	default:
 		p.counts.Unchanged++
 	}
-	if decision.Action == merge.Delete && decision.Row != nil && !bytes.Equal(decision.Row, p.held.tombstones[slot]) {
-		if p.held.tombstones == nil {
-			p.held.tombstones = map[int][]byte{}
+	if decision.Action == merge.Delete && decision.Row != nil && !bytes.Equal(decision.Row, p.held.Tombstones[slot]) {
+		if p.held.Tombstones == nil {
+			p.held.Tombstones = map[int][]byte{}
 		}
-		p.held.tombstones[slot], p.made[slot] = decision.Row, removed
+		p.held.Tombstones[slot], p.made[slot] = decision.Row, removed
 	}
 }
 
@@ -97,9 +97,9 @@ func (p *plan) add(slot int, op changelog.Op, r []byte) {
 	p.entries[slot] = kv.Entry{RowID: ids.RowID(b.End())}
 	b.Ops, b.Rows = append(b.Ops, op), append(b.Rows, r)
 	p.held.Rows[slot], p.made[slot], p.bytes = r, int32(len(b.Rows)), p.bytes+len(r)
-	if tombstone := p.held.tombstones[slot]; tombstone != nil {
+	if tombstone := p.held.Tombstones[slot]; tombstone != nil {
 		b.Revived = append(b.Revived, tombstone)
-		delete(p.held.tombstones, slot)
+		delete(p.held.Tombstones, slot)
 	}
 }
 
@@ -120,7 +120,7 @@ func (p *plan) changedEntries(keys keySet) iter.Seq2[[]byte, kv.Entry] {
 		for slot, made := range p.made {
 			if made > 0 {
 				p.entries[slot].Ref = refs[made-1]
-			} else if tombstone := p.held.tombstones[slot]; tombstone != nil {
+			} else if tombstone := p.held.Tombstones[slot]; tombstone != nil {
 				p.entries[slot].Tombstone = &kv.Tombstone{Row: tombstone, Time: p.batch.Time}
 			}
 		}

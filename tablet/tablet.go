@@ -28,11 +28,13 @@ type Config struct {
 	Local            localdb.Config
 	Tree             runs.Config
 	LogDir, StateDir string
-	SegmentBytes     int64
-	Shelf            rowpos.Shelf
-	Env              env.Env
-	Checkpoints      checkpoint.Shelf
-	Sort             extsort.Config
+	// Rows keeps the rows that single lookups have read.
+	Rows         *recent.Cache
+	SegmentBytes int64
+	Shelf        rowpos.Shelf
+	Env          env.Env
+	Checkpoints  checkpoint.Shelf
+	Sort         extsort.Config
 	// Codec returns one that knows every schema in the changelog.
 	Codec              func() *row.Codec
 	TombstoneRetention func() time.Duration
@@ -42,6 +44,8 @@ type Config struct {
 	Strict bool
 	// Tiered is an offset that the lake has reached, and so the changelog too.
 	Tiered ids.Offset
+	// FlushInterval is how long after a sync the next one waits, so that more writes share it.
+	FlushInterval time.Duration
 }
 
 // Tablet is safe for concurrent use.
@@ -87,6 +91,13 @@ func (t *Tablet) Visible() ids.Offset {
 	return t.visible
 }
 
+// Confirm returns nil only if the tablet was still this node's when it was called (R16).
+// What is read after it then has every write that any node has acknowledged.
+func (t *Tablet) Confirm(ctx context.Context) error { return t.log.Confirm(ctx) }
+
+// Sweep deletes from a stored changelog what has expired.
+func (t *Tablet) Sweep(ctx context.Context) error { return t.log.Sweep(ctx) }
+
 // Await returns once there is a visible record at or after offset.
 func (t *Tablet) Await(ctx context.Context, offset ids.Offset) error {
 	for {
@@ -124,8 +135,11 @@ func (t *Tablet) TimeOf(ctx context.Context, offset ids.Offset) (time.Time, erro
 	return known.Time, nil
 }
 
-// LastWrite returns the last batch applied for a writer, or zeros.
+// LastWrite returns the last batch applied for a writer, or zeros. It first settles a write that has failed.
 func (t *Tablet) LastWrite(writer string) (kv.LastWrite, error) {
+	if err := t.withTurn(func() error { return nil }); err != nil {
+		return kv.LastWrite{}, err
+	}
 	s := t.acquire()
 	defer t.release(s)
 	return s.kv.LastWrite(writer)

@@ -3,7 +3,6 @@ package tablet
 import (
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/row"
 )
 
 // Traced is what the KV holds for a key. If that is a row, File has it: one of the row store, or of the changelog.
@@ -13,11 +12,11 @@ type Traced struct {
 	InRowStore bool
 }
 
-// Trace looks up the key of probe, and reads no row.
-func (t *Tablet) Trace(codec *row.Codec, probe []byte) (Traced, error) {
+// Trace looks up a key, and reads no row.
+func (t *Tablet) Trace(key []byte) (Traced, error) {
 	s := t.acquire()
 	defer t.release(s)
-	entry, err := s.kv.Get(codec.AppendKey(nil, probe))
+	entry, err := s.kv.Get(key)
 	if err != nil {
 		return Traced{}, err
 	}

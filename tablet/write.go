@@ -20,6 +20,9 @@ const MaxBatchBytes = 256 << 20
 // ErrTooLarge refuses a batch past MaxBatchBytes.
 var ErrTooLarge = errs.Invalidf("the batch, or the stored rows of its keys, would take more than %d MB. Use smaller batches", MaxBatchBytes>>20)
 
+// ErrOvertaken means that an earlier try, which its caller had given up, has been applied meanwhile.
+var ErrOvertaken = errs.Newf(errs.ErrRetry, "an earlier try of the write has arrived late. Try again")
+
 // Write is a batch of changes, which a tablet applies in order, all or none (R2).
 type Write struct {
 	Codec  *row.Codec
@@ -30,11 +33,13 @@ type Write struct {
 	Deletes []bool
 	// Expected, if not nil, has a RowId for each row, which is applied only if that is still its key's.
 	Expected []ids.RowID
-	// Renew logs a row that equals the stored one, so that it gets a new RowId.
-	Renew bool
+	// Renew, if set, is asked whether to log a row that equals the stored one, so that it gets a new RowId.
+	Renew func() bool
 	// Writer, if set, makes the write a no-op unless Sequence is above that writer's last (R3).
 	Writer   string
 	Sequence uint64
+	// Follows, if not nil, makes the write fail with ErrOvertaken if the writer's last sequence is above it.
+	Follows *uint64
 	// Position is stored with Sequence, for the writer to read back.
 	Position []byte
 	// Divisible asks for ErrTooLarge early, from a caller that will then send half as many rows.
@@ -86,10 +91,26 @@ type writeQueue struct {
 	turn    chan struct{}
 	// broken, guarded by turn, is why the changelog and the KV may be out of step.
 	broken error
+	// began, guarded by turn, is when the last group that was synced began.
+	began time.Time
 }
 
 // groupRows bounds the overlay of a group. A larger write ends its group.
 const groupRows = 8192
+
+// gather waits for more writes until an interval has passed since the last sync, unless there are enough.
+func (q *writeQueue) gather(interval time.Duration) {
+	q.mu.Lock()
+	rows := 0
+	for _, w := range q.waiting {
+		rows += len(w.Rows)
+	}
+	worthwhile := len(q.waiting) > 0 && rows < groupRows
+	q.mu.Unlock()
+	if worthwhile {
+		time.Sleep(interval - time.Since(q.began))
+	}
+}
 
 func (q *writeQueue) take() []*queuedWrite {
 	q.mu.Lock()
@@ -115,7 +136,7 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 	if size > MaxBatchBytes {
 		return Counts{}, ErrTooLarge
 	}
-	queued := &queuedWrite{Write: w, keys: newKeySet(w.Codec, w.Rows), done: make(chan struct{})}
+	queued := &queuedWrite{Write: w, keys: newKeySet(keysOf(w.Codec, w.Rows), len(w.Rows)), done: make(chan struct{})}
 	q := &t.queue
 	q.mu.Lock()
 	q.waiting = append(q.waiting, queued)
@@ -125,10 +146,28 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 		case <-queued.done:
 			return queued.counts, queued.err
 		case q.turn <- struct{}{}:
-			t.commitGroup(q.take())
+			if !queued.isDone() {
+				t.commitNext()
+			}
 			<-q.turn
 		}
 	}
+}
+
+func (w *queuedWrite) isDone() bool {
+	select {
+	case <-w.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (t *Tablet) commitNext() {
+	if interval := t.config.FlushInterval; interval > 0 {
+		t.queue.gather(interval)
+	}
+	t.commitGroup(t.queue.take())
 }
 
 // group is the writes that share a sync. Until then the KV must not show them,
@@ -142,9 +181,7 @@ type group struct {
 }
 
 func (t *Tablet) commitGroup(writes []*queuedWrite) {
-	if len(writes) == 0 {
-		return
-	}
+	began := time.Now()
 	t.mend()
 	g := &group{update: t.state.kv.NewUpdate(), entries: map[string]kv.Entry{}}
 	for i, w := range writes {
@@ -153,7 +190,11 @@ func (t *Tablet) commitGroup(writes []*queuedWrite) {
 		}
 	}
 	if t.queue.broken == nil && g.appended {
+		t.queue.began = began
 		t.breakOn(t.publish(g))
+	} else if t.queue.broken == nil {
+		// A write that changes nothing is a read.
+		t.breakOn(t.log.Confirm(context.Background()))
 	}
 	for _, w := range writes {
 		if t.queue.broken != nil {
@@ -174,8 +215,10 @@ func (t *Tablet) mend() {
 	if t.queue.broken == nil {
 		return
 	}
-	t.log.Abandon()
 	t.queue.broken = nil
+	if t.breakOn(t.log.Abandon()); t.queue.broken != nil {
+		return
+	}
 	t.breakOn(t.advance(func() error { return t.replay(context.Background(), t.state) }))
 }
 
@@ -197,7 +240,9 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 		if err != nil {
 			return Counts{}, err
 		}
-		if w.Sequence <= max(last.Sequence, g.update.Sequence(w.Writer)) {
+		if applied := max(last.Sequence, g.update.Sequence(w.Writer)); w.Follows != nil && applied > *w.Follows {
+			return Counts{}, ErrOvertaken
+		} else if w.Sequence <= applied {
 			return Counts{Replayed: int64(len(w.Rows))}, nil
 		}
 	}

@@ -18,6 +18,7 @@ import (
 type serveFlags struct {
 	config                    server.Config
 	memory, cert, key, tokens string
+	cluster                   clusterFlags
 	logJSON                   bool
 	drain                     time.Duration
 }
@@ -51,6 +52,7 @@ An address beyond loopback needs TLS and tokens, or --insecure.`,
 	flags.DurationVar(&f.config.LiveTerm, "live-term", time.Hour, "how long an engine can read a table after loading it from /live")
 	flags.DurationVar(&f.drain, "drain", 20*time.Second, "how long running calls get to finish at shutdown")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON rather than text")
+	f.cluster.add(command, &f.config.Cluster)
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.RunE = a.does(func(ctx context.Context, _ []string) error {
 		if a.server != "" {
@@ -88,6 +90,9 @@ func (f *serveFlags) parse() error {
 
 func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if err := f.parse(); err != nil {
+		return err
+	}
+	if err := a.parseCluster(ctx, f.cluster, &f.config.Cluster); err != nil {
 		return err
 	}
 	external, err := a.catalog()

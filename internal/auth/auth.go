@@ -18,9 +18,11 @@ const (
 	Read
 	Write
 	Admin
+	// Node is that of another node of the cluster. No file of tokens gives it.
+	Node
 )
 
-var roleNames = []string{"none", "read", "write", "admin"}
+var roleNames = []string{"none", "read", "write", "admin", "node"}
 
 func (r Role) String() string { return roleNames[r] }
 
@@ -40,7 +42,7 @@ func Parse(name, text string) (Tokens, error) {
 		}
 		role := Role(slices.Index(roleNames, strings.ToLower(words[0])))
 		switch {
-		case len(words) != 2 || role <= None:
+		case len(words) != 2 || role <= None || role > Admin:
 			return nil, errs.Invalidf("%s line %d: write read, write or admin, then a token", name, i+1)
 		case len(words[1]) < shortestToken:
 			return nil, errs.Invalidf("%s line %d: a token needs at least %d characters", name, i+1, shortestToken)

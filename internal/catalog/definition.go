@@ -52,6 +52,8 @@ type Definition struct {
 	Options     map[string]string  `json:"options,omitempty"`
 	// Catalog is the one that keeps the lake table, or nil for the table's own folder.
 	Catalog *lake.Catalog `json:"catalog,omitempty"`
+	// Epoch counts the coordinators that the table has had in a cluster.
+	Epoch uint64 `json:"epoch,omitempty"`
 	// Paused stops the rounds that nobody asks for.
 	Paused bool `json:"paused,omitempty"`
 	// Truncating means that a truncate has begun, and must finish before the table is used.

@@ -37,6 +37,8 @@ type Log struct {
 	syncedEnd        ids.Offset
 	// sealed means that nothing may follow in the newest segment, which may end in garbage.
 	sealed bool
+	// stored is nil unless the log lies in an object store.
+	stored *shipping
 }
 
 // Open opens the log in dir, or an empty one. All that it holds is then durable.
@@ -156,7 +158,7 @@ func (l *Log) Append(b *Batch) error {
 		return fmt.Errorf("batch at offset %d does not follow the changelog's end, %d", b.Base, l.end)
 	}
 	// Unsynced batches stay in one segment, so that Abandon can cut them off.
-	if s := l.newest(); s == nil || l.sealed || s.size.Load() >= l.segmentBytes && l.appended == l.synced {
+	if s := l.newest(); s == nil || l.sealed || l.full(s) && l.appended == l.synced {
 		if err := l.Roll(); err != nil {
 			return err
 		}
@@ -173,6 +175,10 @@ func (l *Log) Append(b *Batch) error {
 	l.appended = ending{at + int64(len(frame)), b.Time.UnixMicro(), len(b.Ops) == 0}
 	d.finish(b, at)
 	return l.write(s, frame, b.End())
+}
+
+func (l *Log) full(s *segment) bool {
+	return s.size.Load() >= l.segmentBytes || s.objects.Last-s.objects.First >= mostSegmentObjects
 }
 
 func (l *Log) write(s *segment, frame []byte, end ids.Offset) error {
@@ -206,25 +212,35 @@ func (l *Log) Roll() error {
 	}
 	l.add(s)
 	l.sealed, l.synced.size, l.syncedEnd = false, segmentHeaderBytes, l.end
-	l.appended = l.synced
-	return nil
+	if l.appended = l.synced; l.stored == nil {
+		return nil
+	}
+	l.stored.shipped = 0
+	return l.ship()
 }
 
 // Room returns an error unless the disk can take about this many bytes.
 func (l *Log) Room(bytes int) error { return disk.CheckRoom(l.fs, l.dir, int64(bytes)) }
 
 // Abandon drops the batches that were not synced. They can come back if the
-// process ends before the next Append.
-func (l *Log) Abandon() {
+// process ends before the next Append. Those that may have reached an object store are stored instead.
+func (l *Log) Abandon() error {
+	if l.stored != nil && l.stored.owed {
+		return l.ship()
+	}
 	if s := l.newest(); s != nil {
 		s.cut(l.synced.size)
 		l.end, l.appended, l.sealed = l.syncedEnd, l.synced, true
 		l.measured.Store(nil)
 	}
+	return nil
 }
 
 // Sync makes every appended batch durable.
 func (l *Log) Sync() error {
+	if l.stored != nil {
+		return l.ship()
+	}
 	s := l.newest()
 	if err := s.file.SyncData(); err != nil {
 		return err

@@ -118,6 +118,9 @@ func (l *Log) walk(offset ids.Offset, visit func(*cursor) (bool, error)) error {
 }
 
 func (s *segment) walk(offset ids.Offset, visit func(*cursor) (bool, error)) (bool, error) {
+	if err := s.fetch(); err != nil {
+		return false, err
+	}
 	start, err := s.seek(offset)
 	if err != nil {
 		return false, err

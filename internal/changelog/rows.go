@@ -66,6 +66,9 @@ func (l *Log) readSorted(wanted []wantedRow, buffer []byte) error {
 			return l.missing(wanted[0].Segment)
 		}
 		s, near := list[wanted[0].Segment-list[0].number], wanted[:within(wanted, longestMapped, longestMapped)]
+		if err := s.fetch(); err != nil {
+			return err
+		}
 		if wanted = wanted[len(near):]; s.copyMapped(near, buffer) {
 			continue
 		}

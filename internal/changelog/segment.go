@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/fenced"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/sealed"
 )
@@ -36,6 +37,9 @@ type segment struct {
 	size atomic.Int64
 	// users counts the log and the reads that have the file open.
 	users atomic.Int32
+	// In a stored log, objects hold the segment, and absent is that log until the file has been fetched.
+	objects fenced.Span
+	absent  atomic.Pointer[Log]
 
 	mu sync.Mutex
 	// landmarks is nil until a read first needs it.
@@ -101,7 +105,7 @@ func (s *segment) acquire() bool {
 }
 
 func (s *segment) release() error {
-	if s.users.Add(-1) == 0 {
+	if s.users.Add(-1) == 0 && s.file != nil {
 		return s.file.Close()
 	}
 	return nil

@@ -45,7 +45,11 @@ func (l *Log) Segments(blank bool) (segments []Segment) {
 		} else if end == s.base && (!blank || last.size == segmentHeaderBytes) {
 			break
 		}
-		segments = append(segments, Segment{s.number, s.path, s.size.Load(), time.UnixMicro(last.micros), end, last.blank})
+		path := s.path
+		if l.stored != nil {
+			path = l.stored.Location(s.objects.First)
+		}
+		segments = append(segments, Segment{s.number, path, s.size.Load(), time.UnixMicro(last.micros), end, last.blank})
 	}
 	return segments
 }
@@ -63,6 +67,11 @@ func (l *Log) IsNewest(number uint32) bool { return l.newest().number == number 
 
 // Trim removes the segments up to this number, but never the newest. Reads that have begun one finish it.
 func (l *Log) Trim(through uint32) error {
+	if list := l.list(); l.stored != nil && len(list) > 1 && list[0].number <= through {
+		if err := l.raiseFloor(min(int(through-list[0].number)+1, len(list)-1)); err != nil {
+			return err
+		}
+	}
 	for list := l.list(); len(list) > 1 && list[0].number <= through; list = l.list() {
 		oldest, rest := list[0], list[1:]
 		if err := l.fs.Remove(oldest.path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -181,3 +181,12 @@ func SplitPrefixed(list [][]byte, data []byte) ([][]byte, bool) {
 	}
 	return list, true
 }
+
+// CutPrefixed undoes one AppendPrefixed, and also returns what follows. It reports whether src was well formed.
+func CutPrefixed(src []byte) (b, rest []byte, ok bool) {
+	length, n := binary.Uvarint(src)
+	if n <= 0 || length > uint64(len(src)-n) {
+		return nil, nil, false
+	}
+	return src[n:][:length], src[n:][length:], true
+}

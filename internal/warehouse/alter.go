@@ -12,13 +12,12 @@ import (
 	"github.com/tarn-db/tarn/internal/conform"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Alter changes the table's columns or options. The change is durable when it
 // returns, and reaches the lake with the next round. No row is rewritten.
 func (t *Table) Alter(ctx context.Context, change catalog.Alteration) error {
-	leave, err := t.enter()
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
@@ -80,16 +79,19 @@ func (t *Table) install(ctx context.Context, next *version) error {
 		return err
 	}
 	if next.Schema().ID != t.Definition().Schema().ID {
-		t.warehouse.noteNewestSchema(next.Definition)
+		t.warehouse.noteNewestSchema(ctx, next.Definition)
 	}
-	t.version.Store(next)
+	if t.use(next); t.clustered() {
+		return t.announce(ctx, noNews)
+	}
 	return nil
 }
 
 // settleDefinition makes sure that the next open finds the version in use, before
 // anything is stored under it. The caller holds steady, at least to read.
 func (t *Table) settleDefinition(ctx context.Context) error {
-	if t.settled.Load() {
+	// Another node may already use a definition whose save failed here, so none is withdrawn.
+	if t.settled.Load() || t.clustered() {
 		return nil
 	}
 	if err := t.warehouse.catalog.Settle(ctx, t.Definition(), t.saveFailed.Load()); err != nil {
@@ -104,7 +106,7 @@ func (t *Table) settleDefinition(ctx context.Context) error {
 // tombstone. Each row gets its -D, so that the changelog still replays to the
 // table. No call sees it half done: once begun, the next open finishes it.
 func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
-	leave, err := t.enter()
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -112,12 +114,33 @@ func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
 	t.steady.Lock()
 	defer t.steady.Unlock()
 	if err := t.markTruncating(ctx, true); err != nil {
-		return 0, err
+		return 0, t.abandonTruncate(err)
 	}
-	if deleted, err = t.finishTruncate(context.WithoutCancel(ctx)); err != nil {
+	deleted, err = t.finishTruncate(context.WithoutCancel(ctx))
+	return deleted, t.abandonTruncate(err)
+}
+
+// abandonTruncate leaves a truncate that has failed to the next open, or the next coordinator.
+func (t *Table) abandonTruncate(cause error) error {
+	switch {
+	case cause != nil && t.clustered():
+		t.resign()
+	case cause != nil && t.Definition().Truncating:
 		t.stop()
 	}
-	return deleted, err
+	return cause
+}
+
+// truncateTablet empties a tablet, as long as the table is at the version that began the truncate.
+type truncateTablet struct{ Version int }
+
+func (q truncateTablet) answer(ctx context.Context, at site) (int64, error) {
+	at.serving.RLock()
+	defer at.serving.RUnlock()
+	if v := at.version.Load(); v.Version == q.Version {
+		return at.target.Truncate(ctx, v.codec)
+	}
+	return 0, errDeposed
 }
 
 func (t *Table) markTruncating(ctx context.Context, truncating bool) error {
@@ -133,11 +156,7 @@ func (t *Table) markTruncating(ctx context.Context, truncating bool) error {
 
 func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
 	for bucket := range t.tablets {
-		var target *tablet.Tablet
-		if target, err = t.tablet(ctx, bucket); err != nil {
-			return deleted, err
-		}
-		n, err := target.Truncate(ctx, t.version.Load().codec)
+		n, err := ask(ctx, t, bucket, truncateTablet{t.Definition().Version})
 		if deleted += n; err != nil {
 			return deleted, err
 		}

@@ -37,12 +37,12 @@ func (t *Table) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offset
 	if err != nil {
 		return nil, 0, err
 	}
-	target, err := t.tablet(ctx, bucket)
-	if err != nil {
+	target := t.bucket(bucket)
+	if end, err = target.end(ctx); err != nil {
 		leave()
 		return nil, 0, err
 	}
-	end = min(target.Visible(), to)
+	end = min(end, to)
 	v := t.version.Load() // Read after end, it knows the schema of every row before end.
 	leading := changeFields(v.Schema())
 	b := &changeBatcher{
@@ -112,11 +112,5 @@ func (t *Table) OffsetAt(ctx context.Context, bucket int, moment time.Time) (ids
 		return 0, err
 	}
 	defer leave()
-	target, err := t.tablet(ctx, bucket)
-	if err != nil {
-		return 0, err
-	} else if moment.IsZero() {
-		return target.Oldest(), nil
-	}
-	return target.OffsetAt(ctx, moment)
+	return ask(ctx, t, bucket, findOffset{moment, moment.IsZero()})
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // MaxKeyBytes limits each value of a primary key.
@@ -237,28 +236,19 @@ func (e *encoder) canRefuse() bool {
 	return e.mode != Delete && e.Merge.CanRefuse(e.Schema(), e.Key, e.partial() && e.expected < 0)
 }
 
-// write returns the tablet's form of a write of rows that e made, under a version that is no older.
-func (e *encoder) write(newest *version, rows [][]byte) tablet.Write {
-	options := newest.options
-	w := tablet.Write{Codec: newest.codec, Rows: rows, Divisible: e.divisible, TombstoneRetention: options.TombstoneRetention}
-	w.Engine = newest.Merge.New(newest.codec.Layout, merge.Options{
-		Partial: e.partial(), Overwrite: e.overwrites, IgnoreDeletes: options.Deletes == catalog.IgnoreDeletes, ListDelimiter: options.ListDelimiter,
-	})
+// order returns the errand that writes one bucket's rows.
+func (e *encoder) order(rows [][]byte, id Identity) writeRows {
+	w := writeRows{Rows: rows, Identity: id, Partial: e.partial(), Overwrite: e.overwrites, Divisible: e.divisible, IgnoresBacklog: e.ignoresBacklog}
 	if e.mode == Delete || e.mode == mixed {
 		w.Deletes = slices.Repeat([]bool{e.mode == Delete}, len(rows))
 	}
 	if e.tagged {
 		e.removeTags(&w)
 	}
-	if e.partial() {
-		newest.codec.UpgradePartial(w.Rows)
-	} else {
-		newest.codec.UpgradeAll(w.Rows)
-	}
 	return w
 }
 
-func (e *encoder) removeTags(w *tablet.Write) {
+func (e *encoder) removeTags(w *writeRows) {
 	tagged := w.Rows
 	if w.Rows = make([][]byte, len(tagged)); e.expected >= 0 {
 		w.Expected = make([]ids.RowID, len(tagged))

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/retention"
+	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -25,7 +26,7 @@ func (t *Table) GC(ctx context.Context, options GCOptions) ([]retention.Verdict,
 	if options.OlderThan != nil && *options.OlderThan < 0 {
 		return nil, errs.Invalidf("the age %s is negative", *options.OlderThan)
 	}
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -68,25 +69,39 @@ type localStock struct {
 }
 
 func (s *localStock) fill(ctx context.Context, into *retention.Inventory, leased []ids.Offset) (err error) {
-	s.segments = nil
 	if into.Aside, err = s.listAside(ctx); err != nil {
 		return err
 	}
-	return s.eachTablet(ctx, func(bucket int, target *tablet.Tablet) error {
+	s.segments, into.Logs = make([][]changelog.Segment, len(leased)), make([]retention.Log, len(leased))
+	return s.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
 		log := retention.Log{Tiered: s.rounds.Readable().Bases[bucket].Tiered, Leased: leased[bucket]}
-		var read ids.Offset
-		if log.Floor, read = target.Floor(); read < log.Floor {
-			log.Leased = min(log.Leased, read)
+		held, err := ask(ctx, s.Table, bucket, takeStock{s.erasing})
+		if log.Floor, log.RebuildBytes = held.Floor, held.RowBytes; held.Read < held.Floor {
+			log.Leased = min(log.Leased, held.Read)
 		}
-		_, log.RebuildBytes = target.StateBytes()
-		s.segments = append(s.segments, target.Segments(s.erasing))
-		for _, segment := range s.segments[bucket] {
+		for _, segment := range held.Segments {
 			object := retention.Object{Key: segment.Path, Bytes: segment.Bytes, Modified: segment.Last}
 			log.Segments = append(log.Segments, retention.Segment{Object: object, End: segment.End})
 		}
-		into.Logs = append(into.Logs, log)
-		return nil
+		s.segments[bucket], into.Logs[bucket] = held.Segments, log
+		return err
 	})
+}
+
+type takeStock struct{ Erasing bool }
+
+// tabletStock is what a tablet has, as its methods Floor, StateBytes and Segments say.
+type tabletStock struct {
+	Floor, Read         ids.Offset
+	TreeBytes, RowBytes int64
+	Segments            []changelog.Segment
+}
+
+func (q takeStock) answer(_ context.Context, at site) (s tabletStock, _ error) {
+	s.Floor, s.Read = at.target.Floor()
+	s.TreeBytes, s.RowBytes = at.target.StateBytes()
+	s.Segments = at.target.Segments(q.Erasing)
+	return s, nil
 }
 
 func (t *Table) survey(ctx context.Context, policy retention.Policy) (retention.Plan, error) {
@@ -94,7 +109,7 @@ func (t *Table) survey(ctx context.Context, policy retention.Policy) (retention.
 	if err != nil {
 		return plan, err
 	}
-	staged, err := t.live.Bytes(ctx)
+	staged, err := t.live.Load().Bytes(ctx)
 	plan.Staged = t.stagedVerdicts(staged)
 	return plan, err
 }
@@ -103,7 +118,7 @@ func (t *Table) stagedVerdicts(bytes int64) []retention.Verdict {
 	if bytes == 0 {
 		return nil
 	}
-	return []retention.Verdict{{Kind: retention.StagedKind, Name: t.live.Location(), Bytes: bytes, Keep: retention.Leased}}
+	return []retention.Verdict{{Kind: retention.StagedKind, Name: t.live.Load().Location(), Bytes: bytes, Keep: retention.Leased}}
 }
 
 func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention.Plan, error) {
@@ -126,9 +141,9 @@ func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention
 		return retention.Plan{}, err
 	}
 	plan.Staged = t.stagedVerdicts(staged)
-	err = t.eachTablet(ctx, func(bucket int, target *tablet.Tablet) error {
-		return t.expireLog(ctx, policy, bucket, target, local.segments[bucket], plan.Logs[bucket])
-	})
+	for bucket := 0; bucket < len(t.tablets) && err == nil; bucket++ {
+		err = t.expireLog(ctx, policy, bucket, local.segments[bucket], plan.Logs[bucket])
+	}
 	for _, aside := range plan.Aside {
 		if aside.Keep == "" {
 			err = errors.Join(err, t.removeAside(ctx, aside.Name))
@@ -141,36 +156,59 @@ func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention
 func (t *Table) cleanIndexes(ctx context.Context) error {
 	readable, release := t.rounds.Lease()
 	defer release()
-	return t.eachTablet(ctx, func(bucket int, target *tablet.Tablet) error { return target.Switch(ctx, readable.Bases[bucket]) })
+	return t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
+		return t.bucket(bucket).Advance(ctx, snapshot.Switch, readable)
+	})
 }
 
-// expireLog frees the KV, and then the checkpoint, from the files that are to go. It corrects verdicts for those that stay.
-func (t *Table) expireLog(ctx context.Context, policy retention.Policy, bucket int, target *tablet.Tablet, segments []changelog.Segment, verdicts []retention.Verdict) error {
+// expireLog corrects the verdicts for files that stay after all.
+func (t *Table) expireLog(ctx context.Context, policy retention.Policy, bucket int, segments []changelog.Segment, verdicts []retention.Verdict) error {
 	n := slices.IndexFunc(verdicts, func(v retention.Verdict) bool { return v.Keep != "" })
 	if n < 0 {
 		n = len(verdicts)
 	}
-	var last changelog.Segment
-	if n > 0 {
-		last = segments[n-1]
+	q := expireLog{Policy: policy, Any: n > 0}
+	if q.Any {
+		q.Last = segments[n-1]
 	}
-	err := t.raiseFloors(ctx, bucket, target, last.End, erases(policy))
-	removed := false
-	if err == nil && n > 0 {
-		removed, err = target.Expire(ctx, last)
-	}
+	removed, err := ask(ctx, t, bucket, q)
 	for i := 0; i < n && !removed; i++ {
 		verdicts[i].Keep = retention.Leased
 	}
+	return err
+}
+
+// expireLog frees the KV, and then the checkpoint, from the files up to Last, if Any, and says whether it removed them.
+type expireLog struct {
+	Policy retention.Policy
+	Any    bool
+	Last   changelog.Segment
+}
+
+func (q expireLog) answer(ctx context.Context, at site) (removed bool, err error) {
+	target, policy := at.target, q.Policy
+	if at.clustered() {
+		// The KV is built from this node's readable snapshot, which must be no older than the coordinator's.
+		err = errors.Join(target.Confirm(ctx), at.refresh(ctx))
+	}
+	if err == nil {
+		err = at.raiseFloors(ctx, at.bucket, target, q.Last.End, erases(policy))
+	}
+	if err == nil && q.Any {
+		removed, err = target.Expire(ctx, q.Last)
+	}
+	if err == nil {
+		err = target.Sweep(ctx)
+	}
 	if err != nil {
-		return err
+		return removed, err
 	}
 	// A file expires as a whole, so one that is written slowly must be ended by time.
 	began, err := target.NewestFileBegan(ctx)
 	if err != nil || began.IsZero() || policy.Now.Sub(began) < policy.Changelog/4 {
-		return err
+		return removed, err
 	}
-	return target.Roll()
+	return removed, target.Roll()
 }
 
 // raiseFloors with erasing always makes both anew: they may hold dropped columns and expired tombstones.

@@ -16,67 +16,85 @@ import (
 // DefaultLiveTerm is long, because no engine can renew its lease on a staged snapshot.
 const DefaultLiveTerm = time.Hour
 
-// liveViews holds the snapshots that a table has staged for other engines.
-type liveViews struct{ *snapshot.Stager }
-
-func (t *Table) openLive(ctx context.Context) (err error) {
+// openLive takes over what was staged before. The leases of whoever did that end at leasesEnd, or it is zero.
+func (t *Table) openLive(ctx context.Context, leasesEnd time.Time) error {
 	w := t.warehouse
 	config := snapshot.StagerConfig{
 		Term: cmp.Or(w.config.LiveTerm, DefaultLiveTerm), Steady: t.steady.RLocker(),
 		Memory: w.staging, MemoryBytes: int64(w.config.Limits.SortBytes),
 	}
-	if !w.config.KeepPinsUntil.IsZero() {
-		config.InheritedUntil = w.config.KeepPinsUntil.Add(config.Term)
+	if !leasesEnd.IsZero() {
+		config.InheritedUntil = leasesEnd.Add(config.Term)
 	}
-	t.live.Stager, err = snapshot.OpenStager(ctx, t.rounds, config)
+	stager, err := snapshot.OpenStager(ctx, t.rounds, config)
+	if earlier := t.live.Swap(stager); earlier != nil {
+		earlier.Abandon()
+	}
 	return err
 }
 
 // LiveMetadata returns the table as an uncommitted snapshot, which has every
 // write that was acknowledged before the call. It can be read for the live term.
 func (t *Table) LiveMetadata(ctx context.Context) (lake.Metadata, error) {
+	return t.askForMetadata(ctx, serveMetadata{Live: true})
+}
+
+// LakeMetadata returns the table as it was last committed.
+func (t *Table) LakeMetadata(ctx context.Context) (lake.Metadata, error) {
+	return t.askForMetadata(ctx, serveMetadata{})
+}
+
+// CommitToLake makes another engine's commit. See lake.Servable.
+func (t *Table) CommitToLake(ctx context.Context, request []byte) (lake.Metadata, error) {
+	return t.askForMetadata(ctx, serveMetadata{Commits: true, Request: request})
+}
+
+func (t *Table) askForMetadata(ctx context.Context, q serveMetadata) (lake.Metadata, error) {
 	ctx, leave, err := t.enterLong(ctx)
 	if err != nil {
 		return lake.Metadata{}, err
 	}
 	defer leave()
-	metadata, err := t.live.Stage(ctx, t.life)
-	if err != nil && t.life.Err() != nil {
-		err = errClosed
-	}
-	return metadata, err
+	return ask(ctx, t, atCoordinator, q)
 }
 
-// LakeMetadata returns the table as it was last committed.
-func (t *Table) LakeMetadata(ctx context.Context) (lake.Metadata, error) {
-	return t.serveLake(func(table lake.Servable) (lake.Metadata, error) { return table.Metadata(ctx) })
+// serveMetadata is a request to one of the catalogs.
+type serveMetadata struct {
+	Live, Commits bool
+	Request       []byte
 }
 
-// CommitToLake makes another engine's commit. See lake.Servable.
-func (t *Table) CommitToLake(ctx context.Context, request []byte) (lake.Metadata, error) {
-	return t.serveLake(func(table lake.Servable) (lake.Metadata, error) { return table.Update(ctx, request) })
-}
+func (q serveMetadata) onceOnly() bool { return q.Commits }
 
-func (t *Table) serveLake(serve func(lake.Servable) (lake.Metadata, error)) (lake.Metadata, error) {
-	table, servable := t.lake.(lake.Servable)
-	if !servable {
-		return lake.Metadata{}, errs.Newf(errs.ErrNotFound, "table %s is not an Iceberg table", t.Definition().Name())
-	}
-	leave, err := t.enter()
+func (q serveMetadata) answer(ctx context.Context, at site) (metadata lake.Metadata, err error) {
+	ctx, leave, err := at.enterLeading(ctx)
 	if err != nil {
-		return lake.Metadata{}, err
+		return metadata, err
 	}
 	defer leave()
-	return serve(table)
+	switch table, servable := at.lake.(lake.Servable); {
+	case q.Live:
+		life := at.coordinating()
+		if metadata, err = at.live.Load().Stage(ctx, life); err != nil && life.Err() != nil {
+			err = context.Cause(life)
+		}
+		return metadata, err
+	case !servable:
+		return metadata, errs.Newf(errs.ErrNotFound, "table %s is not an Iceberg table", at.Definition().Name())
+	case q.Commits:
+		return table.Update(ctx, q.Request)
+	default:
+		return table.Metadata(ctx)
+	}
 }
 
 // collectStaged removes the staged files that no unexpired load needs. With now, later
 // loads reuse none of the others, so an erased row has left them once their leases end.
 func (t *Table) collectStaged(ctx context.Context, now bool) (keptBytes int64, err error) {
-	if err := t.live.Collect(ctx, now); err != nil {
+	if err := t.live.Load().Collect(ctx, now); err != nil {
 		return 0, err
 	}
-	return t.live.Bytes(ctx)
+	return t.live.Load().Bytes(ctx)
 }
 
 // CollectStaged removes, from each open table, the staged files that no unexpired load needs.
@@ -89,8 +107,8 @@ func (w *Warehouse) CollectStaged(ctx context.Context) (err error) {
 		if t == nil {
 			continue
 		}
-		if ctx, leave, closed := t.enterLong(ctx); closed == nil {
-			err = errors.Join(err, t.live.Collect(ctx, false))
+		if ctx, leave, closed := t.enterLeading(ctx); closed == nil {
+			err = errors.Join(err, t.live.Load().Collect(ctx, false))
 			leave()
 		}
 	}

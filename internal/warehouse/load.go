@@ -104,7 +104,7 @@ func (t *Table) newSpool() *spool.Spool {
 
 // load opens its input only once other engines' commits have been adopted.
 func (t *Table) load(ctx context.Context, options LoadOptions, open func(context.Context) (array.RecordReader, error)) (_ LoadResult, err error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return LoadResult{}, err
 	}

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -49,12 +48,15 @@ func (l *load) mayTier() bool { return !l.NoTier && !l.whole }
 // makeRoom checks the backlog once, for a load during which no round can shorten it.
 func (l *load) makeRoom(ctx context.Context) error {
 	for bucket := range l.table.tablets {
-		target, err := l.table.tablet(ctx, bucket)
-		if err != nil {
-			return err
+		check := func() error {
+			_, untiered, err := l.table.bucket(bucket).Since(ctx, l.table.rounds.Readable().Bases[bucket].Tiered)
+			if err != nil {
+				return err
+			}
+			return l.table.checkBacklog(ctx, bucket, untiered)
 		}
-		check := func() error { return l.table.checkBacklog(ctx, l.table.version.Load(), bucket, target) }
-		if err = check(); err != nil && !l.NoTier {
+		err := check()
+		if err != nil && !l.NoTier {
 			_, _ = l.table.round(ctx, false) // The check says why, if this does not help.
 			err = check()
 		}
@@ -83,20 +85,23 @@ func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (tota
 	for most, tiered := len(rows), false; len(rows) > 0; {
 		var err error
 		n := min(most, len(rows))
-		id := Identity{l.writer, *sent + uint64(n)}
+		id, follows := Identity{l.writer, *sent + uint64(n)}, *sent
+		var lane *laneProgress
 		if l.encoder.placed {
-			if n, id, err = l.nextOfLane(ctx, bucket, rows[:n]); err != nil {
-				return total, err
-			}
+			n, lane = l.nextOfLane(bucket, rows[:n])
+			id, follows = Identity{lane.writer, lane.sequence + 1}, lane.sequence
 		}
 		var counts tablet.Counts
 		if taken := l.withoutRefused(rows[:n]); len(taken) > 0 {
-			counts, err = l.table.writeBucket(ctx, l.encoder, bucket, taken, id)
+			// An earlier try may be on its way still, cut into other batches.
+			order := l.encoder.order(taken, id)
+			order.Follows, order.Strict = follows, true
+			counts, err = l.table.writeBucket(ctx, bucket, order)
 		}
 		switch {
 		case errors.Is(err, tablet.ErrTooLarge) && n > 1:
 			most = n / 2
-		case errors.Is(err, errs.ErrRetry) && l.mayTier() && !tiered:
+		case errors.Is(err, errBacklog) && l.mayTier() && !tiered:
 			if _, roundErr := l.table.round(ctx, false); roundErr != nil {
 				return total, err
 			}
@@ -104,7 +109,9 @@ func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (tota
 		case err != nil:
 			return total, err
 		default:
-			total.Add(counts)
+			if total.Add(counts); lane != nil {
+				lane.sequence++
+			}
 			rows, *sent, tiered = rows[n:], *sent+uint64(n), false
 		}
 	}

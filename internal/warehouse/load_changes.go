@@ -20,8 +20,7 @@ import (
 
 // changes is what a load of a change stream keeps track of.
 type changes struct {
-	// reached has the last position that each bucket has had or will have from a lane.
-	reached map[bucketLane]change.Position
+	reached map[bucketLane]*laneProgress
 	// heads has, by Offset, the Head of each run that a bucket had reached before the load.
 	heads map[uint64]uint64
 	// truncation is set if the table is to be emptied before the spool is applied.
@@ -33,6 +32,14 @@ type changes struct {
 type bucketLane struct {
 	bucket int
 	lane   uint32
+}
+
+// laneProgress is how far a bucket has come in a lane.
+type laneProgress struct {
+	writer string
+	// sequence is that of the last batch so far, and position the last that the bucket has had or will have.
+	sequence uint64
+	position change.Position
 }
 
 const (
@@ -127,7 +134,7 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	case l.Source == "":
 		return true, nil
 	case first && placed:
-		l.encoder.placed, l.reached = true, map[bucketLane]change.Position{}
+		l.encoder.placed, l.reached = true, map[bucketLane]*laneProgress{}
 	case placed != l.encoder.placed || !placed && t.Op == change.Truncate:
 		return false, errs.Invalidf("row %d: either every row of a source has a position, or none has and none truncates", t.number+1)
 	case !placed:
@@ -144,13 +151,12 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	}
 	given := t.Position
 	for bucket := from; bucket < to; bucket++ {
-		at := bucketLane{bucket, t.Lane}
-		last, err := l.positionAt(ctx, at)
+		lane, err := l.progressOf(ctx, bucketLane{bucket, t.Lane})
 		if err != nil {
 			return false, err
-		} else if given.Follows(last) {
-			t.Position, isNew = t.Position.After(last), true
-			l.reached[at] = t.Position
+		} else if given.Follows(lane.position) {
+			t.Position, isNew = t.Position.After(lane.position), true
+			lane.position = t.Position
 		}
 	}
 	return isNew, nil
@@ -166,10 +172,10 @@ func (l *load) checkRun(ctx context.Context, t *tag) error {
 	if l.heads == nil {
 		l.heads = map[uint64]uint64{}
 		for bucket := range l.encoder.Buckets {
-			last, err := l.positionAt(ctx, bucketLane{bucket, t.Lane})
+			lane, err := l.progressOf(ctx, bucketLane{bucket, t.Lane})
 			if err != nil {
 				return err
-			} else if last.Head != 0 {
+			} else if last := lane.position; last.Head != 0 {
 				l.heads[last.Offset] = last.Head
 			}
 		}
@@ -181,34 +187,28 @@ func (l *load) checkRun(ctx context.Context, t *tag) error {
 	return nil
 }
 
-func (l *load) positionAt(ctx context.Context, at bucketLane) (position change.Position, err error) {
-	if position, known := l.reached[at]; known {
-		return position, nil
+func (l *load) progressOf(ctx context.Context, at bucketLane) (*laneProgress, error) {
+	if lane := l.reached[at]; lane != nil {
+		return lane, nil
 	} else if len(l.reached) == mostLanes {
-		return position, errs.Invalidf("the input comes from too many buckets: those times the table's may be at most %d", mostLanes)
+		return nil, errs.Invalidf("the input comes from too many buckets: those times the table's may be at most %d", mostLanes)
 	}
-	target, err := l.table.tablet(ctx, at.bucket)
-	if err != nil {
-		return position, err
+	lane := &laneProgress{writer: l.laneWriter(at.lane)}
+	last, err := l.table.bucket(at.bucket).lastWrite(ctx, lane.writer)
+	if lane.sequence = last.Sequence; err == nil {
+		lane.position, err = change.ParsePosition(last.Position)
+		l.reached[at] = lane
 	}
-	last, err := target.LastWrite(l.laneWriter(at.lane))
-	if err == nil {
-		position, err = change.ParsePosition(last.Position)
-		l.reached[at] = position
-	}
-	return position, err
+	return lane, err
 }
 
-// nextOfLane returns how many of the first rows are of one lane, and the identity to write them under.
-func (l *load) nextOfLane(ctx context.Context, bucket int, rows [][]byte) (n int, id Identity, err error) {
+// nextOfLane returns how many of the first rows are of one lane, and that lane.
+func (l *load) nextOfLane(bucket int, rows [][]byte) (n int, _ *laneProgress) {
 	lane := l.encoder.tagOf(rows[0]).Lane
 	if n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).Lane != lane }); n < 0 {
 		n = len(rows)
 	}
-	id.Writer = l.laneWriter(lane)
-	id.Sequence, err = l.table.sequence(ctx, bucket, id.Writer)
-	id.Sequence++
-	return n, id, err
+	return n, l.reached[bucketLane{bucket, lane}]
 }
 
 // truncate empties the table if the input says so. After a crash before every bucket has its position, it runs again.
@@ -221,17 +221,15 @@ func (l *load) truncate(ctx context.Context) (err error) {
 		return err
 	}
 	for bucket := range l.table.tablets {
-		w := tablet.Write{Codec: l.table.version.Load().codec, Writer: l.laneWriter(l.truncation.Lane), Position: l.truncation.Position.Append(nil)}
-		target, err := l.table.tablet(ctx, bucket)
-		if err == nil {
-			w.Sequence, err = l.table.sequence(ctx, bucket, w.Writer)
+		lane := l.reached[bucketLane{bucket, l.truncation.Lane}]
+		order := writeRows{
+			Identity: Identity{lane.writer, lane.sequence + 1}, Follows: lane.sequence, Strict: true,
+			Position: l.truncation.Position.Append(nil), IgnoresBacklog: true,
 		}
-		if w.Sequence++; err == nil {
-			_, err = target.Write(ctx, w)
-		}
-		if err != nil {
+		if _, err := l.table.writeBucket(ctx, bucket, order); err != nil {
 			return err
 		}
+		lane.sequence++
 	}
 	return nil
 }
@@ -265,11 +263,8 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 	if l.table.version.Load().Schema().ID != l.encoder.Schema().ID {
 		return errs.Newf(errs.ErrRetry, "%w", errAltered)
 	}
-	target, err := l.table.tablet(ctx, l.encoder.bucketOf(key))
-	if err != nil {
-		return err
-	}
-	found, err := target.Lookup(l.encoder.codec, [][]byte{key}, 0)
+	target := l.table.bucket(l.encoder.bucketOf(key))
+	found, err := target.lookUp(ctx, l.encoder.codec, [][]byte{key}, false)
 	if err != nil {
 		return err
 	}
@@ -282,18 +277,16 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 
 // findJustDeleted is for a change of key whose delete came in an earlier input. That is
 // then the last that its source wrote to the bucket, and the changelog has the whole row.
-func (l *load) findJustDeleted(ctx context.Context, target *tablet.Tablet, key []byte) error {
-	end, codec := target.Visible(), l.encoder.codec
+func (l *load) findJustDeleted(ctx context.Context, target bucket, key []byte) error {
+	last, err := target.lastWrite(ctx, l.laneWriter(0))
+	end, codec := last.Visible, l.encoder.codec
 	if l.encoder.placed {
-		last, err := target.LastWrite(l.laneWriter(0))
-		if end = last.End; err != nil {
-			return err
-		}
+		end = last.End
 	}
-	if end == 0 {
-		return nil
+	if err != nil || end == 0 {
+		return err
 	}
-	err := target.Changes(ctx, end-1, end, func(record tablet.Record) error {
+	err = target.Changes(ctx, end-1, end, func(record tablet.Record) error {
 		if image := codec.Upgrade(record.Row); record.Op == changelog.Delete && bytes.Equal(codec.AppendKey(nil, image), codec.AppendKey(nil, key)) {
 			l.origin = slices.Clone(image)
 		}

@@ -56,15 +56,11 @@ func (l *load) begin(ctx context.Context, fingerprint string) (err error) {
 
 func (l *load) findEarlier(ctx context.Context) (overtaken bool, err error) {
 	for bucket := range l.earlier {
-		target, err := l.table.tablet(ctx, bucket)
+		last, err := l.table.bucket(bucket).lastWrite(ctx, l.writer)
 		if err != nil {
 			return false, err
 		}
-		last, err := target.LastWrite(l.writer)
-		if err != nil {
-			return false, err
-		}
-		l.earlier[bucket], overtaken = last.Sequence, overtaken || last.Sequence > 0 && target.Visible() > last.End
+		l.earlier[bucket], overtaken = last.Sequence, overtaken || last.Sequence > 0 && last.Visible > last.End
 	}
 	return overtaken, nil
 }

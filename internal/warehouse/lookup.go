@@ -3,13 +3,13 @@ package warehouse
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/stream"
 	"github.com/tarn-db/tarn/internal/text"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -30,17 +30,83 @@ func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	target, err := t.tablet(ctx, v.bucketOf(asked))
-	if err != nil {
-		return nil, err
-	}
-	found, err := target.Get(v.codec, v.codec.AppendKey(make([]byte, 0, 16), asked))
+	found, err := t.get(ctx, v, asked)
 	if err != nil {
 		return nil, err
 	} else if found == nil {
 		return v.decoder.Decode(nil), nil
 	}
 	return v.decoder.DecodeOne(found), nil
+}
+
+func (t *Table) get(ctx context.Context, v *version, probe []byte) ([]byte, error) {
+	if t.clustered() {
+		found, err := t.bucket(v.bucketOf(probe)).lookUp(ctx, v.codec, [][]byte{probe}, false)
+		if err != nil {
+			return nil, err
+		}
+		defer found.Release()
+		return slices.Clone(found.Rows[0]), nil
+	}
+	target, err := t.tablet(ctx, v.bucketOf(probe))
+	if err != nil {
+		return nil, err
+	}
+	return target.Get(v.codec, v.codec.AppendKey(make([]byte, 0, 16), probe))
+}
+
+// lookUp finds what some keys hold, in the tablet's newest schema.
+type lookUp struct {
+	Keys       [][]byte
+	Tombstones bool
+}
+
+type lookedUp struct {
+	tablet.Found
+	Schema int
+}
+
+func (q lookUp) answer(ctx context.Context, at site) (found lookedUp, err error) {
+	if err := at.confirm(ctx); err != nil {
+		return found, err
+	}
+	err = at.steadily(func(v *version) (err error) {
+		var retention time.Duration
+		if q.Tombstones {
+			retention = v.options.TombstoneRetention
+		}
+		found.Schema = v.Schema().ID
+		found.Found, err = at.target.Lookup(v.codec, q.Keys, retention)
+		return err
+	})
+	return found, err
+}
+
+// lookUp returns what the key of each of probes holds, in codec's newest schema, which need not be stored yet.
+func (b bucket) lookUp(ctx context.Context, codec *row.Codec, probes [][]byte, tombstones bool) (tablet.Found, error) {
+	q := lookUp{make([][]byte, len(probes)), tombstones}
+	keys := make([]byte, 0, 16*len(probes))
+	for i, probe := range probes {
+		start := len(keys)
+		keys = codec.AppendKey(keys, probe)
+		q.Keys[i] = keys[start:]
+	}
+	found, err := ask(ctx, b.table, b.number, q)
+	if err != nil || found.Schema == codec.Schema.ID {
+		return found.Found, err
+	} else if found.Schema > codec.Schema.ID {
+		found.Release()
+		return tablet.Found{}, errs.Newf(errs.ErrRetry, "%w. Try again", errAltered)
+	}
+	for i, r := range found.Rows {
+		if r != nil {
+			found.Rows[i] = codec.Upgrade(r)
+		}
+	}
+	for i, r := range found.Tombstones {
+		found.Tombstones[i] = codec.Upgrade(r)
+	}
+	return found.Found, nil
 }
 
 func (v *version) keyCountError(given int) error {
@@ -95,11 +161,7 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 		if len(asked) == 0 {
 			continue
 		}
-		target, err := t.tablet(ctx, bucket)
-		if err != nil {
-			return nil, err
-		}
-		found, err := target.Lookup(v.codec, asked, 0)
+		found, err := t.bucket(bucket).lookUp(ctx, v.codec, asked, false)
 		if err != nil {
 			return nil, err
 		}
@@ -117,57 +179,4 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 		*next = (*next)[1:]
 	}
 	return v.decoder.Decode(rows), nil
-}
-
-// GetPrefix streams the rows whose leading key columns have these values,
-// bucket by bucket, in key order within each.
-func (t *Table) GetPrefix(ctx context.Context, prefix []any) (_ array.RecordReader, err error) {
-	ctx, leave, err := t.enterLong(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var cursors []*tablet.Cursor
-	done := func() {
-		for _, cursor := range cursors {
-			cursor.Close()
-		}
-		leave()
-	}
-	t.steady.RLock()
-	defer t.steady.RUnlock()
-	v := t.version.Load()
-	if cursors, err = t.openCursors(ctx, v, prefix); err != nil {
-		done()
-		return nil, err
-	}
-	tasks := make([]stream.Task, len(cursors))
-	for i, cursor := range cursors {
-		tasks[i] = func(_ context.Context, emit stream.Emit) error {
-			return cursor.Each(func(rows [][]byte) error { return emit(v.decoder.Decode(rows)) })
-		}
-	}
-	return stream.Run(ctx, v.decoder.Schema(), tasks, -1, done), nil
-}
-
-func (t *Table) openCursors(ctx context.Context, v *version, prefix []any) (cursors []*tablet.Cursor, err error) {
-	if len(prefix) == 0 || len(prefix) > len(v.Key) {
-		return nil, v.keyCountError(len(prefix))
-	}
-	asked, err := v.probe(prefix)
-	if err != nil {
-		return nil, err
-	}
-	first, last := 0, v.Buckets-1
-	if slices.Contains(v.Key[:len(prefix)], v.BucketKey) {
-		first = v.bucketOf(asked)
-		last = first
-	}
-	for bucket := first; bucket <= last; bucket++ {
-		target, err := t.tablet(ctx, bucket)
-		if err != nil {
-			return cursors, err
-		}
-		cursors = append(cursors, target.Prefix(v.codec, asked, len(prefix)))
-	}
-	return cursors, nil
 }

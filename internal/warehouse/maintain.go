@@ -9,13 +9,12 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Compact runs a round, rewrites small and masked files, or with full all that
 // can gain by it, and returns once a second round has switched to them.
 func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compacted, err error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -23,7 +22,7 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 	effort := snapshot.Asked
 	if full {
 		// What was deleted before now then lies in changelog files that can expire, however writes go on.
-		effort, err = snapshot.Full, t.eachTablet(ctx, func(_ int, target *tablet.Tablet) error { return target.Roll() })
+		effort, err = snapshot.Full, t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error { return tell(ctx, t, bucket, rollLog{}) })
 	}
 	const attempts = 3
 	for attempt := 1; err == nil || errors.Is(err, snapshot.ErrAbandoned) && attempt <= attempts; attempt++ {
@@ -34,6 +33,12 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 		}
 	}
 	return result, err
+}
+
+type rollLog struct{}
+
+func (rollLog) answer(_ context.Context, at site) (nothing, error) {
+	return nothing{}, at.target.Roll()
 }
 
 func (t *Table) compact(ctx context.Context, effort snapshot.Effort) (snapshot.Compacted, error) {
@@ -91,7 +96,7 @@ func (t *Table) compactionState(ctx context.Context, tiering string) (state, rea
 
 // Checkpoint copies each tablet's KV beside the lake.
 func (t *Table) Checkpoint(ctx context.Context) (total checkpoint.Result, err error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return total, err
 	}
@@ -101,12 +106,17 @@ func (t *Table) Checkpoint(ctx context.Context) (total checkpoint.Result, err er
 	if err := t.checkOwnLake(ctx); err != nil {
 		return total, err
 	}
-	err = t.eachTablet(ctx, func(_ int, target *tablet.Tablet) error {
-		saved, err := target.Checkpoint(ctx)
-		total.Add(saved)
-		return err
-	})
-	return total, err
+	return t.checkpointAll(ctx, 0)
+}
+
+func (t *Table) checkpointAll(ctx context.Context, interval time.Duration) (total checkpoint.Result, _ error) {
+	for bucket := range t.tablets {
+		saved, err := ask(ctx, t, bucket, saveCheckpoint{interval})
+		if total.Add(saved); err != nil {
+			return total, err
+		}
+	}
+	return total, nil
 }
 
 // checkOwnLake fails in a copy of the folder.
@@ -121,24 +131,36 @@ const fewestCheckpointed = 100_000
 func (t *Table) checkpointIfDue(ctx context.Context, interval time.Duration) error {
 	t.collecting.Lock()
 	defer t.collecting.Unlock()
-	return t.eachTablet(ctx, func(bucket int, target *tablet.Tablet) error {
-		last, err := t.checkpoints(bucket).Read(ctx)
+	_, err := t.checkpointAll(ctx, interval)
+	return err
+}
+
+// saveCheckpoint with an Interval saves one only if that has passed, and enough has changed.
+type saveCheckpoint struct{ Interval time.Duration }
+
+func (q saveCheckpoint) answer(ctx context.Context, at site) (none checkpoint.Result, err error) {
+	target := at.target
+	if q.Interval > 0 {
+		last, err := at.checkpoints(at.bucket).Read(ctx)
 		if last == nil && (err == nil || errors.Is(err, errs.ErrCorrupt)) {
 			last, err = &checkpoint.Manifest{Applied: target.Oldest()}, nil
 			if last.Applied < target.Visible() {
 				last.Time, err = target.TimeOf(ctx, last.Applied)
 			}
 		}
-		if err == nil && target.Visible() >= last.Applied+fewestCheckpointed && t.warehouse.config.Env.Now().Sub(last.Time) >= interval {
-			_, err = target.Checkpoint(ctx)
+		if err != nil || target.Visible() < last.Applied+fewestCheckpointed || at.warehouse.config.Env.Now().Sub(last.Time) < q.Interval {
+			return none, err
 		}
-		return err
-	})
+	}
+	if err := target.Confirm(ctx); err != nil {
+		return none, err
+	}
+	return target.Checkpoint(ctx)
 }
 
 // Maintain runs the compaction, the gc and the checkpoints that are due.
 func (t *Table) Maintain(ctx context.Context) error {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
@@ -172,7 +194,7 @@ func (t *Table) maintain(ctx context.Context, effort snapshot.Effort) error {
 	period := min(rarest, o.SnapshotRetention/4, o.ChangelogRetention/4, o.GCGrace/4)
 	// With no time to wait out, only a new snapshot can have freed anything.
 	if since := now.Sub(was.Collected).Abs(); since >= period && (was.Snapshot != t.Readable() || since >= time.Second) {
-		if _, collectErr = t.collect(ctx, t.policy(nil, true)); collectErr == nil && o.CheckpointInterval > 0 {
+		if _, collectErr = t.collect(ctx, t.policy(nil, true)); collectErr == nil && o.CheckpointInterval > 0 && !t.clustered() {
 			collectErr = t.checkpointIfDue(ctx, o.CheckpointInterval)
 		}
 		is.Collected, is.Snapshot, is.GCFailure = now.UTC(), t.Readable(), textOf(collectErr)

@@ -5,18 +5,24 @@ import (
 	"errors"
 
 	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/tablet"
 )
 
-// checkLake comes before a write, under steady. It reports whether another engine has committed something that Tarn has not adopted.
-func (t *Table) checkLake(ctx context.Context) (unadopted bool, err error) {
-	head, err := t.lake.Head(ctx)
+// checkLake comes before a write. On one machine the caller holds steady, at least to read.
+func (t *Table) checkLake(ctx context.Context) error {
 	// A copy of the folder must not take writes that can never reach its lake.
-	if !t.checked.Load() && errors.Is(err, errs.ErrCorrupt) {
-		return false, err
+	if !t.checked.Load() {
+		if _, err := t.lake.Head(ctx); errors.Is(err, errs.ErrCorrupt) {
+			return err
+		}
+		t.checked.Store(true)
 	}
-	t.checked.Store(true)
-	return err != nil || t.rounds.Unadopted(head), t.settleDefinition(ctx)
+	return t.settleDefinition(ctx)
+}
+
+// mayHaveUnadopted reports whether another engine may have committed something that Tarn has not adopted.
+func (t *Table) mayHaveUnadopted(ctx context.Context) bool {
+	head, err := t.lake.Head(ctx)
+	return err != nil || t.rounds.Unadopted(head)
 }
 
 // adoptBeforeWrite lets a write see what other engines have deleted. The round after the write reports any failure.
@@ -24,22 +30,4 @@ func (t *Table) adoptBeforeWrite(ctx context.Context) {
 	if head, err := t.lake.Head(ctx); err == nil && t.rounds.Unadopted(head) {
 		_, _ = t.round(ctx, false)
 	}
-}
-
-// writePastEngine applies what another engine did to some rows. w has an engine of its own.
-func (t *Table) writePastEngine(ctx context.Context, bucket int, w tablet.Write) error {
-	t.steady.RLock()
-	defer t.steady.RUnlock()
-	v := t.version.Load()
-	target, err := t.tablet(ctx, bucket)
-	if err != nil {
-		return err
-	}
-	if err := t.settleDefinition(ctx); err != nil {
-		return err
-	}
-	v.codec.UpgradeAll(w.Rows)
-	w.Codec, w.TombstoneRetention = v.codec, v.options.TombstoneRetention
-	_, err = target.Write(ctx, w)
-	return err
 }

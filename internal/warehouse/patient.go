@@ -26,10 +26,10 @@ type patient struct {
 func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do func(context.Context, *patient) error) error {
 	if !alone {
 		t, err := w.Table(ctx, text)
-		if err != nil && !errors.Is(err, errs.ErrCorrupt) {
+		if err != nil && (!errors.Is(err, errs.ErrCorrupt) || w.config.Cluster != nil) {
 			return err
 		} else if err == nil {
-			ctx, leave, err := t.enterLong(ctx)
+			ctx, leave, err := t.enterLeading(ctx)
 			if err != nil {
 				return err
 			}
@@ -49,11 +49,14 @@ func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do
 			return err
 		}
 		defer func() { err = errors.Join(err, lock.Close()) }()
+		if err := w.checkUndeployed(ctx); err != nil {
+			return err
+		}
 		d, err := w.catalog.Load(ctx, name)
 		if err != nil {
 			return err
 		}
-		t, config, err := w.newTable(d, lock)
+		t, config, err := w.newTable(ctx, d, lock)
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,12 @@ func (t *Table) reading(codec *row.Codec) unionread.Table {
 
 // Lease pins the readable snapshot, or else the one that past picks, until release is called, once.
 func (t *Table) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
+	// Only the coordinator's gc respects a lease.
+	if t.clustered() {
+		if err := t.TakeOffice(ctx); err != nil {
+			return ids.NoSnapshot, nil, err
+		}
+	}
 	if past.IsZero() {
 		readable, release := t.rounds.Lease()
 		return readable.ID, release, nil

@@ -116,8 +116,13 @@ func (r *recovery) pass(ctx context.Context, p *patient) error {
 	return nil
 }
 
+const repairText = "Write the rows of the damaged data files again, from the KV"
+
 // prescribe lists the remedies in order. It changes nothing.
 func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (remedies []remedy, err error) {
+	if p.clustered() {
+		return p.prescribeInCluster(ctx, d)
+	}
 	readable := p.rounds.Readable()
 	if d.moved != nil {
 		return []remedy{{
@@ -132,13 +137,13 @@ func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (rem
 	var local []remedy
 	for bucket, b := range d.buckets {
 		local = append(local, r.prescribeLocal(p, bucket, b)...)
-		if len(b.SSTs) > 0 && b.restorable {
+		if len(b.SSTs) > 0 && b.Restorable {
 			remedies = append(remedies, remedy{
 				text:  fmt.Sprintf("Write the damaged RowPos SSTs of bucket %d again, from the index", bucket),
 				apply: func(ctx context.Context) error { return p.restoreSSTs(ctx, bucket, b.SSTs) },
 			})
 		}
-		rewrite = rewrite || len(b.SSTs) > 0 && !b.restorable || b.Tombstones != nil || b.noKV || b.onlyKV || b.remains != nil && len(b.Files) > 0
+		rewrite = rewrite || len(b.SSTs) > 0 && !b.Restorable || b.Tombstones != nil || b.noKV || b.OnlyKV || b.remains != nil && len(b.Files) > 0
 		repair = repair || len(b.Files) > 0
 	}
 	if len(local) > 0 {
@@ -153,7 +158,7 @@ func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (rem
 		return append(remedies, m), err
 	case repair:
 		remedies = append(remedies, remedy{
-			text:  "Write the rows of the damaged data files again, from the KV",
+			text:  repairText,
 			apply: func(ctx context.Context) error { return p.repairFiles(ctx, d) },
 		})
 	}
@@ -170,7 +175,7 @@ func (r *recovery) prescribeLocal(p *patient, bucket int, b bucketDiagnosis) (re
 		})
 	}
 	// A checkpoint may have copied the damage.
-	if b.checkpoint || b.kv && r.rebuilt[bucket] {
+	if b.checkpoint || b.KV && r.rebuilt[bucket] {
 		add("Set the checkpoint of bucket %d aside", p.setCheckpointAside)
 	}
 	switch remains := b.remains; {
@@ -189,9 +194,9 @@ func (r *recovery) prescribeLocal(p *patient, bucket int, b bucketDiagnosis) (re
 		}
 		add("Set the changelog of bucket %d aside, and go on from the last snapshot with "+kept+" of it",
 			func(ctx context.Context, bucket int) error { return p.replaceLog(ctx, bucket, *remains) }, losses...)
-	case b.kv:
+	case b.KV:
 		var losses []string
-		if b.differs {
+		if b.Differs {
 			losses = append(losses, fmt.Sprintf("What the KV of bucket %d has for the keys that differ: the lake and the changelog are taken to be right", bucket))
 		}
 		add("Set the KV of bucket %d aside, and rebuild it", func(_ context.Context, bucket int) error {
@@ -199,7 +204,7 @@ func (r *recovery) prescribeLocal(p *patient, bucket int, b bucketDiagnosis) (re
 			return p.setStateAside(bucket, tablet.KVPart)
 		}, losses...)
 	}
-	if b.index {
+	if b.Index {
 		add("Set the index of bucket %d aside, and rebuild it", func(_ context.Context, bucket int) error { return p.setStateAside(bucket, tablet.IndexPart) })
 	}
 	return remedies

@@ -46,25 +46,21 @@ func (r *rehearsal) run(ctx context.Context, rows [][]byte) error {
 		if len(share) == 0 {
 			continue
 		}
-		target, err := r.table.tablet(ctx, bucket)
-		if err == nil {
-			err = r.runOn(target, share)
-		}
-		if err != nil {
+		if err := r.runOn(ctx, r.table.bucket(bucket), share); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *rehearsal) runOn(target *tablet.Tablet, rows [][]byte) error {
-	w := r.encoder.write(r.encoder.version, rows)
-	found, err := target.Lookup(w.Codec, w.Rows, w.TombstoneRetention)
+func (r *rehearsal) runOn(ctx context.Context, target bucket, rows [][]byte) error {
+	w := r.encoder.order(rows, Identity{}).under(r.encoder.version)
+	found, err := target.lookUp(ctx, w.Codec, w.Rows, true)
 	if errors.Is(err, tablet.ErrTooLarge) && len(rows) > 1 {
-		if err := r.runOn(target, rows[:len(rows)/2]); err != nil {
+		if err := r.runOn(ctx, target, rows[:len(rows)/2]); err != nil {
 			return err
 		}
-		return r.runOn(target, rows[len(rows)/2:])
+		return r.runOn(ctx, target, rows[len(rows)/2:])
 	} else if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/changelog"
 	"github.com/tarn-db/tarn/internal/checkpoint"
 	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
@@ -27,7 +28,7 @@ func (p *patient) markRecovering(ctx context.Context, recovering bool) error {
 		return nil
 	}
 	// A recovery that was killed may have left a changelog's new name unsynced.
-	if err := disk.MakeDir(p.warehouse.config.FS, p.loads.dir); err != nil {
+	if err := disk.MakeDir(p.warehouse.config.FS, p.warehouse.config.FS.PathJoin(p.warehouse.localDir("changelog", p.Definition()), "loads")); err != nil {
 		return err
 	}
 	return p.Alter(ctx, func(d *catalog.Definition) error {
@@ -44,14 +45,22 @@ func (p *patient) republish(ctx context.Context) error {
 	return p.rounds.Republish(ctx)
 }
 
-func (p *patient) restoreSSTs(ctx context.Context, bucket int, files []snapshot.DamagedFile) error {
-	target, err := p.tablet(ctx, bucket)
+func (p *patient) restoreSSTs(ctx context.Context, bucket int, files []snapshot.DamagedFile) (err error) {
 	for i := 0; i < len(files) && err == nil; i++ {
 		if err = p.copyAside(ctx, p.rounds.Shelf().Key(files[i].ID)); err == nil {
-			err = target.RestoreSST(ctx, files[i].ID, files[i].Rows)
+			err = tell(ctx, p.Table, bucket, restoreSST{files[i].ID, files[i].Rows})
 		}
 	}
 	return err
+}
+
+type restoreSST struct {
+	File ids.FileID
+	Rows int64
+}
+
+func (q restoreSST) answer(ctx context.Context, at site) (nothing, error) {
+	return nothing{}, at.target.RestoreSST(ctx, q.File, q.Rows)
 }
 
 func (p *patient) setCheckpointAside(ctx context.Context, bucket int) error {

@@ -27,6 +27,11 @@ func WithUUID(ctx context.Context, uuid string) context.Context {
 
 // Retake pins a snapshot that a reader leased before a restart, as the readable one or as a past one.
 func (t *Table) Retake(ctx context.Context, id ids.SnapshotID, past bool) (release func(), err error) {
+	if err := t.TakeOffice(ctx); err != nil {
+		return nil, err
+	} else if t.clustered() && !t.rounds.Inherits() {
+		return nil, errs.Newf(errs.ErrRetry, "the lease on snapshot %d has expired. Start the read again", id)
+	}
 	if !past {
 		return t.rounds.Retake(ctx, id)
 	}
@@ -79,6 +84,11 @@ func (t *Table) Advance(ctx context.Context, step snapshot.Step, bucket int, id 
 	if err := t.Definition().CheckBucket(bucket); err != nil {
 		return err
 	}
+	if t.clustered() && !t.isMine(bucket) {
+		return unreachedf("node %s owns bucket %d", t.nodeOf(bucket), bucket)
+	} else if t.clustered() && epoch > t.Definition().Epoch {
+		return errs.Newf(errs.ErrRetry, "the table has had no epoch %d yet", epoch)
+	}
 	return t.rounds.Advance(ctx, step, bucket, id, epoch)
 }
 
@@ -89,9 +99,11 @@ func (t *Table) AwaitChanges(ctx context.Context, bucket int, offset ids.Offset)
 		return err
 	}
 	defer leave()
-	target, err := t.tablet(ctx, bucket)
-	if err != nil {
-		return err
-	}
-	return target.Await(ctx, offset)
+	return tell(ctx, t, bucket, awaitOffset{offset})
+}
+
+type awaitOffset struct{ Offset ids.Offset }
+
+func (q awaitOffset) answer(ctx context.Context, at site) (nothing, error) {
+	return nothing{}, at.target.Await(ctx, q.Offset)
 }

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 // receiptWait is how long a load whose result is on its way to a client stays that client's.
@@ -23,7 +22,7 @@ const receiptWait = 30 * time.Second
 // writer id, so the same input, or the same id, resumes it (R3). Once a load has
 // finished, the same input is a new write. Loads of one input take turns.
 type loadRegistry struct {
-	fs     vfs.FS
+	store  store.Store
 	dir    string
 	random func() uint64
 
@@ -50,12 +49,23 @@ func isLoadWriter(id string) bool { return strings.HasPrefix(id, loadWriterPrefi
 func (r *loadRegistry) unfinished() (map[string]bool, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	names, err := disk.List(r.fs, r.dir)
+	names, err := r.names(r.dir)
 	writers := make(map[string]bool, len(names))
 	for _, name := range names {
 		writers[name] = true
 	}
 	return writers, err
+}
+
+// uncancelled is for the registry's requests: each is short, and one that was cut off would leave a load's state unknown.
+var uncancelled = context.Background()
+
+func (r *loadRegistry) names(dir string) (names []string, err error) {
+	entries, err := r.store.List(uncancelled, dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name)
+	}
+	return names, err
 }
 
 func idSuffix(id uint64) string { return fmt.Sprintf("-%016x", id) }
@@ -81,7 +91,7 @@ func (r *loadRegistry) begin(ctx context.Context, fingerprint string, id uint64)
 func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, taken bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	names, err := disk.List(r.fs, r.dir)
+	names, err := r.names(r.dir)
 	if err != nil {
 		return "", false, err
 	}
@@ -100,7 +110,7 @@ func (r *loadRegistry) tryBegin(fingerprint string, id uint64) (writer string, t
 		}
 		taken, err = r.takeOver(writer, id)
 	}
-	if err := errors.Join(err, disk.SyncDir(r.fs, r.dir)); err != nil {
+	if err := errors.Join(err, r.store.Settle(uncancelled, r.dir)); err != nil {
 		return "", false, err
 	}
 	r.claims[writer] = claim{id: id, running: true}
@@ -130,18 +140,11 @@ func (r *loadRegistry) finishWaiting() (err error) {
 func (r *loadRegistry) forgetAll() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return disk.RemoveAll(r.fs, r.dir)
+	return r.store.DeleteAll(uncancelled, r.dir)
 }
 
 func (r *loadRegistry) create(dir, name string) error {
-	if err := disk.MakeDir(r.fs, dir); err != nil {
-		return err
-	}
-	file, err := disk.Create(r.fs, r.fs.PathJoin(dir, name))
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return r.store.Put(uncancelled, path.Join(dir, name), nil)
 }
 
 // leave ends a try at a load, which stays its caller's for keep, and is then anyone's to resume.
@@ -159,9 +162,9 @@ func (r *loadRegistry) forget(writer string) error {
 }
 
 func (r *loadRegistry) forgetLocked(writer string) error {
-	names, err := disk.List(r.fs, r.dir)
+	names, err := r.names(r.dir)
 	if delete(r.claims, writer); err != nil || !slices.Contains(names, writer) {
 		return err
 	}
-	return disk.RemoveAll(r.fs, r.fs.PathJoin(r.dir, writer))
+	return errors.Join(r.store.Delete(uncancelled, path.Join(r.dir, writer)), r.store.Settle(uncancelled, r.dir))
 }

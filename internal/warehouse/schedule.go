@@ -7,6 +7,8 @@ import (
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -73,7 +75,7 @@ func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Stanc
 
 // Tier runs a round, and returns once it has switched.
 func (t *Table) Tier(ctx context.Context) (snapshot.Result, error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return snapshot.Result{}, err
 	}
@@ -95,7 +97,7 @@ func (t *Table) Pause(ctx context.Context, paused bool) error {
 
 // TierIfDue runs a round if the table's options call for one. The observer hears how it ends.
 func (t *Table) TierIfDue(ctx context.Context) error {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
@@ -104,13 +106,12 @@ func (t *Table) TierIfDue(ctx context.Context) error {
 	if v.Paused || last != nil && last.err != nil && t.warehouse.config.Env.Now().Sub(last.at) < retryPause {
 		return nil
 	}
-	b := backlog{unsettled: last != nil && last.err != nil}
-	head, err := t.lake.Head(ctx)
+	unsettled, err := t.lakeIsBehind(ctx, v)
 	if err != nil {
 		return err
 	}
-	b.unsettled = b.unsettled || head.SchemaID != v.Schema().ID || head.Tarn.ID != t.Readable() || t.rounds.Unadopted(head)
-	tablets, err := t.tabletStatuses(ctx)
+	b := backlog{unsettled: unsettled || last != nil && last.err != nil}
+	tablets, err := t.tabletStatuses(ctx, false)
 	for _, s := range tablets {
 		b.rows, b.bytes, b.age = b.rows+int64(s.Visible-s.Tiered), b.bytes+s.UntieredBytes, max(b.age, s.UntieredFor)
 	}
@@ -118,6 +119,30 @@ func (t *Table) TierIfDue(ctx context.Context) error {
 		_, _ = t.round(ctx, false)
 	}
 	return err
+}
+
+// headSeen is a state of a table in which its lake was up to date.
+type headSeen struct {
+	snapshot ids.SnapshotID
+	version  *version
+	at       time.Time
+}
+
+// headPoll is how often an object store, whose requests cost money, is asked for other engines' commits.
+const headPoll = 10 * time.Second
+
+// lakeIsBehind reports whether the lake needs a round, even with no new rows.
+func (t *Table) lakeIsBehind(ctx context.Context, v *version) (bool, error) {
+	now := headSeen{t.Readable(), v, t.warehouse.config.Env.Now()}
+	if last := t.headSeen.Load(); last != nil && last.snapshot == now.snapshot && last.version == v && now.at.Sub(last.at).Abs() < headPoll {
+		return false, nil
+	}
+	head, err := t.lake.Head(ctx)
+	behind := err == nil && (head.SchemaID != v.Schema().ID || head.Tarn.ID != now.snapshot || t.rounds.Unadopted(head))
+	if err == nil && !behind && store.IsURL(t.lake.Location()) {
+		t.headSeen.Store(&now)
+	}
+	return behind, err
 }
 
 // tieringState returns running, paused or stopped, and any reason for worry.

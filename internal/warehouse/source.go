@@ -9,7 +9,6 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -21,8 +20,7 @@ type source struct {
 
 // GetLakeDvSnapshot needs steady, which planning holds.
 func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, paths []string) (none unionread.Masks, _ error) {
-	target, err := s.tablet(ctx, bucket)
-	if err != nil {
+	if err := s.Definition().CheckBucket(bucket); err != nil {
 		return none, err
 	}
 	snapshot, err := s.rounds.Leased(ctx, id)
@@ -39,9 +37,9 @@ func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 		}
 		planned[i] = file
 	}
-	view, err := target.View(ctx, snapshot.Bases[bucket], planned)
+	view, err := s.bucket(bucket).View(ctx, snapshot.Bases[bucket], planned)
 	masks := unionread.Masks{
-		Lake: map[string]*roaring.Bitmap{}, Log: view.Log, Start: view.Start, End: view.End, TailRows: view.TailRows, SchemaID: s.codec.Schema.ID,
+		Lake: map[string]*roaring.Bitmap{}, Log: view.Log, Start: view.Start, End: view.End, TailRows: view.TailRows, SchemaID: s.Definition().Schema().ID,
 	}
 	for i, file := range planned {
 		if positions := view.Lake[file]; positions != nil {
@@ -59,17 +57,13 @@ func (s source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]i
 const smallBatchRows = 2048
 
 func (s source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(arrow.RecordBatch, []ids.RowID) error) error {
-	target, err := s.tablet(ctx, tail.Bucket)
-	if err != nil {
+	if err := s.Definition().CheckBucket(tail.Bucket); err != nil {
 		return err
 	}
-	if tail.To > target.Visible() {
-		return errs.Invalidf("bucket %d has not reached offset %d", tail.Bucket, tail.To)
-	}
-	return s.warehouse.tails.read(s.Table, s.codec.Schema.ID, tail, emit, func(emit emitRows) error { return s.decodeTail(ctx, target, tail, emit) })
+	return s.warehouse.tails.read(s.Table, s.codec.Schema.ID, tail, emit, func(emit emitRows) error { return s.decodeTail(ctx, tail, emit) })
 }
 
-func (s source) decodeTail(ctx context.Context, target *tablet.Tablet, tail unionread.Tail, emit emitRows) error {
+func (s source) decodeTail(ctx context.Context, tail unionread.Tail, emit emitRows) error {
 	decoder := s.codec.NewDecoder(tail.Fields)
 	decode := func(rows [][]byte, rowIDs []ids.RowID) error {
 		if !s.codec.KnowsAll(rows) {
@@ -93,7 +87,7 @@ func (s source) decodeTail(ctx context.Context, target *tablet.Tablet, tail unio
 		gatheredIDs = gatheredIDs[:0]
 		return err
 	}
-	err := target.LiveRows(ctx, tail.From, tail.To, tail.Masked, func(rows [][]byte, rowIDs []ids.RowID) error {
+	err := s.bucket(tail.Bucket).LiveRows(ctx, tail.From, tail.To, tail.Masked, func(rows [][]byte, rowIDs []ids.RowID) error {
 		if len(rows) >= smallBatchRows {
 			if err := flush(); err != nil {
 				return err

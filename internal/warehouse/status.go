@@ -31,14 +31,14 @@ type Status struct {
 // TabletStatus is how far a tablet's writes have come.
 type TabletStatus struct {
 	Oldest, Visible, Tiered, Indexed ids.Offset
-	UntieredBytes                    int64
+	UntieredBytes, IndexEntries      int64
 	// UntieredFor is the age of the oldest change that is not in the lake.
 	UntieredFor time.Duration
 }
 
 // Status opens every tablet.
 func (t *Table) Status(ctx context.Context) (status Status, err error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return Status{}, err
 	}
@@ -56,44 +56,47 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 	status.Compaction, status.CompactionReason = t.compactionState(ctx, status.Tiering)
 	status.GCFailure = t.readChores().GCFailure
 	status.LakeLocation, status.MetadataLocation = t.lake.Location(), head.MetadataLocation
-	if status.Tablets, err = t.tabletStatuses(ctx); err != nil {
+	if status.Tablets, err = t.tabletStatuses(ctx, true); err != nil {
 		return Status{}, err
 	}
-	for bucket := range status.Tablets {
-		target, err := t.tablet(ctx, bucket)
-		if err != nil {
-			return Status{}, err
-		}
-		indexed, entries := target.Indexed()
-		status.Tablets[bucket].Indexed, status.RowPosEntries = indexed, status.RowPosEntries+entries
+	for _, s := range status.Tablets {
+		status.RowPosEntries += s.IndexEntries
 	}
 	status.RowPosSSTs, err = t.rounds.Shelf().Count(ctx)
 	return status, err
 }
 
-// tabletStatuses leaves out Indexed, and so waits for no reader.
-func (t *Table) tabletStatuses(ctx context.Context) (statuses []TabletStatus, err error) {
+// tabletStatuses waits for no reader, unless it is to ask about the indexes.
+func (t *Table) tabletStatuses(ctx context.Context, indexes bool) ([]TabletStatus, error) {
 	readable, release := t.rounds.Lease()
 	defer release()
-	for bucket, base := range readable.Bases {
-		target, err := t.tablet(ctx, bucket)
-		if err != nil {
-			return nil, err
-		}
-		s := TabletStatus{Oldest: target.Oldest(), Visible: target.Visible(), Tiered: base.Tiered}
-		if s.Visible > s.Tiered {
-			oldest, err := target.TimeOf(ctx, s.Tiered)
-			if err == nil {
-				s.UntieredBytes, err = target.BytesFrom(s.Tiered)
-			}
-			if err != nil {
-				return nil, err
-			}
-			s.UntieredFor = max(t.warehouse.config.Env.Now().Sub(oldest), 0)
-		}
-		statuses = append(statuses, s)
+	statuses := make([]TabletStatus, len(readable.Bases))
+	return statuses, t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+		statuses[bucket], err = ask(ctx, t, bucket, tabletStatus{readable.Bases[bucket].Tiered, indexes})
+		return err
+	})
+}
+
+// tabletStatus makes no request of a store, so that an idle table can be asked often.
+type tabletStatus struct {
+	Tiered ids.Offset
+	Index  bool
+}
+
+func (q tabletStatus) answer(ctx context.Context, at site) (TabletStatus, error) {
+	s := TabletStatus{Oldest: at.target.Oldest(), Visible: at.target.Visible(), Tiered: q.Tiered}
+	if q.Index {
+		s.Indexed, s.IndexEntries = at.target.Indexed()
 	}
-	return statuses, nil
+	if s.Visible <= s.Tiered {
+		return s, nil
+	}
+	oldest, err := at.target.TimeOf(ctx, s.Tiered)
+	if err == nil {
+		s.UntieredBytes, err = at.target.BytesFrom(s.Tiered)
+	}
+	s.UntieredFor = max(at.warehouse.config.Env.Now().Sub(oldest), 0)
+	return s, err
 }
 
 // Files lists the readable snapshot's data files, by bucket and path.

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/internal/retention"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Usage is the bytes that one reason accounts for.
@@ -19,7 +18,7 @@ type Usage struct {
 
 // Storage says where a table's bytes are: live, masked, Tarn's own, kept by a rule of retention, or collectable.
 func (t *Table) Storage(ctx context.Context) ([]Usage, error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -46,15 +45,20 @@ func (t *Table) Storage(ctx context.Context) ([]Usage, error) {
 			byRule[retention.Pending] += v.Bytes
 		}
 	}
-	err = t.eachTablet(ctx, func(bucket int, target *tablet.Tablet) error {
-		tree, rows := target.StateBytes()
+	for bucket := range t.tablets {
+		held, err := ask(ctx, t, bucket, takeStock{})
+		if err != nil {
+			return nil, err
+		}
 		stored, err := t.warehouse.store.List(ctx, t.checkpoints(bucket).Dir)
+		if err != nil {
+			return nil, err
+		}
 		for _, e := range stored {
 			checkpoints += e.Bytes
 		}
-		state += tree + rows
-		return err
-	})
+		state += held.TreeBytes + held.RowBytes
+	}
 	usage := []Usage{{"live", data - masked}, {"masked", masked}, {"metadata", metadata}, {"state", state}, {"checkpoint", checkpoints}}
 	for _, rule := range []retention.Rule{retention.SnapshotRetention, retention.ChangelogRetention, retention.Grace, ""} {
 		byRule[rule] += 0
@@ -62,5 +66,5 @@ func (t *Table) Storage(ctx context.Context) ([]Usage, error) {
 	for _, rule := range slices.SortedFunc(maps.Keys(byRule), retention.Compare) {
 		usage = append(usage, Usage{cmp.Or(string(rule), "collectable"), byRule[rule]})
 	}
-	return usage, err
+	return usage, nil
 }

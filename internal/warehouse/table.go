@@ -12,10 +12,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/checkpoint"
+	"github.com/tarn-db/tarn/internal/cluster"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/extsort"
+	"github.com/tarn-db/tarn/internal/fresh"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/kv"
 	"github.com/tarn-db/tarn/internal/localdb"
@@ -35,7 +39,16 @@ type Table struct {
 	rounds    *snapshot.Coordinator
 	tablets   []lazyTablet
 	loads     loadRegistry
-	live      liveViews
+	// live holds the snapshots that the table has staged for other engines.
+	live atomic.Pointer[snapshot.Stager]
+
+	// In a cluster, placed is the registry's last answer, and office this node's last.
+	placed     atomic.Pointer[cluster.Table]
+	refreshing fresh.Question[nothing]
+	office     atomic.Pointer[office]
+	// claimed, guarded by electing, is the last epoch that this node stored.
+	electing *semaphore.Weighted
+	claimed  uint64
 
 	// checked is set once the lake table has been found to be this table's, in this place.
 	checked atomic.Bool
@@ -53,11 +66,14 @@ type Table struct {
 
 	version atomic.Pointer[version]
 	// steady is read-locked while a call relies on version knowing the schema of every stored row.
-	steady sync.RWMutex
+	// In a cluster another node may change the version all the same. Only serving, which a tablet's writes and lookups read-lock, stops that.
+	steady, serving sync.RWMutex
+	// headSeen is when the lake was last found to need no round.
+	headSeen atomic.Pointer[headSeen]
 
 	// life ends when the table starts to close. callsMu orders that with calls.Add.
 	life    context.Context
-	end     context.CancelFunc
+	end     context.CancelCauseFunc
 	callsMu sync.Mutex
 	calls   sync.WaitGroup
 }
@@ -84,10 +100,12 @@ func newVersion(d *catalog.Definition, format lake.Format) (*version, error) {
 type lazyTablet struct {
 	mu     sync.Mutex
 	tablet *tablet.Tablet
+	// held takes the place of tablet in a cluster.
+	held *holding
 }
 
 // newTable returns a table that has yet to be given its coordinator.
-func (w *Warehouse) newTable(d *catalog.Definition, lock io.Closer) (*Table, snapshot.Config, error) {
+func (w *Warehouse) newTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, snapshot.Config, error) {
 	format, err := w.format(d)
 	if err != nil {
 		return nil, snapshot.Config{}, err
@@ -96,16 +114,17 @@ func (w *Warehouse) newTable(d *catalog.Definition, lock io.Closer) (*Table, sna
 	if err != nil {
 		return nil, snapshot.Config{}, err
 	}
-	if err := w.checkNewestSchema(d); err != nil {
+	if err := w.checkNewestSchema(ctx, d); err != nil {
 		return nil, snapshot.Config{}, err
 	}
 	t := &Table{warehouse: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
 	t.version.Store(v)
-	t.loads = loadRegistry{fs: w.config.FS, dir: w.config.FS.PathJoin(w.localDir("changelog", d), "loads"), random: w.config.Env.Uint64, claims: map[string]claim{}}
-	t.life, t.end = context.WithCancel(context.Background())
+	t.electing = semaphore.NewWeighted(1)
+	t.loads = loadRegistry{store: w.logs, dir: path.Join(w.logsDir(d), "loads"), random: w.config.Env.Uint64, claims: map[string]claim{}}
+	t.life, t.end = context.WithCancelCause(context.Background())
 	return t, snapshot.Config{
 		Layout: d.Layout(), Lake: t.lake, Store: w.store, Dir: catalog.Dir(d.Name()), Env: w.config.Env,
-		Tablet: t.tablet, Settings: t.roundSettings, Write: t.writePastEngine, TempDir: w.config.TempDir,
+		Tablet: func(number int) snapshot.Tablet { return t.bucket(number) }, Settings: t.roundSettings, TempDir: w.config.TempDir,
 		KeepPinsUntil: w.config.KeepPinsUntil, AfterStep: w.config.AfterStep,
 	}, nil
 }
@@ -114,9 +133,14 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 	if d.Recovering {
 		return nil, errs.Corruptf("table %s is being recovered. If that was interrupted, run tarn recover again", d.Name())
 	}
-	t, config, err := w.newTable(d, lock)
+	t, config, err := w.newTable(ctx, d, lock)
 	if err != nil {
 		return nil, err
+	}
+	if t.clustered() {
+		config.Cluster = ledRounds{t}
+		t.rounds = snapshot.Follow(config)
+		return t, nil
 	}
 	// No earlier server can have leased anything of a table that has never been written.
 	if _, err := w.config.FS.Stat(w.localDir("changelog", d)); errors.Is(err, fs.ErrNotExist) {
@@ -174,6 +198,7 @@ func (t *Table) tabletConfig(bucket int) tablet.Config {
 	return tablet.Config{
 		Local:        localdb.Config{FS: fsys, Cache: w.cache, MemtableBytes: uint64(memory / 4)},
 		Tree:         runs.Config{FS: fsys, Cache: w.sections, Recent: w.recent, MemoryBytes: memory},
+		Rows:         w.recent,
 		LogDir:       fsys.PathJoin(w.localDir("changelog", d), number),
 		StateDir:     fsys.PathJoin(w.localDir("state", d), number),
 		SegmentBytes: int64(w.config.Limits.SegmentBytes),
@@ -186,20 +211,7 @@ func (t *Table) tabletConfig(bucket int) tablet.Config {
 	}
 }
 
-// eachTablet opens and visits the tablets in order.
-func (t *Table) eachTablet(ctx context.Context, visit func(bucket int, target *tablet.Tablet) error) error {
-	for bucket := range t.tablets {
-		target, err := t.tablet(ctx, bucket)
-		if err == nil {
-			err = visit(bucket, target)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
+// tablet returns a tablet on one machine.
 func (t *Table) tablet(ctx context.Context, bucket int) (*tablet.Tablet, error) {
 	return t.openTablet(ctx, bucket, false)
 }
@@ -250,11 +262,9 @@ func (t *Table) enterLong(ctx context.Context) (_ context.Context, leave func(),
 	if err != nil {
 		return nil, nil, err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.life, func() { cancel(errClosed) })
+	ctx, left := until(ctx, t.life)
 	return ctx, func() {
-		stop()
-		cancel(nil)
+		left()
 		done()
 	}, nil
 }
@@ -263,7 +273,7 @@ func (t *Table) enterLong(ctx context.Context) (_ context.Context, leave func(),
 func (t *Table) stop() {
 	t.callsMu.Lock()
 	defer t.callsMu.Unlock()
-	t.end()
+	t.end(errClosed)
 }
 
 // close ends all calls and closes the tablets. The lock is still held.

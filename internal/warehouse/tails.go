@@ -31,8 +31,10 @@ const mostTailPieces = 256
 type tailKey struct {
 	table          *Table
 	bucket, schema int
-	from           ids.Offset
-	fields         string
+	// version is in the key because a recovery that uses offsets again changes it.
+	version int
+	from    ids.Offset
+	fields  string
 }
 
 // tailPiece has no batches until it is asked for again: most are read once.
@@ -56,7 +58,7 @@ func (p *tailPiece) release() {
 
 // read emits the rows that decode would.
 func (c *tailCache) read(t *Table, schemaID int, tail unionread.Tail, emit emitRows, decode func(emitRows) error) error {
-	piece := &tailPiece{tailKey: tailKey{table: t, bucket: tail.Bucket, schema: schemaID, from: tail.From}, to: tail.To, masked: tail.Masked}
+	piece := &tailPiece{tailKey: tailKey{table: t, bucket: tail.Bucket, schema: schemaID, version: t.Definition().Version, from: tail.From}, to: tail.To, masked: tail.Masked}
 	for _, f := range tail.Fields {
 		piece.fields += fmt.Sprint(f.ID, ",")
 	}

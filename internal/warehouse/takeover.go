@@ -3,10 +3,10 @@ package warehouse
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 )
 
@@ -22,7 +22,7 @@ func (r *loadRegistry) notesDir() string { return r.dir + "-taken" }
 
 // owns reports whether the load is this id's. The caller holds mu.
 func (r *loadRegistry) owns(writer string, id uint64) (bool, error) {
-	notes, err := disk.List(r.fs, r.notesDir())
+	notes, err := r.names(r.notesDir())
 	owner := writer
 	for _, note := range notes {
 		if strings.HasPrefix(note, writer+"-") {
@@ -37,17 +37,16 @@ func (r *loadRegistry) takeOver(writer string, id uint64) (taken bool, err error
 	if owned, err := r.owns(writer, id); owned || err != nil {
 		return false, err
 	}
-	notes, err := disk.List(r.fs, r.notesDir())
+	notes, err := r.store.List(uncancelled, r.notesDir())
 	if err == nil {
 		err = r.create(r.notesDir(), writer+idSuffix(id))
 	}
 	for _, note := range notes {
-		path := r.fs.PathJoin(r.notesDir(), note)
-		if info, statErr := r.fs.Stat(path); err == nil && statErr == nil && (strings.HasPrefix(note, writer+"-") || time.Since(info.ModTime()) > noteRetention) {
-			err = r.fs.Remove(path)
+		if err == nil && (strings.HasPrefix(note.Name, writer+"-") || time.Since(note.Modified) > noteRetention) {
+			err = r.store.Delete(uncancelled, path.Join(r.notesDir(), note.Name))
 		}
 	}
-	return true, errors.Join(err, disk.SyncDir(r.fs, r.notesDir()))
+	return true, errors.Join(err, r.store.Settle(uncancelled, r.notesDir()))
 }
 
 const receiptFormat = "%x %s"

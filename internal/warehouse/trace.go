@@ -37,7 +37,7 @@ type LakeRow struct {
 
 // TraceKey finds a key in the KV, and by itself in the data files, so that it also finds versions that are masked.
 func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err error) {
-	ctx, leave, err := t.enterLong(ctx)
+	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return trace, err
 	}
@@ -54,11 +54,7 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 	}
 	trace.Bucket, trace.Snapshot = v.bucketOf(asked), readable.ID
 	trace.Tiered = readable.Bases[trace.Bucket].Tiered
-	target, err := t.tablet(ctx, trace.Bucket)
-	if err != nil {
-		return trace, err
-	}
-	if trace.Traced, err = target.Trace(v.codec, asked); err != nil || readable.ID == ids.NoSnapshot {
+	if trace.Traced, err = ask(ctx, t, trace.Bucket, traceKey{v.codec.AppendKey(nil, asked)}); err != nil || readable.ID == ids.NoSnapshot {
 		return trace, err
 	}
 	files, err := t.lake.Files(ctx, readable.ID, v.Schema())
@@ -73,7 +69,7 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 		if file.Bucket != trace.Bucket || !search.within(func(f schema.Field) schema.Stats { return file.Stats[f.ID] }) {
 			continue
 		}
-		rows, err := t.traceInFile(ctx, readable, target, file, search)
+		rows, err := t.traceInFile(ctx, readable, file, search)
 		if err != nil {
 			return trace, err
 		}
@@ -82,7 +78,16 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 	return trace, nil
 }
 
-func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, target *tablet.Tablet, file lake.DataFile, search keySearch) (rows []LakeRow, _ error) {
+type traceKey struct{ Key []byte }
+
+func (q traceKey) answer(ctx context.Context, at site) (tablet.Traced, error) {
+	if err := at.confirm(ctx); err != nil {
+		return tablet.Traced{}, err
+	}
+	return at.target.Trace(q.Key)
+}
+
+func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, file lake.DataFile, search keySearch) (rows []LakeRow, _ error) {
 	reader, err := lake.OpenFile(ctx, t.warehouse.store, file)
 	if err != nil {
 		return nil, err
@@ -103,7 +108,7 @@ func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, ta
 		return nil, err
 	}
 	id, _, _ := readable.File(file.Path)
-	masks, err := target.View(ctx, readable.Bases[file.Bucket], []ids.FileID{id})
+	masks, err := t.bucket(file.Bucket).View(ctx, readable.Bases[file.Bucket], []ids.FileID{id})
 	for _, at := range positions {
 		found := LakeRow{File: file.Path, Position: at, RowID: rowIDs[at], InLakeDV: masks.Lake[id] != nil && masks.Lake[id].Contains(at)}
 		if committed.Contains(at) {

@@ -59,14 +59,25 @@ type bucketDiagnosis struct {
 	remains *changelog.Remains
 	// unfinished is set if the changelog has yet to start again, after all rows got new RowIds.
 	unfinished bool
-	// kv, index and checkpoint are set if those are damaged, and noKV if nothing can rebuild the KV with its RowIds.
-	kv, index, checkpoint, noKV bool
-	// onlyKV is set if the lake and the changelog are both damaged, and the KV is whole.
-	onlyKV bool
-	// differs is set if the KV and the lake both read well, and disagree.
-	differs bool
-	// restorable is set if the index has every damaged SST.
-	restorable bool
+	// checkpoint is set if that is damaged, and noKV if nothing can rebuild the KV with its RowIds.
+	checkpoint, noKV bool
+	// lostLog is set if a stored changelog cannot give what the lake lacks.
+	lostLog bool
+	examination
+}
+
+// examination is what an open tablet finds of itself.
+type examination struct {
+	Findings []Finding
+	// These are set if those are damaged.
+	KV, Index, LogDamaged bool
+	// OnlyKV is set if the lake and the changelog are both damaged, and the KV is whole.
+	OnlyKV bool
+	// Differs is set if the KV and the lake both read well, and disagree.
+	Differs bool
+	// Restorable is set if the index has every damaged SST.
+	Restorable bool
+	Visible    ids.Offset
 }
 
 // note records err as a finding if it is damage, and returns any other.
@@ -74,11 +85,14 @@ func (d *diagnosis) note(part string, err error) (damaged bool, _ error) {
 	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrStopped) {
 		return false, err
 	}
-	finding := Finding{part, err.Error()}
+	d.add(Finding{part, err.Error()})
+	return true, nil
+}
+
+func (d *diagnosis) add(finding Finding) {
 	if !slices.ContainsFunc(d.findings, func(f Finding) bool { return f.Text == finding.Text }) {
 		d.findings = append(d.findings, finding)
 	}
-	return true, nil
 }
 
 func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
@@ -146,43 +160,78 @@ func (p *patient) diagnoseTablet(ctx context.Context, d *diagnosis, readable *sn
 			return err
 		}
 	}
-	target, err := p.openTablet(ctx, bucket, true)
-	if errors.Is(err, errs.ErrCorrupt) {
+	if p.clustered() {
+		return p.diagnoseHeld(ctx, d, readable, bucket)
+	}
+	if _, err := p.openTablet(ctx, bucket, true); errors.Is(err, errs.ErrCorrupt) {
 		return p.diagnoseUnopened(ctx, d, bucket, err)
 	} else if err != nil {
 		return err
 	}
-	if damaged, err := d.note("changelog", target.CheckLog(ctx)); err != nil {
+	if err := p.examine(ctx, d, readable, bucket); err != nil || !b.LogDamaged || b.OnlyKV {
 		return err
-	} else if damaged {
+	}
+	return b.examineLog(ctx, config, b.Visible)
+}
+
+func (p *patient) examine(ctx context.Context, d *diagnosis, readable *snapshot.Readable, bucket int) (err error) {
+	b := &d.buckets[bucket]
+	q := examineTablet{Snapshot: readable.ID, LakeDamaged: d.unlisted || len(b.Files) > 0}
+	for _, file := range b.SSTs {
+		q.DamagedSSTs = append(q.DamagedSSTs, file.ID)
+	}
+	b.examination, err = ask(ctx, p.Table, bucket, q)
+	for _, finding := range b.Findings {
+		d.add(finding)
+	}
+	return err
+}
+
+type examineTablet struct {
+	Snapshot    ids.SnapshotID
+	LakeDamaged bool
+	DamagedSSTs []ids.FileID
+}
+
+func (q examineTablet) answer(ctx context.Context, at site) (e examination, err error) {
+	var d diagnosis
+	defer func() { e.Findings, e.Visible = d.findings, at.target.Visible() }()
+	if at.clustered() {
+		err = errors.Join(at.confirm(ctx), at.refresh(ctx))
+	}
+	var readable *snapshot.Readable
+	if err == nil {
+		readable, err = at.rounds.Leased(ctx, q.Snapshot)
+	}
+	if err != nil {
+		return e, err
+	}
+	target := at.target
+	if e.LogDamaged, err = d.note("changelog", target.CheckLog(ctx)); err != nil || e.LogDamaged {
 		// Mending the changelog takes the KV with it, and that may be all that has some rows.
-		if d.unlisted || len(b.Files) > 0 {
-			if b.onlyKV = readAll(target) == nil && target.CheckState(ctx) == nil; b.onlyKV {
-				return nil
-			}
-		}
-		return b.examineLog(ctx, config, target.Visible())
+		e.OnlyKV = err == nil && q.LakeDamaged && readAll(target) == nil && target.CheckState(ctx) == nil
+		return e, err
 	}
-	if b.index, err = d.note("index", target.CheckIndex(ctx, readable.Bases[bucket])); err != nil {
-		return err
+	if e.Index, err = d.note("index", target.CheckIndex(ctx, readable.Bases[at.bucket])); err != nil {
+		return e, err
 	}
-	b.restorable = !b.index && !slices.ContainsFunc(b.SSTs, func(f snapshot.DamagedFile) bool { return !target.IndexHolds(f.ID) })
+	e.Restorable = !e.Index && !slices.ContainsFunc(q.DamagedSSTs, func(file ids.FileID) bool { return !target.IndexHolds(file) })
 	var differences []string
-	if d.unlisted || readable.Lost != nil || len(b.Files)+len(b.SSTs) > 0 {
+	if q.LakeDamaged || readable.Lost != nil || len(q.DamagedSSTs) > 0 {
 		err = readAll(target)
 	} else {
-		differences, err = p.rounds.CompareKV(ctx, readable, bucket, target)
+		differences, err = at.rounds.CompareKV(ctx, readable, at.bucket, target)
 	}
 	if err == nil {
 		err = target.CheckState(ctx)
 	}
 	for _, difference := range differences {
-		d.findings = append(d.findings, Finding{"kv", fmt.Sprintf("bucket %d: %s", bucket, difference)})
+		d.add(Finding{"kv", fmt.Sprintf("bucket %d: %s", at.bucket, difference)})
 	}
-	b.kv, err = d.note("kv", err)
-	b.differs = len(differences) > 0
-	b.kv = b.kv || b.differs
-	return err
+	e.KV, err = d.note("kv", err)
+	e.Differs = len(differences) > 0
+	e.KV = e.KV || e.Differs
+	return e, err
 }
 
 func readAll(target *tablet.Tablet) error {
@@ -203,8 +252,8 @@ func (p *patient) diagnoseUnopened(ctx context.Context, d *diagnosis, bucket int
 	} else if damaged {
 		return b.examineLog(ctx, config, 0)
 	}
-	b.kv = errors.Is(cause, tablet.ErrStateDamaged)
-	b.noKV = !b.kv
+	b.KV = errors.Is(cause, tablet.ErrStateDamaged)
+	b.noKV = !b.KV
 	_, err := d.note("kv", cause)
 	return err
 }

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -39,6 +41,8 @@ type Config struct {
 	Lake store.Store
 	// EngineSettings are the Iceberg properties by which other engines reach Lake.
 	EngineSettings map[string]string
+	// Cluster is nil if the changelogs lie in Dir.
+	Cluster *Cluster
 	// Lock keeps other processes off a table until the result is closed.
 	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
 	// TempDir takes inputs too large for memory.
@@ -88,8 +92,10 @@ func (l Limits) treeBytes(buckets int) int64 {
 
 // Warehouse is safe for concurrent use.
 type Warehouse struct {
-	config  Config
-	store   *store.Counted
+	config Config
+	store  *store.Counted
+	// logs holds the changelogs in a cluster, and always the notes beside them.
+	logs    *store.Counted
 	catalog catalog.Catalog
 	formats map[string]lake.Format
 	// cache serves the indexes, sections the KVs, and recent single lookups.
@@ -99,6 +105,10 @@ type Warehouse struct {
 	tails    *tailCache
 	// staging is the memory that all tables stage snapshots in.
 	staging *semaphore.Weighted
+	// These bound the tablets that a node opens, and writes files for, at once.
+	takingOver, writingCuts *semaphore.Weighted
+	// superseded is set once a node that was to be alone has been fenced.
+	superseded atomic.Bool
 
 	mu     sync.Mutex
 	slots  map[catalog.Name]*slot
@@ -120,9 +130,15 @@ func Open(config Config) *Warehouse {
 		config.Lake = store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
 	}
 	lakeStore := store.Count(config.Lake)
+	var logs store.Store = store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "changelog"), config.Env)
+	if config.Cluster != nil {
+		logs = config.Cluster.Changelog
+	}
+	const tabletsAtOnce = 2
 	return &Warehouse{
-		config: config, store: lakeStore, catalog: catalog.Catalog{Store: lakeStore},
-		formats: Formats(lakeStore, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
+		takingOver: semaphore.NewWeighted(tabletsAtOnce), writingCuts: semaphore.NewWeighted(tabletsAtOnce),
+		config: config, store: lakeStore, logs: store.Count(logs), catalog: catalog.Catalog{Store: lakeStore},
+		formats: Formats(guardedStore{lakeStore}, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
 		cache: pebble.NewCache(int64(config.Limits.MemoryBytes / 32)), sections: runs.NewCache(config.Limits.MemoryBytes / 12),
 		recent: recent.New(config.Limits.MemoryBytes / 32), tails: newTailCache(int64(config.Limits.MemoryBytes / 16)),
 		slots: map[catalog.Name]*slot{},
@@ -198,6 +214,9 @@ func (w *Warehouse) LakeRoot() string { return w.store.Location("") }
 // LakeRequests counts what has been asked of the lake's store.
 func (w *Warehouse) LakeRequests() store.Counts { return w.store.Counts() }
 
+// ChangelogRequests counts what has been asked of the changelogs' store.
+func (w *Warehouse) ChangelogRequests() store.Counts { return w.logs.Counts() }
+
 // List returns the tables' names.
 func (w *Warehouse) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }
 
@@ -207,7 +226,7 @@ func (w *Warehouse) Describe(ctx context.Context, text string) (*catalog.Definit
 	if err != nil {
 		return nil, err
 	}
-	if open := w.opened(name); open != nil {
+	if open := w.opened(name); open != nil && !open.clustered() {
 		return open.Definition(), nil
 	}
 	return w.catalog.Load(ctx, name)
@@ -225,7 +244,7 @@ func (w *Warehouse) opened(name catalog.Name) *Table {
 
 // Table opens a table, waiting for any other process that holds it, and holds it until Close.
 func (w *Warehouse) Table(ctx context.Context, text string) (*Table, error) {
-	t, err := w.table(ctx, text)
+	t, err := w.freshTable(ctx, text)
 	if wanted, _ := ctx.Value(uuidKey{}).(string); err == nil && wanted != "" && wanted != t.Definition().UUID {
 		return nil, errs.Newf(errs.ErrNotFound, "table %s was dropped, and another has its name now", t.Definition().Name())
 	}
@@ -263,23 +282,40 @@ func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, 
 	if err != nil {
 		return err
 	}
-	definition, err := find()
+	var definition *catalog.Definition
 	var t *Table
+	if err = w.checkUndeployed(ctx); err == nil {
+		definition, err = find()
+	}
 	if err == nil {
 		t, err = w.openTable(ctx, definition, lock)
 	}
 	if err != nil {
 		return errors.Join(err, lock.Close())
 	}
-	if err := t.openLive(ctx); err != nil {
-		return errors.Join(err, t.close(), lock.Close())
+	if !t.clustered() {
+		if err := t.openLive(ctx, w.config.KeepPinsUntil); err != nil {
+			return errors.Join(err, t.close(), lock.Close())
+		}
 	}
 	s.table = t
 	return nil
 }
 
 // Create makes a table and opens it.
-func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) (t *Table, err error) {
+func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) (*Table, error) {
+	if w.config.Cluster == nil {
+		return w.create(ctx, text, spec)
+	}
+	_, _ = w.Table(ctx, text) // That closes a table of this name that another node has dropped.
+	t, err := w.create(ctx, text, spec)
+	if err == nil && t.refresh(ctx) == nil {
+		_, _ = t.AwaitCoordinator(ctx) // That makes the lake table, now or when it is first used.
+	}
+	return t, err
+}
+
+func (w *Warehouse) create(ctx context.Context, text string, spec catalog.Spec) (t *Table, err error) {
 	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		definition, err := catalog.Define(name, w.config.Env.UUID().String(), spec)
 		if err != nil {
@@ -359,10 +395,28 @@ func (w *Warehouse) Drop(ctx context.Context, text string) error {
 		if err := w.unregister(ctx, t.Definition()); err != nil {
 			return err
 		}
+		if t.clustered() {
+			return w.dropInCluster(ctx, s)
+		}
 		s.table = nil
 		_ = t.close() // What it failed to flush is about to be removed.
 		return errors.Join(w.discard(ctx, t.Definition()), t.lock.Close())
 	})
+}
+
+// dropInCluster marks the table as dropped before it closes it, so that the other nodes stop first.
+func (w *Warehouse) dropInCluster(ctx context.Context, s *slot) error {
+	t := s.table
+	err := t.Alter(ctx, func(d *catalog.Definition) error {
+		d.Dropped = true
+		return nil
+	})
+	if !t.Definition().Dropped {
+		return err
+	}
+	s.table = nil
+	_ = t.close() // It only has caches.
+	return errors.Join(w.removeFiles(context.WithoutCancel(ctx), t.Definition()), t.lock.Close())
 }
 
 // discard marks a table that is not open as dropped, and removes its files.
@@ -404,13 +458,25 @@ func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) erro
 	}
 	err := errors.Join(
 		w.store.DeleteAll(ctx, w.lakeDir(d)),
-		disk.RemoveAll(w.config.FS, w.localDir("changelog", d)),
+		w.logs.DeleteAll(ctx, w.logsDir(d)),
 		disk.RemoveAll(w.config.FS, w.localDir("state", d)),
 	)
 	if err != nil {
 		return err
 	}
-	return w.catalog.Remove(ctx, d)
+	if err := w.catalog.Remove(ctx, d); err != nil {
+		return err
+	}
+	return w.unplace(ctx, d.Name(), d.UUID)
+}
+
+// logsDir is a table's folder in logs.
+func (w *Warehouse) logsDir(d *catalog.Definition) string {
+	dir := path.Join(d.Namespace, d.Table+"."+d.UUID)
+	if c := w.config.Cluster; c != nil {
+		return path.Join(c.ID, dir)
+	}
+	return dir
 }
 
 // localDir has the table's UUID in it, so that a new table never meets an old one's files.

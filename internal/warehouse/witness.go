@@ -1,8 +1,10 @@
 package warehouse
 
 import (
+	"context"
+	"path"
+
 	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/sealed"
 )
@@ -17,21 +19,25 @@ type witness struct {
 	Definition int `json:"definition"`
 }
 
-func (w *Warehouse) witnessPath(d *catalog.Definition) string {
-	return w.config.FS.PathJoin(w.localDir("changelog", d), "schema")
+func (w *Warehouse) witnessKey(d *catalog.Definition) string {
+	return path.Join(w.logsDir(d), "schema")
 }
 
 // noteNewestSchema may fail: the change is already made, and only this check is weaker.
-func (w *Warehouse) noteNewestSchema(d *catalog.Definition) {
-	if file, err := witnessFormat.SealJSON(witness{d.Schema().ID, d.Version}); err == nil && disk.MakeDir(w.config.FS, w.localDir("changelog", d)) == nil {
-		_ = disk.WriteFile(w.config.FS, w.witnessPath(d), file)
+func (w *Warehouse) noteNewestSchema(ctx context.Context, d *catalog.Definition) {
+	if file, err := witnessFormat.SealJSON(witness{d.Schema().ID, d.Version}); err == nil {
+		_ = w.logs.Put(context.WithoutCancel(ctx), w.witnessKey(d), file)
 	}
 }
 
-func (w *Warehouse) checkNewestSchema(d *catalog.Definition) error {
+func (w *Warehouse) checkNewestSchema(ctx context.Context, d *catalog.Definition) error {
 	var seen witness
-	if file, err := disk.ReadFile(w.config.FS, w.witnessPath(d)); err != nil || witnessFormat.OpenJSON("", file, &seen) != nil || seen.Schema <= d.Schema().ID {
+	if witnessFormat.ReadJSON(ctx, w.logs, w.witnessKey(d), &seen) != nil || seen.Schema <= d.Schema().ID {
 		return nil
+	}
+	// Another node may have altered the table since d was read.
+	if newest, err := w.catalog.Newest(ctx, d.Name()); err != nil || newest != nil && newest.Version >= seen.Definition {
+		return err
 	}
 	return errs.Corruptf("definition %d of table %s is missing from %s, and its rows cannot be read without it. Restore it from a backup",
 		seen.Definition, d.Name(), w.store.Location(catalog.Dir(d.Name())))

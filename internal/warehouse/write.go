@@ -84,7 +84,7 @@ func (t *Table) WriteParts(ctx context.Context, columns *arrow.Schema, parts []a
 		}
 	}
 	counts, err := eachBucket(e.split(rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
-		return t.writeBucket(ctx, e, bucket, rows, id)
+		return t.writeBucket(ctx, bucket, e.order(rows, id))
 	})
 	return counts, partlyApplied(err, counts, int64(len(rows)), "")
 }
@@ -92,23 +92,13 @@ func (t *Table) WriteParts(ctx context.Context, columns *arrow.Schema, parts []a
 // rehearseWrite leaves out the buckets that an earlier try of this write has reached.
 func (t *Table) rehearseWrite(ctx context.Context, e *encoder, rows [][]byte, id Identity) error {
 	_, err := eachBucket(e.split(rows), func(bucket int, share [][]byte) (tablet.Counts, error) {
-		applied, err := t.sequence(ctx, bucket, id.Writer)
-		if err == nil && (id.Writer == "" || applied < id.Sequence) {
+		applied, err := t.bucket(bucket).lastWrite(ctx, id.Writer)
+		if err == nil && (id.Writer == "" || applied.Sequence < id.Sequence) {
 			err = t.newRehearsal(e).run(ctx, share)
 		}
 		return tablet.Counts{}, err
 	})
 	return err
-}
-
-// sequence returns the last sequence number that a bucket has applied for a writer, or 0.
-func (t *Table) sequence(ctx context.Context, bucket int, writer string) (uint64, error) {
-	target, err := t.tablet(ctx, bucket)
-	if err != nil || writer == "" {
-		return 0, err
-	}
-	last, err := target.LastWrite(writer)
-	return last.Sequence, err
 }
 
 // mostBucketsAtOnce overlaps the buckets' syncs without opening every tablet at once.
@@ -135,41 +125,10 @@ func eachBucket(buckets [][][]byte, write func(bucket int, rows [][]byte) (table
 	return total, err
 }
 
-func (t *Table) writeBucket(ctx context.Context, e *encoder, bucket int, rows [][]byte, id Identity) (tablet.Counts, error) {
+func (t *Table) writeBucket(ctx context.Context, bucket int, order writeRows) (tablet.Counts, error) {
 	t.steady.RLock()
 	defer t.steady.RUnlock()
-	v := t.version.Load()
-	target, err := t.tablet(ctx, bucket)
-	if err != nil {
-		return tablet.Counts{}, err
-	}
-	unadopted, err := t.checkLake(ctx)
-	if err != nil {
-		return tablet.Counts{}, err
-	}
-	if !e.ignoresBacklog {
-		if err := t.checkBacklog(ctx, v, bucket, target); err != nil {
-			return tablet.Counts{}, err
-		}
-	}
-	w := e.write(v, rows)
-	w.Writer, w.Sequence, w.Renew = id.Writer, id.Sequence, unadopted
-	return target.Write(ctx, w)
-}
-
-func (t *Table) checkBacklog(ctx context.Context, v *version, bucket int, target *tablet.Tablet) error {
-	untiered, err := target.BytesFrom(t.rounds.Readable().Bases[bucket].Tiered)
-	if err != nil || untiered < v.options.MaxUntieredBytes {
-		return err
-	}
-	reason := t.rounds.Blocked(ctx)
-	if reason == nil && v.Paused {
-		reason = errors.New("tiering is paused. Resume it, then write again")
-	} else if reason == nil {
-		reason = errors.New("no round has taken them yet. Tier the table, then write again")
-	}
-	return errs.Newf(errs.ErrRetry, "bucket %d has %d bytes of changes outside the lake, past changelog.max-untiered: %s",
-		bucket, untiered, reason.Error())
+	return ask(ctx, t, bucket, order)
 }
 
 // partlyApplied adds to err how much of a write is stored. Bad input promises

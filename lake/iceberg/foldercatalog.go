@@ -131,6 +131,14 @@ func (c *folderCatalog) swap(ctx context.Context, base *version, next *metadata)
 	} else if err != nil {
 		return err
 	}
+	// After a long pause the name may have been free only because a gc had deleted it.
+	if base != nil {
+		if _, err := c.probe(ctx, base.number); errors.Is(err, fs.ErrNotExist) {
+			return errs.Newf(errs.ErrRetry, "the table has moved far past %s, which may or may not be a part of it", c.store.Location(key))
+		} else if err != nil {
+			return err
+		}
+	}
 	mark := fileMark{key, int64(len(data)), string(data[:min(len(data), leadBytes)])}
 	return c.settle(ctx, &version{next, number, c.store.Location(key), mark}, true)
 }

@@ -425,7 +425,10 @@ type DescribeTableResponse struct {
 	// The table's stored definition, for Tarn's own client.
 	Definition []byte `protobuf:"bytes,3,opt,name=definition,proto3" json:"definition,omitempty"`
 	// Where the lake lies, as the server sees it.
-	LakeRoot      string `protobuf:"bytes,4,opt,name=lake_root,json=lakeRoot,proto3" json:"lake_root,omitempty"`
+	LakeRoot string `protobuf:"bytes,4,opt,name=lake_root,json=lakeRoot,proto3" json:"lake_root,omitempty"`
+	// In a cluster, a client may send a call straight to the node that runs it. Any other node takes it too.
+	Placement     *Placement `protobuf:"bytes,5,opt,name=placement,proto3" json:"placement,omitempty"`
+	Nodes         []*Node    `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +489,20 @@ func (x *DescribeTableResponse) GetLakeRoot() string {
 		return x.LakeRoot
 	}
 	return ""
+}
+
+func (x *DescribeTableResponse) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *DescribeTableResponse) GetNodes() []*Node {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
 }
 
 type AlterTableRequest struct {
@@ -3237,7 +3254,7 @@ var File_tarn_v1_table_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_table_proto_rawDesc = "" +
 	"\n" +
-	"\x13tarn/v1/table.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x01\n" +
+	"\x13tarn/v1/table.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15tarn/v1/cluster.proto\"\xa6\x01\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x1a\n" +
@@ -3266,14 +3283,16 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\x12ListTablesResponse\x12\x16\n" +
 	"\x06tables\x18\x01 \x03(\tR\x06tables\",\n" +
 	"\x14DescribeTableRequest\x12\x14\n" +
-	"\x05table\x18\x01 \x01(\tR\x05table\"\x92\x01\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\"\xe9\x01\n" +
 	"\x15DescribeTableResponse\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.tarn.v1.TableSpecR\x04spec\x12\x1e\n" +
 	"\n" +
 	"definition\x18\x03 \x01(\fR\n" +
 	"definition\x12\x1b\n" +
-	"\tlake_root\x18\x04 \x01(\tR\blakeRoot\"\xec\x04\n" +
+	"\tlake_root\x18\x04 \x01(\tR\blakeRoot\x120\n" +
+	"\tplacement\x18\x05 \x01(\v2\x12.tarn.v1.PlacementR\tplacement\x12#\n" +
+	"\x05nodes\x18\x06 \x03(\v2\r.tarn.v1.NodeR\x05nodes\"\xec\x04\n" +
 	"\x11AlterTableRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x120\n" +
 	"\n" +
@@ -3571,75 +3590,79 @@ var file_tarn_v1_table_proto_goTypes = []any{
 	(*AlterTableRequest_Options)(nil), // 51: tarn.v1.AlterTableRequest.Options
 	nil,                               // 52: tarn.v1.AlterTableRequest.Options.OptionsEntry
 	nil,                               // 53: tarn.v1.Snapshot.SummaryEntry
-	(*timestamppb.Timestamp)(nil),     // 54: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),       // 55: google.protobuf.Duration
+	(*Placement)(nil),                 // 54: tarn.v1.Placement
+	(*Node)(nil),                      // 55: tarn.v1.Node
+	(*timestamppb.Timestamp)(nil),     // 56: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 57: google.protobuf.Duration
 }
 var file_tarn_v1_table_proto_depIdxs = []int32{
 	0,  // 0: tarn.v1.TableSpec.columns:type_name -> tarn.v1.Column
 	48, // 1: tarn.v1.TableSpec.options:type_name -> tarn.v1.TableSpec.OptionsEntry
 	1,  // 2: tarn.v1.CreateTableRequest.spec:type_name -> tarn.v1.TableSpec
 	1,  // 3: tarn.v1.DescribeTableResponse.spec:type_name -> tarn.v1.TableSpec
-	0,  // 4: tarn.v1.AlterTableRequest.add_column:type_name -> tarn.v1.Column
-	49, // 5: tarn.v1.AlterTableRequest.rename_column:type_name -> tarn.v1.AlterTableRequest.Rename
-	50, // 6: tarn.v1.AlterTableRequest.widen_column:type_name -> tarn.v1.AlterTableRequest.Widen
-	51, // 7: tarn.v1.AlterTableRequest.set_options:type_name -> tarn.v1.AlterTableRequest.Options
-	20, // 8: tarn.v1.GetStatusResponse.tablets:type_name -> tarn.v1.TabletStatus
-	23, // 9: tarn.v1.ListFilesResponse.files:type_name -> tarn.v1.DataFile
-	26, // 10: tarn.v1.ListSnapshotsResponse.snapshots:type_name -> tarn.v1.Snapshot
-	54, // 11: tarn.v1.Snapshot.time:type_name -> google.protobuf.Timestamp
-	53, // 12: tarn.v1.Snapshot.summary:type_name -> tarn.v1.Snapshot.SummaryEntry
-	55, // 13: tarn.v1.CollectGarbageRequest.older_than:type_name -> google.protobuf.Duration
-	33, // 14: tarn.v1.CollectGarbageResponse.items:type_name -> tarn.v1.StoredItem
-	36, // 15: tarn.v1.GetStorageResponse.usage:type_name -> tarn.v1.Usage
-	54, // 16: tarn.v1.FindOffsetRequest.time:type_name -> google.protobuf.Timestamp
-	41, // 17: tarn.v1.TraceKeyResponse.row:type_name -> tarn.v1.StoredRow
-	54, // 18: tarn.v1.TraceKeyResponse.tombstone:type_name -> google.protobuf.Timestamp
-	42, // 19: tarn.v1.TraceKeyResponse.lake_rows:type_name -> tarn.v1.LakeRow
-	45, // 20: tarn.v1.VerifyResponse.finding:type_name -> tarn.v1.Finding
-	52, // 21: tarn.v1.AlterTableRequest.Options.options:type_name -> tarn.v1.AlterTableRequest.Options.OptionsEntry
-	2,  // 22: tarn.v1.TableService.CreateTable:input_type -> tarn.v1.CreateTableRequest
-	4,  // 23: tarn.v1.TableService.ListTables:input_type -> tarn.v1.ListTablesRequest
-	6,  // 24: tarn.v1.TableService.DescribeTable:input_type -> tarn.v1.DescribeTableRequest
-	8,  // 25: tarn.v1.TableService.AlterTable:input_type -> tarn.v1.AlterTableRequest
-	10, // 26: tarn.v1.TableService.TruncateTable:input_type -> tarn.v1.TruncateTableRequest
-	12, // 27: tarn.v1.TableService.DropTable:input_type -> tarn.v1.DropTableRequest
-	14, // 28: tarn.v1.TableService.Tier:input_type -> tarn.v1.TierRequest
-	16, // 29: tarn.v1.TableService.PauseTiering:input_type -> tarn.v1.PauseTieringRequest
-	18, // 30: tarn.v1.TableService.GetStatus:input_type -> tarn.v1.GetStatusRequest
-	21, // 31: tarn.v1.TableService.ListFiles:input_type -> tarn.v1.ListFilesRequest
-	24, // 32: tarn.v1.TableService.ListSnapshots:input_type -> tarn.v1.ListSnapshotsRequest
-	27, // 33: tarn.v1.TableService.Compact:input_type -> tarn.v1.CompactRequest
-	29, // 34: tarn.v1.TableService.Checkpoint:input_type -> tarn.v1.CheckpointRequest
-	31, // 35: tarn.v1.TableService.CollectGarbage:input_type -> tarn.v1.CollectGarbageRequest
-	34, // 36: tarn.v1.TableService.GetStorage:input_type -> tarn.v1.GetStorageRequest
-	37, // 37: tarn.v1.TableService.FindOffset:input_type -> tarn.v1.FindOffsetRequest
-	39, // 38: tarn.v1.TableService.TraceKey:input_type -> tarn.v1.TraceKeyRequest
-	43, // 39: tarn.v1.TableService.Verify:input_type -> tarn.v1.VerifyRequest
-	46, // 40: tarn.v1.TableService.Recover:input_type -> tarn.v1.RecoverRequest
-	3,  // 41: tarn.v1.TableService.CreateTable:output_type -> tarn.v1.CreateTableResponse
-	5,  // 42: tarn.v1.TableService.ListTables:output_type -> tarn.v1.ListTablesResponse
-	7,  // 43: tarn.v1.TableService.DescribeTable:output_type -> tarn.v1.DescribeTableResponse
-	9,  // 44: tarn.v1.TableService.AlterTable:output_type -> tarn.v1.AlterTableResponse
-	11, // 45: tarn.v1.TableService.TruncateTable:output_type -> tarn.v1.TruncateTableResponse
-	13, // 46: tarn.v1.TableService.DropTable:output_type -> tarn.v1.DropTableResponse
-	15, // 47: tarn.v1.TableService.Tier:output_type -> tarn.v1.TierResponse
-	17, // 48: tarn.v1.TableService.PauseTiering:output_type -> tarn.v1.PauseTieringResponse
-	19, // 49: tarn.v1.TableService.GetStatus:output_type -> tarn.v1.GetStatusResponse
-	22, // 50: tarn.v1.TableService.ListFiles:output_type -> tarn.v1.ListFilesResponse
-	25, // 51: tarn.v1.TableService.ListSnapshots:output_type -> tarn.v1.ListSnapshotsResponse
-	28, // 52: tarn.v1.TableService.Compact:output_type -> tarn.v1.CompactResponse
-	30, // 53: tarn.v1.TableService.Checkpoint:output_type -> tarn.v1.CheckpointResponse
-	32, // 54: tarn.v1.TableService.CollectGarbage:output_type -> tarn.v1.CollectGarbageResponse
-	35, // 55: tarn.v1.TableService.GetStorage:output_type -> tarn.v1.GetStorageResponse
-	38, // 56: tarn.v1.TableService.FindOffset:output_type -> tarn.v1.FindOffsetResponse
-	40, // 57: tarn.v1.TableService.TraceKey:output_type -> tarn.v1.TraceKeyResponse
-	44, // 58: tarn.v1.TableService.Verify:output_type -> tarn.v1.VerifyResponse
-	47, // 59: tarn.v1.TableService.Recover:output_type -> tarn.v1.RecoverResponse
-	41, // [41:60] is the sub-list for method output_type
-	22, // [22:41] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	54, // 4: tarn.v1.DescribeTableResponse.placement:type_name -> tarn.v1.Placement
+	55, // 5: tarn.v1.DescribeTableResponse.nodes:type_name -> tarn.v1.Node
+	0,  // 6: tarn.v1.AlterTableRequest.add_column:type_name -> tarn.v1.Column
+	49, // 7: tarn.v1.AlterTableRequest.rename_column:type_name -> tarn.v1.AlterTableRequest.Rename
+	50, // 8: tarn.v1.AlterTableRequest.widen_column:type_name -> tarn.v1.AlterTableRequest.Widen
+	51, // 9: tarn.v1.AlterTableRequest.set_options:type_name -> tarn.v1.AlterTableRequest.Options
+	20, // 10: tarn.v1.GetStatusResponse.tablets:type_name -> tarn.v1.TabletStatus
+	23, // 11: tarn.v1.ListFilesResponse.files:type_name -> tarn.v1.DataFile
+	26, // 12: tarn.v1.ListSnapshotsResponse.snapshots:type_name -> tarn.v1.Snapshot
+	56, // 13: tarn.v1.Snapshot.time:type_name -> google.protobuf.Timestamp
+	53, // 14: tarn.v1.Snapshot.summary:type_name -> tarn.v1.Snapshot.SummaryEntry
+	57, // 15: tarn.v1.CollectGarbageRequest.older_than:type_name -> google.protobuf.Duration
+	33, // 16: tarn.v1.CollectGarbageResponse.items:type_name -> tarn.v1.StoredItem
+	36, // 17: tarn.v1.GetStorageResponse.usage:type_name -> tarn.v1.Usage
+	56, // 18: tarn.v1.FindOffsetRequest.time:type_name -> google.protobuf.Timestamp
+	41, // 19: tarn.v1.TraceKeyResponse.row:type_name -> tarn.v1.StoredRow
+	56, // 20: tarn.v1.TraceKeyResponse.tombstone:type_name -> google.protobuf.Timestamp
+	42, // 21: tarn.v1.TraceKeyResponse.lake_rows:type_name -> tarn.v1.LakeRow
+	45, // 22: tarn.v1.VerifyResponse.finding:type_name -> tarn.v1.Finding
+	52, // 23: tarn.v1.AlterTableRequest.Options.options:type_name -> tarn.v1.AlterTableRequest.Options.OptionsEntry
+	2,  // 24: tarn.v1.TableService.CreateTable:input_type -> tarn.v1.CreateTableRequest
+	4,  // 25: tarn.v1.TableService.ListTables:input_type -> tarn.v1.ListTablesRequest
+	6,  // 26: tarn.v1.TableService.DescribeTable:input_type -> tarn.v1.DescribeTableRequest
+	8,  // 27: tarn.v1.TableService.AlterTable:input_type -> tarn.v1.AlterTableRequest
+	10, // 28: tarn.v1.TableService.TruncateTable:input_type -> tarn.v1.TruncateTableRequest
+	12, // 29: tarn.v1.TableService.DropTable:input_type -> tarn.v1.DropTableRequest
+	14, // 30: tarn.v1.TableService.Tier:input_type -> tarn.v1.TierRequest
+	16, // 31: tarn.v1.TableService.PauseTiering:input_type -> tarn.v1.PauseTieringRequest
+	18, // 32: tarn.v1.TableService.GetStatus:input_type -> tarn.v1.GetStatusRequest
+	21, // 33: tarn.v1.TableService.ListFiles:input_type -> tarn.v1.ListFilesRequest
+	24, // 34: tarn.v1.TableService.ListSnapshots:input_type -> tarn.v1.ListSnapshotsRequest
+	27, // 35: tarn.v1.TableService.Compact:input_type -> tarn.v1.CompactRequest
+	29, // 36: tarn.v1.TableService.Checkpoint:input_type -> tarn.v1.CheckpointRequest
+	31, // 37: tarn.v1.TableService.CollectGarbage:input_type -> tarn.v1.CollectGarbageRequest
+	34, // 38: tarn.v1.TableService.GetStorage:input_type -> tarn.v1.GetStorageRequest
+	37, // 39: tarn.v1.TableService.FindOffset:input_type -> tarn.v1.FindOffsetRequest
+	39, // 40: tarn.v1.TableService.TraceKey:input_type -> tarn.v1.TraceKeyRequest
+	43, // 41: tarn.v1.TableService.Verify:input_type -> tarn.v1.VerifyRequest
+	46, // 42: tarn.v1.TableService.Recover:input_type -> tarn.v1.RecoverRequest
+	3,  // 43: tarn.v1.TableService.CreateTable:output_type -> tarn.v1.CreateTableResponse
+	5,  // 44: tarn.v1.TableService.ListTables:output_type -> tarn.v1.ListTablesResponse
+	7,  // 45: tarn.v1.TableService.DescribeTable:output_type -> tarn.v1.DescribeTableResponse
+	9,  // 46: tarn.v1.TableService.AlterTable:output_type -> tarn.v1.AlterTableResponse
+	11, // 47: tarn.v1.TableService.TruncateTable:output_type -> tarn.v1.TruncateTableResponse
+	13, // 48: tarn.v1.TableService.DropTable:output_type -> tarn.v1.DropTableResponse
+	15, // 49: tarn.v1.TableService.Tier:output_type -> tarn.v1.TierResponse
+	17, // 50: tarn.v1.TableService.PauseTiering:output_type -> tarn.v1.PauseTieringResponse
+	19, // 51: tarn.v1.TableService.GetStatus:output_type -> tarn.v1.GetStatusResponse
+	22, // 52: tarn.v1.TableService.ListFiles:output_type -> tarn.v1.ListFilesResponse
+	25, // 53: tarn.v1.TableService.ListSnapshots:output_type -> tarn.v1.ListSnapshotsResponse
+	28, // 54: tarn.v1.TableService.Compact:output_type -> tarn.v1.CompactResponse
+	30, // 55: tarn.v1.TableService.Checkpoint:output_type -> tarn.v1.CheckpointResponse
+	32, // 56: tarn.v1.TableService.CollectGarbage:output_type -> tarn.v1.CollectGarbageResponse
+	35, // 57: tarn.v1.TableService.GetStorage:output_type -> tarn.v1.GetStorageResponse
+	38, // 58: tarn.v1.TableService.FindOffset:output_type -> tarn.v1.FindOffsetResponse
+	40, // 59: tarn.v1.TableService.TraceKey:output_type -> tarn.v1.TraceKeyResponse
+	44, // 60: tarn.v1.TableService.Verify:output_type -> tarn.v1.VerifyResponse
+	47, // 61: tarn.v1.TableService.Recover:output_type -> tarn.v1.RecoverResponse
+	43, // [43:62] is the sub-list for method output_type
+	24, // [24:43] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_table_proto_init() }
@@ -3647,6 +3670,7 @@ func file_tarn_v1_table_proto_init() {
 	if File_tarn_v1_table_proto != nil {
 		return
 	}
+	file_tarn_v1_cluster_proto_init()
 	file_tarn_v1_table_proto_msgTypes[0].OneofWrappers = []any{}
 	file_tarn_v1_table_proto_msgTypes[8].OneofWrappers = []any{
 		(*AlterTableRequest_AddColumn)(nil),

@@ -1,0 +1,92 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/store"
+)
+
+var deploymentFormat = sealed.Format{Kind: "deployment", Version: 1}
+
+// Deployment is a lake's record that its changelogs lie in an object store. It is written once.
+type Deployment struct {
+	// ID is in the name of each of its changelog objects and etcd keys.
+	ID string `json:"id"`
+	// Location is the changelog's store.
+	Location string `json:"changelog"`
+	// Inherited has, by UUID, the offsets that tables had reached in a folder.
+	Inherited map[string][]ids.Offset `json:"inherited,omitempty"`
+}
+
+func readDeployment(ctx context.Context, lake store.Store) (d Deployment, err error) {
+	if err = deploymentFormat.ReadJSON(ctx, lake, catalog.DeploymentKey, &d); errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return d, err
+}
+
+// Deploy returns the deployment of config's lake, whose changelogs must lie in this store.
+// A lake that has none gets one, after its tables have been tiered from config's folder.
+func Deploy(ctx context.Context, config Config, changelogs store.Store) (Deployment, error) {
+	for {
+		d, err := readDeployment(ctx, config.Lake)
+		if given := changelogs.Location(""); err == nil && d.ID != "" && d.Location != given {
+			return d, errs.Invalidf("the lake at %s has its changelogs at %s, not %s", config.Lake.Location(""), d.Location, given)
+		} else if err != nil || d.ID != "" {
+			return d, err
+		}
+		d = Deployment{ID: config.Env.UUID().String(), Location: changelogs.Location("")}
+		if d.Inherited, err = tierAll(ctx, config); err != nil {
+			if other, _ := readDeployment(ctx, config.Lake); other.ID != "" {
+				continue
+			}
+			return d, err
+		}
+		file, err := deploymentFormat.SealJSON(d)
+		if err == nil {
+			err = config.Lake.PutIfAbsent(ctx, catalog.DeploymentKey, file)
+		}
+		if !errors.Is(err, fs.ErrExist) {
+			return d, err
+		}
+	}
+}
+
+func tierAll(ctx context.Context, config Config) (offsets map[string][]ids.Offset, err error) {
+	w := Open(config)
+	defer func() { err = errors.Join(err, w.Close()) }()
+	names, err := w.List(ctx)
+	offsets = map[string][]ids.Offset{}
+	for _, name := range names {
+		t, err := w.Table(ctx, name.String())
+		if err == nil {
+			_, err = t.Tier(ctx)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("table %s must be tiered from the folder that has its changelog, so start the first node there: %w", name, err)
+		}
+		for _, base := range t.rounds.Readable().Bases {
+			offsets[t.Definition().UUID] = append(offsets[t.Definition().UUID], base.Tiered)
+		}
+	}
+	return offsets, err
+}
+
+// checkUndeployed keeps a process with changelogs of its own off a lake that has them elsewhere.
+func (w *Warehouse) checkUndeployed(ctx context.Context) error {
+	if w.config.Cluster != nil {
+		return nil
+	}
+	d, err := readDeployment(ctx, w.store)
+	if err == nil && d.ID != "" {
+		return errs.Invalidf("the lake at %s has its changelogs at %s. Use --server, with a server that was given that --changelog", w.LakeRoot(), d.Location)
+	}
+	return err
+}

@@ -1,0 +1,289 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/cluster"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
+)
+
+// In a cluster every node opens every table, and holds only its own tablets. Each call starts by
+// asking the registry for the table's placement, definition and readable snapshot. A node that
+// acts on an old answer is stopped by the store: by a tablet's fence, or by a table's epoch.
+
+// Cluster makes a warehouse one node of several, with changelogs in an object store.
+type Cluster struct {
+	Deployment
+	Changelog store.Store
+	Member    *cluster.Member
+	Peers     Peers
+	// Alone says that no registry is shared, so a node that finds itself fenced stays out.
+	Alone bool
+	// FlushInterval is the least time between a tablet's objects, unless it has many rows waiting.
+	FlushInterval time.Duration
+	// LeaseTerm is that of readers' leases.
+	LeaseTerm time.Duration
+	// Patience is how long a call waits for a tablet or a coordinator that is on the move.
+	Patience time.Duration
+}
+
+func (t *Table) clustered() bool { return t.warehouse.config.Cluster != nil }
+
+// Placement returns where the table's parts ran when it was last asked for. Outside a cluster it is the zero value.
+func (t *Table) Placement() cluster.Table {
+	if placed := t.placed.Load(); placed != nil {
+		return *placed
+	}
+	return cluster.Table{}
+}
+
+// unplaced is no node's id.
+const unplaced = "?"
+
+func (t *Table) nodeOf(bucket int) string {
+	placed := t.Placement()
+	switch {
+	case placed.Coordinator == "":
+		return unplaced
+	case bucket == atCoordinator:
+		return placed.Coordinator
+	}
+	return placed.Owners[bucket]
+}
+
+func (t *Table) isMine(bucket int) bool {
+	return t.nodeOf(bucket) == t.warehouse.config.Cluster.Member.ID()
+}
+
+var errSuperseded = errs.Newf(errs.ErrRetry, "another server has taken over this changelog, so this one has stopped using it. Run only one, or give them all --etcd")
+
+func (w *Warehouse) noteFenced() {
+	if w.config.Cluster.Alone {
+		w.superseded.Store(true)
+	}
+}
+
+// refresh brings the table up to what the registry had when it was called, and lets go of what has moved.
+func (t *Table) refresh(ctx context.Context) error {
+	if t.warehouse.superseded.Load() {
+		return errSuperseded
+	}
+	_, err := t.refreshing.Ask(ctx, func() (nothing, error) {
+		leave, err := t.enter()
+		if err != nil {
+			return nothing{}, err
+		}
+		defer leave()
+		return nothing{}, interrupted(t.life, t.follow(t.life))
+	})
+	return err
+}
+
+func (t *Table) follow(ctx context.Context) error {
+	member, d := t.warehouse.config.Cluster.Member, t.Definition()
+	placed, err := member.Table(ctx, d.Name().String())
+	if err == nil && placed.UUID != d.UUID {
+		// If the table is still this one after the registry was read, what that had is older.
+		if err = t.reloadDefinition(ctx); err == nil {
+			placed, err = member.Place(ctx, d.Name().String(), d.UUID, d.Buckets, placed.UUID)
+		}
+	}
+	if err != nil {
+		return err
+	} else if placed.UUID != d.UUID || len(placed.Owners) != d.Buckets {
+		return errs.Newf(errs.ErrRetry, "table %s is being made again", d.Name())
+	} else if err := t.reachVersion(ctx, placed.Version); err != nil {
+		return err
+	}
+	if r := placed.Readable; r != nil {
+		// A gc may have removed it already. A coordinator finds the newest in the lake.
+		if err := t.rounds.Learn(ctx, r.Snapshot, r.Manifest, t.Definition().Epoch); errors.Is(err, errs.ErrCorrupt) {
+			placed.Readable = nil
+		} else if err != nil {
+			return err
+		}
+	}
+	t.placed.Store(&placed)
+	for bucket := range t.tablets {
+		if !t.isMine(bucket) {
+			t.letGo(bucket)
+		}
+	}
+	if !t.isMine(atCoordinator) {
+		t.resign()
+	}
+	return nil
+}
+
+// reachVersion makes the table's definition at least as new as one that another node has.
+func (t *Table) reachVersion(ctx context.Context, version int) error {
+	if version <= t.Definition().Version {
+		return nil
+	}
+	return t.reloadDefinition(ctx)
+}
+
+// reloadDefinition takes the newest definition from the store. It stops a table that has been dropped.
+func (t *Table) reloadDefinition(ctx context.Context) error {
+	known := t.Definition()
+	d, err := t.warehouse.catalog.Newest(ctx, known.Name())
+	if err != nil {
+		return err
+	} else if d == nil || d.Dropped || d.UUID != known.UUID {
+		t.stop()
+		return errs.Newf(errs.ErrNotFound, "table %s has been dropped", known.Name())
+	} else if d.Version <= known.Version {
+		return nil
+	}
+	v, err := newVersion(d, t.format)
+	if err == nil {
+		t.use(v)
+	}
+	return err
+}
+
+// announce tells every node something of the table, along with its definition's version.
+func (t *Table) announce(ctx context.Context, news func(*cluster.Table)) error {
+	d := t.Definition()
+	return t.warehouse.config.Cluster.Member.Update(ctx, d.Name().String(), d.UUID, func(placed *cluster.Table) {
+		placed.Version = max(placed.Version, d.Version)
+		news(placed)
+	})
+}
+
+func noNews(*cluster.Table) {}
+
+// freshTable returns the open table, as the registry has it now. It closes one that has been dropped.
+func (w *Warehouse) freshTable(ctx context.Context, text string) (*Table, error) {
+	for tries := 0; ; tries++ {
+		t, err := w.table(ctx, text)
+		if err != nil || w.config.Cluster == nil {
+			return t, err
+		}
+		if err = t.refresh(ctx); t.life.Err() == nil || tries > 0 {
+			return t, err
+		}
+		err = w.withSlot(ctx, text, func(_ catalog.Name, s *slot) error {
+			if s.table != t {
+				return nil
+			}
+			s.table = nil
+			return errors.Join(t.close(), t.lock.Close())
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Enrol gives the registry every table that the lake has.
+func (w *Warehouse) Enrol(ctx context.Context) error {
+	names, err := w.List(ctx)
+	for _, name := range names {
+		if _, failed := w.Table(ctx, name.String()); errors.Is(failed, errs.ErrRetry) {
+			err = failed
+		}
+	}
+	return err
+}
+
+// Coordinated returns a table if it is open, and this process is the one that runs its rounds. It asks nobody.
+func (w *Warehouse) Coordinated(text string) *Table {
+	name, _ := catalog.ParseName(text)
+	if t := w.opened(name); t != nil && (!t.clustered() || t.inOffice() != nil) {
+		return t
+	}
+	return nil
+}
+
+// Attend opens a table. In a cluster it starts to take over the tablets that are this node's, takes office
+// if it is to coordinate, and returns why any of that has failed. It clears away a dropped table.
+func (w *Warehouse) Attend(ctx context.Context, name string) error {
+	t, err := w.Table(ctx, name)
+	if w.config.Cluster == nil {
+		return err
+	}
+	if errors.Is(err, errs.ErrNotFound) {
+		if failed := w.clearAway(ctx, name); failed != nil {
+			return failed
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if t.isMine(atCoordinator) {
+		if err = t.TakeOffice(ctx); err == nil && (t.Placement().Readable == nil || t.Placement().Version < t.Definition().Version) {
+			t.resign() // The registry has been lost, and a coordinator tells it all as it takes office.
+		}
+	}
+	for bucket := range t.tablets {
+		if t.isMine(bucket) && t.Placement().Readable != nil {
+			err = errors.Join(err, t.takeOver(bucket).failure())
+		}
+	}
+	return err
+}
+
+// clearAway has a dropped table's coordinator finish the drop.
+func (w *Warehouse) clearAway(ctx context.Context, text string) error {
+	member := w.config.Cluster.Member
+	return w.withSlot(ctx, text, func(name catalog.Name, _ *slot) error {
+		placed, err := member.Table(ctx, name.String())
+		if err != nil || placed.Coordinator != member.ID() {
+			return err
+		}
+		if d, err := w.catalog.Newest(ctx, name); err != nil || d != nil && !d.Dropped {
+			return err
+		} else if err := w.finishDrop(ctx, name, nil); err != nil {
+			return err
+		}
+		return w.unplace(ctx, name, placed.UUID)
+	})
+}
+
+// Coordinator returns the node that is to coordinate a table, or nothing if there is no such table.
+func (w *Warehouse) Coordinator(ctx context.Context, text string) (string, error) {
+	name, err := catalog.ParseName(text)
+	if err != nil {
+		return "", err
+	}
+	placed, err := w.config.Cluster.Member.Table(ctx, name.String())
+	if err == nil && placed.UUID == "" {
+		var t *Table
+		if t, err = w.Table(ctx, text); err == nil {
+			placed = t.Placement()
+		} else if errors.Is(err, errs.ErrNotFound) {
+			err = nil
+		}
+	}
+	return placed.Coordinator, err
+}
+
+// unplace takes a table whose files are gone out of the registry.
+func (w *Warehouse) unplace(ctx context.Context, name catalog.Name, uuid string) error {
+	if w.config.Cluster == nil {
+		return nil
+	}
+	return w.config.Cluster.Member.Remove(ctx, name.String(), uuid)
+}
+
+// AwaitCoordinator returns the table's coordinator, once that is in office.
+func (t *Table) AwaitCoordinator(ctx context.Context) (node string, err error) {
+	err = tell(ctx, t, atCoordinator, takeOffice{})
+	return t.nodeOf(atCoordinator), err
+}
+
+// AwaitNodes returns once the table's coordinator is in office and each of its tablets is open.
+func (t *Table) AwaitNodes(ctx context.Context) error {
+	if _, err := t.AwaitCoordinator(ctx); err != nil {
+		return err
+	}
+	return t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
+		_, err := t.bucket(bucket).end(ctx)
+		return err
+	})
+}

@@ -1,0 +1,256 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/cluster"
+	"github.com/tarn-db/tarn/internal/cluster/etcd"
+	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// ClusterConfig puts the changelogs in an object store and, with Etcd, shares the tablets among several servers.
+type ClusterConfig struct {
+	Changelog store.Store
+	// FlushInterval is the least time between a tablet's objects.
+	FlushInterval time.Duration
+	Etcd          etcd.Config
+	// Registry, if set, takes the place of Etcd in a test.
+	Registry cluster.Registry
+	NodeID   string
+	// Advertise is where other nodes and clients reach this one. Empty means the address that it listens on.
+	Advertise string
+	// PeerTLS checks other nodes' certificates, if the server has TLS. Nil means the system's roots.
+	PeerTLS *tls.Config
+	// NodeTerm is how long a silent node keeps its work. Zero means DefaultNodeTerm.
+	NodeTerm time.Duration
+}
+
+// The defaults of the command line.
+const (
+	DefaultFlushInterval = 50 * time.Millisecond
+	DefaultNodeTerm      = 5 * time.Second
+)
+
+const (
+	// clusterPoll is how often a node looks for work that has come its way.
+	clusterPoll = 500 * time.Millisecond
+	// movePatience is how long a call waits out a failover. It leaves a client time for another try.
+	movePatience = 20 * time.Second
+)
+
+func (c ClusterConfig) shared() bool { return c.Registry != nil || len(c.Etcd.Endpoints) > 0 }
+
+// node is a server's part in a cluster, which may be of that server alone.
+type node struct {
+	*cluster.Member
+	clusterID, token string
+	peers            *peers
+	etcd             *etcd.Registry
+	// working ends after the server's last call, since a draining node still holds its lease.
+	working context.Context
+	stop    context.CancelFunc
+}
+
+// join makes config that of a node, and registers the node.
+func (s *Server) join(config *warehouse.Config) error {
+	c := s.config.Cluster
+	c.NodeTerm = cmp.Or(c.NodeTerm, DefaultNodeTerm)
+	self := cluster.Node{ID: cmp.Or(c.NodeID, "alone"), Address: cmp.Or(c.Advertise, s.Addr()), Token: rand.Text()}
+	if err := s.checkCluster(config, self); err != nil {
+		return err
+	}
+	s.node, s.leases.moving = &node{token: self.Token}, true
+	s.node.working, s.node.stop = context.WithCancel(context.Background())
+	ctx := s.node.working
+	if err := errors.Join(store.CheckConditionalWrites(ctx, config.Lake), store.CheckConditionalWrites(ctx, c.Changelog)); err != nil {
+		return err
+	}
+	deployment, err := warehouse.Deploy(ctx, *config, c.Changelog)
+	if err == nil {
+		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, warehouse.CacheDir))
+	}
+	if err != nil {
+		return err
+	}
+	registry := c.Registry
+	if !c.shared() {
+		registry = cluster.NewMemory()
+	} else if registry == nil {
+		if s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID); err != nil {
+			return err
+		}
+		registry = s.node.etcd
+	}
+	s.node.Member, s.node.clusterID = cluster.NewMember(registry, self, c.NodeTerm), deployment.ID
+	s.node.peers = newPeers(s.node.Member, s.config.TLS != nil, c.PeerTLS)
+	config.Cluster = &warehouse.Cluster{
+		Deployment: deployment, Changelog: c.Changelog, Member: s.node.Member, Peers: s.node.peers, Alone: !c.shared(),
+		FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
+	}
+	// A node that has died at another address keeps its id for a term.
+	for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; pause(ctx, clusterPoll) {
+		if err := s.node.Beat(ctx); !errors.Is(err, errs.ErrExists) && !errors.Is(err, errs.ErrRetry) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error {
+	c := s.config.Cluster
+	host, _, err := net.SplitHostPort(self.Address)
+	switch {
+	case c.Changelog == nil:
+		return errs.Invalidf("--etcd needs --changelog, since a node must be able to read the changelogs of the others")
+	case config.Lake == nil:
+		return errs.Invalidf("--changelog needs --lake, since the folder is then only a cache")
+	case !c.shared():
+		return cluster.CheckID(self.ID)
+	case err != nil || host == "" || net.ParseIP(host).IsUnspecified():
+		return errs.Invalidf("other nodes cannot reach this one at %q. Give --advertise a host and a port", self.Address)
+	case c.NodeID == "":
+		return errs.Invalidf("--etcd needs --node-id")
+	// Whoever can read etcd has the nodes' tokens.
+	case !s.config.Insecure && !c.Etcd.Protected():
+		return errs.Invalidf("an etcd beyond loopback needs --etcd-ca with --etcd-cert or a user and password, or else --insecure")
+	}
+	return cluster.CheckID(self.ID)
+}
+
+// stayJoined keeps the node's lease, and the cluster's placement, until the node stops.
+func (s *Server) stayJoined() {
+	repeat := func(interval time.Duration, what string, do func(context.Context) error) {
+		s.workers.Go(func() {
+			var failures failureLog
+			for ctx := s.node.working; ctx.Err() == nil; pause(ctx, interval) {
+				if err := do(ctx); ctx.Err() == nil {
+					failures.note(s.log, err, what)
+				}
+			}
+		})
+	}
+	repeat(cmp.Or(s.config.Cluster.NodeTerm, DefaultNodeTerm)/5, "the node cannot keep its lease", s.node.Beat)
+	repeat(clusterPoll/2, "the cluster's work cannot be placed", func(ctx context.Context) error {
+		state, err := s.node.Balance(ctx)
+		if err == nil {
+			s.node.peers.keepOnly(state)
+		}
+		return err
+	})
+	// After that, a table that the registry loses is open here, and tells it again.
+	enrolled := false
+	repeat(tablePoll, "the lake's tables cannot be enrolled", func(ctx context.Context) (err error) {
+		if !enrolled {
+			err = s.warehouse.Enrol(ctx)
+			enrolled = err == nil
+		}
+		return err
+	})
+}
+
+// handOver asks the other nodes to take this one's work.
+func (s *Server) handOver(ctx context.Context) {
+	if s.node != nil && s.config.Cluster.shared() && s.node.Drain(ctx, s.node.ID(), true) == nil {
+		_, _ = s.node.Balance(ctx) // Any other node does it too.
+	}
+}
+
+// leave comes after the node's workers have ended.
+func (n *node) leave() (err error) {
+	if n.stop(); n.Member != nil {
+		_ = n.Leave(context.Background()) // Or the lease runs out.
+		n.peers.keepOnly(&cluster.State{})
+	}
+	if n.etcd != nil {
+		err = n.etcd.Close()
+	}
+	return err
+}
+
+type clusterService struct {
+	tarnv1.UnimplementedClusterServiceServer
+	*Server
+}
+
+var errNoCluster = errs.Invalidf("the server is not a node of a cluster: it was started without --etcd")
+
+func (s clusterService) GetCluster(ctx context.Context, _ *tarnv1.GetClusterRequest) (*tarnv1.GetClusterResponse, error) {
+	if !s.config.Cluster.shared() {
+		return nil, errNoCluster
+	}
+	state, err := s.node.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := &tarnv1.GetClusterResponse{ClusterId: s.node.clusterID, Nodes: nodesOf(state)}
+	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
+		response.Tables = append(response.Tables, placementOf(name, state.Tables[name]))
+	}
+	return response, nil
+}
+
+func nodesOf(state *cluster.State) (nodes []*tarnv1.Node) {
+	for _, id := range slices.Sorted(maps.Keys(state.Nodes)) {
+		nodes = append(nodes, &tarnv1.Node{Id: id, Address: state.Nodes[id].Address, Draining: state.Nodes[id].Draining})
+	}
+	return nodes
+}
+
+func placementOf(name string, t cluster.Table) *tarnv1.Placement {
+	return &tarnv1.Placement{Table: name, Coordinator: t.Coordinator, Owners: t.Owners}
+}
+
+func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeRequest) (*tarnv1.DrainNodeResponse, error) {
+	if !s.config.Cluster.shared() {
+		return nil, errNoCluster
+	}
+	state, err := s.node.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	others := slices.DeleteFunc(nodesOf(state), func(n *tarnv1.Node) bool { return n.GetDraining() || n.GetId() == r.GetNode() })
+	if _, listed := state.Nodes[r.GetNode()]; listed && len(others) == 0 && !r.GetUndo() {
+		return nil, errs.Invalidf("no other node can take the work of %s. Start one first", r.GetNode())
+	} else if err := s.node.Drain(ctx, r.GetNode(), !r.GetUndo()); err != nil {
+		return nil, err
+	} else if state, err = s.node.Balance(ctx); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
+		table, err := s.warehouse.Table(ctx, name)
+		if err == nil && !r.GetUndo() && table.Placement().Involves(r.GetNode()) {
+			err = errs.Newf(errs.ErrRetry, "table %s has yet to leave node %s", name, r.GetNode())
+		} else if err == nil {
+			err = table.AwaitNodes(ctx)
+		}
+		if err != nil && !errors.Is(err, errs.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return &tarnv1.DrainNodeResponse{}, nil
+}
+
+// DescribeTable also says, in a cluster, where a client can go straight to a table's parts.
+func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTableRequest) (*tarnv1.DescribeTableResponse, error) {
+	response, err := s.Service.DescribeTable(ctx, r)
+	if err != nil || !s.server.config.Cluster.shared() {
+		return response, err
+	}
+	table, err := s.Warehouse.Table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	response.Placement, response.Nodes = placementOf(response.GetTable(), table.Placement()), nodesOf(s.server.node.Known())
+	return response, nil
+}

@@ -1,0 +1,226 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow/flight"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/tarn-db/tarn/internal/auth"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// Any node answers any call. It runs those below itself, asking tablets' owners as it needs to,
+// and passes the other calls that name a table on to that table's coordinator.
+var runAnywhere = map[string]bool{
+	tarnv1.TableService_DescribeTable_FullMethodName:      true,
+	tarnv1.TableService_FindOffset_FullMethodName:         true,
+	tarnv1.RowService_Write_FullMethodName:                true,
+	tarnv1.RowService_Lookup_FullMethodName:               true,
+	tarnv1.RowService_ReadChanges_FullMethodName:          true,
+	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: true,
+	tarnv1.TabletService_ReadTail_FullMethodName:          true,
+	tarnv1.TabletService_Prepare_FullMethodName:           true,
+	tarnv1.TabletService_Switch_FullMethodName:            true,
+	tarnv1.PeerService_Call_FullMethodName:                true,
+}
+
+// roleHeader has the role of the client whose call a node passes on. Such a call is passed no further.
+const roleHeader = "tarn-role"
+
+func (s *Server) mayForward(ctx context.Context, method string) bool {
+	if !s.config.Cluster.shared() || runAnywhere[method] || strings.HasPrefix(method, "/grpc.") {
+		return false
+	}
+	return len(metadata.ValueFromIncomingContext(ctx, roleHeader)) == 0
+}
+
+// tableOf returns the table that a call's first message names, or nothing. The handler reports what is wrong with it.
+func tableOf(message any) string {
+	var command []byte
+	switch m := message.(type) {
+	case interface{ GetTable() string }:
+		return m.GetTable()
+	case *flight.FlightData:
+		return tableOf(m.GetFlightDescriptor())
+	case *flight.Ticket:
+		command = m.GetTicket()
+	case *flight.FlightDescriptor:
+		if command = m.GetCmd(); m.GetType() != flight.DescriptorCMD {
+			return strings.Join(m.GetPath(), ".")
+		}
+	}
+	var named struct{ Table string }
+	_ = json.Unmarshal(command, &named)
+	return named.Table
+}
+
+// coordinatorFor returns a connection to the coordinator of a message's table, once that is in office. It is nil for this node.
+func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientConn, error) {
+	name, _, _ := strings.Cut(tableOf(message), "$")
+	var node string
+	table, err := s.warehouse.Table(ctx, name)
+	switch {
+	case err == nil:
+		node, err = table.AwaitCoordinator(ctx)
+	case errors.Is(err, errs.ErrInvalid):
+		return nil, nil
+	case errors.Is(err, errs.ErrNotFound):
+		// A table that is still being dropped can be made again only by the node that drops it.
+		node, err = s.warehouse.Coordinator(ctx, name)
+	}
+	if err != nil || node == "" || node == s.node.ID() {
+		return nil, err
+	}
+	return s.node.peers.conn(ctx, node)
+}
+
+func forwarded(ctx context.Context) context.Context {
+	role, _ := ctx.Value(roleKey{}).(auth.Role)
+	given, _ := metadata.FromIncomingContext(ctx)
+	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), warehouse.UUIDHeader, firstOf(given, warehouse.UUIDHeader))
+}
+
+// relayed corrects what the coordinator says of this node's connection or token, which is no fault of the client's.
+func relayed(ctx context.Context, err error) error {
+	if code := status.Code(err); ctx.Err() == nil && (code == codes.Canceled || code == codes.Unauthenticated) {
+		return errs.Newf(errs.ErrRetry, "the table's coordinator has gone")
+	}
+	return err
+}
+
+// messageTypes returns what a method that this server serves takes and gives.
+func messageTypes(method string) (request, response protoreflect.MessageType, err error) {
+	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(method[1:], "/", ".")))
+	if err != nil {
+		return nil, nil, err
+	}
+	described := found.(protoreflect.MethodDescriptor)
+	if request, err = protoregistry.GlobalTypes.FindMessageByName(described.Input().FullName()); err == nil {
+		response, err = protoregistry.GlobalTypes.FindMessageByName(described.Output().FullName())
+	}
+	return request, response, err
+}
+
+func (s *Server) routeUnary(ctx context.Context, method string, request any, handle grpc.UnaryHandler) (any, error) {
+	if !s.mayForward(ctx, method) {
+		return handle(ctx, request)
+	}
+	conn, err := s.coordinatorFor(ctx, request)
+	if err != nil {
+		return nil, err
+	} else if conn == nil {
+		return handle(ctx, request)
+	}
+	_, responses, err := messageTypes(method)
+	if err != nil {
+		return nil, err
+	}
+	response := responses.New().Interface()
+	return response, relayed(ctx, conn.Invoke(forwarded(ctx), method, request, response))
+}
+
+func (s *Server) routeStream(method string, call grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	ctx := call.Context()
+	if !s.mayForward(ctx, method) {
+		return handle(call)
+	}
+	requests, responses, err := messageTypes(method)
+	if err != nil {
+		return err
+	}
+	peeked := &peekedStream{ServerStream: call, first: requests.New().Interface()}
+	if peeked.err = call.RecvMsg(peeked.first); peeked.err != nil {
+		return handle(peeked)
+	}
+	conn, err := s.coordinatorFor(ctx, peeked.first)
+	if err != nil {
+		return err
+	} else if conn == nil {
+		return handle(peeked)
+	}
+	return relayed(ctx, relay(peeked, conn, method, requests, responses))
+}
+
+// peekedStream gives its first message again.
+type peekedStream struct {
+	grpc.ServerStream
+	first proto.Message
+	err   error
+}
+
+func (p *peekedStream) RecvMsg(into any) error {
+	first := p.first
+	if first == nil {
+		return p.ServerStream.RecvMsg(into)
+	}
+	p.first = nil
+	proto.Merge(into.(proto.Message), first)
+	return p.err
+}
+
+func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, requests, responses protoreflect.MessageType) error {
+	ctx, cancel := context.WithCancel(call.Context())
+	defer cancel()
+	onward, err := conn.NewStream(forwarded(ctx), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	if err != nil {
+		return err
+	}
+	// This ends with the call. Only the client's own end of its messages is passed on as one.
+	go func() {
+		for {
+			request := requests.New().Interface()
+			if err := call.RecvMsg(request); err == io.EOF {
+				_ = onward.CloseSend()
+			} else if err != nil {
+				cancel()
+			} else if onward.SendMsg(request) == nil {
+				continue
+			}
+			return
+		}
+	}()
+	for {
+		response := responses.New().Interface()
+		if err := onward.RecvMsg(response); err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		} else if err := call.SendMsg(response); err != nil {
+			return err
+		}
+	}
+}
+
+// ownConn makes calls of this node through its listener, so that they reach coordinators.
+type ownConn struct{ *node }
+
+func (c ownConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+	conn, err := c.peers.conn(ctx, c.ID())
+	if err != nil {
+		return err
+	}
+	return rpcerr.FromStatus(conn.Invoke(ctx, method, request, response, options...))
+}
+
+func (c ownConn) NewStream(ctx context.Context, stream *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	conn, err := c.peers.conn(ctx, c.ID())
+	if err != nil {
+		return nil, err
+	}
+	return conn.NewStream(ctx, stream, method, options...)
+}

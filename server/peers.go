@@ -1,0 +1,174 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/cluster"
+	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/snapshot"
+)
+
+// peers holds a connection to each other node that has been called. It implements warehouse.Peers.
+type peers struct {
+	member    *cluster.Member
+	transport credentials.TransportCredentials
+
+	mu sync.Mutex
+	// conns is by token, which is new with each process.
+	conns map[string]*grpc.ClientConn
+}
+
+func newPeers(member *cluster.Member, secure bool, verify *tls.Config) *peers {
+	p := &peers{member: member, transport: insecure.NewCredentials(), conns: map[string]*grpc.ClientConn{}}
+	if secure {
+		p.transport = credentials.NewTLS(verify)
+	}
+	return p
+}
+
+// nodeToken shows a node the token that it has put in the registry.
+type nodeToken string
+
+func (t nodeToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(t)}, nil
+}
+
+func (nodeToken) RequireTransportSecurity() bool { return false }
+
+func (p *peers) conn(ctx context.Context, id string) (_ *grpc.ClientConn, err error) {
+	node, err := p.member.Node(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if conn := p.conns[node.Token]; conn != nil {
+		return conn, nil
+	}
+	const connectTimeout = 3 * time.Second
+	conn, err := grpc.NewClient("passthrough:///"+node.Address,
+		grpc.WithTransportCredentials(p.transport), grpc.WithPerRPCCredentials(nodeToken(node.Token)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}, MinConnectTimeout: connectTimeout,
+		}))
+	if err == nil {
+		p.conns[node.Token] = conn
+	}
+	return conn, err
+}
+
+// keepOnly ends the calls to nodes that have gone, which a paused process would never answer.
+func (p *peers) keepOnly(state *cluster.State) {
+	alive := map[string]bool{}
+	for _, node := range state.Nodes {
+		alive[node.Token] = true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for token, conn := range p.conns {
+		if !alive[token] {
+			_ = conn.Close() // It is closed once.
+			delete(p.conns, token)
+		}
+	}
+}
+
+// lost gives a failure to talk to a node its class.
+func lost(ctx context.Context, class error, node string, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return errs.Newf(class, "node %s does not answer: %s", node, rpcerr.FromStatus(err).Error())
+}
+
+func (p *peers) Call(ctx context.Context, node string, request []byte, visit func([]byte) error) error {
+	conn, err := p.conn(ctx, node)
+	if err != nil {
+		return lost(ctx, warehouse.ErrUnreached, node, err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	call, err := tarnv1.NewPeerServiceClient(conn).Call(ctx)
+	if err != nil {
+		return lost(ctx, warehouse.ErrUnreached, node, err)
+	}
+	const pieceBytes = 1 << 20
+	for piece := range slices.Chunk(request, pieceBytes) {
+		if call.Send(&tarnv1.CallRequest{Piece: piece}) != nil {
+			break // The receive says why.
+		}
+	}
+	for _ = call.CloseSend(); ; {
+		response, err := call.Recv()
+		if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return lost(ctx, warehouse.ErrUnanswered, node, err)
+		} else if err := visit(response.GetReply()); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *peers) Advance(ctx context.Context, node, table string, step snapshot.Step, bucket int, id ids.SnapshotID, epoch uint64) error {
+	conn, err := p.conn(ctx, node)
+	if err != nil {
+		return lost(ctx, warehouse.ErrUnreached, node, err)
+	}
+	if tablets := tarnv1.NewTabletServiceClient(conn); step == snapshot.Prepare {
+		_, err = tablets.Prepare(ctx, &tarnv1.PrepareRequest{Table: table, Bucket: uint32(bucket), SnapshotId: int64(id), Epoch: epoch})
+	} else {
+		_, err = tablets.Switch(ctx, &tarnv1.SwitchRequest{Table: table, Bucket: uint32(bucket), SnapshotId: int64(id), Epoch: epoch})
+	}
+	switch err = rpcerr.FromStatus(err); {
+	case errors.Is(err, errs.ErrStopped):
+		return errs.Newf(errs.ErrRetry, "%s", err.Error()) // Another node coordinates, and tiering goes on there.
+	case errors.Is(err, errs.ErrRetry) || errors.Is(err, context.Canceled) || errors.Is(err, errs.ErrDenied):
+		return lost(ctx, warehouse.ErrUnreached, node, err) // Both steps can be repeated.
+	}
+	return err
+}
+
+type peerService struct {
+	tarnv1.UnimplementedPeerServiceServer
+	*Server
+}
+
+// Call takes no memory from the pools: the node that a client called has admitted the work, and waits for this.
+func (s peerService) Call(call grpc.BidiStreamingServer[tarnv1.CallRequest, tarnv1.CallResponse]) error {
+	var request []byte
+	for {
+		message, err := call.Recv()
+		if err == io.EOF {
+			break
+		} else if err != nil {
+			return err
+		}
+		request = append(request, message.GetPiece()...)
+	}
+	ctx, cancel := context.WithCancel(call.Context())
+	defer cancel()
+	defer context.AfterFunc(s.draining, cancel)()
+	return s.warehouse.Serve(ctx, request, func(reply []byte) error { return call.Send(&tarnv1.CallResponse{Reply: reply}) })
+}

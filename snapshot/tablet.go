@@ -1,0 +1,36 @@
+package snapshot
+
+import (
+	"context"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/changelog"
+	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/kv"
+	"github.com/tarn-db/tarn/internal/merge"
+	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// Tablet is what a coordinator asks of a tablet, which may lie on another node.
+// Methods that tablet.Tablet also has are described there.
+type Tablet interface {
+	View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error)
+	MasksFromSSTs(ctx context.Context, from, to ids.Offset, files []ids.FileID) (dv.Masks, error)
+	LiveRows(ctx context.Context, from, to ids.Offset, masked dv.LogDV, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
+	Notes(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error
+	Changes(ctx context.Context, from, to ids.Offset, visit func(tablet.Record) error) error
+	Versions(ctx context.Context, codec *row.Codec, from ids.Offset, wanted *roaring64.Bitmap, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
+	OffsetAt(ctx context.Context, moment time.Time) (ids.Offset, error)
+	Forget(ctx context.Context, writers map[string]kv.LastWrite) error
+	// Since returns the end of the acknowledged writes, and about how many bytes the changelog holds from an offset on.
+	Since(ctx context.Context, from ids.Offset) (end ids.Offset, bytes int64, err error)
+	// Force replaces or deletes rows of any of the table's schemas, past the merge engine.
+	// With expected, a row is applied only if that RowId is still its key's.
+	Force(ctx context.Context, action merge.Action, rows [][]byte, expected []ids.RowID) error
+	// Advance takes the tablet through Prepare or Switch.
+	Advance(ctx context.Context, step Step, to *Readable) error
+}
