@@ -168,7 +168,13 @@ func (s *Server) openFolder(token string) error {
 	if contact.Lake, err = warehouse.FindLake(context.Background(), config.Dir, s.config.Lake); err != nil {
 		return err
 	}
-	if err := config.UseLake(context.Background(), contact.Lake, true); err != nil {
+	isNode := s.config.Cluster.Changelog != nil || s.config.Cluster.shared()
+	if isNode {
+		err = config.ShareLake(context.Background(), contact.Lake)
+	} else {
+		err = config.UseLake(context.Background(), contact.Lake, true)
+	}
+	if err != nil {
 		return err
 	}
 	if s.claim, err = warehouse.ClaimFolder(config.Dir, contact); err != nil {
@@ -180,7 +186,7 @@ func (s *Server) openFolder(token string) error {
 	if s.config.Adjust != nil {
 		s.config.Adjust(&config)
 	}
-	if c := s.config.Cluster; c.Changelog != nil || c.shared() {
+	if isNode {
 		if err := s.join(&config); err != nil {
 			return err
 		}

@@ -66,6 +66,21 @@ func (p *place) folder() string { return cmp.Or(p.dir, os.Getenv("TARN_DIR"), "t
 
 func (p *place) lakeLocation() string { return cmp.Or(p.lake, os.Getenv("TARN_LAKE")) }
 
+func (p *place) trustedFile() string { return cmp.Or(p.caFile, os.Getenv("TARN_TLS_CA")) }
+
+// trusting returns nil for no file.
+func trusting(caFile string) (*tls.Config, error) {
+	if caFile == "" {
+		return nil, nil
+	}
+	pem, err := os.ReadFile(caFile)
+	trusted := x509.NewCertPool()
+	if err != nil || !trusted.AppendCertsFromPEM(pem) {
+		return nil, badCallf("%s is not a readable file of PEM certificates", caFile)
+	}
+	return &tls.Config{RootCAs: trusted}, nil
+}
+
 // open lets a flag overrule the environment, and there a server overrule a folder.
 func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 	address := cmp.Or(a.server, os.Getenv("TARN_SERVER"))
@@ -81,13 +96,10 @@ func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 		return nil, badCallf("a server has its own catalog: give --catalog to tarn serve")
 	}
 	options := []tarn.Option{tarn.RetryFor(a.retryFor), tarn.WithToken(os.Getenv("TARN_TOKEN"))}
-	if caFile := cmp.Or(a.caFile, os.Getenv("TARN_TLS_CA")); caFile != "" {
-		pem, err := os.ReadFile(caFile)
-		trusted := x509.NewCertPool()
-		if err != nil || !trusted.AppendCertsFromPEM(pem) {
-			return nil, badCallf("%s is not a readable file of PEM certificates", caFile)
-		}
-		options = append(options, tarn.WithTLS(&tls.Config{RootCAs: trusted}))
+	if secure, err := trusting(a.trustedFile()); err != nil {
+		return nil, err
+	} else if secure != nil {
+		options = append(options, tarn.WithTLS(secure))
 	} else if a.useTLS {
 		options = append(options, tarn.WithTLS(&tls.Config{}))
 	}

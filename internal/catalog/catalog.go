@@ -16,9 +16,6 @@ import (
 // root is where Tarn's own files lie in the lake. No namespace can have its name.
 const root = "_tarn"
 
-// DeploymentKey is the record of where a lake's changelogs lie, if that is an object store. No namespace can have its name either.
-const DeploymentKey = root + "/_deployment"
-
 var definitionFormat = sealed.Format{Kind: "table", Version: 1}
 
 // Catalog keeps each table's definitions as numbered objects beside the lake tables.

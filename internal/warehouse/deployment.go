@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/sealed"
 	"github.com/tarn-db/tarn/internal/store"
 )
+
+const deploymentKey = "_tarn/cluster.deployment"
 
 var deploymentFormat = sealed.Format{Kind: "deployment", Version: 1}
 
@@ -26,7 +27,7 @@ type Deployment struct {
 }
 
 func readDeployment(ctx context.Context, lake store.Store) (d Deployment, err error) {
-	if err = deploymentFormat.ReadJSON(ctx, lake, catalog.DeploymentKey, &d); errors.Is(err, fs.ErrNotExist) {
+	if err = deploymentFormat.ReadJSON(ctx, lake, deploymentKey, &d); errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return d, err
@@ -51,15 +52,20 @@ func Deploy(ctx context.Context, config Config, changelogs store.Store) (Deploym
 		}
 		file, err := deploymentFormat.SealJSON(d)
 		if err == nil {
-			err = config.Lake.PutIfAbsent(ctx, catalog.DeploymentKey, file)
+			err = config.Lake.PutIfAbsent(ctx, deploymentKey, file)
 		}
-		if !errors.Is(err, fs.ErrExist) {
+		if err == nil {
+			return d, config.Lake.Delete(ctx, ownerKey)
+		} else if !errors.Is(err, fs.ErrExist) {
 			return d, err
 		}
 	}
 }
 
 func tierAll(ctx context.Context, config Config) (offsets map[string][]ids.Offset, err error) {
+	if err := checkOwner(ctx, config); err != nil {
+		return nil, err
+	}
 	w := Open(config)
 	defer func() { err = errors.Join(err, w.Close()) }()
 	names, err := w.List(ctx)
@@ -79,14 +85,22 @@ func tierAll(ctx context.Context, config Config) (offsets map[string][]ids.Offse
 	return offsets, err
 }
 
-// checkUndeployed keeps a process with changelogs of its own off a lake that has them elsewhere.
-func (w *Warehouse) checkUndeployed(ctx context.Context) error {
-	if w.config.Cluster != nil {
-		return nil
-	}
-	d, err := readDeployment(ctx, w.store)
+// checkUndeployed keeps a folder off a lake that has its changelogs elsewhere.
+func checkUndeployed(ctx context.Context, lake store.Store) error {
+	d, err := readDeployment(ctx, lake)
 	if err == nil && d.ID != "" {
-		return errs.Invalidf("the lake at %s has its changelogs at %s. Use --server, with a server that was given that --changelog", w.LakeRoot(), d.Location)
+		return errs.Invalidf("the lake at %s has its changelogs at %s. Use --server, with a server that was given that --changelog", lake.Location(""), d.Location)
 	}
 	return err
+}
+
+// checkOwner makes sure that a lake that is paired with a folder is deployed from that one.
+func checkOwner(ctx context.Context, config Config) error {
+	owner, err := readPairing(ctx, ownerFormat, config.Lake, ownerKey)
+	if owner == nil {
+		return err
+	} else if link, err := readLink(ctx, config.Dir); err != nil || link != nil && link.ID == owner.ID {
+		return err
+	}
+	return errs.Invalidf("the lake %s belongs to the folder %s on %s, which has its changelogs. Start the first node there", config.Lake.Location(""), owner.Dir, owner.Host)
 }

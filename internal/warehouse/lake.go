@@ -119,18 +119,12 @@ func (c *Config) UseLake(ctx context.Context, location string, serving bool) err
 		}
 		return p.lock(ctx, name)
 	}
-	if location == ownLake(c.Dir) {
-		return nil
-	}
-	opened, err := store.OpenURL(ctx, location, c.Env)
-	if err != nil {
+	if err := c.ShareLake(ctx, location); err != nil || c.Lake == nil {
 		return err
 	}
-	if c.Lake = opened; store.IsURL(location) {
+	opened := c.Lake
+	if store.IsURL(location) {
 		c.Lake = store.CheckBeforeWriting(opened)
-	}
-	if bucket, onS3 := opened.(*store.S3); onS3 {
-		c.EngineSettings = bucket.EngineSettings()
 	}
 	if p.lake = c.Lake; serving {
 		if err := store.CheckConditionalWrites(ctx, opened); err != nil {
@@ -140,6 +134,18 @@ func (c *Config) UseLake(ctx context.Context, location string, serving bool) err
 		return nil
 	}
 	return p.pair(ctx)
+}
+
+// ShareLake is UseLake for a node, whose folder has no changelog and so is paired with nothing.
+func (c *Config) ShareLake(ctx context.Context, location string) (err error) {
+	if location == ownLake(c.Dir) {
+		return nil
+	}
+	c.Lake, err = store.OpenURL(ctx, location, c.Env)
+	if bucket, onS3 := c.Lake.(*store.S3); onS3 {
+		c.EngineSettings = bucket.EngineSettings()
+	}
+	return err
 }
 
 type pairer struct {
@@ -168,6 +174,9 @@ func (p *pairer) pair(ctx context.Context) (err error) {
 		return err
 	}
 	lake := cmp.Or(p.lake, folderStore(p.location))
+	if err := checkUndeployed(ctx, lake); err != nil {
+		return err
+	}
 	owner, ownerErr := readPairing(ctx, ownerFormat, lake, ownerKey)
 	link, linkErr := readLink(ctx, p.dir)
 	host, _ := os.Hostname() // Without one, folders differ by their ids and paths.

@@ -3,7 +3,6 @@ package warehouse
 import (
 	"context"
 	"encoding/gob"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 
@@ -73,9 +72,10 @@ func unpackDecimal(v schema.Value) schema.Value {
 func convertValues(files []snapshot.WrittenFile, convert func(schema.Value) schema.Value) []snapshot.WrittenFile {
 	for i := range files {
 		file := &files[i]
-		file.Partition = slices.Clone(file.Partition)
-		for level, value := range file.Partition {
-			file.Partition[level] = convert(value)
+		for _, values := range [][]schema.Value{file.Partition, file.FirstKey, file.LastKey} {
+			for at, value := range values {
+				values[at] = convert(value)
+			}
 		}
 		for field, stats := range file.Stats {
 			stats.Min, stats.Max = convert(stats.Min), convert(stats.Max)

@@ -49,9 +49,6 @@ func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do
 			return err
 		}
 		defer func() { err = errors.Join(err, lock.Close()) }()
-		if err := w.checkUndeployed(ctx); err != nil {
-			return err
-		}
 		d, err := w.catalog.Load(ctx, name)
 		if err != nil {
 			return err

@@ -282,11 +282,8 @@ func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, 
 	if err != nil {
 		return err
 	}
-	var definition *catalog.Definition
+	definition, err := find()
 	var t *Table
-	if err = w.checkUndeployed(ctx); err == nil {
-		definition, err = find()
-	}
 	if err == nil {
 		t, err = w.openTable(ctx, definition, lock)
 	}
