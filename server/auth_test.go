@@ -89,8 +89,10 @@ func authCall(t *testing.T, conn *grpc.ClientConn, method, token string, request
 	return status.Code(err)
 }
 
-// authMethods has, for each service, the methods that need read, then write, then admin.
-var authMethods = map[string][3]string{
+// authMethods has, for each service, the methods that need read, then write, then admin, then another node.
+var authMethods = map[string][4]string{
+	"tarn.v1.ClusterService": {"GetCluster", "", "DrainNode"},
+	"tarn.v1.PeerService":    {3: "Call"},
 	"tarn.v1.TableService": {
 		"ListTables DescribeTable GetStatus ListFiles ListSnapshots GetStorage FindOffset TraceKey", "",
 		"CreateTable AlterTable TruncateTable DropTable Tier PauseTiering Compact Checkpoint CollectGarbage Verify Recover",
@@ -148,7 +150,11 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 				check(private, method, token, codes.Unauthenticated)
 			}
 			check(private, method, "", codes.Unauthenticated)
-			check(private, method, contact.Token, codes.OK)
+			if service == "tarn.v1.PeerService" {
+				check(private, method, contact.Token, codes.PermissionDenied)
+			} else {
+				check(private, method, contact.Token, codes.OK)
+			}
 		}
 	}
 	if len(needs) > 0 {

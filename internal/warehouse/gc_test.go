@@ -130,7 +130,7 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.upsert("4 a")
 	fresh, old := must(f.Plan(ctx, unionread.Query{Limit: -1})), must(f.Plan(ctx, unionread.Query{Limit: -1, Past: unionread.Past{Snapshot: past}}))
 	target := must(f.tablet(ctx, 0))
-	cursor := target.Prefix(f.version.Load().codec, nil, 0)
+	cursor := target.Prefix(f.version.Load().codec, nil)
 	f.remove("1", "4")
 	must(f.Compact(ctx, true))
 	f.collectAll()

@@ -42,6 +42,6 @@ func TestTheKVForgetsWritersWithTheSnapshot(t *testing.T) {
 	}))
 	f.reopen()
 	for writer, want := range map[string]uint64{"~gone": 0, "~back": 2, "named": 1} {
-		wantEqual(t, writer, must(f.sequence(ctx, 0, writer)), want)
+		wantEqual(t, writer, must(f.bucket(0).lastWrite(ctx, writer)).Sequence, want)
 	}
 }

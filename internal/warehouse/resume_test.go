@@ -14,7 +14,7 @@ func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
 	wantEqual(t, "unfinished loads", len(writers), 1)
 	for writer := range writers {
 		wantEqual(t, "known as a load's", isLoadWriter(writer), true)
-		wantEqual(t, "its sequence", must(f.sequence(ctx, 0, writer)), 1)
+		wantEqual(t, "its sequence", must(f.bucket(0).lastWrite(ctx, writer)).Sequence, 1)
 		_, err := f.Write(ctx, textBatch(f.columns(), "2 b"), Upsert, Identity{Writer: writer, Sequence: 2})
 		wantError(t, err, errs.ErrInvalid, "cannot start with #")
 	}
