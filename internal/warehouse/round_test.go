@@ -114,7 +114,7 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 		restart()
 		status := must(f.Status(ctx))
 		wantEqual(t, "RowIds in the index", status.RowPosEntries, 2)
-		wantEqual(t, "offsets", status.Tablets[0], TabletStatus{Visible: 8, Tiered: 8, Indexed: 8})
+		wantEqual(t, "offsets", status.Tablets[0], TabletStatus{Visible: 8, Tiered: 8, Indexed: 8, IndexEntries: 2})
 	}
 	wantEqual(t, "deletion vectors", must(f.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
 }
