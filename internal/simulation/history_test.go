@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/simulation/simdisk"
 	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/lake/laketest"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -32,6 +34,7 @@ type history struct {
 	seed uint64
 	*rand.Rand
 	engine  string
+	format  string
 	elapsed atomic.Int64
 	env     env.Env
 	trace   []func() string
@@ -110,6 +113,7 @@ func (h *history) reseed(stream int) { h.Rand = rand.New(rand.NewPCG(h.seed, uin
 
 func newHistory(seed uint64) *history {
 	h := &history{seed: seed, engine: engines[seed%uint64(len(engines))], env: env.Seeded(seed), counts: counts{}}
+	h.format = cmp.Or(*onlyFormat, laketest.Formats[(seed+seed/uint64(len(engines)))%2])
 	h.env.Now, h.disk, h.lengths, h.stateless = h.now, simdisk.New(h.now), map[string]int64{}, true
 	h.reseed(-1)
 	return h
@@ -124,6 +128,9 @@ func (h *history) create() {
 			"changelog.retention": pick(h, "0s", "0s", "1h"), "gc.grace": pick(h, "0s", "1h"),
 		},
 	}
+	if spec.Format = h.format; h.isPaimon() && spec.PartitionBy != nil {
+		spec.PartitionBy = []string{"tag"}
+	}
 	switch h.engine {
 	case "first":
 		spec.Options["delete.behavior"] = "allow"
@@ -132,7 +139,7 @@ func (h *history) create() {
 	case "versioned:version":
 		spec.Options["tombstone.retention"] = "36500d"
 	}
-	h.logf("create: %s, %d buckets, partitions %v, %v", h.engine, spec.Buckets, spec.PartitionBy, spec.Options)
+	h.logf("create: %s, %s, %d buckets, partitions %v, %v", h.format, h.engine, spec.Buckets, spec.PartitionBy, spec.Options)
 	h.start()
 	h.table = must(h.warehouse.Create(ctx, tableName, spec))
 	h.definitions = []string{describe(h.table.Definition())}
@@ -140,18 +147,21 @@ func (h *history) create() {
 	for range spec.Buckets {
 		h.buckets = append(h.buckets, bucket{worlds: make([]world, 1)})
 	}
-	long := schema.Type{Kind: schema.Long}
-	hash := h.outside.format.Bucketer(long, spec.Buckets)
+	idType := spec.Columns[0].Type
+	hash := h.outside.format.Bucketer(idType, spec.Buckets)
 	for key := range keys {
-		h.bucketOf[key] = hash(schema.AppendPlain(nil, long, int64(key/2)))
+		h.bucketOf[key] = hash(schema.AppendPlain(nil, idType, int64(key/2)))
 	}
 }
+
+// isPaimon means that partitions lie within the key, that no key column widens, and that no added column has a default.
+func (h *history) isPaimon() bool { return h.format == "paimon" }
 
 func (h *history) start() {
 	if h.disk.Watch(h.judge(h.disk)); !h.full {
 		h.disk.SetRoom(-1) // Room may have been made after the crash.
 	}
-	h.outside.connect(h.disk, h.env)
+	h.outside.connect(h.format, h.disk, h.env)
 	h.warehouse = warehouse.Open(warehouse.Config{
 		FS: h.disk, Dir: "/data", Env: h.env, AfterStep: h.afterStep,
 		Limits: warehouse.Limits{MemoryBytes: 8 << 20, SegmentBytes: pick(h, 300, 2000, 20000), SortBytes: pick(h, 600, 1<<16, 1<<16)},

@@ -1,8 +1,6 @@
 package simulation
 
 import (
-	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -14,12 +12,12 @@ import (
 	"github.com/tarn-db/tarn/internal/simulation/simdisk"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/lake/iceberg"
+	"github.com/tarn-db/tarn/lake/laketest"
 )
 
 // outsider is another engine. No fault touches it.
 type outsider struct {
-	store  *untaggingStore
+	store  *currentDisk
 	format lake.Format
 	table  lake.Table
 	doings
@@ -34,34 +32,16 @@ type doings struct {
 	usedIDs int
 }
 
-func (o *outsider) connect(disk *simdisk.Disk, e env.Env) {
+func (o *outsider) connect(format string, disk *simdisk.Disk, e env.Env) {
 	if o.store == nil {
-		o.store = &untaggingStore{}
-		o.format = iceberg.New(o.store, e)
+		o.store = &currentDisk{}
+		o.format = laketest.New(format, o.store, e)
 	}
 	o.store.Store = store.NewFolder(disk, lakeArea, e)
 }
 
-// untaggingStore makes a commit through Tarn's code look like anyone's, by leaving every tag as it was.
-type untaggingStore struct {
-	store.Store
-	// previous is the location of the metadata that the commit follows.
-	previous string
-}
-
-func (s *untaggingStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	type object = map[string]json.RawMessage
-	var before, after struct {
-		Refs object `json:"refs"`
-	}
-	var whole object
-	check(json.Unmarshal(must(s.Get(ctx, must(s.Key(s.previous)))), &before))
-	check(json.Unmarshal(data, &whole))
-	check(json.Unmarshal(whole["refs"], &after.Refs))
-	before.Refs["main"] = after.Refs["main"]
-	whole["refs"] = must(json.Marshal(before.Refs))
-	return s.Store.PutIfAbsent(ctx, key, must(json.Marshal(whole)))
-}
+// currentDisk lets the outsider keep what it has read when a crash replaces the disk.
+type currentDisk struct{ store.Store }
 
 // transaction is a commit of the outsider's in the making.
 type transaction struct {
@@ -86,9 +66,8 @@ func (h *history) outsideCommit(what string, edit func(*transaction) bool) {
 	if len(t.files) == 0 || !edit(t) {
 		return
 	}
-	h.outside.store.previous = head.MetadataLocation
-	h.logf("another engine commits %s as snapshot %d", what, must(h.lake().Commit(ctx, t.Commit)).ID)
-	h.outside.table = nil // It believes that it moved Tarn's tag.
+	committed := must(laketest.CommitOutside(ctx, h.format, h.outside.store, h.env, h.table.Definition().Layout(), t.Commit))
+	h.logf("another engine commits %s as snapshot %d", what, committed.ID)
 	h.counts["outside "+what]++
 }
 

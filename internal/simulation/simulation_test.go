@@ -17,10 +17,11 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
-	histories = flag.Uint64("histories", 32, "how many histories to run")
-	duration  = flag.Duration("for", 0, "run histories for this long instead")
-	traced    = flag.Int("trace", 25, "how many lines of a failed history to print")
+	firstSeed  = flag.Uint64("seed", 0, "the seed of the first history")
+	onlyFormat = flag.String("format", "", "the lake format of every history. By default the seed picks one")
+	histories  = flag.Uint64("histories", 32, "how many histories to run")
+	duration   = flag.Duration("for", 0, "run histories for this long instead")
+	traced     = flag.Int("trace", 25, "how many lines of a failed history to print")
 )
 
 func TestMain(m *testing.M) {
@@ -62,10 +63,10 @@ func TestHistories(t *testing.T) {
 		h := newHistory(*firstSeed + n)
 		if err := h.play(h.run); err != nil {
 			failures++
-			t.Errorf("seed %d: %v\nreplay: go test ./internal/simulation -run Histories -seed %[1]d -histories 1 -trace 1000", h.seed, err)
+			t.Errorf("seed %d: %v\nreplay: go test ./internal/simulation -run Histories -seed %[1]d -format %[3]s -histories 1 -trace 1000", h.seed, err, h.format)
 			continue
 		}
-		total["histories"]++
+		total["histories of "+h.format]++
 		for name, count := range h.counts {
 			total[name] += count
 		}

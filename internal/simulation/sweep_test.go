@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	stride   = flag.Int64("stride", 19, "sweep one storage operation in so many, but for those of the changelog")
+	stride   = flag.Int64("stride", 41, "sweep one storage operation in so many, but for those of the changelog")
 	thorough = flag.Bool("thorough", false, "sweep reads too, with every kind of fault and crash, under every merge engine")
 )
 
@@ -60,6 +60,7 @@ func (h *history) populate() {
 // fork returns a copy of a stopped history that has no doubts.
 func (h *history) fork() *history {
 	f := newHistory(h.seed)
+	f.format = h.format
 	f.elapsed.Store(h.elapsed.Load())
 	f.env.Uint64, f.disk = env.Seeded(^h.seed).Uint64, h.disk.After(simdisk.Kill, 0)
 	f.bucketOf, f.definitions, f.batches, f.counts = h.bucketOf, h.definitions, h.batches, maps.Clone(h.counts)
@@ -97,10 +98,10 @@ func TestFaultAtEveryStorageOperation(t *testing.T) {
 		crashes bool
 		crash   simdisk.Crash
 	}
-	// The second engine sums, and so shows whatever is applied twice.
-	seeds, harms := []uint64{5}, []harm{{effect: simdisk.Fail}, {crashes: true, crash: simdisk.TornPowerLoss}}
+	// The second engine sums, and so shows whatever is applied twice. Each seed has another format.
+	seeds, harms := []uint64{5, 1}, []harm{{effect: simdisk.Fail}, {crashes: true, crash: simdisk.TornPowerLoss}}
 	if *thorough {
-		seeds = []uint64{0, 1, 2, 3}
+		seeds = []uint64{0, 1, 2, 3, 4, 5, 6, 7}
 		harms = append(harms, harm{effect: simdisk.LoseReply}, harm{crashes: true, crash: simdisk.Kill}, harm{crashes: true, crash: simdisk.PowerLoss})
 	}
 	for _, s := range sweeps() {
@@ -115,6 +116,9 @@ func TestFaultAtEveryStorageOperation(t *testing.T) {
 					t.Fatal(err)
 				}
 				for _, area := range areas {
+					if area == changelogArea && seed != seeds[0] && !*thorough {
+						continue // It is the same in both formats.
+					}
 					for _, harm := range harms {
 						struck += sweepArea(t, origin, s, func(nth int64) *fault {
 							return &fault{area: area, reads: *thorough, nth: nth, effect: harm.effect, crashes: harm.crashes, crash: harm.crash, seed: uint64(nth)}

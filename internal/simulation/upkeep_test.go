@@ -95,7 +95,7 @@ func (h *history) checkIndex() (status warehouse.Status, files []lake.DataFile) 
 func (h *history) checkNothingLeaked() {
 	status, files := h.checkIndex()
 	stored := 0
-	check(h.outside.store.Walk(ctx, "default", func(key string, _ store.Entry) error {
+	check(h.outside.store.Walk(ctx, h.outside.format.Dir(h.table.Definition().Layout()), func(key string, _ store.Entry) error {
 		if strings.HasSuffix(key, ".parquet") {
 			stored++
 		}

@@ -178,7 +178,7 @@ func (h *history) someAlteration() catalog.Alteration {
 	d, name := h.table.Definition(), pick(h, "p", "q", "r")
 	added, narrow := h.fields()[textField:], pick(h, idField, versionField, sumField)
 	switch {
-	case d.Field(narrow).Type.Kind == schema.Int && h.oneIn(3):
+	case d.Field(narrow).Type.Kind == schema.Int && h.oneIn(3) && (narrow != idField || !h.isPaimon()):
 		return catalog.WidenColumn(d.Field(narrow).Name, schema.Type{Kind: schema.Long})
 	case slices.Contains(schema.Names(added), name):
 		return catalog.DropColumn(name)
@@ -188,6 +188,9 @@ func (h *history) someAlteration() catalog.Alteration {
 	// The id is settled only when the change is made, since an earlier one may yet turn out to have been stored.
 	return func(d *catalog.Definition) error {
 		column := catalog.NewColumn{Field: schema.Field{Name: name, Type: schema.Type{Kind: schema.Long}}}
+		if h.isPaimon() && d.LastFieldID+1 < fieldLimit && defaultOf(d.LastFieldID+1) != null {
+			d.LastFieldID++
+		}
 		if d.LastFieldID+1 == fieldLimit {
 			return nil
 		} else if fallback := defaultOf(d.LastFieldID + 1); fallback != null {

@@ -21,7 +21,7 @@ type lifecycle struct {
 }
 
 func TestLifecycleAgreesWithTheModel(t *testing.T) {
-	for _, engine := range []string{"last", "first", "versioned:version", "aggregate"} {
+	for _, engine := range modelEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
 			did := map[string]int{}

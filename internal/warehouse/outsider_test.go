@@ -13,6 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/laketest"
 )
 
 // This file plays another engine, which knows nothing of RowIds or of Tarn's tags.
@@ -33,16 +34,10 @@ func (f *fixture) editMetadata(edit func(metadata, refs map[string]any)) {
 }
 
 func (f *fixture) commitOutside(commit lake.Commit) {
-	var tags map[string]any
-	f.editMetadata(func(_, refs map[string]any) { tags = maps.Clone(refs) })
-	delete(tags, "main")
+	d := f.Definition()
 	commit.Base = must(f.lake.Head(ctx))
-	commit.Columns = f.Definition().Schemas[commit.Base.SchemaID]
-	must(f.lake.Commit(ctx, commit))
-	f.editMetadata(func(_, refs map[string]any) {
-		delete(refs, "tarn")
-		maps.Copy(refs, tags)
-	})
+	commit.Columns = d.Schemas[commit.Base.SchemaID]
+	must(laketest.CommitOutside(ctx, d.Format, f.warehouse.store, f.config.Env, d.Layout(), commit))
 }
 
 // headFiles lists the files that other engines see.

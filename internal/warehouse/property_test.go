@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -11,11 +12,16 @@ import (
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/lake/laketest"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
 
-var seeds = flag.Uint64("seeds", 4, "how many histories to run for each merge engine")
+var (
+	seeds        = flag.Uint64("seeds", 4, "how many histories to run for each merge engine")
+	onlyFormat   = flag.String("format", "", "the lake format of every history. By default the seed and the engine pick one")
+	modelEngines = []string{"last", "first", "versioned:version", "aggregate"}
+)
 
 // history is a seeded run of writes and schema changes against a table and its
 // model. A second seed decides when rounds, restarts and crashes fall among them.
@@ -34,7 +40,7 @@ type history struct {
 }
 
 func TestEnginesAgreeWithTheModel(t *testing.T) {
-	for _, engine := range []string{"last", "first", "versioned:version", "aggregate"} {
+	for _, engine := range modelEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
 			landed := map[snapshot.Step]int{}
@@ -65,6 +71,10 @@ func newHistory(t *testing.T, engine string, seed, schedule uint64, landed map[s
 		Key: []string{"id", "tag"}, Merge: engine, Buckets: []int{1, 3}[seed%2],
 		PartitionBy: [][]string{nil, nil, {"s"}, {"truncate(4, version)", "tag"}}[seed%4],
 		Options:     map[string]string{"parquet.row-group-rows": "4"},
+	}
+	turn := seed + seed/4 + uint64(slices.Index(modelEngines, engine))
+	if spec.Format = cmp.Or(*onlyFormat, laketest.Formats[turn%2]); spec.Format == "paimon" && spec.PartitionBy != nil {
+		spec.PartitionBy = []string{"tag"}
 	}
 	if engine == "aggregate" {
 		spec.Aggregates = modelFunctions
@@ -198,7 +208,9 @@ func (h *history) changeSchema() {
 	switch taken := slices.Contains(m.columns, name); {
 	case !h.widened && h.writes.IntN(3) == 0:
 		for _, column := range []string{"id", "version", "n"} {
-			h.alter(catalog.WidenColumn(column, schema.Type{Kind: schema.Long}))
+			if column != "id" || !h.isPaimon() {
+				h.alter(catalog.WidenColumn(column, schema.Type{Kind: schema.Long}))
+			}
 		}
 		h.widened = true
 	case taken:
@@ -209,6 +221,9 @@ func (h *history) changeSchema() {
 		m.renameColumn(extra, name)
 	default:
 		fallback := h.pick("null", "7")
+		if h.isPaimon() {
+			fallback = "null"
+		}
 		h.alter(addColumn(name + " long default " + fallback))
 		m.addColumn(name, fallback)
 	}

@@ -82,6 +82,9 @@ func (f *fixture) replayed() []string {
 	return slices.Collect(maps.Values(live))
 }
 
+// isPaimon means that partitions lie within the key, that no key column widens, and that no added column has a default.
+func (f *fixture) isPaimon() bool { return f.Definition().Format == "paimon" }
+
 // diskIO lets iceberg-go read the simulated disk.
 type diskIO struct{ *fixture }
 
@@ -96,8 +99,18 @@ func (f *fixture) icebergTable() *icetable.Table {
 	return must(icetable.NewFromLocation(ctx, nil, must(f.lake.Head(ctx)).MetadataLocation, open, nil))
 }
 
-// lakeRows reads the lake table with iceberg-go's own scanner.
+// lakeRows reads the lake table with iceberg-go's own scanner. Paimon's readers are not in Go, and
+// interop runs them. Here its files are read one by one, as they read them, with nothing cached.
 func (f *fixture) lakeRows() (lines []string) {
+	if d := f.Definition(); f.isPaimon() {
+		table := Formats(f.warehouse.store, f.config.Env)[d.Format].Open(d.Layout())
+		for _, file := range must(table.Files(ctx, must(table.Head(ctx)).Current.ID, d.Schema())) {
+			for _, batch := range f.batchesOf(file, f.maskOf(file), f.lakeSchema().Fields) {
+				lines = append(lines, linesOf(batch)...)
+			}
+		}
+		return lines
+	}
 	_, batches, err := f.icebergTable().Scan().ToArrowRecords(ctx)
 	check(err)
 	for batch, err := range batches {
@@ -146,7 +159,7 @@ func (f *fixture) expect(rows ...string) {
 
 func (f *fixture) expectLake(rows ...string) {
 	f.Helper()
-	f.same("the lake, read by iceberg-go", f.lakeRows(), rows...)
+	f.same("the lake, as another engine reads it", f.lakeRows(), rows...)
 	f.same("the lake-only read", f.scan(unionread.Query{LakeOnly: true}), rows...)
 }
 

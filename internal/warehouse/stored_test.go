@@ -8,6 +8,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +21,7 @@ import (
 	"github.com/tarn-db/tarn/unionread"
 )
 
-var storeAs = flag.String("store", "", "write today's formats to testdata/NAME.zip. A folder that a release wrote is never replaced")
+var storeAs = flag.String("store", "", "write today's formats to testdata/FORMAT-VERSION.zip, given as in paimon-1. A folder that a release wrote is never replaced")
 
 const storedColumns = "id long, region string, version int, price decimal(9,2), at timestamptz, x double"
 
@@ -32,21 +34,25 @@ func storedTime() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // writeStoredTable leaves a file of every kind, and a row in each place where one can be.
 func writeStoredTable(t *testing.T) *fixture {
-	f := newFixture(t, storedColumns, catalog.Spec{Buckets: 2, PartitionBy: []string{"region"}, Merge: "versioned:version"})
+	spec, added := catalog.Spec{Buckets: 2, PartitionBy: []string{"region"}, Merge: "versioned:version"}, "added long default 7"
+	if spec.Format, _, _ = strings.Cut(*storeAs, "-"); spec.Format == "paimon" {
+		spec.Key, added = []string{"id", "region"}, "added long"
+	}
+	f := newFixture(t, storedColumns, spec)
 	f.config.Env.Now = storedTime
 	f.reopen()
 	rows := []string{"1 north 1", "2 north 1", "3 north 1", "4 south 1", "5 south 1", "7 north 1", "8 north 1"}
 	must(f.Write(ctx, textBatch([]string{"id", "region", "version"}, rows...), Partial, Identity{"writer", 5}))
-	must(f.try(Delete, "id version", "7 4"))
+	must(f.try(Delete, "id region version", "7 north 4"))
 	must(f.Compact(ctx, true))
 	f.collectAll()
-	f.alter(addColumn("added long default 7"))
+	f.alter(addColumn(added))
 	f.upsert("1 north 2 null null null 1")
-	f.remove("2", "8")
+	must(f.try(Delete, "id region", "2 north", "8 north"))
 	f.tier()
 	must(f.Checkpoint(ctx))
 	f.upsert(storedRows[0], storedRows[3])
-	must(f.try(Delete, "id version", "5 4"))
+	must(f.try(Delete, "id region version", "5 south 4"))
 	check(f.warehouse.Close())
 	return f
 }
@@ -84,12 +90,16 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 				check(f.disk.RemoveAll("/data/" + dir))
 			}
 			f.Table = must(f.start().Table(ctx, "t"))
-			f.expectRows(storedRows...)
+			rows := slices.Clone(storedRows)
+			for i := 0; f.isPaimon() && i < len(rows); i++ {
+				rows[i] = strings.Replace(rows[i], "null 7", "null null", 1)
+			}
+			f.expectRows(rows...)
 			wantEqual(t, "rows in the lake", len(f.lakeRows()), 4)
 			wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), Upsert, Identity{"writer", 5})).Replayed, 1)
 			wantEqual(t, "rows below their tombstones", f.upsert("5 south 3 null null null 1", "7 north 3 null null null 1").Unchanged, 2)
 			must(f.Compact(ctx, true))
-			f.same("the lake", f.scan(unionread.Query{LakeOnly: true}), storedRows...)
+			f.same("the lake", f.scan(unionread.Query{LakeOnly: true}), rows...)
 			check(f.warehouse.Close())
 		}
 	}
