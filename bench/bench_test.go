@@ -65,7 +65,7 @@ func TestEveryGroupMeasuresTarn(t *testing.T) {
 	}
 	for _, work := range []string{
 		"`tarn get`", "Upsert of 50% ", "UUID keys: lookup", "100 columns: union read", "Lake scan, all columns, a row, at 10000 rows",
-		"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Upsert of 20 ",
+		"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Union read of a Paimon table", "Upsert of 20 ",
 		"Point lookup, served, p99", "Write to visible, by a subscription, p50", "Write to visible, by a lookup, p99", "Single-row writes, 64",
 	} {
 		wantFigure(t, report, work)

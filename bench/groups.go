@@ -23,6 +23,7 @@ var groups = []group{
 	{"scan", (*bench).scanGroup},
 	{"lookup", (*bench).lookupGroup},
 	{"read", (*bench).readGroup},
+	{"paimon", (*bench).paimonGroup},
 	{"upsert", (*bench).upsertGroup},
 	{"serve", (*bench).serveGroup},
 	{"live", (*bench).liveGroup},
@@ -179,7 +180,7 @@ func (b *bench) readGroup(ctx context.Context) error {
 			b.addTimes(work, ours, peer.name, theirs, peer.target)
 		}
 		if p.columns == nil {
-			if err := b.readOwnTables(ctx, work, ours); err != nil {
+			if err := b.readOwnTables(ctx, work, ours, paimonMergeOnRead, paimonVectorsRead, flussRead); err != nil {
 				return err
 			}
 		}
@@ -192,13 +193,15 @@ func (b *bench) readGroup(ctx context.Context) error {
 	return b.firstReads(ctx)
 }
 
+var (
+	paimonMergeOnRead = rival{"Paimon, merge on read", "paimon-read", nil, paimonNeeds}
+	paimonVectorsRead = rival{"Paimon, with deletion vectors", "paimon-vectors-read", nil, paimonNeeds}
+	flussRead         = rival{"Fluss, snapshot and log", "fluss-read", nil, flussNeeds}
+)
+
 // readOwnTables has the engines that keep their own tables read the same rows after the same changes.
-func (b *bench) readOwnTables(ctx context.Context, work string, ours result) error {
-	for _, peer := range []rival{
-		{"Paimon, merge on read", "paimon-read", nil, paimonNeeds},
-		{"Paimon, with deletion vectors", "paimon-vectors-read", nil, paimonNeeds},
-		{"Fluss, snapshot and log", "fluss-read", nil, flussNeeds},
-	} {
+func (b *bench) readOwnTables(ctx context.Context, work string, ours result, peers ...rival) error {
+	for _, peer := range peers {
 		theirs, err := b.runInFolder(ctx, peer, b.data.untiered())
 		if err == nil && theirs.Seconds > 0 {
 			err = agree("Tarn", ours.Digest, peer.name, theirs.Digest)

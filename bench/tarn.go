@@ -59,7 +59,7 @@ func (c *child) load(ctx context.Context) (err error) {
 		if err != nil {
 			return errors.Join(err, db.Close())
 		}
-		loaded, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}}, tarn.LoadOptions{})
+		loaded, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}, Format: c.Format}, tarn.LoadOptions{})
 		if err := errors.Join(err, loaded.TieringStopped, files.Close(), db.Close()); err != nil {
 			return err
 		}

@@ -19,6 +19,8 @@ type task struct {
 	Name string `json:"name"`
 	// Table is the folder of the engine's own table.
 	Table string `json:"table,omitempty"`
+	// Format is that of the table that a load makes. It is empty for the default.
+	Format string `json:"format,omitempty"`
 	// Address is that of a server which holds the table.
 	Address string `json:"address,omitempty"`
 	// Files are the table's rows as Parquet, and Changes the batches to apply or the keys to look up.

@@ -154,7 +154,7 @@ type DataFile struct {
 	Lineage Lineage
 }
 
-// SystemColumn is a column that the format requires of data files, and that Tarn never reads.
+// SystemColumn is a column that the format requires of data files, and that Tarn reads only to check it.
 type SystemColumn struct {
 	schema.Field
 	// CopyOf is the field id of the key column whose values it repeats. If that is 0, it holds zeros.

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -47,7 +48,13 @@ func (c *Coordinator) checkFile(ctx context.Context, file lake.DataFile, codec *
 	if err != nil {
 		return err
 	}
-	return c.readFile(ctx, reading{codec: codec, extra: c.Lake.LineageFields()}, file, skip, func(fileRows) error { return nil })
+	// Other engines read the format's own columns.
+	extra := slices.Clone(c.Lake.LineageFields())
+	for _, column := range c.Lake.SystemColumns(codec.Schema) {
+		column.Required = false
+		extra = append(extra, column.Field)
+	}
+	return c.readFile(ctx, reading{codec: codec, extra: extra}, file, skip, func(fileRows) error { return nil })
 }
 
 // Examine reads all that a snapshot has of a bucket. It is ErrCorrupt if the snapshot's files cannot even be listed.

@@ -138,6 +138,9 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 			f.editMetadata(func(_, refs map[string]any) { delete(refs, "tarn") })
 		}, "tag", []string{"1 b", "2 a", "3 a", "4 c"}},
 	} {
+		if name == "removed tag" && formatOf(t) == "paimon" {
+			continue // There Tarn knows its snapshots by their commit user.
+		}
 		for _, adopt := range []bool{true, false} {
 			t.Run(name, func(t *testing.T) {
 				f := tiered(t, 5)

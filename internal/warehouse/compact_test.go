@@ -81,7 +81,7 @@ func TestCompactionMasksWhatWasDeletedMeanwhile(t *testing.T) {
 			f.inFiles("1 a", "2 a", "3 a")
 			// The first write of an output marks the moment at which the inputs have been read.
 			f.watch(func(op errorfs.Op) error {
-				if op.Kind == errorfs.OpCreate && strings.Contains(op.Path, "/t/data/") {
+				if op.Kind == errorfs.OpCreate && (strings.Contains(op.Path, "/t/data/") || strings.Contains(op.Path, "/t/bucket-")) {
 					f.watch(nil)
 					f.remove("2")
 					f.upsert("4 a")

@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -77,6 +78,7 @@ func newFixture(t *testing.T, columns string, spec catalog.Spec, limits ...Limit
 	if spec.Columns = must(schema.ParseColumns(columns)); spec.Key == nil {
 		spec.Key = []string{spec.Columns[0].Name}
 	}
+	spec.Format = cmp.Or(spec.Format, formatOf(t))
 	f.Table = must(f.start().Create(ctx, "t", spec))
 	t.Cleanup(func() { _ = f.warehouse.Close() })
 	return f

@@ -230,16 +230,23 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 		"versioned":   {Merge: "versioned:n"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if formatOf(t) == "paimon" && spec.PartitionBy != nil {
+				spec.Key, spec.PartitionBy, spec.BucketKey = []string{"id", "v"}, []string{"id"}, "v"
+			}
 			f := newFixture(t, "id string, v string, n int", spec)
 			f.upsert("a a 1", secret+" "+secret+" 1")
 			must(f.Checkpoint(ctx))
 			f.inFiles(secret+" "+secret+"2 2", "b a 1")
 			f.upsert(secret + " " + secret + "3 3")
-			f.stage()
+			if !f.isPaimon() {
+				f.stage()
+			}
 			f.reopen()
 			wantEqual(t, "the secret is found at first", len(f.holding(secret)) > 4, true)
 
-			must(f.try(Delete, "id n", secret+" 4"))
+			for _, v := range []string{secret, secret + "2", secret + "3"} {
+				must(f.try(Delete, "id v n", secret+" "+v+" 4"))
+			}
 			if spec.Merge != "" {
 				f.alter(catalog.SetOptions(map[string]string{"tombstone.retention": "0s"}))
 			}

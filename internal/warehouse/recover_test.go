@@ -53,9 +53,12 @@ var places = map[string][2]string{
 func (f *fixture) harm(flip bool, parts ...string) {
 	check(f.warehouse.Close())
 	for _, part := range parts {
-		harmed := 0
-		for _, file := range f.paths(places[part][0], "") {
-			if !must(path.Match(places[part][1], path.Join(path.Base(path.Dir(file)), path.Base(file)))) {
+		harmed, place := 0, places[part]
+		if other, differs := paimonPlaces[part]; differs && f.isPaimon() {
+			place = other
+		}
+		for _, file := range f.paths(place[0], "") {
+			if !must(path.Match(place[1], path.Join(path.Base(path.Dir(file)), path.Base(file)))) {
 				continue
 			}
 			if harmed++; flip && part != "state" && len(f.readFile(file)) > 0 {
@@ -130,7 +133,9 @@ func TestR13DamageThatLosesNothing(t *testing.T) {
 		{"data files"}, {"data files", "state"}, {"deletion vectors"}, {"manifests"}, {"lake table"},
 	} {
 		for _, flip := range []bool{false, true} {
-			if flip && parts[0] == "lake table" || testing.Short() && (flip || len(parts) == 1) {
+			if _, inLake := paimonPlaces[parts[0]]; formatOf(t) == "paimon" && !inLake && len(parts) < 3 {
+				continue
+			} else if flip && parts[0] == "lake table" || testing.Short() && (flip || len(parts) == 1) {
 				continue
 			}
 			t.Run(fmt.Sprint(parts, " flipped ", flip), func(t *testing.T) {

@@ -121,7 +121,12 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 
 // rollBack makes the first snapshot current, as another engine might.
 func (f *fixture) rollBack() {
-	first := must(f.Snapshots(ctx))[0].ID
+	snapshots := must(f.Snapshots(ctx))
+	if f.isPaimon() {
+		f.rollBackPaimon(snapshots)
+		return
+	}
+	first := snapshots[0].ID
 	f.editMetadata(func(metadata, refs map[string]any) {
 		metadata["current-snapshot-id"], refs["main"].(map[string]any)["snapshot-id"] = first, first
 		delete(metadata, "snapshot-log")
