@@ -73,14 +73,15 @@ func (q serveMetadata) answer(ctx context.Context, at site) (metadata lake.Metad
 	}
 	defer leave()
 	switch table, servable := at.lake.(lake.Servable); {
+	case !servable:
+		d := at.Definition()
+		return metadata, errs.Newf(errs.ErrNotFound, "table %s has the format %s, and an Iceberg catalog serves only Iceberg tables", d.Name(), d.Format)
 	case q.Live:
 		life := at.coordinating()
 		if metadata, err = at.live.Load().Stage(ctx, life); err != nil && life.Err() != nil {
 			err = context.Cause(life)
 		}
 		return metadata, err
-	case !servable:
-		return metadata, errs.Newf(errs.ErrNotFound, "table %s is not an Iceberg table", at.Definition().Name())
 	case q.Commits:
 		return table.Update(ctx, q.Request)
 	default:
