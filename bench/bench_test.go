@@ -59,7 +59,8 @@ func TestEveryGroupMeasuresTarn(t *testing.T) {
 		t.Skip("it takes a minute, and needs -tarn-program: run .ci/run bench")
 	}
 	plot := filepath.Join(t.TempDir(), "plot.svg")
-	report := measureTiny(t, plot, groupNames()...)
+	// The cluster needs other servers, and most of a minute.
+	report := measureTiny(t, plot, slices.DeleteFunc(groupNames(), func(name string) bool { return name == "cluster" })...)
 	if svg, err := os.ReadFile(plot); err != nil || xml.Unmarshal(svg, new(struct{})) != nil || strings.Count(string(svg), "<polyline") != 3 {
 		t.Errorf("the plot should be XML with three lines: %v\n%s", err, svg)
 	}

@@ -30,10 +30,11 @@ var groups = []group{
 	{"shares", (*bench).sharesGroup},
 	{"shapes", (*bench).shapesGroup},
 	{"scale", (*bench).scaleGroup},
+	{"cluster", (*bench).clusterGroup},
 }
 
 // longGroups run only when they are named.
-var longGroups = []string{"shares", "shapes", "scale"}
+var longGroups = []string{"shares", "shapes", "scale", "cluster"}
 
 // projections are the columns that scans and union reads are measured on, with the targets of each.
 var projections = []struct {

@@ -76,16 +76,26 @@ func (b *bench) localBytes() (float64, error) {
 	return folderBytes(b.path("tarn", "state"), b.path("tarn", "changelog"))
 }
 
+// program returns the path of the tarn program, which it builds if none was given.
+func (b *bench) program(ctx context.Context) (string, error) {
+	if b.binary != "" {
+		return b.binary, nil
+	}
+	program := b.path("tarn-program")
+	if runtime.GOOS == "windows" {
+		program += ".exe"
+	}
+	if err := runTool(ctx, "go", "build", "-o", program, "github.com/tarn-db/tarn/cmd/tarn"); err != nil {
+		return "", fmt.Errorf("building tarn: %w. Run the benchmark inside its module, or give -tarn", err)
+	}
+	return program, nil
+}
+
 // getAsProcess times the command line, from starting the process to its exit.
 func (b *bench) getAsProcess(ctx context.Context) error {
-	program := b.binary
-	if program == "" {
-		if program = b.path("tarn-program"); runtime.GOOS == "windows" {
-			program += ".exe"
-		}
-		if err := runTool(ctx, "go", "build", "-o", program, "github.com/tarn-db/tarn/cmd/tarn"); err != nil {
-			return fmt.Errorf("building tarn: %w. Run the benchmark inside its module, or give -tarn", err)
-		}
+	program, err := b.program(ctx)
+	if err != nil {
+		return err
 	}
 	command := func(name, want string, args ...string) step {
 		return step{name, func(ctx context.Context) error {
@@ -99,7 +109,7 @@ func (b *bench) getAsProcess(ctx context.Context) error {
 	wanted := newOrderMaker(b.rows).batch([]int{b.rows / 2}, 0)
 	defer wanted.Release()
 	timer := child{task: task{Runs: shortRuns * b.runs}, result: result{Values: map[string]float64{}}}
-	err := timer.repeat(ctx,
+	err = timer.repeat(ctx,
 		command("get", columnOf(wanted, "o_comment").ValueStr(0), "get", "--dir", b.path("tarn"), "-o", "jsonl", tableName, strconv.FormatInt(orderKey(b.rows/2), 10)),
 		command("version", "tarn", "--version"))
 	b.addTimes("`tarn get` on a folder, as a process", timer.result, "`tarn --version`", result{Seconds: timer.Values["version"]}, atMost(3))

@@ -12,9 +12,10 @@ const (
 	timeUnit unit = iota // seconds
 	sizeUnit             // bytes
 	rateUnit             // a second
+	countUnit
 )
 
-// row is a line of the table. Less is better in every figure but a rate, and 0 means not measured.
+// row is a line of the table. Less is better in every figure but a rate, and but for a count 0 means not measured.
 type row struct {
 	work string
 	unit unit
@@ -151,6 +152,8 @@ func (r row) peaks() string {
 
 func (u unit) format(value float64) string {
 	switch {
+	case u == countUnit:
+		return threeDigits(value)
 	case value == 0:
 		return "n/a"
 	case u == sizeUnit:
