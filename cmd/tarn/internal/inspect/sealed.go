@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/fenced"
+	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/sealed"
 	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/snapshot"
@@ -42,6 +44,8 @@ func (in *inspection) sealed(start []byte) error {
 	switch kind {
 	case "rowpos":
 		return in.damaged(rowpos.PrintSST(in.out, payload))
+	case "changes", "fence":
+		return in.changelogObject(file)
 	case "tombstones":
 		rows := in.findTable()
 		burials, err := snapshot.ParseBurials(payload)
@@ -56,4 +60,17 @@ func (in *inspection) sealed(start []byte) error {
 	}
 	_, err = indented.WriteTo(in.out)
 	return err
+}
+
+// changelogObject leaves the frames to tarn changes, since they cannot be read without those before them.
+func (in *inspection) changelogObject(file []byte) error {
+	object, err := fenced.Parse(in.path, file)
+	if err != nil {
+		return err
+	}
+	in.printf("written by node %q\n", object.Writer)
+	if note, frames, isPiece := row.CutPrefixed(object.Data); isPiece {
+		in.printf("%s\n%d bytes of a segment\n", note, len(frames))
+	}
+	return nil
 }
