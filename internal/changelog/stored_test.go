@@ -107,7 +107,10 @@ func TestStoredBytesOfAPiece(t *testing.T) {
 	s := store.NewMemory(env.Seeded(1))
 	l := takeOver(t, s, DefaultSegmentBytes)
 	stored(l, "a")
-	for n, want := range map[fenced.Number]string{2: "A", 3: "B"} {
+	for n, want := range map[fenced.Number]string{
+		2: "\x7b" + `{"first":2,"at":0,"end":0,"ending":{"size":37},"segments":[{"first":2,"last":2,"number":0,"base":0,"previous":{"size":0}}]}`,
+		3: "\x3c" + `{"first":2,"at":37,"end":2,"ending":{"size":123,"micros":5}}`,
+	} {
 		data := must(l.stored.Read(n))
 		_, bytes, err := l.stored.parse(n, data)
 		if note := string(data[:len(data)-len(bytes)]); err != nil || note != want {

@@ -170,9 +170,9 @@ func TestStoredBytes(t *testing.T) {
 	check(writer.Append([]byte("rows")))
 	check(writer.Raise(2, []Span{{1, 1}}))
 	for key, want := range map[string]string{
-		"log/objects/00000000000000000001": "A",
-		"log/objects/00000000000000000002": "B",
-		"log/floors/00000000000000000002":  "C",
+		"log/objects/00000000000000000001": "tarn fence v1 087ac8d7\n\x02n1",
+		"log/objects/00000000000000000002": "tarn changes v1 dec13a1f\n\x02n1rows",
+		"log/floors/00000000000000000002":  "tarn floor v1 adc592bf\n" + `{"writer":"n1","doomed":[{"first":1,"last":1}]}` + "\n",
 	} {
 		if got := string(must(s.Get(t.Context(), key))); got != want {
 			t.Errorf("%s holds %q", key, got)
