@@ -18,6 +18,7 @@ import (
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/store/s3test"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
 )
@@ -47,22 +48,29 @@ type fixture struct {
 	columns *schema.Schema
 }
 
+// eachFormat runs a test in a folder and on a fake S3.
 func eachFormat(t *testing.T, test func(*fixture)) {
 	for _, name := range laketest.Formats {
-		t.Run(name, func(t *testing.T) {
-			f := &fixture{t: t, name: name, env: env.Seeded(1), columns: &schema.Schema{}}
-			f.store = store.NewFolder(vfs.NewMem(), "/lake", f.env)
-			f.columns.Fields, _ = schema.AssignIDs(must(schema.ParseColumns("id long not null, region string not null, n int, x double")), 0)
-			f.layout = lake.Layout{
-				Namespace: "db", Name: "t", UUID: f.env.UUID().String(), OwnDir: "_tarn/db/t/lake",
-				Key: []int{1, 2}, BucketKey: 1, Buckets: 2, Partitions: []schema.Partition{{FieldID: 2, Transform: schema.Identity}},
-			}
-			f.format = laketest.New(name, f.store, f.env)
-			check(f.format.Create(ctx, f.layout, f.columns))
-			f.reopen()
-			test(f)
-		})
+		t.Run(name, func(t *testing.T) { test(newFixture(t, name, store.NewFolder(vfs.NewMem(), "/lake", env.Seeded(2)))) })
+		if !testing.Short() {
+			t.Run(name+" on S3", func(t *testing.T) {
+				test(newFixture(t, name, must(store.NewS3(s3test.Start(t).Config(), "s3://"+s3test.Bucket+"/lake"))))
+			})
+		}
 	}
+}
+
+func newFixture(t *testing.T, format string, s store.Store) *fixture {
+	f := &fixture{t: t, name: format, store: s, env: env.Seeded(1), columns: &schema.Schema{}}
+	f.columns.Fields, _ = schema.AssignIDs(must(schema.ParseColumns("id long not null, region string not null, n int, x double")), 0)
+	f.layout = lake.Layout{
+		Namespace: "db", Name: "t", UUID: f.env.UUID().String(), OwnDir: "_tarn/db/t/lake",
+		Key: []int{1, 2}, BucketKey: 1, Buckets: 2, Partitions: []schema.Partition{{FieldID: 2, Transform: schema.Identity}},
+	}
+	f.format = laketest.New(format, s, f.env)
+	check(f.format.Create(ctx, f.layout, f.columns))
+	f.reopen()
+	return f
 }
 
 // over opens the table with nothing cached.

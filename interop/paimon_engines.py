@@ -1,0 +1,98 @@
+"""pypaimon and Paimon's Java, each in one process that all the tests share.
+
+$TARN_PAIMON names the folder that `.ci/install-paimon` filled.
+"""
+
+import contextlib
+import datetime as dt
+import json
+import math
+import os
+import pickle
+import struct
+import subprocess
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+SOURCES = Path(__file__).parent / "paimon"
+
+
+def installed():
+    folder = Path(os.environ.get("TARN_PAIMON", ""))
+    if not (folder / "venv").is_dir():
+        pytest.fail("$TARN_PAIMON must name a folder. `.ci/run interop` sets it.", pytrace=False)
+    return folder
+
+
+def lake(table):
+    return str(table.folder / "data" / "lake")
+
+
+def started(*command):
+    """Either program ends when its input does."""
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def plain(value):
+    """Returns a value as Paimon.java shows it."""
+    match value:
+        case dict():
+            return [plain(item) for item in value.values()]
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case float():
+            return struct.unpack("q", struct.pack("d", math.nan if math.isnan(value) else value))[0]
+        case Decimal():
+            return f"{value:f}"
+        case bytes():
+            return value.hex()
+        case dt.datetime():
+            return (value - dt.datetime(1970, 1, 1, tzinfo=value.tzinfo)) // dt.timedelta(microseconds=1)
+        case dt.date():
+            return (value - dt.date(1970, 1, 1)).days
+    return value
+
+
+def in_order(rows):
+    return sorted(plain(rows), key=repr)
+
+
+class PyPaimon:
+    def __init__(self, process):
+        self.process = process
+
+    def read(self, table, where=None, options=None):
+        request = lake(table), where and (where.column, where.op, where.value), options or {}
+        pickle.dump(request, self.process.stdin)
+        self.process.stdin.flush()
+        reply = pickle.load(self.process.stdout)
+        assert isinstance(reply, bytes), reply
+        return in_order(pa.ipc.open_stream(reply).read_all().to_pylist())
+
+
+class Java:
+    def __init__(self, process):
+        self.process = process
+
+    def call(self, verb, table, argument=None, options=None):
+        self.process.stdin.write(json.dumps([verb, lake(table), options or {}, argument]).encode() + b"\n")
+        self.process.stdin.flush()
+        reply = json.loads(self.process.stdout.readline())
+        assert "result" in reply, reply["error"]
+        return reply["result"]
+
+    def read(self, table, where=None, options=None):
+        return in_order(self.call("read", table, where and [where.column, where.op, plain(where.value)], options))
+
+
+@contextlib.contextmanager
+def both(scratch):
+    java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", installed() / "jars" / "*"]
+    with (
+        started(installed() / "venv" / "bin" / "python", SOURCES / "read.py") as python_process,
+        started(*java, SOURCES / "Paimon.java", scratch) as java_process,
+    ):
+        yield PyPaimon(python_process), Java(java_process)
