@@ -32,6 +32,6 @@ while sys.stdin.buffer.peek():
     request = pickle.load(sys.stdin.buffer)
     try:
         pickle.dump(read(*request), replies)
-    except Exception:
+    except Exception:  # noqa: BLE001 The test that asked fails with it, and the others go on.
         pickle.dump(traceback.format_exc(), replies)
     replies.flush()
