@@ -123,6 +123,9 @@ func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation 
 // Connect opens the tables of the server at "host:port". The DB works as one
 // from [Open] does. It reconnects and tries again by itself, and never applies a
 // write twice. Its scans read the lake's files straight from storage if they can.
+//
+// For a cluster, address names any of its nodes, or several with commas between them.
+// The DB learns of the rest, and sends each call to the node that has its rows.
 func Connect(ctx context.Context, address string, options ...Option) (*DB, error) {
 	chosen := choose(options)
 	if chosen.catalog.URL != "" {

@@ -6,21 +6,21 @@ import (
 	"net/url"
 	"slices"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/metadata"
-
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/restcatalog"
 )
 
 // HTTP returns the URL at which this client can reach the server's HTTP side, and whether that needs a token.
 func (c *Client) HTTP(ctx context.Context) (root string, needsToken bool, _ error) {
-	var header metadata.MD
-	if _, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}, grpc.Header(&header)); err != nil {
-		return "", false, err
+	l, err := c.find(ctx, nil, nil)
+	if err != nil {
+		return "", false, c.classed(err)
 	}
-	announced := header.Get(restcatalog.URLHeader)
+	g, err := l.greet(ctx)
+	if err != nil {
+		return "", false, c.classed(err)
+	}
+	announced := g.header.Get(restcatalog.URLHeader)
 	if len(announced) == 0 {
 		return "", false, errs.Invalidf("the server has no catalog, since it was started without an --http address")
 	}
@@ -30,8 +30,8 @@ func (c *Client) HTTP(ctx context.Context) (root string, needsToken bool, _ erro
 	}
 	// The name that led to the server is also the one that its certificate has.
 	own := net.ParseIP(u.Hostname())
-	if host, _, _ := net.SplitHostPort(c.config.Address); host != "" && (own.IsUnspecified() || c.config.TLS != nil && !own.IsLoopback()) {
+	if host, _, _ := net.SplitHostPort(l.address); host != "" && (own.IsUnspecified() || c.config.TLS != nil && !own.IsLoopback()) {
 		u.Host = net.JoinHostPort(host, u.Port())
 	}
-	return u.String(), slices.Contains(header.Get(restcatalog.TokenHeader), "true"), nil
+	return u.String(), slices.Contains(g.header.Get(restcatalog.TokenHeader), "true"), nil
 }

@@ -6,23 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
-	"math"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
-
-	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -30,6 +20,7 @@ import (
 
 // Config says how to reach a server.
 type Config struct {
+	// Address is host:port, or several of one cluster with commas between them.
 	Address string
 	Token   string
 	// Locate, if set, gives the address and the token afresh for each connection.
@@ -44,10 +35,15 @@ type Config struct {
 	TierLoads bool
 }
 
-// Client is one connection, which mends itself. It is safe for concurrent use.
+// Client is a connection to a server or a cluster, which mends itself. It is safe for concurrent use.
 type Client struct {
-	config  Config
-	conn    *grpc.ClientConn
+	config Config
+	// home leads to the server that answered first. nodes is nil if every call goes there.
+	home      *link
+	nodes     *nodes
+	clustered bool
+	// routes has a *route by its table's catalog.Name.
+	routes  sync.Map
 	writers writerPool
 	token   bearer
 	// lakes has a store.Store by its location, so that tables share connections and credentials.
@@ -73,6 +69,8 @@ var repeatable = map[string]bool{
 	tarnv1.TableService_GetStorage_FullMethodName:    true,
 	tarnv1.TableService_FindOffset_FullMethodName:    true,
 	tarnv1.TableService_TraceKey_FullMethodName:      true,
+	tarnv1.ClusterService_GetCluster_FullMethodName:  true,
+	tarnv1.ClusterService_DrainNode_FullMethodName:   true,
 	tarnv1.RowService_Count_FullMethodName:           true,
 	tarnv1.RowService_FinishLoad_FullMethodName:      true,
 	tarnv1.TabletService_AcquireLease_FullMethodName: true,
@@ -80,32 +78,20 @@ var repeatable = map[string]bool{
 
 // Connect fails at once if no server answers, or if it refuses the token.
 func Connect(ctx context.Context, config Config) (*Client, error) {
-	c := &Client{config: config}
-	transport := insecure.NewCredentials()
-	if config.TLS != nil {
-		transport = credentials.NewTLS(config.TLS)
-	}
-	const connectTimeout = 10 * time.Second
-	var locating grpc.DialOption = grpc.EmptyDialOption{}
-	if c.token.Store(&config.Token); config.Locate != nil {
-		locating = grpc.WithContextDialer(c.dialLocated)
-	}
-	var err error
-	c.conn, err = grpc.NewClient("passthrough:///"+config.Address, locating,
-		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(&c.token),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), grpc.WithUnaryInterceptor(c.intercept),
-		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
-		grpc.WithWriteBufferSize(arrowwire.SocketBytes), grpc.WithReadBufferSize(arrowwire.SocketBytes),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: firstPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: longestPause}, MinConnectTimeout: connectTimeout,
-		}))
+	addresses, err := splitAddresses(config.Address)
 	if err != nil {
-		return nil, errs.Invalidf("%q is not the address of a server: %w", config.Address, err)
+		return nil, err
+	}
+	c := &Client{config: config}
+	c.token.Store(&config.Token)
+	var g greeting
+	if c.home, g, err = c.findServer(ctx, addresses); err != nil {
+		return nil, err
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	if _, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); err != nil {
-		return nil, errors.Join(fmt.Errorf("the server at %s cannot be used: %w", config.Address, err), c.Close())
+	// A folder's token is good only at the address that came with it.
+	if c.clustered = g.first(rpcerr.ClusterHeader) != ""; c.clustered && config.Locate == nil {
+		c.nodes = c.newNodes(addresses, g)
 	}
 	return c, nil
 }
@@ -122,13 +108,15 @@ func (c *Client) dialLocated(ctx context.Context, _ string) (net.Conn, error) {
 // Close ends every call.
 func (c *Client) Close() error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.life.Err() != nil {
+	closed := c.life.Err() != nil
+	c.end()
+	if c.mu.Unlock(); closed {
 		return nil
 	}
-	c.end()
-	c.background.Wait()
-	return c.conn.Close()
+	if c.background.Wait(); c.nodes != nil {
+		return c.nodes.close()
+	}
+	return c.home.conn.Load().Close()
 }
 
 // inBackground starts work that ends with life, unless that has ended.
@@ -142,7 +130,12 @@ func (c *Client) inBackground(work func()) {
 
 // Control returns the table service. Its errors have classes.
 func (c *Client) Control() tarnv1.TableServiceClient {
-	return tarnv1.NewTableServiceClient(controlConn{c.conn, c})
+	return tarnv1.NewTableServiceClient(controlConn{conn{client: c}})
+}
+
+// Cluster returns the cluster service. Its errors have classes.
+func (c *Client) Cluster() tarnv1.ClusterServiceClient {
+	return tarnv1.NewClusterServiceClient(conn{client: c})
 }
 
 type bearer struct{ atomic.Pointer[string] }
@@ -155,14 +148,6 @@ func (b *bearer) GetRequestMetadata(context.Context, ...string) (map[string]stri
 }
 
 func (*bearer) RequireTransportSecurity() bool { return false }
-
-func (c *Client) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	call := func() error { return invoke(ctx, method, request, reply, conn, options...) }
-	if repeatable[method] {
-		return c.retry(ctx, call)
-	}
-	return c.classed(call())
-}
 
 // classed gives a call's error its class. The end of a stream stays io.EOF.
 func (c *Client) classed(err error) error {

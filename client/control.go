@@ -7,14 +7,11 @@ import (
 )
 
 // controlConn gives the table service's streams what its other calls have: classed errors, and retries.
-type controlConn struct {
-	*grpc.ClientConn
-	client *Client
-}
+type controlConn struct{ conn }
 
 func (c controlConn) NewStream(ctx context.Context, stream *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return &controlStream{ctx: ctx, client: c.client, open: func() (grpc.ClientStream, error) {
-		return c.ClientConn.NewStream(ctx, stream, method, options...)
+	return &controlStream{ctx: ctx, client: c.client, open: func(table string) (grpc.ClientStream, error) {
+		return conn{client: c.client, table: table}.NewStream(ctx, stream, method, options...)
 	}}, nil
 }
 
@@ -24,7 +21,7 @@ type controlStream struct {
 	grpc.ClientStream
 	ctx     context.Context
 	client  *Client
-	open    func() (grpc.ClientStream, error)
+	open    func(table string) (grpc.ClientStream, error)
 	request any
 }
 
@@ -40,7 +37,7 @@ func (s *controlStream) RecvMsg(reply any) error {
 		return s.client.classed(s.ClientStream.RecvMsg(reply))
 	}
 	return s.client.retry(s.ctx, func() (err error) {
-		if s.ClientStream, err = s.open(); err != nil {
+		if s.ClientStream, err = s.open(tableOf(s.request)); err != nil {
 			return err
 		}
 		_, _ = s.ClientStream.SendMsg(s.request), s.ClientStream.CloseSend() // The receive says why these failed.

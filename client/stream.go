@@ -49,7 +49,7 @@ type serverReader struct {
 
 // SystemTable returns a reader of a name such as T$files.
 func (c *Client) SystemTable(name string) warehouse.Reader {
-	return serverReader{c, name, tarnv1.NewRowServiceClient(c.conn)}
+	return serverReader{c, name, tarnv1.NewRowServiceClient(conn{client: c})}
 }
 
 func (r serverReader) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
@@ -67,15 +67,15 @@ func (r serverReader) Count(ctx context.Context, query unionread.Query) (int64, 
 	return response.GetRows(), err
 }
 
-func (t *Table) lookup(ctx context.Context, request *tarnv1.LookupRequest) (array.RecordReader, error) {
+func (t *Table) lookup(ctx context.Context, request *tarnv1.LookupRequest, at grpc.CallOption) (array.RecordReader, error) {
 	return openRows(ctx, t.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.LookupResponse], error) {
-		return t.rows.Lookup(ctx, request)
+		return t.rows.Lookup(ctx, request, at)
 	})
 }
 
-func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest) (batch arrow.RecordBatch, err error) {
+func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest, at grpc.CallOption) (batch arrow.RecordBatch, err error) {
 	err = t.client.retry(ctx, func() error {
-		rows, err := t.lookup(ctx, request)
+		rows, err := t.lookup(ctx, request, at)
 		if err == nil {
 			batch, err = arrowwire.ReadAll(rows)
 		}
@@ -103,7 +103,7 @@ func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.lookupAll(ctx, request)
+	return t.lookupAll(ctx, request, t.ownerOfKey(key))
 }
 
 // GetPrefix streams the rows whose leading key columns have these values.
@@ -112,14 +112,15 @@ func (t *Table) GetPrefix(ctx context.Context, prefix []any) (array.RecordReader
 	if err != nil {
 		return nil, err
 	}
-	return t.lookup(ctx, request)
+	return t.lookup(ctx, request, t.ownerOfKey(prefix))
 }
 
 // Lookup returns the rows of those keys that have one.
 func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
 	var found []arrow.RecordBatch
+	at := t.ownerOfMost(keys)
 	err := arrowwire.Encode(keys, func(message []byte, _ int64) error {
-		rows, err := t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, ArrowIpc: message})
+		rows, err := t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, ArrowIpc: message}, at)
 		found = append(found, rows)
 		return err
 	})
@@ -146,7 +147,7 @@ func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow
 func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
 	for {
 		if f.stream == nil {
-			f.stream, err = f.rows.ReadChanges(f.ctx, f.request)
+			f.stream, err = f.rows.ReadChanges(f.ctx, f.request, ownerOf(int(f.request.GetBucket())))
 		}
 		if err == nil {
 			message, err = f.stream.Recv()

@@ -23,6 +23,8 @@ type Table struct {
 	serverReader
 	tablets    tarnv1.TabletServiceClient
 	definition atomic.Pointer[catalog.Definition]
+	// bucketer is nil outside a cluster.
+	bucketer *warehouse.Bucketer
 	// storage returns nil if the lake cannot be read from here. Only a scan pays for finding out.
 	storage func() *storage
 }
@@ -51,8 +53,13 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := tableConn{c.conn, d.UUID}
-	t.rows, t.tablets = tarnv1.NewRowServiceClient(conn), tarnv1.NewTabletServiceClient(conn)
+	routed := conn{c, name, d.UUID}
+	t.rows, t.tablets = tarnv1.NewRowServiceClient(routed), tarnv1.NewTabletServiceClient(routed)
+	if c.nodes != nil {
+		if t.bucketer, err = warehouse.NewBucketer(d); err != nil {
+			t.bucketer = nil // The table is a newer release's. Its coordinator finds the owners.
+		}
+	}
 	t.storage = sync.OnceValue(func() *storage { return c.findStorage(described.GetLakeRoot(), d) })
 	return t, nil
 }

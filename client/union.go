@@ -121,7 +121,7 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 	err = t.client.retry(ctx, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := t.tablets.GetLakeDvSnapshot(ctx, request)
+		stream, err := t.tablets.GetLakeDvSnapshot(ctx, request, ownerOf(bucket))
 		if masks = (unionread.Masks{}); err != nil {
 			return err
 		}
@@ -180,7 +180,7 @@ func (s *source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(ar
 	return s.client.retry(ctx, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := s.tablets.ReadTail(ctx, request)
+		stream, err := s.tablets.ReadTail(ctx, request, ownerOf(tail.Bucket))
 		if err != nil {
 			return err
 		}

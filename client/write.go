@@ -53,7 +53,7 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode warehou
 		// A call that is cancelled before its end writes nothing.
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := t.rows.Write(ctx)
+		stream, err := t.rows.Write(ctx, t.ownerOfMost(batch))
 		if err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func resultOf(r *tarnv1.LoadResult) warehouse.LoadResult {
 	return result
 }
 
-// DeleteWhere is not tried again: rows written meanwhile might match.
+// DeleteWhere is not tried again once it may have begun: rows written meanwhile might match.
 func (t *Table) DeleteWhere(ctx context.Context, where string, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
 	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier, DryRun: options.DryRun}
 	response, err := t.rows.DeleteWhere(ctx, request)

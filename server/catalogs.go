@@ -43,14 +43,15 @@ func (s *Server) collectStagedInBackground() {
 	}
 }
 
-// healthService also tells a client, in the headers of a check's reply, where the catalogs are.
+// healthService also tells a client, in the headers of a check's reply, where the catalogs and the other nodes are.
 type healthService struct {
 	*health.Server
 	catalogs metadata.MD
+	cluster  func() metadata.MD
 }
 
 func (s *Server) newHealthService() *healthService {
-	h := &healthService{Server: health.NewServer()}
+	h := &healthService{Server: health.NewServer(), cluster: s.clusterHeader}
 	if s.web != nil {
 		scheme := "http://"
 		if s.config.TLS != nil {
@@ -62,7 +63,7 @@ func (s *Server) newHealthService() *healthService {
 }
 
 func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
-	if err := grpc.SetHeader(ctx, h.catalogs); err != nil {
+	if err := grpc.SetHeader(ctx, metadata.Join(h.catalogs, h.cluster())); err != nil {
 		return nil, err
 	}
 	return h.Server.Check(ctx, request)

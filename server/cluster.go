@@ -11,10 +11,13 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	"github.com/tarn-db/tarn/internal/cluster"
 	"github.com/tarn-db/tarn/internal/cluster/etcd"
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/rpcerr"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -205,6 +208,18 @@ func nodesOf(state *cluster.State) (nodes []*tarnv1.Node) {
 		nodes = append(nodes, &tarnv1.Node{Id: id, Address: state.Nodes[id].Address, Draining: state.Nodes[id].Draining})
 	}
 	return nodes
+}
+
+// clusterHeader tells a client which node it has reached, and of the others.
+func (s *Server) clusterHeader() metadata.MD {
+	if !s.config.Cluster.shared() {
+		return nil
+	}
+	header := metadata.Pairs(rpcerr.ClusterHeader, s.node.clusterID, rpcerr.SelfHeader, cmp.Or(s.config.Cluster.Advertise, s.Addr()))
+	for _, node := range nodesOf(s.node.Known()) {
+		header.Append(rpcerr.NodesHeader, node.GetAddress())
+	}
+	return header
 }
 
 func placementOf(name string, t cluster.Table) *tarnv1.Placement {

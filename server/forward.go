@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -122,7 +123,7 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 	}
 	conn, err := s.coordinatorFor(ctx, request)
 	if err != nil {
-		return nil, err
+		return nil, unbegun(ctx, err)
 	} else if conn == nil {
 		return handle(ctx, request)
 	}
@@ -131,7 +132,19 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 		return nil, err
 	}
 	response := responses.New().Interface()
-	return response, relayed(ctx, conn.Invoke(forwarded(ctx), method, request, response))
+	var reached peer.Peer
+	var trailer metadata.MD
+	err = conn.Invoke(forwarded(ctx), method, request, response, grpc.Peer(&reached), grpc.Trailer(&trailer))
+	if err != nil && (rpcerr.Unbegun(reached, trailer) || status.Code(err) == codes.Unauthenticated) {
+		return nil, unbegun(ctx, relayed(ctx, err))
+	}
+	return response, relayed(ctx, err)
+}
+
+// unbegun tells the client that a call which fails with err has had no effect.
+func unbegun(ctx context.Context, err error) error {
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(rpcerr.UnbegunTrailer, "true")) // Without it the client is only more careful.
+	return err
 }
 
 func (s *Server) routeStream(method string, call grpc.ServerStream, handle func(grpc.ServerStream) error) error {

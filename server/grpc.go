@@ -172,7 +172,7 @@ func (s *Server) call(ctx context.Context, method string, handle func() error) (
 	defer errs.CatchPanic(&err)
 	done, err := s.admit(method)
 	if err != nil {
-		return err
+		return unbegun(ctx, err)
 	}
 	defer done()
 	return handle()

@@ -31,7 +31,7 @@ func (p *place) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&p.dir, "dir", "", "the `folder` of tables (default $TARN_DIR, or ./tarn-data)")
 	flags.StringVar(&p.lake, "lake", "", "the `location` of the folder's lake: s3://BUCKET/PREFIX or a path (default $TARN_LAKE, or the one it remembers)")
-	flags.StringVar(&p.server, "server", "", "a server's `HOST:PORT` (default $TARN_SERVER); its token is $TARN_TOKEN")
+	flags.StringVar(&p.server, "server", "", "a server's `HOST:PORT`, or several of a cluster with commas (default $TARN_SERVER); its token is $TARN_TOKEN")
 	flags.BoolVar(&p.useTLS, "tls", false, "connect to the server over TLS")
 	flags.StringVar(&p.caFile, "tls-ca", "", "connect over TLS, trusting this PEM `file` (default $TARN_TLS_CA)")
 	flags.DurationVar(&p.retryFor, "retry-for", 30*time.Second, "how long to keep trying a server that has gone away")

@@ -24,7 +24,7 @@ type serveFlags struct {
 }
 
 func (a *app) servingVerbs() []*cobra.Command {
-	return []*cobra.Command{a.serveCommand(), a.connectCommand()}
+	return []*cobra.Command{a.serveCommand(), a.connectCommand(), a.clusterCommand()}
 }
 
 func (a *app) serveCommand() *cobra.Command {

@@ -1,0 +1,117 @@
+package client
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/catalog"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// A route in use is fetched again once it is routeTerm old, or failedRouteTerm if a call has failed on it.
+// No call waits for that, since a wrong route costs only a hop.
+const routeTerm, failedRouteTerm = 5 * time.Second, 250 * time.Millisecond
+
+// route has the addresses of the nodes that run a table's parts.
+type route struct {
+	table       string
+	coordinator string
+	owners      []string
+	fetched     time.Time
+	// A route is replaced by the fetch that sets fetching.
+	fetching atomic.Bool
+}
+
+func (c *Client) learnRoute(described *tarnv1.DescribeTableResponse) {
+	name, err := catalog.ParseName(described.GetTable())
+	if c.nodes == nil || err != nil {
+		return
+	}
+	addresses := map[string]string{}
+	for _, node := range described.GetNodes() {
+		addresses[node.GetId()] = node.GetAddress()
+	}
+	r := &route{table: described.GetTable(), coordinator: addresses[described.GetPlacement().GetCoordinator()], fetched: time.Now()}
+	for _, owner := range described.GetPlacement().GetOwners() {
+		r.owners = append(r.owners, addresses[owner])
+	}
+	c.routes.Store(name, r)
+}
+
+// routeOf returns nil for a table that this client has not opened, and outside a cluster.
+func (c *Client) routeOf(table string) *route {
+	if c.nodes == nil || table == "" {
+		return nil
+	}
+	name, _ := catalog.ParseName(table)
+	found, _ := c.routes.Load(name)
+	r, _ := found.(*route)
+	return r
+}
+
+// renewRoute fetches a route in the background, if it is older than term.
+func (c *Client) renewRoute(r *route, term time.Duration) {
+	if r == nil || time.Since(r.fetched) < term || !r.fetching.CompareAndSwap(false, true) {
+		return
+	}
+	c.inBackground(func() {
+		ctx, cancel := context.WithTimeout(c.life, checkPatience)
+		defer cancel()
+		// The answer is learned on its way. With none, the next call asks again.
+		_, _ = c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: r.table})
+		r.fetching.Store(false)
+	})
+}
+
+// atBucket sends a call to a bucket's owner, rather than to the coordinator.
+type atBucket struct {
+	grpc.EmptyCallOption
+	bucket int
+}
+
+func ownerOf(bucket int) grpc.CallOption { return atBucket{bucket: bucket} }
+
+func (r *route) address(options []grpc.CallOption) string {
+	if r == nil {
+		return ""
+	}
+	for _, option := range options {
+		if at, is := option.(atBucket); is && at.bucket < len(r.owners) {
+			return r.owners[at.bucket]
+		}
+	}
+	return r.coordinator
+}
+
+func (t *Table) ownerOfKey(key []any) grpc.CallOption {
+	if t.bucketer != nil {
+		if bucket, known := t.bucketer.OfKey(key); known {
+			return ownerOf(bucket)
+		}
+	}
+	return grpc.EmptyCallOption{}
+}
+
+// ownerOfMost chooses one node for all of a batch, since a batch is validated whole.
+func (t *Table) ownerOfMost(batch arrow.RecordBatch) (option grpc.CallOption) {
+	option = grpc.EmptyCallOption{}
+	r := t.client.routeOf(t.name)
+	if r == nil || t.bucketer == nil {
+		return option
+	}
+	// The head of a large batch says enough, and a hop is little beside its cost.
+	const sampleRows = 4096
+	sample := batch.NewSlice(0, min(batch.NumRows(), sampleRows))
+	defer sample.Release()
+	counts, held, most := t.bucketer.Count(sample), map[string]int{}, 0
+	for bucket, rows := range counts[:min(len(counts), len(r.owners))] {
+		if held[r.owners[bucket]] += rows; held[r.owners[bucket]] > most {
+			option, most = ownerOf(bucket), held[r.owners[bucket]]
+		}
+	}
+	return option
+}
