@@ -111,6 +111,10 @@ func (c *Coordinator) expire(ctx context.Context, s *stock, policy retention.Pol
 
 func (c *Coordinator) decide(ctx context.Context, policy retention.Policy, local Local) (*stock, retention.Plan, error) {
 	s, err := c.takeStock(ctx)
+	// The files of a successor's unfinished round would look like garbage.
+	if err == nil && c.Cluster != nil {
+		err = c.Cluster.Confirm(ctx)
+	}
 	if err == nil {
 		err = local(ctx, &s.Inventory, s.leased)
 	}

@@ -21,6 +21,8 @@ import (
 type Cluster interface {
 	// WriteCut has a tablet's owner call Coordinator.WriteCut.
 	WriteCut(ctx context.Context, bucket int, cut dv.Masks, schemaID int) ([]WrittenFile, error)
+	// Confirm returns nil only if no other coordinator had taken over when it was called.
+	Confirm(ctx context.Context) error
 	// Announce makes a snapshot the readable one for every node. It only ever moves forward.
 	Announce(ctx context.Context, id ids.SnapshotID, manifest string) error
 }

@@ -16,12 +16,12 @@ import (
 
 // Alter changes the table's columns or options. The change is durable when it
 // returns, and reaches the lake with the next round. No row is rewritten.
-func (t *Table) Alter(ctx context.Context, change catalog.Alteration) error {
+func (t *Table) Alter(ctx context.Context, change catalog.Alteration) (err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer leave(&err)
 	t.steady.Lock()
 	defer t.steady.Unlock()
 	next, err := t.following(t.version.Load(), change)
@@ -110,7 +110,7 @@ func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer leave()
+	defer leave(&err)
 	t.steady.Lock()
 	defer t.steady.Unlock()
 	if err := t.markTruncating(ctx, true); err != nil {

@@ -22,7 +22,7 @@ type GCOptions struct {
 }
 
 // GC removes what retention no longer keeps, and says of everything whether it went, or why it stays.
-func (t *Table) GC(ctx context.Context, options GCOptions) ([]retention.Verdict, error) {
+func (t *Table) GC(ctx context.Context, options GCOptions) (_ []retention.Verdict, err error) {
 	if options.OlderThan != nil && *options.OlderThan < 0 {
 		return nil, errs.Invalidf("the age %s is negative", *options.OlderThan)
 	}
@@ -30,7 +30,7 @@ func (t *Table) GC(ctx context.Context, options GCOptions) ([]retention.Verdict,
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
+	defer leave(&err)
 	run := t.collect
 	if options.DryRun {
 		run = t.survey

@@ -39,6 +39,10 @@ func (r ledRounds) WriteCut(ctx context.Context, bucket int, cut dv.Masks, schem
 	return convertValues(files, unpackDecimal), err
 }
 
+func (r ledRounds) Confirm(ctx context.Context) error {
+	return (&office{table: r.Table, epoch: epochOf(ctx)}).confirm(ctx)
+}
+
 func (r ledRounds) Announce(ctx context.Context, id ids.SnapshotID, manifest string) error {
 	return r.announce(ctx, func(placed *cluster.Table) {
 		if placed.Readable == nil || snapshot.Later(manifest, placed.Readable.Manifest) {

@@ -71,7 +71,7 @@ func (q serveMetadata) answer(ctx context.Context, at site) (metadata lake.Metad
 	if err != nil {
 		return metadata, err
 	}
-	defer leave()
+	defer leave(&err)
 	switch table, servable := at.lake.(lake.Servable); {
 	case !servable:
 		d := at.Definition()
@@ -110,7 +110,7 @@ func (w *Warehouse) CollectStaged(ctx context.Context) (err error) {
 		}
 		if ctx, leave, closed := t.enterLeading(ctx); closed == nil {
 			err = errors.Join(err, t.live.Load().Collect(ctx, false))
-			leave()
+			leave(new(error))
 		}
 	}
 	return err

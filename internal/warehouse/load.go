@@ -108,7 +108,7 @@ func (t *Table) load(ctx context.Context, options LoadOptions, open func(context
 	if err != nil {
 		return LoadResult{}, err
 	}
-	defer leave()
+	defer leave(&err)
 	l := t.newLoad(options)
 	defer func() { err = errors.Join(err, l.spool.Close()) }()
 	if !l.NoTier && !l.DryRun {

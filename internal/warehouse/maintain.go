@@ -18,7 +18,7 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 	if err != nil {
 		return result, err
 	}
-	defer leave()
+	defer leave(&err)
 	effort := snapshot.Asked
 	if full {
 		// What was deleted before now then lies in changelog files that can expire, however writes go on.
@@ -100,7 +100,7 @@ func (t *Table) Checkpoint(ctx context.Context) (total checkpoint.Result, err er
 	if err != nil {
 		return total, err
 	}
-	defer leave()
+	defer leave(&err)
 	t.collecting.Lock()
 	defer t.collecting.Unlock()
 	if err := t.checkOwnLake(ctx); err != nil {
@@ -159,12 +159,12 @@ func (q saveCheckpoint) answer(ctx context.Context, at site) (none checkpoint.Re
 }
 
 // Maintain runs the compaction, the gc and the checkpoints that are due.
-func (t *Table) Maintain(ctx context.Context) error {
+func (t *Table) Maintain(ctx context.Context) (err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer leave(&err)
 	return t.maintain(ctx, snapshot.Due)
 }
 

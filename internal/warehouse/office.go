@@ -44,26 +44,43 @@ func (t *Table) checkEpoch(epoch uint64) error {
 	return nil
 }
 
+// confirm returns nil only if no later epoch had been stored when it was called.
+func (o *office) confirm(ctx context.Context) error {
+	if err := o.table.reloadDefinition(ctx); err != nil {
+		return err
+	}
+	return o.table.checkEpoch(o.epoch)
+}
+
+// excuse corrects the error of a call that has outlasted its office. What looks like
+// damage to it, or like another engine's work, may be its successor's gc or commit.
+func (o *office) excuse(err error) error {
+	if o == nil || err == nil || errors.Is(err, errs.ErrRetry) {
+		return err
+	} else if doubt := o.confirm(o.table.life); errors.Is(doubt, errs.ErrRetry) {
+		return doubt
+	}
+	return err
+}
+
 // guardedStore is the lake, as table formats commit to it. A commit names the version that it follows before
 // it checks its epoch, and a new coordinator commits first of all. So one that passes late fails in the store.
 type guardedStore struct{ store.Store }
 
 func (s guardedStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
 	if o, _ := ctx.Value(officeKey{}).(*office); o != nil {
-		if err := o.table.reloadDefinition(ctx); err != nil {
-			return err
-		} else if err := o.table.checkEpoch(o.epoch); err != nil {
+		if err := o.confirm(ctx); err != nil {
 			return err
 		}
 	}
 	return s.Store.PutIfAbsent(ctx, key, data)
 }
 
-// enterLeading is enterLong for a call that only the table's coordinator may make.
-func (t *Table) enterLeading(ctx context.Context) (_ context.Context, leave func(), err error) {
+// enterLeading is enterLong for a call that only the table's coordinator may make. leave may correct the call's error.
+func (t *Table) enterLeading(ctx context.Context) (_ context.Context, leave func(*error), err error) {
 	ctx, done, err := t.enterLong(ctx)
 	if err != nil || !t.clustered() {
-		return ctx, done, err
+		return ctx, func(*error) { done() }, err
 	}
 	o, err := t.lead(ctx)
 	if err != nil {
@@ -71,7 +88,8 @@ func (t *Table) enterLeading(ctx context.Context) (_ context.Context, leave func
 		return nil, nil, err
 	}
 	ctx, left := until(o.within(ctx), o.life)
-	return ctx, func() {
+	return ctx, func(err *error) {
+		*err = o.excuse(interrupted(ctx, *err))
 		left()
 		done()
 	}, nil
@@ -81,7 +99,7 @@ func (t *Table) enterLeading(ctx context.Context) (_ context.Context, leave func
 func (t *Table) TakeOffice(ctx context.Context) error {
 	_, leave, err := t.enterLeading(ctx)
 	if err == nil {
-		leave()
+		leave(&err)
 	}
 	return err
 }
@@ -167,7 +185,7 @@ func (t *Table) beginOffice(ctx context.Context) (*office, error) {
 		_, err = t.finishTruncate(ctx)
 	}
 	if err != nil {
-		return nil, err
+		return nil, o.excuse(err)
 	}
 	o.life, o.end = context.WithCancelCause(o.within(t.life))
 	return o, nil

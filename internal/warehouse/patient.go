@@ -29,12 +29,7 @@ func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do
 		if err != nil && (!errors.Is(err, errs.ErrCorrupt) || w.config.Cluster != nil) {
 			return err
 		} else if err == nil {
-			ctx, leave, err := t.enterLeading(ctx)
-			if err != nil {
-				return err
-			}
-			defer leave()
-			return do(ctx, &patient{Table: t})
+			return t.asPatient(ctx, do)
 		}
 	}
 	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) (err error) {
@@ -69,6 +64,15 @@ func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do
 		}
 		return do(ctx, p)
 	})
+}
+
+func (t *Table) asPatient(ctx context.Context, do func(context.Context, *patient) error) (err error) {
+	ctx, leave, err := t.enterLeading(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave(&err)
+	return do(ctx, &patient{Table: t})
 }
 
 func ignoreDamage(err error) error {

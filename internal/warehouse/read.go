@@ -50,7 +50,8 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (*unionread.Pla
 		return nil, err
 	}
 	defer leave()
-	return unionread.NewPlan(ctx, t.reading(t.version.Load().codec), query)
+	plan, err := unionread.NewPlan(ctx, t.reading(t.version.Load().codec), query)
+	return plan, t.office.Load().excuse(err)
 }
 
 // ReadSplit reads a part of a plan.
@@ -87,8 +88,19 @@ func (t *Table) scan(ctx context.Context, makePlan func(context.Context) (*union
 	if plan, err = makePlan(ctx); err != nil {
 		return nil, err
 	}
+	if o := t.office.Load(); o != nil {
+		return leasedRead{plan.Scan(ctx, leave), o}, nil
+	}
 	return plan.Scan(ctx, leave), nil
 }
+
+// leasedRead is a read whose lease only its own coordinator respects for long.
+type leasedRead struct {
+	array.RecordReader
+	office *office
+}
+
+func (r leasedRead) Err() error { return r.office.excuse(r.RecordReader.Err()) }
 
 // Count returns how many rows Scan would.
 func (t *Table) Count(ctx context.Context, query unionread.Query) (int64, error) {
@@ -101,7 +113,9 @@ func (t *Table) Count(ctx context.Context, query unionread.Query) (int64, error)
 	if err != nil {
 		return 0, err
 	}
-	return plan.Count(ctx)
+	o := t.office.Load()
+	count, err := plan.Count(ctx)
+	return count, o.excuse(err)
 }
 
 // Readable returns the id of the snapshot that reads start from.

@@ -74,12 +74,12 @@ func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Stanc
 }
 
 // Tier runs a round, and returns once it has switched.
-func (t *Table) Tier(ctx context.Context) (snapshot.Result, error) {
+func (t *Table) Tier(ctx context.Context) (_ snapshot.Result, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return snapshot.Result{}, err
 	}
-	defer leave()
+	defer leave(&err)
 	return t.round(ctx, true)
 }
 
@@ -96,12 +96,12 @@ func (t *Table) Pause(ctx context.Context, paused bool) error {
 }
 
 // TierIfDue runs a round if the table's options call for one. The observer hears how it ends.
-func (t *Table) TierIfDue(ctx context.Context) error {
+func (t *Table) TierIfDue(ctx context.Context) (err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer leave(&err)
 	v, last := t.version.Load(), t.lastRound.Load()
 	if v.Paused || last != nil && last.err != nil && t.warehouse.config.Env.Now().Sub(last.at) < retryPause {
 		return nil

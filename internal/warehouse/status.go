@@ -42,7 +42,7 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 	if err != nil {
 		return Status{}, err
 	}
-	defer leave()
+	defer leave(&err)
 	// Counting also brings each tablet's index up to the readable snapshot.
 	if status.Rows, err = t.Count(ctx, unionread.Query{Limit: -1}); err != nil {
 		return Status{}, err

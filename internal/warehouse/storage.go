@@ -17,12 +17,12 @@ type Usage struct {
 }
 
 // Storage says where a table's bytes are: live, masked, Tarn's own, kept by a rule of retention, or collectable.
-func (t *Table) Storage(ctx context.Context) ([]Usage, error) {
+func (t *Table) Storage(ctx context.Context) (_ []Usage, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
+	defer leave(&err)
 	plan, err := t.survey(ctx, t.policy(nil, true))
 	if err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 	if err != nil {
 		return trace, err
 	}
-	defer leave()
+	defer leave(&err)
 	readable, release := t.rounds.Lease()
 	defer release()
 	v := t.version.Load()

@@ -170,7 +170,29 @@ func (t *table) publish(ctx context.Context, s, previous *snapshot) (err error) 
 		return err
 	}
 	s.key = t.snapshotKey(s.ID)
-	return t.claim(ctx, s.key, s.file)
+	if err := t.claim(ctx, s.key, s.file); err != nil {
+		return err
+	}
+	return t.checkNotExpired(ctx, s)
+}
+
+// checkNotExpired takes back a snapshot whose id was free, after a long pause, only because
+// it had expired. drop writes the hint first, and whatever lies below that is to go anyway.
+func (t *table) checkNotExpired(ctx context.Context, s *snapshot) error {
+	hint, err := t.store.Get(ctx, t.key(snapshotDir, earliestHint))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	} else if earliest, _ := strconv.ParseInt(string(hint), 10, 64); earliest <= s.ID {
+		return nil
+	}
+	// A rollback frees ids too, and may leave the hint above them.
+	series, err := t.numbered(ctx, t.key(snapshotDir), snapshotPrefix)
+	if err != nil || len(series) == 0 || series[len(series)-1] <= s.ID {
+		return err
+	} else if err := t.store.Delete(ctx, s.key); err != nil {
+		return err
+	}
+	return errs.Newf(errs.ErrRetry, "the table has moved far past %s, which may or may not be a part of it", t.store.Location(s.key))
 }
 
 // The hints save readers a listing of the snapshots.
