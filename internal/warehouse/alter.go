@@ -161,7 +161,7 @@ func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
 			return deleted, err
 		}
 	}
-	if err := t.loads.forgetAll(); err != nil {
+	if err := t.loads.forgetAll(ctx); err != nil {
 		return deleted, err
 	}
 	return deleted, t.markTruncating(ctx, false)

@@ -52,6 +52,14 @@ func (o *office) confirm(ctx context.Context) error {
 	return o.table.checkEpoch(o.epoch)
 }
 
+// confirmOffice is confirm for the office that a call is made in, if any.
+func confirmOffice(ctx context.Context) error {
+	if o, _ := ctx.Value(officeKey{}).(*office); o != nil {
+		return o.confirm(ctx)
+	}
+	return nil
+}
+
 // excuse corrects the error of a call that has outlasted its office. What looks like
 // damage to it, or like another engine's work, may be its successor's gc or commit.
 func (o *office) excuse(err error) error {
@@ -68,10 +76,8 @@ func (o *office) excuse(err error) error {
 type guardedStore struct{ store.Store }
 
 func (s guardedStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	if o, _ := ctx.Value(officeKey{}).(*office); o != nil {
-		if err := o.confirm(ctx); err != nil {
-			return err
-		}
+	if err := confirmOffice(ctx); err != nil {
+		return err
 	}
 	return s.Store.PutIfAbsent(ctx, key, data)
 }

@@ -137,10 +137,20 @@ func (r *loadRegistry) finishWaiting() (err error) {
 }
 
 // forgetAll makes every input a new write, once the table has lost the rows of their earlier tries.
-func (r *loadRegistry) forgetAll() error {
+func (r *loadRegistry) forgetAll(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.store.DeleteAll(uncancelled, r.dir)
+	names, err := r.names(r.dir)
+	if err == nil {
+		err = confirmOffice(ctx) // The loads that a successor has begun must stay.
+	}
+	for i := 0; err == nil && i < len(names); i++ {
+		err = r.store.Delete(uncancelled, path.Join(r.dir, names[i]))
+	}
+	if err != nil {
+		return err
+	}
+	return r.store.Settle(uncancelled, r.dir)
 }
 
 func (r *loadRegistry) create(dir, name string) error {
