@@ -6,25 +6,18 @@ import (
 	"io"
 
 	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/row"
 )
 
 // PrintSST prints the payload of an SST for people. w keeps its own errors.
 func PrintSST(w io.Writer, payload []byte) error {
-	const headerBytes = 16
-	if len(payload) < headerBytes {
-		return errBadBlock
-	}
-	be := binary.BigEndian
-	_, _ = fmt.Fprintf(w, "file %s: %d RowIds, and %d positions with none\n", ids.FileID(be.Uint64(payload)), be.Uint32(payload[12:]), be.Uint32(payload[8:]))
-	entries, ok := row.SplitPrefixed(nil, payload[headerBytes:])
+	var sst SST
+	file, ok := sst.parse(payload)
 	if !ok {
 		return errBadBlock
 	}
-	for _, entry := range entries {
-		if len(entry) < 8 {
-			return errBadBlock
-		} else if err := printBlock(w, be.Uint64(entry), entry[8:]); err != nil {
+	_, _ = fmt.Fprintf(w, "file %s: %d RowIds, and %d positions with none\n", file, sst.rows, sst.holes)
+	for i, number := range sst.numbers {
+		if err := printBlock(w, number, sst.blocks[i]); err != nil {
 			return err
 		}
 	}

@@ -84,29 +84,39 @@ type SST struct {
 
 // Read fetches and checks a file's SST.
 func (s Shelf) Read(ctx context.Context, file ids.FileID) (*SST, error) {
-	sst := &SST{location: s.Store.Location(s.Key(file))}
+	location := s.Store.Location(s.Key(file))
 	payload, err := sstFormat.Read(ctx, s.Store, s.Key(file))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Corruptf("the RowPos SST %s is missing", sst.location)
+		return nil, errs.Corruptf("the RowPos SST %s is missing", location)
 	} else if err != nil {
 		return nil, err
 	}
-	be := binary.BigEndian
-	if len(payload) < 16 || be.Uint64(payload) != uint64(file) {
+	sst := &SST{location: location}
+	if named, ok := sst.parse(payload); !ok || named != file {
 		return nil, sst.damaged()
 	}
-	sst.holes, sst.rows = int(be.Uint32(payload[8:])), int(be.Uint32(payload[12:]))
-	entries, ok := row.SplitPrefixed(nil, payload[16:])
-	if !ok || sst.rows > len(entries)<<blockShift {
-		return nil, sst.damaged()
+	return sst, nil
+}
+
+// parse fills the SST in, and returns the file that the payload names.
+func (s *SST) parse(payload []byte) (_ ids.FileID, ok bool) {
+	const headerBytes = 16
+	if len(payload) < headerBytes {
+		return 0, false
+	}
+	be := binary.BigEndian
+	s.holes, s.rows = int(be.Uint32(payload[8:])), int(be.Uint32(payload[12:]))
+	entries, ok := row.SplitPrefixed(nil, payload[headerBytes:])
+	if !ok || s.rows > len(entries)<<blockShift {
+		return 0, false
 	}
 	for _, entry := range entries {
 		if len(entry) < 8 {
-			return nil, sst.damaged()
+			return 0, false
 		}
-		sst.numbers, sst.blocks = append(sst.numbers, be.Uint64(entry)), append(sst.blocks, entry[8:])
+		s.numbers, s.blocks = append(s.numbers, be.Uint64(entry)), append(s.blocks, entry[8:])
 	}
-	return sst, nil
+	return ids.FileID(be.Uint64(payload)), true
 }
 
 func (s *SST) damaged() error { return errs.Corruptf("the RowPos SST %s is damaged", s.location) }

@@ -137,7 +137,7 @@ func (c *Coordinator) readView(ctx context.Context, snapshot *Readable, bucket i
 	if err != nil {
 		return err
 	}
-	err = c.eachFile(ctx, snapshot, bucket, codec, func(file lake.DataFile, skip *roaring.Bitmap) error {
+	err = c.eachFile(ctx, snapshot, bucket, codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
 		skip = dv.Union(skip, masks.Lake[snapshot.files[file.Path].ID])
 		return c.readOwn(ctx, reading{codec: codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -93,20 +92,9 @@ func (c *Coordinator) SeedByKey(bucket int, damage Damage) tablet.Seed {
 		seed.Tombstones = func(context.Context, func(tablet.Burial) error) error { return nil }
 	}
 	seed.Rows = func(ctx context.Context, visit func([][]byte, []ids.RowID) error) error {
-		files, err := c.filesOf(ctx, snapshot, codec.Schema)
-		for _, file := range files {
-			if file.Bucket != bucket || slices.ContainsFunc(damage.Files, func(d DamagedFile) bool { return d.Path == file.Path }) {
-				continue
-			}
-			skip, err := c.mask(ctx, file)
-			if err == nil {
-				err = c.readFile(ctx, reading{codec: codec}, file, skip, func(found fileRows) error { return visit(found.rows, make([]ids.RowID, len(found.rows))) })
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return err
+		return c.eachFile(ctx, snapshot, bucket, codec, damage.Files, func(file lake.DataFile, skip *roaring.Bitmap) error {
+			return c.readFile(ctx, reading{codec: codec}, file, skip, func(found fileRows) error { return visit(found.rows, make([]ids.RowID, len(found.rows))) })
+		})
 	}
 	return seed
 }

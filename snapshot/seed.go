@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -24,7 +25,7 @@ func (c *Coordinator) Seed(bucket int) tablet.Seed {
 			if snapshot.Lost != nil {
 				return snapshot.Lost
 			}
-			return c.eachFile(ctx, snapshot, bucket, settings.Codec, func(file lake.DataFile, skip *roaring.Bitmap) error {
+			return c.eachFile(ctx, snapshot, bucket, settings.Codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
 				return c.readOwn(ctx, reading{codec: settings.Codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
 			})
 		},
@@ -32,13 +33,13 @@ func (c *Coordinator) Seed(bucket int) tablet.Seed {
 }
 
 // eachFile visits a bucket's data files, with their deletion vectors.
-func (c *Coordinator) eachFile(ctx context.Context, snapshot *Readable, bucket int, codec *row.Codec, visit func(lake.DataFile, *roaring.Bitmap) error) error {
+func (c *Coordinator) eachFile(ctx context.Context, snapshot *Readable, bucket int, codec *row.Codec, without []DamagedFile, visit func(lake.DataFile, *roaring.Bitmap) error) error {
 	files, err := c.filesOf(ctx, snapshot, codec.Schema)
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		if file.Bucket != bucket {
+		if file.Bucket != bucket || slices.ContainsFunc(without, func(d DamagedFile) bool { return d.Path == file.Path }) {
 			continue
 		}
 		skip, err := c.mask(ctx, file)

@@ -8,9 +8,10 @@ package distinct
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/disk"
 )
 
 const (
@@ -28,9 +29,8 @@ type Counter struct {
 	parts                 [1 << partBits]part
 
 	// file is nil until the first spill.
-	file      *os.File
+	file      *disk.Unnamed
 	fileBytes int64
-	unlinked  bool
 }
 
 type part struct {
@@ -77,12 +77,10 @@ func (c *Counter) Add(hashes []uint64) error {
 
 func (c *Counter) spill(p *part) error {
 	if c.file == nil {
-		file, err := os.CreateTemp(c.tempDir, "tarn-hashes-*")
-		if err != nil {
+		var err error
+		if c.file, err = disk.CreateUnnamed(c.tempDir, "tarn-hashes-"); err != nil {
 			return err
 		}
-		// Windows cannot remove an open file, so there Close does it.
-		c.file, c.unlinked = file, os.Remove(file.Name()) == nil
 	}
 	n, err := c.file.Write(arrow.GetBytes(p.buffered))
 	if err != nil {
@@ -149,9 +147,5 @@ func (c *Counter) Close() error {
 	if file == nil {
 		return nil
 	}
-	err := file.Close()
-	if !c.unlinked {
-		err = errors.Join(err, os.Remove(file.Name()))
-	}
-	return err
+	return file.Close()
 }

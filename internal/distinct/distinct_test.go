@@ -69,12 +69,12 @@ func TestAgreesWithAMap(t *testing.T) {
 }
 
 func TestOnlyASpillNeedsTheFolder(t *testing.T) {
-	c := newCounter(t, filepath.Join(t.TempDir(), "missing"))
+	c := newCounter(t, filepath.Join(os.DevNull, "folder"))
 	mustAdd(t, c, []uint64{1, 2, 2, 3, 3, 3})
 	wantRepeated(t, c, 2)
 	c.chunkHashes = 2
 	if err := c.Add([]uint64{4, 4}); err == nil {
-		t.Fatal("spilled into a folder that does not exist")
+		t.Fatal("spilled into a folder that cannot exist")
 	}
 }
 

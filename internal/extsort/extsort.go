@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"os"
 
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/radix"
@@ -29,7 +28,7 @@ type Sorter struct {
 	config Config
 	keys   radix.Keys
 	values row.Arena
-	file   *os.File
+	file   *disk.Unnamed
 	runs   []run
 }
 
@@ -89,7 +88,6 @@ func (s *Sorter) Close() {
 	s.values.Reset()
 	if s.file != nil {
 		_ = s.file.Close() // Nothing in it is needed again.
-		_ = os.Remove(s.file.Name())
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/safeipc"
 )
 
@@ -46,7 +47,7 @@ const (
 type file struct {
 	// name is for messages, and the bytes are in temp from tempAt on, or else at path.
 	name, path        string
-	temp              *tempFile
+	temp              *disk.Unnamed
 	tempAt            int64
 	size, bytesBefore int64
 	format            format

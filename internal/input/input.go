@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 )
 
@@ -68,7 +69,7 @@ type Input struct {
 	files      []*file
 	totalBytes int64
 	// copies hold what was piped or had to be decompressed.
-	copies []*tempFile
+	copies []*disk.Unnamed
 	// findings is set once every file has been examined.
 	findings []finding
 	// chunked says that the input is a part of an endless one. before and after link it to its neighbours.

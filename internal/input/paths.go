@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/store"
 )
@@ -181,7 +182,7 @@ func (in *Input) addPipe(ctx context.Context, name string, open func() (io.ReadC
 
 // spool copies a stream to a temporary file. Nothing can interrupt a read of a
 // pipe, so when ctx ends the copy is left to fail at its next write.
-func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (*tempFile, error) {
+func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (*disk.Unnamed, error) {
 	temp, err := in.createTemp()
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/store"
 )
@@ -114,7 +115,7 @@ func (t *s3Tree) match(ctx context.Context, dir string, pattern []string) error 
 	return err
 }
 
-func (t *s3Tree) download(ctx context.Context, temp *tempFile) error {
+func (t *s3Tree) download(ctx context.Context, temp *disk.Unnamed) error {
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(downloads)
 	var at int64

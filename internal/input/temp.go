@@ -2,34 +2,17 @@ package input
 
 import (
 	"bytes"
-	"errors"
 	"io"
-	"os"
 	"unicode/utf8"
+
+	"github.com/tarn-db/tarn/internal/disk"
 )
 
-// A tempFile has no name where the system allows that, so not even a killed process leaves it behind.
-type tempFile struct {
-	*os.File
-	unlinked bool
+func (in *Input) createTemp() (*disk.Unnamed, error) {
+	return disk.CreateUnnamed(in.opt.TempDir, "tarn-input-")
 }
 
-func (in *Input) createTemp() (*tempFile, error) {
-	f, err := os.CreateTemp(in.opt.TempDir, "tarn-input-")
-	if err != nil {
-		return nil, err
-	}
-	return &tempFile{f, os.Remove(f.Name()) == nil}, nil
-}
-
-func (t *tempFile) Close() error {
-	if t.unlinked {
-		return t.File.Close()
-	}
-	return errors.Join(t.File.Close(), os.Remove(t.Name()))
-}
-
-// A tempReader reads a tempFile at a position of its own, and leaves it open.
+// A tempReader reads a temporary file at a position of its own, and leaves it open.
 type tempReader struct{ *io.SectionReader }
 
 func (tempReader) Close() error { return nil }

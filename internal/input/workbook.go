@@ -15,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/tarn-db/tarn/internal/disk"
 )
 
 // A workbook is what the sheets of an .xlsx file share. The libraries for the
@@ -26,7 +28,7 @@ type workbook struct {
 	// styles holds the number format of each cell style.
 	styles []numberFormat
 	// The shared strings lie in texts, and bounds has the offset between each two.
-	texts, bounds *tempFile
+	texts, bounds *disk.Unnamed
 	textCount     int64
 }
 
@@ -221,7 +223,7 @@ func (w *workbook) sharedText(index string) (string, error) {
 }
 
 func (w *workbook) close() (err error) {
-	for _, temp := range []*tempFile{w.texts, w.bounds} {
+	for _, temp := range []*disk.Unnamed{w.texts, w.bounds} {
 		if temp != nil {
 			err = errors.Join(err, temp.Close())
 		}

@@ -74,7 +74,7 @@ func (b block) seekBefore(key []byte, low, high int) int {
 		if x, y, differ := firstWords(b.data[min(at, len(b.data)):], key); differ {
 			below = x < y
 		} else {
-			below = less(b.key(middle), key)
+			below = radix.Less(b.key(middle), key)
 		}
 		if below {
 			low = middle + 1
@@ -92,8 +92,6 @@ func firstWords(pair, key []byte) (x, y uint64, differ bool) {
 	x, y = binary.BigEndian.Uint64(pair[1:]), binary.BigEndian.Uint64(key)
 	return x, y, x != y
 }
-
-func less(a, b []byte) bool { return radix.Less(a, b) }
 
 type blockBuilder struct{ data, starts []byte }
 

@@ -116,9 +116,9 @@ func (c rankedCursor) before(other rankedCursor) bool {
 	if c.head != other.head {
 		return c.head < other.head
 	} else if c.age < other.age {
-		return !less(other.key, c.key)
+		return !radix.Less(other.key, c.key)
 	}
-	return less(c.key, other.key)
+	return radix.Less(c.key, other.key)
 }
 
 // Prefix returns a cursor over the keys that start with prefix.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/radix"
 )
 
 // A call to read costs as much as copying widestRead bytes, or mapping widestMapped.
@@ -68,7 +69,7 @@ func (v View) Find(sorted [][]byte, visit func(i int, value []byte) error) error
 
 // through counts the leading keys that are not above last.
 func (s *search) through(list []wanted, last []byte) int {
-	return sort.Search(len(list), func(i int) bool { return less(last, s.keys[list[i].index]) })
+	return sort.Search(len(list), func(i int) bool { return radix.Less(last, s.keys[list[i].index]) })
 }
 
 func (s *search) inLevel(l level) error {
@@ -77,7 +78,7 @@ func (s *search) inLevel(l level) error {
 			break
 		}
 		r, n := l[0], s.through(list, l[0].last)
-		below := sort.Search(n, func(i int) bool { return !less(s.keys[list[i].index], r.first) })
+		below := sort.Search(n, func(i int) bool { return !radix.Less(s.keys[list[i].index], r.first) })
 		if err := s.inRunMapped(r, list[below:n]); err != nil {
 			return err
 		}
@@ -127,7 +128,7 @@ func (s *search) inRun(r *Run, whole []byte, list []wanted) error {
 // seekNear is seek for a key that is likely to be near low.
 func (x index) seekNear(key []byte, low int) int {
 	for step := 1; step <= 64 && low+step <= x.len(); low, step = low+step, 2*step {
-		if !less(x.key(low+step-1), key) {
+		if !radix.Less(x.key(low+step-1), key) {
 			return x.seekBefore(key, low, low+step-1)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/radix"
 )
 
 const (
@@ -90,7 +91,7 @@ func (w *levelWriter) merge(newestFirst []level, keepDeletes bool) error {
 	rest, apart := setApart(newestFirst, keepDeletes)
 	c := newCursor(rest, nil, keepDeletes)
 	for c.Next() {
-		for ; len(apart) > 0 && less(apart[0].first, c.Key); apart = apart[1:] {
+		for ; len(apart) > 0 && radix.Less(apart[0].first, c.Key); apart = apart[1:] {
 			if err := w.endFile(); err != nil {
 				return err
 			}

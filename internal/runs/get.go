@@ -3,6 +3,7 @@ package runs
 import (
 	"bytes"
 
+	"github.com/tarn-db/tarn/internal/radix"
 	"github.com/tarn-db/tarn/internal/recent"
 )
 
@@ -11,7 +12,7 @@ func (v View) Get(key []byte) ([]byte, error) {
 	hash := hashOf(key)
 	for _, levels := range [...][]level{v.memory, v.stored.levels} {
 		for _, l := range levels {
-			if l = l.from(key); len(l) == 0 || less(key, l[0].first) {
+			if l = l.from(key); len(l) == 0 || radix.Less(key, l[0].first) {
 				continue
 			} else if value, found, err := l[0].get(key, hash, v.tree.Recent); found || err != nil {
 				return value, err

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"sort"
+
+	"github.com/tarn-db/tarn/internal/radix"
 )
 
 // level is runs that do not overlap, in key order.
@@ -11,7 +13,7 @@ type level []*Run
 
 // from leaves out the runs that end before key.
 func (l level) from(key []byte) level {
-	return l[sort.Search(len(l), func(i int) bool { return !less(l[i].last, key) }):]
+	return l[sort.Search(len(l), func(i int) bool { return !radix.Less(l[i].last, key) }):]
 }
 
 func measure(levels ...level) (pairs int, size int64) {
@@ -46,11 +48,11 @@ func setApart(levels []level, keepDeletes bool) (rest []level, apart level) {
 	slices.SortFunc(all, func(a, b *Run) int { return bytes.Compare(a.first, b.first) })
 	var reached []byte
 	for i, r := range all {
-		alone := (i == 0 || less(reached, r.first)) && (i == len(all)-1 || less(r.last, all[i+1].first))
+		alone := (i == 0 || radix.Less(reached, r.first)) && (i == len(all)-1 || radix.Less(r.last, all[i+1].first))
 		if alone && r.file != nil && r.size >= leastKeptBytes && (keepDeletes || r.deletes == 0) {
 			apart = append(apart, r)
 		}
-		if less(reached, r.last) {
+		if radix.Less(reached, r.last) {
 			reached = r.last
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/tarn-db/tarn/internal/bufpool"
 	"github.com/tarn-db/tarn/internal/disk"
@@ -21,7 +20,7 @@ type Spool struct {
 	// taken counts the pieces that Next has returned.
 	taken     int
 	bytes     int64
-	file      *os.File
+	file      *disk.Unnamed
 	fileBytes int64
 }
 
@@ -99,11 +98,7 @@ func (s *Spool) Close() error {
 	if s.file == nil {
 		return nil
 	}
-	err := s.file.Close()
-	if removeErr := os.Remove(s.file.Name()); !errors.Is(removeErr, os.ErrNotExist) {
-		err = errors.Join(err, removeErr)
-	}
-	return err
+	return s.file.Close()
 }
 
 // Each visits the spool's rows from the start, and leaves it ready to be read again.

@@ -55,7 +55,7 @@ func (b *Bucketer) Count(batch arrow.RecordBatch) []int {
 	if err != nil {
 		return nil
 	}
-	probes, err := e.encodePiece(0, keys)
+	probes, err := e.encode(keys)
 	if err != nil {
 		return nil
 	}

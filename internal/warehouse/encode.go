@@ -159,24 +159,21 @@ func (e *encoder) encodeParts(parts []arrow.RecordBatch) ([]row.Batch, error) {
 	encoded, failures := make([]row.Batch, len(pieces)), make([]error, len(pieces))
 	_ = parallel.Ranges(len(pieces), parallel.Shares(int(firsts[len(pieces)])), func(_, from, to int) error {
 		for i := from; i < to; i++ {
-			encoded[i], failures[i] = e.encodePiece(firsts[i], pieces[i])
+			encoded[i], failures[i] = e.encodeFrom(firsts[i], pieces[i])
 		}
 		return nil
 	})
 	return encoded, cmp.Or(failures...)
 }
 
-func (e *encoder) encodePiece(first int64, piece arrow.RecordBatch) (_ row.Batch, err error) {
+// encodeFrom numbers the rows from first, in their tags and in an error.
+func (e *encoder) encodeFrom(first int64, batch arrow.RecordBatch) (_ row.Batch, err error) {
 	defer errs.CatchPanic(&err)
-	encoded, err := e.encodeFrom(first, piece)
-	if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
-		bad.Row += int(first)
-	}
-	return encoded, err
-}
-
-// encodeFrom numbers the rows' tags from first.
-func (e *encoder) encodeFrom(first int64, batch arrow.RecordBatch) (row.Batch, error) {
+	defer func() {
+		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
+			bad.Row += int(first)
+		}
+	}()
 	fields, arrays := make([]arrow.Field, len(e.taken)), make([]arrow.Array, len(e.taken))
 	for i, place := range e.taken {
 		fields[i], arrays[i] = batch.Schema().Field(place), batch.Column(place)

@@ -308,10 +308,8 @@ func (l *load) read(input array.RecordReader) (row.Batch, error) {
 		part := whole.NewSlice(first, first+n)
 		batch, err := l.encoder.encodeFrom(l.rows, part)
 		part.Release()
-		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
-			if bad.Row += int(l.rows); l.Refused != nil {
-				l.Refused(int64(bad.Row), errs.Invalidf("column %q: %w", bad.Column, bad.Err))
-			}
+		if bad, isRow := errors.AsType[*conform.RowError](err); isRow && l.Refused != nil {
+			l.Refused(int64(bad.Row), errs.Invalidf("column %q: %w", bad.Column, bad.Err))
 		}
 		if l.rows, l.unread = l.rows+n, l.unread-n; err != nil || n > 0 {
 			return batch, err
