@@ -3,7 +3,6 @@
 package warehouse
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,15 +10,11 @@ import (
 	"path"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/recent"
@@ -28,67 +23,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/paimon"
-	"github.com/tarn-db/tarn/snapshot"
 )
-
-// Config says where a warehouse lives. Only FS, Dir and Env are required.
-type Config struct {
-	FS vfs.FS
-	// Dir is absolute, and holds lake/, changelog/ and state/.
-	Dir string
-	Env env.Env
-	// Lake holds the tables. Nil means Dir/lake.
-	Lake store.Store
-	// EngineSettings are the Iceberg properties by which other engines reach Lake.
-	EngineSettings map[string]string
-	// Cluster is nil if the changelogs lie in Dir.
-	Cluster *Cluster
-	// Lock keeps other processes off a table until the result is closed.
-	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
-	// TempDir takes inputs too large for memory.
-	TempDir string
-	Limits  Limits
-	// Catalog keeps new tables, if it has a URL. Its secrets also serve the tables that remember it.
-	Catalog lake.Catalog
-	// KeepPinsUntil is when the leases that an earlier server gave out have all expired.
-	KeepPinsUntil time.Time
-	// LiveTerm is how long a staged snapshot can be read after its last load. Zero means DefaultLiveTerm.
-	LiveTerm time.Duration
-	// FinishLoadsAtClose keeps a load resumable until its table has closed.
-	FinishLoadsAtClose bool
-	// OnRound, if set, hears how each round ended.
-	OnRound func(table catalog.Name, result snapshot.Result, took time.Duration, err error)
-	// AfterStep lets a test act between a round's steps.
-	AfterStep func(snapshot.Step) error
-}
-
-// Limits sizes buffers and files. Zero means the default.
-type Limits struct {
-	// MemoryBytes is the budget of the process, of which the caches and buffers here take about half.
-	MemoryBytes                                                         int
-	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes, LoadRoundBytes int
-}
-
-// DefaultMemoryBytes is the budget if none is given.
-const DefaultMemoryBytes = 2 << 30
-
-func (l Limits) withDefaults() Limits {
-	memory := cmp.Or(l.MemoryBytes, DefaultMemoryBytes)
-	return Limits{
-		MemoryBytes:    memory,
-		SegmentBytes:   cmp.Or(l.SegmentBytes, changelog.DefaultSegmentBytes),
-		SortBytes:      cmp.Or(l.SortBytes, min(memory/128*5, 512<<20)),
-		SpoolBytes:     cmp.Or(l.SpoolBytes, min(memory/32, 64<<20)),
-		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, min(memory/128, 16<<20)),
-		LoadRoundBytes: cmp.Or(l.LoadRoundBytes, 128<<20),
-	}
-}
-
-// treeBytes is the memory in which each of a table's buckets keeps its newest keys.
-func (l Limits) treeBytes(buckets int) int64 {
-	const smallest, largest = 1 << 20, 256 << 20
-	return int64(min(max(l.MemoryBytes/64/buckets, smallest), largest))
-}
 
 // Warehouse is safe for concurrent use.
 type Warehouse struct {
@@ -299,46 +234,6 @@ func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, 
 	return nil
 }
 
-// Create makes a table and opens it.
-func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) (*Table, error) {
-	if w.config.Cluster == nil {
-		return w.create(ctx, text, spec)
-	}
-	_, _ = w.Table(ctx, text) // That closes a table of this name that another node has dropped.
-	t, err := w.create(ctx, text, spec)
-	if err == nil && t.refresh(ctx) == nil {
-		_, _ = t.AwaitCoordinator(ctx) // That makes the lake table, now or when it is first used.
-	}
-	return t, err
-}
-
-func (w *Warehouse) create(ctx context.Context, text string, spec catalog.Spec) (t *Table, err error) {
-	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
-		definition, err := catalog.Define(name, w.config.Env.UUID().String(), spec)
-		if err != nil {
-			return err
-		}
-		save := w.save
-		if definition.Catalog = w.givenCatalog(); definition.Catalog != nil {
-			save = w.saveInCatalog
-		}
-		if err := w.check(definition); err != nil {
-			return err
-		}
-		if s.table != nil {
-			return existsError(name)
-		}
-		err = w.fillLocked(ctx, name, s, func() (*catalog.Definition, error) { return definition, save(ctx, definition) })
-		t = s.table
-		return err
-	})
-	return t, err
-}
-
-func existsError(name catalog.Name) error {
-	return errs.Newf(errs.ErrExists, "table %s already exists", name)
-}
-
 func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
 	format, known := w.formats[d.Format]
 	if !known {
@@ -349,122 +244,14 @@ func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
 	return format, nil
 }
 
-func (w *Warehouse) check(d *catalog.Definition) error {
-	format, err := w.format(d)
-	if err != nil {
-		return err
-	}
-	return format.Check(d.Layout(), d.Schema())
-}
-
 // lakeDir needs a definition whose format this build has.
 func (w *Warehouse) lakeDir(d *catalog.Definition) string { return w.formats[d.Format].Dir(d.Layout()) }
-
-// save stores a new table's definition. Opening the table then makes its lake
-// table, so a crash between the two mends itself.
-func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) error {
-	old, err := w.catalog.Newest(ctx, d.Name())
-	switch {
-	case err != nil:
-		return err
-	case old != nil && !old.Dropped:
-		return existsError(d.Name())
-	case old != nil:
-		if err := w.removeFiles(ctx, old); err != nil {
-			return err
-		}
-	}
-	if empty, err := store.IsEmpty(ctx, w.store, w.lakeDir(d)); err != nil {
-		return err
-	} else if !empty {
-		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(w.lakeDir(d)))
-	}
-	return w.catalog.Save(ctx, d)
-}
-
-// Drop removes a table and all its files.
-func (w *Warehouse) Drop(ctx context.Context, text string) error {
-	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
-		if err := w.fill(ctx, name, s); err != nil {
-			return w.finishDrop(ctx, name, err)
-		}
-		t := s.table
-		if err := w.unregister(ctx, t.Definition()); err != nil {
-			return err
-		}
-		if t.clustered() {
-			return w.dropInCluster(ctx, s)
-		}
-		s.table = nil
-		_ = t.close() // What it failed to flush is about to be removed.
-		return errors.Join(w.discard(ctx, t.Definition()), t.lock.Close())
-	})
-}
-
-// dropInCluster marks the table as dropped before it closes it, so that the other nodes stop first.
-func (w *Warehouse) dropInCluster(ctx context.Context, s *slot) error {
-	t := s.table
-	err := t.Alter(ctx, func(d *catalog.Definition) error {
-		d.Dropped = true
-		return nil
-	})
-	if !t.Definition().Dropped {
-		return err
-	}
-	s.table = nil
-	_ = t.close() // It only has caches.
-	return errors.Join(w.removeFiles(context.WithoutCancel(ctx), t.Definition()), t.lock.Close())
-}
-
-// discard marks a table that is not open as dropped, and removes its files.
-func (w *Warehouse) discard(ctx context.Context, d *catalog.Definition) error {
-	dropped := d.Next()
-	dropped.Dropped = true
-	if err := w.catalog.Save(ctx, dropped); err != nil {
-		return err
-	}
-	return w.removeFiles(context.WithoutCancel(ctx), dropped)
-}
-
-// finishDrop removes what an interrupted drop left, or else returns why the table did not open.
-func (w *Warehouse) finishDrop(ctx context.Context, name catalog.Name, unopened error) error {
-	if old, _ := w.catalog.Newest(ctx, name); old == nil || !old.Dropped {
-		return unopened
-	}
-	lock, err := w.lock(ctx, name)
-	if err != nil {
-		return err
-	}
-	old, err := w.catalog.Newest(ctx, name)
-	if err == nil && old != nil && old.Dropped {
-		err = w.removeFiles(ctx, old)
-	}
-	return errors.Join(err, lock.Close())
-}
 
 func (w *Warehouse) lock(ctx context.Context, name catalog.Name) (io.Closer, error) {
 	if w.config.Lock == nil {
 		return io.NopCloser(nil), nil
 	}
 	return w.config.Lock(ctx, name)
-}
-
-func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) error {
-	if _, err := w.format(d); err != nil {
-		return err
-	}
-	err := errors.Join(
-		w.store.DeleteAll(ctx, w.lakeDir(d)),
-		w.logs.DeleteAll(ctx, w.logsDir(d)),
-		disk.RemoveAll(w.config.FS, w.localDir("state", d)),
-	)
-	if err != nil {
-		return err
-	}
-	if err := w.catalog.Remove(ctx, d); err != nil {
-		return err
-	}
-	return w.unplace(ctx, d.Name(), d.UUID)
 }
 
 // logsDir is a table's folder in logs.
