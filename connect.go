@@ -29,15 +29,15 @@ type openOptions struct {
 // another folder. The changelogs stay in the folder, which remembers its lake and refuses another.
 func WithLake(location string) Option { return func(o *openOptions) { o.lake = location } }
 
-// OnWait has notify called when a table in a folder must be waited for, with the process that holds it.
-func OnWait(notify func(table, holder string)) Option {
+// WithWaitNotice has notify called when a table in a folder must be waited for, with the process that holds it.
+func WithWaitNotice(notify func(table, holder string)) Option {
 	return func(o *openOptions) { o.waiting = notify }
 }
 
-// OneShot is for a program that makes one load and exits. The load then counts
+// WithOneShot is for a program that makes one load and exits. The load then counts
 // as finished only once [DB.Close] has all but returned, so that running the
 // program again after it was killed does not apply the rows twice.
-func OneShot() Option { return func(o *openOptions) { o.oneShot = true } }
+func WithOneShot() Option { return func(o *openOptions) { o.oneShot = true } }
 
 // WithToken shows a server this bearer token. Without [WithTLS] it travels in the clear.
 func WithToken(token string) Option { return func(o *openOptions) { o.client.Token = token } }
@@ -45,11 +45,11 @@ func WithToken(token string) Option { return func(o *openOptions) { o.client.Tok
 // WithTLS connects to a server over TLS.
 func WithTLS(config *tls.Config) Option { return func(o *openOptions) { o.client.TLS = config } }
 
-// RetryFor sets how long a call to a server is tried again. The default is 30 seconds.
-func RetryFor(d time.Duration) Option { return func(o *openOptions) { o.client.RetryFor = d } }
+// WithRetryFor sets how long a call to a server is tried again. The default is 30 seconds.
+func WithRetryFor(d time.Duration) Option { return func(o *openOptions) { o.client.RetryFor = d } }
 
-// ViaServer streams scans through the server, even if the lake's files can be read from here.
-func ViaServer() Option { return func(o *openOptions) { o.client.ViaServer = true } }
+// WithScansViaServer streams scans through the server, even if the lake's files can be read from here.
+func WithScansViaServer() Option { return func(o *openOptions) { o.client.ViaServer = true } }
 
 func choose(options []Option) openOptions {
 	chosen := openOptions{client: client.Config{RetryFor: 30 * time.Second}}

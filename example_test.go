@@ -82,7 +82,7 @@ func ExampleWithSequence() {
 	// Output: [2]
 }
 
-func ExamplePartial() {
+func ExampleWithPartial() {
 	ctx := context.Background()
 	db, remove := scratchDB()
 	defer remove()
@@ -91,7 +91,7 @@ func ExamplePartial() {
 	users := must(db.CreateTable(ctx, "users", tarn.TableSpec{Schema: must(tarn.ParseSchema(columns)), Key: []string{"id"}}))
 	must(users.Upsert(ctx, batch(columns, `[{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]`)))
 	must(0, users.AddColumn(ctx, tarn.Column{Name: "plan", Type: "string", Default: new("free")}))
-	must(users.Upsert(ctx, batch("id long, plan string", `[{"id": 2, "plan": "pro"}]`), tarn.Partial()))
+	must(users.Upsert(ctx, batch("id long, plan string", `[{"id": 2, "plan": "pro"}]`), tarn.WithPartial()))
 	printRows(must(users.Scan(ctx, tarn.Query{})))
 	// Output:
 	// {"id":1,"name":"a","plan":"free"}

@@ -151,7 +151,7 @@ func (t *Table) OffsetAt(ctx context.Context, bucket int, moment time.Time) (uin
 	if err := t.table.Definition().CheckBucket(bucket); err != nil {
 		return 0, err
 	}
-	request := &tarnv1.FindOffsetRequest{Table: t.name, Bucket: int32(bucket)}
+	request := &tarnv1.FindOffsetRequest{Table: t.name, Bucket: uint32(bucket)}
 	if !moment.IsZero() {
 		request.Time = timestamppb.New(moment)
 	}

@@ -45,8 +45,8 @@ type RecoverOptions struct {
 	Progress func(line string)
 }
 
-// Recovery says what was wrong, what was or would be done, and what that loses.
-type Recovery struct {
+// RecoverResult says what was wrong, what was or would be done, and what that loses.
+type RecoverResult struct {
 	Problems []string `json:"problems"`
 	Steps    []string `json:"steps"`
 	Losses   []string `json:"losses"`
@@ -57,13 +57,13 @@ type Recovery struct {
 // Recover mends a table, also one that cannot be opened. It sets damaged files
 // aside, and can be interrupted and called again. If another engine's change has
 // stopped tiering, and neither Adopt nor Revert is set, it mends the rest and
-// fails with [ErrStopped]. The Recovery is filled in also when it fails.
+// fails with [ErrStopped]. The result is filled in also when it fails.
 //
 // It may close the table and open it again. In a folder, a [Table] from before
 // then fails with [ErrClosed]: get a new one from [DB.Table].
-func (db *DB) Recover(ctx context.Context, name string, options RecoverOptions) (Recovery, error) {
+func (db *DB) Recover(ctx context.Context, name string, options RecoverOptions) (RecoverResult, error) {
 	request := &tarnv1.RecoverRequest{Table: name, DryRun: options.DryRun, Adopt: options.Adopt, Revert: options.Revert, AcceptLoss: options.AcceptLoss}
-	recovery := Recovery{Problems: []string{}, Steps: []string{}, Losses: []string{}}
+	recovery := RecoverResult{Problems: []string{}, Steps: []string{}, Losses: []string{}}
 	err := receive(ctx, db.control.Recover, request, func(r *tarnv1.RecoverResponse) {
 		switch news := r.GetNews().(type) {
 		case *tarnv1.RecoverResponse_Progress:

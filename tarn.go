@@ -1,4 +1,4 @@
-// Package tarn is a primary-key table engine whose tables are plain Iceberg.
+// Package tarn is a primary-key table engine whose tables are plain Iceberg or Paimon.
 // [Open] embeds it in a program, and [Connect] uses a server.
 //
 // A write is durable, and in every later read, when its call returns. It
@@ -39,7 +39,7 @@ var (
 	ErrClosed = errs.ErrClosed
 )
 
-// DB is a folder of tables, or a server's.
+// DB is the tables of a folder, a server or a cluster.
 type DB struct {
 	control tarnv1.TableServiceClient
 	table   func(ctx context.Context, name string) (tableData, error)

@@ -40,7 +40,7 @@ type LakeRow struct {
 	Position int64  `json:"position"`
 	// RowID is nil for a row that was already deleted when Tarn adopted the file.
 	RowID *uint64 `json:"rowid"`
-	// DeletionVector is the Puffin file whose committed vector masks the row, if one does.
+	// DeletionVector is the file whose committed vector masks the row, if one does.
 	DeletionVector string `json:"deletion_vector,omitempty"`
 	// InLakeDV says that the untiered changelog masks it.
 	InLakeDV bool `json:"in_lake_dv"`
@@ -60,14 +60,14 @@ func (t *Table) TraceKey(ctx context.Context, key ...any) (KeyTrace, error) {
 	r, err := t.control.TraceKey(ctx, request)
 	trace := KeyTrace{Bucket: int(r.GetBucket()), SnapshotID: r.GetSnapshotId(), Tiered: r.GetTiered(), LakeRows: []LakeRow{}}
 	if row := r.GetRow(); row != nil {
-		trace.Row = &StoredRow{RowID: row.GetRowId(), File: row.GetFile(), InRowStore: row.GetInRowStore(), At: row.GetAt(), Bytes: row.GetBytes()}
+		trace.Row = &StoredRow{RowID: row.GetRowid(), File: row.GetFile(), InRowStore: row.GetInRowStore(), At: row.GetAt(), Bytes: row.GetBytes()}
 	}
 	if r.GetTombstone() != nil {
 		trace.Tombstone = r.GetTombstone().AsTime()
 	}
 	for _, row := range r.GetLakeRows() {
 		trace.LakeRows = append(trace.LakeRows, LakeRow{
-			File: row.GetFile(), Position: row.GetPosition(), RowID: row.RowId, DeletionVector: row.GetDeletionVector(), InLakeDV: row.GetInLakeDv(),
+			File: row.GetFile(), Position: row.GetPosition(), RowID: row.Rowid, DeletionVector: row.GetDeletionVector(), InLakeDV: row.GetInLakeDv(),
 		})
 	}
 	return trace, err

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/warehouse"
 	"github.com/tarn-db/tarn/tablet"
@@ -12,14 +11,16 @@ import (
 
 // WriteResult says what became of a write's rows. After an error, the error says how many were applied.
 type WriteResult struct {
-	Inserted, Updated, Deleted int64
+	Inserted int64 `json:"inserted"`
+	Updated  int64 `json:"updated"`
+	Deleted  int64 `json:"deleted"`
 	// Unchanged counts rows that left their key as it was: an equal row, one that
 	// the merge engine passed over, or a delete of an absent key.
-	Unchanged int64
+	Unchanged int64 `json:"unchanged"`
 	// Ignored counts deletes that the option delete.behavior dropped.
-	Ignored int64
+	Ignored int64 `json:"ignored"`
 	// Replayed counts rows left out because an earlier try had applied them.
-	Replayed int64
+	Replayed int64 `json:"replayed"`
 }
 
 func writeResult(c tablet.Counts) WriteResult {
@@ -41,8 +42,8 @@ func WithSequence(writer string, sequence uint64) WriteOption {
 	return func(o *writeOptions) { o.identity = warehouse.Identity{Writer: writer, Sequence: sequence} }
 }
 
-// Partial makes an upsert leave the columns that the batch lacks as they are. A null is still a value.
-func Partial() WriteOption { return func(o *writeOptions) { o.partial = true } }
+// WithPartial makes an upsert leave the columns that the batch lacks as they are. A null is still a value.
+func WithPartial() WriteOption { return func(o *writeOptions) { o.partial = true } }
 
 // Upsert writes rows, later ones after earlier ones. Columns are matched by
 // name, and converted if no value changes. One bad row refuses the batch. The
@@ -67,89 +68,4 @@ func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode warehou
 	}
 	counts, err := t.table.Write(ctx, batch, mode, chosen.identity)
 	return writeResult(counts), err
-}
-
-// LoadOptions says how to apply a whole input.
-type LoadOptions struct {
-	// Delete deletes the input's keys instead of writing its rows.
-	Delete bool
-	// Partial leaves the columns that the input lacks as they are.
-	Partial bool
-	// Evolve adds the input's new columns to the table, once the input has proved valid.
-	Evolve bool
-	// NoTier leaves the changes in the changelog. Otherwise, in a folder,
-	// the lake is current when the load returns. After [Connect] the server decides when to tier.
-	NoTier bool
-	// Progress, if set, is called as rows are applied.
-	Progress func(applied, total int64)
-	// DryRun checks the input and counts what it would change, and changes nothing.
-	DryRun bool
-	// DeleteMissing makes the table equal to the input, whatever its merge engine, and
-	// writes only the difference. A row that is written during the load is not deleted.
-	DeleteMissing bool
-	// DeleteMost lets DeleteMissing delete more than half of the rows.
-	DeleteMost bool
-	// Source names where the input is from, and is stored with the write: the same
-	// input from the same source is applied once, however often it is loaded.
-	Source string
-	// Refused, if set, hears of a row, counted from 0, that the table cannot take.
-	// After a lost connection it may hear of a row again.
-	Refused func(row int64, reason error)
-	// SkipRefused leaves out the rows that are bad only for what their key holds,
-	// such as one that makes a sum overflow. Otherwise one of them fails the load.
-	SkipRefused bool
-}
-
-func (o LoadOptions) convert() warehouse.LoadOptions {
-	converted := warehouse.LoadOptions{
-		Evolve: o.Evolve, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, DeleteMissing: o.DeleteMissing, DeleteMost: o.DeleteMost,
-		Source: o.Source, Refused: o.Refused, SkipRefused: o.SkipRefused,
-	}
-	if o.Delete {
-		converted.Mode, converted.Evolve = warehouse.Delete, false
-	} else if o.Partial {
-		converted.Mode = warehouse.Partial
-	}
-	return converted
-}
-
-// LoadResult says what a load did.
-type LoadResult struct {
-	WriteResult
-	// RepeatedKeys counts the keys that the input has more than once.
-	RepeatedKeys int64
-	// TieringStopped, of class ErrStopped, is set if the rows were written but could not go to the lake.
-	TieringStopped error
-}
-
-func loadResult(r warehouse.LoadResult, err error) (LoadResult, error) {
-	return LoadResult{WriteResult: writeResult(r.Counts), RepeatedKeys: r.RepeatedKeys, TieringStopped: r.TieringStopped}, err
-}
-
-// Load applies an input of any size in bounded memory. It validates every row
-// before it writes the first. If it then fails part-way, or the process dies,
-// loading the same rows again resumes and applies nothing twice.
-func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (LoadResult, error) {
-	return loadResult(t.table.Load(ctx, input, options.convert()))
-}
-
-// DeleteWhere deletes the rows that match a filter, written as [Query.Where] is.
-// A row that is written after it matched is left alone, and counts as unchanged.
-// No round runs meanwhile, so the lake gets all the deletes in one commit.
-// Of the options, it heeds NoTier, Progress and DryRun.
-func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
-	return loadResult(t.table.DeleteWhere(ctx, where, options.convert()))
-}
-
-// Update gives the rows that match a filter the values in a batch of one row,
-// whatever the merge engine. Otherwise it works as [Table.DeleteWhere] does.
-func (t *Table) Update(ctx context.Context, where string, values arrow.RecordBatch, options LoadOptions) (LoadResult, error) {
-	input, err := array.NewRecordReader(values.Schema(), []arrow.RecordBatch{values})
-	if err != nil {
-		return LoadResult{}, err
-	}
-	defer input.Release()
-	return loadResult(t.table.Load(ctx, input, warehouse.LoadOptions{
-		Mode: warehouse.Update, Where: where, NoTier: options.NoTier, Progress: options.Progress, DryRun: options.DryRun,
-	}))
 }

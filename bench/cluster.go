@@ -93,7 +93,7 @@ func (c *clusterRun) startNode(ctx context.Context, n *testbed.Node) error {
 }
 
 func (c *clusterRun) connect(ctx context.Context, n *testbed.Node, options ...tarn.Option) (*tarn.DB, error) {
-	db, err := tarn.Connect(ctx, n.Address, append(options, tarn.RetryFor(testbed.Patience))...)
+	db, err := tarn.Connect(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Patience))...)
 	if err == nil {
 		c.clients = append(c.clients, db)
 	}

@@ -55,7 +55,7 @@ func (c *clusterRun) countRequests(ctx context.Context, unit string, work func()
 func (c *clusterRun) measureCalls(ctx context.Context) (err error) {
 	tables := make([]*tarn.Table, manyClients)
 	for i := range tables {
-		if tables[i], err = c.open(ctx, c.nodes[i%len(c.nodes)], tarn.ViaServer()); err != nil {
+		if tables[i], err = c.open(ctx, c.nodes[i%len(c.nodes)], tarn.WithScansViaServer()); err != nil {
 			return err
 		}
 	}

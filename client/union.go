@@ -38,7 +38,7 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionrea
 		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
 	}
 	request := &tarnv1.AcquireLeaseRequest{Table: t.name}
-	request.SnapshotId, request.AsOfMillis = query.Past.Proto()
+	request.SnapshotId, request.AsOf = query.Past.Proto()
 	err = t.client.retry(ctx, func() error {
 		lease, err := t.tablets.AcquireLease(ctx, request)
 		if err != nil {
@@ -60,7 +60,7 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionrea
 // keep renews a lease until release is first called.
 func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 	c, released := t.client, make(chan struct{})
-	interval := max(time.Duration(lease.GetTermMillis())*time.Millisecond/4, time.Millisecond)
+	interval := max(lease.GetTerm().AsDuration()/4, time.Millisecond)
 	c.inBackground(func() {
 		for {
 			select {
@@ -146,7 +146,7 @@ type source struct {
 func (s *source) reading(columns *schema.Schema) unionread.Table {
 	s.columns = columns
 	return unionread.Table{
-		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage().format, Lake: s.storage().table, Store: s.storage().store, Source: s,
+		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage().format, Lake: s.storage().table, Store: s.storage().store, Source: s, Far: true,
 	}
 }
 

@@ -88,13 +88,7 @@ type flusher interface {
 
 type tableFlusher struct{ *tarn.Table }
 
-func (t tableFlusher) tier(ctx context.Context) error {
-	stopped, err := Tier(ctx, t.Table)
-	if stopped != nil {
-		return errs.Newf(errs.ErrStopped, "%s", stopped.Error()) // Its cause's class must not stop the ingester too.
-	}
-	return err
-}
+func (t tableFlusher) tier(ctx context.Context) error { return Tier(ctx, t.Table) }
 
 type amount struct{ rows, bytes int }
 

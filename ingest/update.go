@@ -13,7 +13,7 @@ import (
 )
 
 // Update is [tarn.Table.Update] with the new values in a map, given as to an [Ingester].
-func Update(ctx context.Context, table *tarn.Table, where string, set map[string]any, options tarn.LoadOptions) (tarn.LoadResult, error) {
+func Update(ctx context.Context, table *tarn.Table, where string, set map[string]any, options tarn.WhereOptions) (tarn.LoadResult, error) {
 	columns, err := columnsOf(table)
 	if err != nil {
 		return tarn.LoadResult{}, err
@@ -46,15 +46,4 @@ func Update(ctx context.Context, table *tarn.Table, where string, set map[string
 	batch := builder.NewRecordBatch()
 	defer batch.Release()
 	return table.Update(ctx, where, batch, options)
-}
-
-// Tier brings a folder's lake table up to date after loads with NoTier, as a load without it would have.
-func Tier(ctx context.Context, table *tarn.Table) (tieringStopped, err error) {
-	none, err := array.NewRecordReader(table.Schema(), nil)
-	if err != nil {
-		return nil, err
-	}
-	defer none.Release()
-	result, err := table.Load(ctx, none, tarn.LoadOptions{})
-	return result.TieringStopped, err
 }

@@ -64,7 +64,7 @@ func TestUnionReadsAreExactDuringWritesAndRounds(t *testing.T) {
 	}
 	r := newRig(t, server.Config{})
 	table := r.create(tarn.TableSpec{Buckets: 2})
-	direct, streamed := r.open(tarn.RetryFor(0)), r.open(tarn.RetryFor(0), tarn.ViaServer())
+	direct, streamed := r.open(tarn.WithRetryFor(0)), r.open(tarn.WithRetryFor(0), tarn.WithScansViaServer())
 	keys := make([]keyVersions, 6)
 
 	// Reads set the pace of writes, and writes that of rounds, which bounds the lake's metadata on any machine.

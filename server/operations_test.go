@@ -47,7 +47,7 @@ func (g *syncGate) install(config *warehouse.Config) {
 
 // holdWrite starts a write, and returns once it is at the gate. finish lets it through.
 func (g *syncGate) holdWrite(r *rig, rows int64) (finish func() error) {
-	table := r.open(tarn.RetryFor(0))
+	table := r.open(tarn.WithRetryFor(0))
 	r.put(table, 0, 1, 1)
 	g.opened = make(chan struct{})
 	g.shut.Store(true)
@@ -99,7 +99,7 @@ func TestOverloadIsRetryable(t *testing.T) {
 	r := newRig(t, server.Config{Adjust: gate.install, MemoryBytes: smallestMemory, Patience: 50 * time.Millisecond})
 	table := r.create(summing(1))
 	finish := gate.holdWrite(r, poolFillingRows)
-	_, err := r.open(tarn.RetryFor(0)).Upsert(r.ctx, pairBatch(0, 1, 100))
+	_, err := r.open(tarn.WithRetryFor(0)).Upsert(r.ctx, pairBatch(0, 1, 100))
 	r.wantClass(err, tarn.ErrRetry)
 	r.wantRows(table, pairMap(0, 1, 1))
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/flight"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tarn-db/tarn"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -47,7 +48,7 @@ func TestPastSnapshotIsReadEveryWay(t *testing.T) {
 		r.ok(err)
 		splits, err := plan.Splits(2)
 		r.ok(err)
-		for _, table := range []*tarn.Table{direct, r.open(tarn.ViaServer())} {
+		for _, table := range []*tarn.Table{direct, r.open(tarn.WithScansViaServer())} {
 			r.wantFirstRows(readPairs(table.Scan(r.ctx, query)))
 			count, err := table.Count(r.ctx, query)
 			if r.ok(err); count != 10 {
@@ -81,7 +82,7 @@ func TestPastSnapshotIsReadEveryWay(t *testing.T) {
 
 func TestPastRowIDsNeedTheirSSTs(t *testing.T) {
 	r, direct, first := pastRig(t, server.Config{})
-	query, tables := tarn.Query{SnapshotID: first.ID, RowID: true, Where: "id = 0"}, []*tarn.Table{direct, r.open(tarn.ViaServer())}
+	query, tables := tarn.Query{SnapshotID: first.ID, RowID: true, Where: "id = 0"}, []*tarn.Table{direct, r.open(tarn.WithScansViaServer())}
 	for _, table := range tables {
 		rowIDs, err := readPairs(table.Scan(r.ctx, query))
 		if r.ok(err); !maps.Equal(rowIDs, map[int64]int64{0: 0}) {
@@ -104,7 +105,7 @@ func TestPastRowIDsNeedTheirSSTs(t *testing.T) {
 
 func TestPastLeaseIsRenewedAcrossARestart(t *testing.T) {
 	r, _, first := pastRig(t, server.Config{LeaseTerm: time.Hour})
-	lease, err := r.tablets().AcquireLease(r.ctx, &tarnv1.AcquireLeaseRequest{Table: "t", AsOfMillis: new(first.Time.UnixMilli())})
+	lease, err := r.tablets().AcquireLease(r.ctx, &tarnv1.AcquireLeaseRequest{Table: "t", AsOf: timestamppb.New(first.Time)})
 	if r.ok(err); lease.GetSnapshotId() != first.ID {
 		t.Fatalf("snapshot %d was leased, not %d", lease.GetSnapshotId(), first.ID)
 	}

@@ -20,7 +20,7 @@ import (
 func TestSplitsGiveEachRowOnce(t *testing.T) {
 	r := newRig(t, server.Config{})
 	table := r.create(tarn.TableSpec{Buckets: 3})
-	readers := []*tarn.Table{r.open(), r.open(tarn.ViaServer())}
+	readers := []*tarn.Table{r.open(), r.open(tarn.WithScansViaServer())}
 	r.put(table, 0, 100, 1)
 	r.tier(table)
 	r.put(table, 80, 120, 2)

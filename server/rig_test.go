@@ -114,7 +114,7 @@ func (r *rig) restart() {
 }
 
 func (r *rig) connect(options ...tarn.Option) *tarn.DB {
-	db, err := tarn.Connect(r.ctx, r.relay.Addr().String(), append([]tarn.Option{tarn.RetryFor(ample)}, options...)...)
+	db, err := tarn.Connect(r.ctx, r.relay.Addr().String(), append([]tarn.Option{tarn.WithRetryFor(ample)}, options...)...)
 	r.ok(err)
 	r.Cleanup(func() { r.ok(db.Close()) })
 	return db
@@ -146,7 +146,7 @@ func (r *rig) open(options ...tarn.Option) *tarn.Table {
 
 func (r *rig) put(table *tarn.Table, from, to, v int64) {
 	r.Helper()
-	r.done(table.Upsert(r.ctx, pairBatch(from, to, v), tarn.Partial()))
+	r.done(table.Upsert(r.ctx, pairBatch(from, to, v), tarn.WithPartial()))
 }
 
 func (r *rig) tier(table *tarn.Table) int64 {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/internal/admission"
@@ -40,12 +41,12 @@ func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLease
 	if err != nil {
 		return nil, err
 	}
-	id, leased, err := s.leases.acquire(ctx, table, unionread.PastOf(r.GetSnapshotId(), r.AsOfMillis))
+	id, leased, err := s.leases.acquire(ctx, table, unionread.PastOf(r.GetSnapshotId(), r.GetAsOf()))
 	if err != nil {
 		return nil, err
 	}
 	definition, err := json.Marshal(table.Definition())
-	return &tarnv1.AcquireLeaseResponse{LeaseId: id, SnapshotId: int64(leased), TermMillis: s.config.LeaseTerm.Milliseconds(), Definition: definition}, err
+	return &tarnv1.AcquireLeaseResponse{LeaseId: id, SnapshotId: int64(leased), Term: durationpb.New(s.config.LeaseTerm), Definition: definition}, err
 }
 
 func (s *tabletService) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {

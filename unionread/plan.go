@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/expr"
 	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -79,17 +80,20 @@ func (p *Plan) planBuckets(ctx context.Context) error {
 			}
 		}
 	}
-	for _, bucket := range p.buckets() {
-		files := byBucket[bucket]
-		slices.SortFunc(files, p.compareFiles)
-		if !p.query.LakeOnly {
-			if err := p.fetchMasks(ctx, bucket, files); err != nil {
-				return err
-			}
+	buckets := p.buckets()
+	tails := make([]plannedTail, len(buckets))
+	err := parallel.Calls(len(buckets), p.table.Far, func(i int) (err error) {
+		files := byBucket[buckets[i]]
+		if slices.SortFunc(files, p.compareFiles); !p.query.LakeOnly {
+			tails[i], err = p.fetchMasks(ctx, buckets[i], files)
 		}
-		p.files = append(p.files, files...)
+		return err
+	})
+	for _, bucket := range buckets {
+		p.files = append(p.files, byBucket[bucket]...)
 	}
-	return nil
+	p.tails = slices.DeleteFunc(tails, func(tail plannedTail) bool { return tail.liveRows == 0 })
+	return err
 }
 
 func (p *Plan) mayMatch(file lake.DataFile) bool {
@@ -138,24 +142,22 @@ func (p *Plan) buckets() []int {
 	return slices.Compact(buckets)
 }
 
-func (p *Plan) fetchMasks(ctx context.Context, bucket int, files []plannedFile) error {
+// fetchMasks gives files their LakeDv.
+func (p *Plan) fetchMasks(ctx context.Context, bucket int, files []plannedFile) (plannedTail, error) {
 	paths := make([]string, len(files))
 	for i, file := range files {
 		paths[i] = file.Path
 	}
 	masks, err := p.table.Source.GetLakeDvSnapshot(ctx, p.snapshot, bucket, paths)
 	if err != nil {
-		return err
+		return plannedTail{}, err
 	} else if masks.SchemaID > p.table.Columns.ID {
-		return errs.Newf(errs.ErrRetry, "the table's columns changed while the read was planned. Start it again")
+		return plannedTail{}, errs.Newf(errs.ErrRetry, "the table's columns changed while the read was planned. Start it again")
 	}
 	for i := range files {
 		files[i].lakeDV = masks.Lake[files[i].Path]
 	}
-	if live := masks.TailRows - masks.Log.Count(); live > 0 {
-		p.tails = append(p.tails, plannedTail{Tail{Bucket: bucket, From: masks.Start, To: masks.End, Masked: masks.Log}, live})
-	}
-	return nil
+	return plannedTail{Tail{Bucket: bucket, From: masks.Start, To: masks.End, Masked: masks.Log}, masks.TailRows - masks.Log.Count()}, nil
 }
 
 // mask returns every position of file that the read leaves out, or nil.

@@ -43,6 +43,8 @@ type Table struct {
 	Lake    lake.Table
 	Store   store.Store
 	Source  Source
+	// Far says that Source waits for a network, so that its tablets are asked at once.
+	Far bool
 }
 
 // Query says what to read.

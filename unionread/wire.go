@@ -2,11 +2,11 @@ package unionread
 
 import (
 	"slices"
-	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tarn-db/tarn/internal/ids"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -17,7 +17,7 @@ import (
 // Proto returns the query as a message. It cannot say a limit of no rows.
 func (q Query) Proto() *tarnv1.Query {
 	message := &tarnv1.Query{Columns: q.Columns, Where: q.Where, Limit: max(q.Limit, 0), LakeOnly: q.LakeOnly, Rowid: q.RowID}
-	message.SnapshotId, message.AsOfMillis = q.Past.Proto()
+	message.SnapshotId, message.AsOf = q.Past.Proto()
 	return message
 }
 
@@ -27,25 +27,23 @@ func QueryOf(q *tarnv1.Query) Query {
 	if query.Limit == 0 {
 		query.Limit = -1
 	}
-	if q != nil {
-		query.Past = PastOf(q.SnapshotId, q.AsOfMillis)
-	}
+	query.Past = PastOf(q.GetSnapshotId(), q.GetAsOf())
 	return query
 }
 
-// Proto returns the fields snapshot_id and as_of_millis of a message.
-func (p Past) Proto() (snapshotID int64, asOfMillis *int64) {
+// Proto returns the fields snapshot_id and as_of of a message.
+func (p Past) Proto() (snapshotID int64, asOf *timestamppb.Timestamp) {
 	if p.AsOf != nil {
-		asOfMillis = new(p.AsOf.UnixMilli())
+		asOf = timestamppb.New(*p.AsOf)
 	}
-	return int64(p.Snapshot), asOfMillis
+	return int64(p.Snapshot), asOf
 }
 
 // PastOf undoes Past.Proto.
-func PastOf(snapshotID int64, asOfMillis *int64) Past {
+func PastOf(snapshotID int64, asOf *timestamppb.Timestamp) Past {
 	p := Past{Snapshot: ids.SnapshotID(snapshotID)}
-	if asOfMillis != nil {
-		p.AsOf = new(time.UnixMilli(*asOfMillis))
+	if asOf != nil {
+		p.AsOf = new(asOf.AsTime())
 	}
 	return p
 }

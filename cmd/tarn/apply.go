@@ -172,9 +172,9 @@ func (s *streamer) tier(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		stopped, err := ingest.Tier(ctx, table)
-		if stopped != nil {
-			s.app.warn(stopped)
+		if err = ingest.Tier(ctx, table); errors.Is(err, tarn.ErrStopped) {
+			s.app.warn(err)
+			return nil
 		}
 		return err
 	})

@@ -34,7 +34,7 @@ changes after it matched.`,
 		case byFilter == (len(paths) > 0):
 			return badCallf("give either files of keys or --where")
 		case byFilter:
-			return a.changeMatches(ctx, name, options, func(table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
+			return a.changeMatches(ctx, name, options, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
 				return table.DeleteWhere(ctx, *where, options)
 			})
 		default:

@@ -89,13 +89,13 @@ func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 		if err != nil {
 			return nil, err
 		}
-		onWait := tarn.OnWait(func(table, holder string) { a.notef("Waiting for table %s, which is held by %s.", table, holder) })
-		return tarn.Open(a.folder(), tarn.OneShot(), tarn.WithLake(a.lakeLocation()), tarn.WithCatalog(catalog), tarn.RetryFor(a.retryFor), onWait)
+		onWait := tarn.WithWaitNotice(func(table, holder string) { a.notef("Waiting for table %s, which is held by %s.", table, holder) })
+		return tarn.Open(a.folder(), tarn.WithOneShot(), tarn.WithLake(a.lakeLocation()), tarn.WithCatalog(catalog), tarn.WithRetryFor(a.retryFor), onWait)
 	}
 	if a.catalogURL != "" || len(a.catalogOptions) > 0 {
 		return nil, badCallf("a server has its own catalog: give --catalog to tarn serve")
 	}
-	options := []tarn.Option{tarn.RetryFor(a.retryFor), tarn.WithToken(os.Getenv("TARN_TOKEN"))}
+	options := []tarn.Option{tarn.WithRetryFor(a.retryFor), tarn.WithToken(os.Getenv("TARN_TOKEN"))}
 	if secure, err := trusting(a.trustedFile()); err != nil {
 		return nil, err
 	} else if secure != nil {

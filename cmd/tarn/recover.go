@@ -20,7 +20,7 @@ type recoverer struct {
 	yes     bool
 	confirm func(ctx context.Context, table string) error
 	// told is everything that has been reported so far.
-	told tarn.Recovery
+	told tarn.RecoverResult
 }
 
 func (a *app) recoverCommand() *cobra.Command {
@@ -43,7 +43,7 @@ interrupted, and run again.`,
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		r.name, r.asJSON, r.options.Progress = args[0], *asJSON, a.noteProgress
 		r.yes, _ = flags.GetBool("yes")
-		r.told = tarn.Recovery{Problems: []string{}, Steps: []string{}, Losses: []string{}}
+		r.told = tarn.RecoverResult{Problems: []string{}, Steps: []string{}, Losses: []string{}}
 		err := a.withDB(ctx, func(db *tarn.DB) error { return r.run(ctx, db, *dryRun) })
 		if r.asJSON && (err == nil || len(r.told.Problems) > 0) {
 			return cmp.Or(a.report(true, r.told, nil), err)

@@ -20,7 +20,7 @@ type serveFlags struct {
 	memory, cert, key, tokens string
 	cluster                   clusterFlags
 	logJSON                   bool
-	drain                     time.Duration
+	stopGrace                 time.Duration
 }
 
 func (a *app) servingVerbs() []*cobra.Command {
@@ -50,7 +50,7 @@ An address beyond loopback needs TLS and tokens, or --insecure.`,
 	flags.BoolVar(&f.config.Insecure, "insecure", false, "listen beyond loopback without TLS and tokens")
 	flags.DurationVar(&f.config.LeaseTerm, "lease-term", time.Minute, "how long a reader that has gone silent keeps its snapshot")
 	flags.DurationVar(&f.config.LiveTerm, "live-term", time.Hour, "how long an engine can read a table after loading it from /live")
-	flags.DurationVar(&f.drain, "drain", 20*time.Second, "how long running calls get to finish at shutdown")
+	flags.DurationVar(&f.stopGrace, "stop-grace", 20*time.Second, "how long running calls get to finish at shutdown")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON rather than text")
 	f.cluster.add(command, &f.config.Cluster)
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
@@ -67,8 +67,8 @@ func (f *serveFlags) parse() error {
 	memory, err := catalog.ParseQuantity(f.memory)
 	if err != nil {
 		return badCallf("--memory: %q is not %w", f.memory, err)
-	} else if min(f.config.LeaseTerm, f.config.LiveTerm) < 100*time.Millisecond || f.drain < 0 {
-		return badCallf("--lease-term and --live-term must be at least 100ms, and --drain cannot be negative")
+	} else if min(f.config.LeaseTerm, f.config.LiveTerm) < 100*time.Millisecond || f.stopGrace < 0 {
+		return badCallf("--lease-term and --live-term must be at least 100ms, and --stop-grace cannot be negative")
 	}
 	if f.config.MemoryBytes = int(memory); f.cert != "" {
 		certificate, err := tls.LoadX509KeyPair(f.cert, f.key)
@@ -114,7 +114,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	log.Info("serving", "dir", f.config.Dir, "listen", s.Addr(), "http", s.HTTPAddr())
 	<-ctx.Done()
 	log.Info("draining")
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.drain)
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.stopGrace)
 	defer cancel()
 	return s.Shutdown(draining)
 }

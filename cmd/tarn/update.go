@@ -36,7 +36,7 @@ A row that another writer changes after it matched is left as that writer made i
 		for name, text := range texts {
 			set[name] = newValue(text)
 		}
-		return a.changeMatches(ctx, args[0], options, func(table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
+		return a.changeMatches(ctx, args[0], options, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
 			return ingest.Update(ctx, table, *where, set, options)
 		})
 	})
@@ -54,13 +54,12 @@ func newValue(text string) any {
 }
 
 // changeMatches runs a write that reads no file.
-func (a *app) changeMatches(ctx context.Context, name string, options tarn.LoadOptions, write func(*tarn.Table, tarn.LoadOptions) (tarn.LoadResult, error)) error {
+func (a *app) changeMatches(ctx context.Context, name string, options tarn.LoadOptions, write func(*tarn.Table, tarn.WhereOptions) (tarn.LoadResult, error)) error {
 	bar := &progress{app: a}
-	options.Progress = bar.writing
 	var result tarn.LoadResult
 	err := a.withTable(ctx, name, func(table *tarn.Table) (err error) {
 		defer bar.clear()
-		result, err = write(table, options)
+		result, err = write(table, tarn.WhereOptions{NoTier: options.NoTier, DryRun: options.DryRun, Progress: bar.writing})
 		return err
 	})
 	if err == nil {

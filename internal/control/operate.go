@@ -44,7 +44,7 @@ func (s *Service) GetStatus(ctx context.Context, r *tarnv1.GetStatusRequest) (*t
 	for bucket, t := range status.Tablets {
 		// A write is acknowledged only once it is visible.
 		response.Tablets = append(response.Tablets, &tarnv1.TabletStatus{
-			Bucket: int32(bucket), Acknowledged: uint64(t.Visible), Visible: uint64(t.Visible), Tiered: uint64(t.Tiered), Indexed: uint64(t.Indexed),
+			Bucket: uint32(bucket), Acknowledged: uint64(t.Visible), Visible: uint64(t.Visible), Tiered: uint64(t.Tiered), Indexed: uint64(t.Indexed),
 			UntieredBytes: t.UntieredBytes, UntieredSeconds: t.UntieredFor.Seconds(), Oldest: uint64(t.Oldest),
 		})
 	}
@@ -59,7 +59,7 @@ func (s *Service) ListFiles(ctx context.Context, r *tarnv1.ListFilesRequest) (*t
 	files, err := table.Files(ctx)
 	response := &tarnv1.ListFilesResponse{}
 	for _, f := range files {
-		response.Files = append(response.Files, &tarnv1.DataFile{Path: f.Path, Bucket: int32(f.Bucket), Rows: f.Rows, Deleted: f.Deletes.Rows, Bytes: f.Bytes})
+		response.Files = append(response.Files, &tarnv1.DataFile{Path: f.Path, Bucket: uint32(f.Bucket), Rows: f.Rows, Deleted: f.Deletes.Rows, Bytes: f.Bytes})
 	}
 	return response, err
 }

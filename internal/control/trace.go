@@ -19,10 +19,10 @@ func (s *Service) TraceKey(ctx context.Context, r *tarnv1.TraceKeyRequest) (*tar
 		key = append(key, value)
 	}
 	trace, err := table.TraceKey(ctx, key)
-	response := &tarnv1.TraceKeyResponse{Bucket: int32(trace.Bucket), SnapshotId: int64(trace.Snapshot), Tiered: uint64(trace.Tiered)}
+	response := &tarnv1.TraceKeyResponse{Bucket: uint32(trace.Bucket), SnapshotId: int64(trace.Snapshot), Tiered: uint64(trace.Tiered)}
 	if trace.Live() {
 		response.Row = &tarnv1.StoredRow{
-			RowId: uint64(trace.RowID), File: trace.File, InRowStore: trace.InRowStore, At: int64(trace.Ref.At), Bytes: int64(trace.Ref.Bytes),
+			Rowid: uint64(trace.RowID), File: trace.File, InRowStore: trace.InRowStore, At: int64(trace.Ref.At), Bytes: int64(trace.Ref.Bytes),
 		}
 	} else if trace.Tombstone != nil {
 		response.Tombstone = timestamppb.New(trace.Tombstone.Time)
@@ -30,7 +30,7 @@ func (s *Service) TraceKey(ctx context.Context, r *tarnv1.TraceKeyRequest) (*tar
 	for _, found := range trace.Lake {
 		row := &tarnv1.LakeRow{File: found.File, Position: int64(found.Position), DeletionVector: found.Vector, InLakeDv: found.InLakeDV}
 		if found.RowID != rowpos.NoRowID {
-			row.RowId = new(uint64(found.RowID))
+			row.Rowid = new(uint64(found.RowID))
 		}
 		response.LakeRows = append(response.LakeRows, row)
 	}

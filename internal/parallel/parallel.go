@@ -3,6 +3,7 @@ package parallel
 
 import (
 	"runtime"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -40,4 +41,23 @@ func Both(items int, first, second func() error) error {
 	both.Go(first)
 	both.Go(second)
 	return both.Wait()
+}
+
+// Calls makes n calls, and starts none after one has failed. If far, they wait for a network, so several run at a time.
+func Calls(n int, far bool, call func(i int) error) error {
+	const farAtOnce = 8
+	shares := 1
+	if far {
+		shares = max(min(n, farAtOnce), 1)
+	}
+	var failed atomic.Bool
+	return Ranges(n, shares, func(_, from, to int) error {
+		for i := from; i < to && !failed.Load(); i++ {
+			if err := call(i); err != nil {
+				failed.Store(true)
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -3,11 +3,13 @@ package warehouse
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/internal/row"
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/text"
@@ -156,27 +158,37 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 		return nil, err
 	}
 	defer probes.Release()
-	answers, size := v.split(probes.Rows), 0
-	for bucket, asked := range answers {
-		if len(asked) == 0 {
-			continue
+	asked := v.split(probes.Rows)
+	answers := make([]tablet.Found, len(asked))
+	defer func() {
+		for _, found := range answers {
+			found.Release()
 		}
-		found, err := t.bucket(bucket).lookUp(ctx, v.codec, asked, false)
+	}()
+	var size atomic.Int64
+	err = parallel.Calls(len(asked), t.clustered(), func(bucket int) error {
+		if len(asked[bucket]) == 0 {
+			return nil
+		}
+		found, err := t.bucket(bucket).lookUp(ctx, v.codec, asked[bucket], false)
 		if err != nil {
-			return nil, err
+			return err
+		} else if answers[bucket] = found; size.Add(int64(found.Bytes())) > tablet.MaxBatchBytes {
+			return tablet.ErrTooLarge
 		}
-		defer found.Release()
-		if answers[bucket], size = found.Rows, size+found.Bytes(); size > tablet.MaxBatchBytes {
-			return nil, tablet.ErrTooLarge
-		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	var rows [][]byte
-	for _, asked := range probes.Rows {
-		next := &answers[v.bucketOf(asked)]
-		if (*next)[0] != nil {
-			rows = append(rows, (*next)[0])
+	taken := make([]int, len(answers))
+	for _, probe := range probes.Rows {
+		bucket := v.bucketOf(probe)
+		if found := answers[bucket].Rows[taken[bucket]]; found != nil {
+			rows = append(rows, found)
 		}
-		*next = (*next)[1:]
+		taken[bucket]++
 	}
 	return v.decoder.Decode(rows), nil
 }

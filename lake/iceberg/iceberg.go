@@ -1,4 +1,5 @@
-// Package iceberg keeps lake tables in Apache Iceberg's format version 3.
+// Package iceberg keeps lake tables in Apache Iceberg's format version 3. It is a part
+// of the engine, not a stable API.
 //
 // iceberg-go encodes metadata, manifests and Puffin files. This package decides
 // what goes into a snapshot, and does all I/O through a store.

@@ -1,4 +1,5 @@
 // Package paimon keeps lake tables as Apache Paimon's primary-key tables with deletion vectors.
+// It is a part of the engine, not a stable API.
 //
 // Paimon's readers take each file above level 0 as it is, without the rows of its deletion
 // vector, and merge nothing. Tarn writes only such files, so each snapshot is exact at once.

@@ -9,6 +9,7 @@ package tarnv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -959,9 +960,9 @@ type Query struct {
 	// Adds the column __rowid.
 	Rowid bool `protobuf:"varint,5,opt,name=rowid,proto3" json:"rowid,omitempty"`
 	// Either of these reads a retained snapshot of the lake, under today's columns:
-	// the one with this id, or the one that was current at this time since 1970.
-	SnapshotId    int64  `protobuf:"varint,6,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	AsOfMillis    *int64 `protobuf:"varint,7,opt,name=as_of_millis,json=asOfMillis,proto3,oneof" json:"as_of_millis,omitempty"`
+	// the one with this id, or the one that was current at this time.
+	SnapshotId    int64                  `protobuf:"varint,6,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	AsOf          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1038,11 +1039,11 @@ func (x *Query) GetSnapshotId() int64 {
 	return 0
 }
 
-func (x *Query) GetAsOfMillis() int64 {
-	if x != nil && x.AsOfMillis != nil {
-		return *x.AsOfMillis
+func (x *Query) GetAsOf() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AsOf
 	}
-	return 0
+	return nil
 }
 
 type ScanRequest struct {
@@ -1390,7 +1391,7 @@ var File_tarn_v1_row_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_row_proto_rawDesc = "" +
 	"\n" +
-	"\x11tarn/v1/row.proto\x12\atarn.v1\"\xa2\x01\n" +
+	"\x11tarn/v1/row.proto\x12\atarn.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\x01\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x1b\n" +
@@ -1456,7 +1457,7 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x06prefix\x18\x03 \x01(\bR\x06prefix\x12\x1b\n" +
 	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\"-\n" +
 	"\x0eLookupResponse\x12\x1b\n" +
-	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xd9\x01\n" +
+	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xd2\x01\n" +
 	"\x05Query\x12\x18\n" +
 	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x14\n" +
 	"\x05where\x18\x02 \x01(\tR\x05where\x12\x14\n" +
@@ -1464,10 +1465,8 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\tlake_only\x18\x04 \x01(\bR\blakeOnly\x12\x14\n" +
 	"\x05rowid\x18\x05 \x01(\bR\x05rowid\x12\x1f\n" +
 	"\vsnapshot_id\x18\x06 \x01(\x03R\n" +
-	"snapshotId\x12%\n" +
-	"\fas_of_millis\x18\a \x01(\x03H\x00R\n" +
-	"asOfMillis\x88\x01\x01B\x0f\n" +
-	"\r_as_of_millis\"_\n" +
+	"snapshotId\x12/\n" +
+	"\x05as_of\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"_\n" +
 	"\vScanRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12$\n" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\x12\x14\n" +
@@ -1526,27 +1525,28 @@ func file_tarn_v1_row_proto_rawDescGZIP() []byte {
 var file_tarn_v1_row_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_tarn_v1_row_proto_goTypes = []any{
-	(WriteMode)(0),              // 0: tarn.v1.WriteMode
-	(*WriteRequest)(nil),        // 1: tarn.v1.WriteRequest
-	(*WriteResponse)(nil),       // 2: tarn.v1.WriteResponse
-	(*WriteCounts)(nil),         // 3: tarn.v1.WriteCounts
-	(*LoadRequest)(nil),         // 4: tarn.v1.LoadRequest
-	(*LoadResponse)(nil),        // 5: tarn.v1.LoadResponse
-	(*Refusal)(nil),             // 6: tarn.v1.Refusal
-	(*LoadResult)(nil),          // 7: tarn.v1.LoadResult
-	(*FinishLoadRequest)(nil),   // 8: tarn.v1.FinishLoadRequest
-	(*FinishLoadResponse)(nil),  // 9: tarn.v1.FinishLoadResponse
-	(*DeleteWhereRequest)(nil),  // 10: tarn.v1.DeleteWhereRequest
-	(*DeleteWhereResponse)(nil), // 11: tarn.v1.DeleteWhereResponse
-	(*LookupRequest)(nil),       // 12: tarn.v1.LookupRequest
-	(*LookupResponse)(nil),      // 13: tarn.v1.LookupResponse
-	(*Query)(nil),               // 14: tarn.v1.Query
-	(*ScanRequest)(nil),         // 15: tarn.v1.ScanRequest
-	(*ScanResponse)(nil),        // 16: tarn.v1.ScanResponse
-	(*CountRequest)(nil),        // 17: tarn.v1.CountRequest
-	(*CountResponse)(nil),       // 18: tarn.v1.CountResponse
-	(*ReadChangesRequest)(nil),  // 19: tarn.v1.ReadChangesRequest
-	(*ReadChangesResponse)(nil), // 20: tarn.v1.ReadChangesResponse
+	(WriteMode)(0),                // 0: tarn.v1.WriteMode
+	(*WriteRequest)(nil),          // 1: tarn.v1.WriteRequest
+	(*WriteResponse)(nil),         // 2: tarn.v1.WriteResponse
+	(*WriteCounts)(nil),           // 3: tarn.v1.WriteCounts
+	(*LoadRequest)(nil),           // 4: tarn.v1.LoadRequest
+	(*LoadResponse)(nil),          // 5: tarn.v1.LoadResponse
+	(*Refusal)(nil),               // 6: tarn.v1.Refusal
+	(*LoadResult)(nil),            // 7: tarn.v1.LoadResult
+	(*FinishLoadRequest)(nil),     // 8: tarn.v1.FinishLoadRequest
+	(*FinishLoadResponse)(nil),    // 9: tarn.v1.FinishLoadResponse
+	(*DeleteWhereRequest)(nil),    // 10: tarn.v1.DeleteWhereRequest
+	(*DeleteWhereResponse)(nil),   // 11: tarn.v1.DeleteWhereResponse
+	(*LookupRequest)(nil),         // 12: tarn.v1.LookupRequest
+	(*LookupResponse)(nil),        // 13: tarn.v1.LookupResponse
+	(*Query)(nil),                 // 14: tarn.v1.Query
+	(*ScanRequest)(nil),           // 15: tarn.v1.ScanRequest
+	(*ScanResponse)(nil),          // 16: tarn.v1.ScanResponse
+	(*CountRequest)(nil),          // 17: tarn.v1.CountRequest
+	(*CountResponse)(nil),         // 18: tarn.v1.CountResponse
+	(*ReadChangesRequest)(nil),    // 19: tarn.v1.ReadChangesRequest
+	(*ReadChangesResponse)(nil),   // 20: tarn.v1.ReadChangesResponse
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_tarn_v1_row_proto_depIdxs = []int32{
 	0,  // 0: tarn.v1.WriteRequest.mode:type_name -> tarn.v1.WriteMode
@@ -1556,29 +1556,30 @@ var file_tarn_v1_row_proto_depIdxs = []int32{
 	6,  // 4: tarn.v1.LoadResponse.refusal:type_name -> tarn.v1.Refusal
 	3,  // 5: tarn.v1.LoadResult.counts:type_name -> tarn.v1.WriteCounts
 	7,  // 6: tarn.v1.DeleteWhereResponse.result:type_name -> tarn.v1.LoadResult
-	14, // 7: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
-	14, // 8: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
-	1,  // 9: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
-	4,  // 10: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
-	8,  // 11: tarn.v1.RowService.FinishLoad:input_type -> tarn.v1.FinishLoadRequest
-	10, // 12: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
-	12, // 13: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
-	15, // 14: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
-	17, // 15: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
-	19, // 16: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
-	2,  // 17: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
-	5,  // 18: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
-	9,  // 19: tarn.v1.RowService.FinishLoad:output_type -> tarn.v1.FinishLoadResponse
-	11, // 20: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
-	13, // 21: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
-	16, // 22: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
-	18, // 23: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
-	20, // 24: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
-	17, // [17:25] is the sub-list for method output_type
-	9,  // [9:17] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	21, // 7: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
+	14, // 8: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
+	14, // 9: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
+	1,  // 10: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
+	4,  // 11: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
+	8,  // 12: tarn.v1.RowService.FinishLoad:input_type -> tarn.v1.FinishLoadRequest
+	10, // 13: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
+	12, // 14: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
+	15, // 15: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
+	17, // 16: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
+	19, // 17: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
+	2,  // 18: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
+	5,  // 19: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
+	9,  // 20: tarn.v1.RowService.FinishLoad:output_type -> tarn.v1.FinishLoadResponse
+	11, // 21: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
+	13, // 22: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
+	16, // 23: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
+	18, // 24: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
+	20, // 25: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
+	18, // [18:26] is the sub-list for method output_type
+	10, // [10:18] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_row_proto_init() }
@@ -1586,7 +1587,6 @@ func file_tarn_v1_row_proto_init() {
 	if File_tarn_v1_row_proto != nil {
 		return
 	}
-	file_tarn_v1_row_proto_msgTypes[13].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

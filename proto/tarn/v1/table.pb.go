@@ -26,7 +26,7 @@ const (
 type Column struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// An Iceberg type, such as "long", "decimal(15,2)" or "list<string>".
+	// As Iceberg spells it, such as "long", "decimal(15,2)" or "list<string>".
 	Type     string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	Required bool   `protobuf:"varint,3,opt,name=required,proto3" json:"required,omitempty"`
 	// As text: the value of the rows that are older than the column. Only an added column can have one.
@@ -112,7 +112,8 @@ type TableSpec struct {
 	// Terms such as "region" and "day(ts)".
 	PartitionBy []string `protobuf:"bytes,5,rep,name=partition_by,json=partitionBy,proto3" json:"partition_by,omitempty"`
 	// "last", "first", "versioned:COLUMN" or "aggregate".
-	Merge         string            `protobuf:"bytes,6,opt,name=merge,proto3" json:"merge,omitempty"`
+	Merge string `protobuf:"bytes,6,opt,name=merge,proto3" json:"merge,omitempty"`
+	// "iceberg" or "paimon".
 	Format        string            `protobuf:"bytes,7,opt,name=format,proto3" json:"format,omitempty"`
 	Options       map[string]string `protobuf:"bytes,8,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
@@ -1269,7 +1270,7 @@ func (x *GetStatusResponse) GetGcFailure() string {
 // TabletStatus gives the changelog offsets that a bucket's writes have reached.
 type TabletStatus struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Bucket int32                  `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Bucket uint32                 `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	// Durable.
 	Acknowledged uint64 `protobuf:"varint,2,opt,name=acknowledged,proto3" json:"acknowledged,omitempty"`
 	// In reads.
@@ -1317,7 +1318,7 @@ func (*TabletStatus) Descriptor() ([]byte, []int) {
 	return file_tarn_v1_table_proto_rawDescGZIP(), []int{20}
 }
 
-func (x *TabletStatus) GetBucket() int32 {
+func (x *TabletStatus) GetBucket() uint32 {
 	if x != nil {
 		return x.Bucket
 	}
@@ -1464,7 +1465,7 @@ func (x *ListFilesResponse) GetFiles() []*DataFile {
 type DataFile struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Path   string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Bucket int32                  `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Bucket uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	Rows   int64                  `protobuf:"varint,3,opt,name=rows,proto3" json:"rows,omitempty"`
 	// How many of the rows its deletion vector masks.
 	Deleted       int64 `protobuf:"varint,4,opt,name=deleted,proto3" json:"deleted,omitempty"`
@@ -1510,7 +1511,7 @@ func (x *DataFile) GetPath() string {
 	return ""
 }
 
-func (x *DataFile) GetBucket() int32 {
+func (x *DataFile) GetBucket() uint32 {
 	if x != nil {
 		return x.Bucket
 	}
@@ -2310,7 +2311,7 @@ func (x *Usage) GetFreedBy() string {
 type FindOffsetRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
-	Bucket int32                  `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Bucket uint32                 `protobuf:"varint,2,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	// Finds the first change written at or after this time. If it is not set, finds the oldest retained.
 	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2354,7 +2355,7 @@ func (x *FindOffsetRequest) GetTable() string {
 	return ""
 }
 
-func (x *FindOffsetRequest) GetBucket() int32 {
+func (x *FindOffsetRequest) GetBucket() uint32 {
 	if x != nil {
 		return x.Bucket
 	}
@@ -2467,7 +2468,7 @@ func (x *TraceKeyRequest) GetKey() []string {
 
 type TraceKeyResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Bucket int32                  `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Bucket uint32                 `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	// The readable snapshot, or 0, and the bucket's offset in it. A RowId below that has been tiered.
 	SnapshotId int64  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	Tiered     uint64 `protobuf:"varint,3,opt,name=tiered,proto3" json:"tiered,omitempty"`
@@ -2511,7 +2512,7 @@ func (*TraceKeyResponse) Descriptor() ([]byte, []int) {
 	return file_tarn_v1_table_proto_rawDescGZIP(), []int{40}
 }
 
-func (x *TraceKeyResponse) GetBucket() int32 {
+func (x *TraceKeyResponse) GetBucket() uint32 {
 	if x != nil {
 		return x.Bucket
 	}
@@ -2556,7 +2557,7 @@ func (x *TraceKeyResponse) GetLakeRows() []*LakeRow {
 // StoredRow is where lookups read a row.
 type StoredRow struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	RowId uint64                 `protobuf:"varint,1,opt,name=row_id,json=rowId,proto3" json:"row_id,omitempty"`
+	Rowid uint64                 `protobuf:"varint,1,opt,name=rowid,proto3" json:"rowid,omitempty"`
 	// A file of the changelog, or of the row store, which holds the rows that are older than that.
 	File       string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
 	InRowStore bool   `protobuf:"varint,3,opt,name=in_row_store,json=inRowStore,proto3" json:"in_row_store,omitempty"`
@@ -2597,9 +2598,9 @@ func (*StoredRow) Descriptor() ([]byte, []int) {
 	return file_tarn_v1_table_proto_rawDescGZIP(), []int{41}
 }
 
-func (x *StoredRow) GetRowId() uint64 {
+func (x *StoredRow) GetRowid() uint64 {
 	if x != nil {
-		return x.RowId
+		return x.Rowid
 	}
 	return 0
 }
@@ -2637,8 +2638,8 @@ type LakeRow struct {
 	File     string                 `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
 	Position int64                  `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
 	// Not set for a row that was already deleted when Tarn adopted the file.
-	RowId *uint64 `protobuf:"varint,3,opt,name=row_id,json=rowId,proto3,oneof" json:"row_id,omitempty"`
-	// The Puffin file whose committed deletion vector masks the row, or empty.
+	Rowid *uint64 `protobuf:"varint,3,opt,name=rowid,proto3,oneof" json:"rowid,omitempty"`
+	// The file whose committed deletion vector masks the row, or empty.
 	DeletionVector string `protobuf:"bytes,4,opt,name=deletion_vector,json=deletionVector,proto3" json:"deletion_vector,omitempty"`
 	// Whether the untiered changelog masks it.
 	InLakeDv      bool `protobuf:"varint,5,opt,name=in_lake_dv,json=inLakeDv,proto3" json:"in_lake_dv,omitempty"`
@@ -2690,9 +2691,9 @@ func (x *LakeRow) GetPosition() int64 {
 	return 0
 }
 
-func (x *LakeRow) GetRowId() uint64 {
-	if x != nil && x.RowId != nil {
-		return *x.RowId
+func (x *LakeRow) GetRowid() uint64 {
+	if x != nil && x.Rowid != nil {
+		return *x.Rowid
 	}
 	return 0
 }
@@ -3364,7 +3365,7 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\n" +
 	"gc_failure\x18\r \x01(\tR\tgcFailure\"\x80\x02\n" +
 	"\fTabletStatus\x12\x16\n" +
-	"\x06bucket\x18\x01 \x01(\x05R\x06bucket\x12\"\n" +
+	"\x06bucket\x18\x01 \x01(\rR\x06bucket\x12\"\n" +
 	"\facknowledged\x18\x02 \x01(\x04R\facknowledged\x12\x18\n" +
 	"\avisible\x18\x03 \x01(\x04R\avisible\x12\x16\n" +
 	"\x06tiered\x18\x04 \x01(\x04R\x06tiered\x12\x18\n" +
@@ -3378,7 +3379,7 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\x05files\x18\x01 \x03(\v2\x11.tarn.v1.DataFileR\x05files\"z\n" +
 	"\bDataFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
-	"\x06bucket\x18\x02 \x01(\x05R\x06bucket\x12\x12\n" +
+	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x12\n" +
 	"\x04rows\x18\x03 \x01(\x03R\x04rows\x12\x18\n" +
 	"\adeleted\x18\x04 \x01(\x03R\adeleted\x12\x14\n" +
 	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\",\n" +
@@ -3442,7 +3443,7 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\bfreed_by\x18\x04 \x01(\tR\afreedBy\"q\n" +
 	"\x11FindOffsetRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
-	"\x06bucket\x18\x02 \x01(\x05R\x06bucket\x12.\n" +
+	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\",\n" +
 	"\x12FindOffsetResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\"9\n" +
@@ -3450,28 +3451,28 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x10\n" +
 	"\x03key\x18\x02 \x03(\tR\x03key\"\xf2\x01\n" +
 	"\x10TraceKeyResponse\x12\x16\n" +
-	"\x06bucket\x18\x01 \x01(\x05R\x06bucket\x12\x1f\n" +
+	"\x06bucket\x18\x01 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
 	"snapshotId\x12\x16\n" +
 	"\x06tiered\x18\x03 \x01(\x04R\x06tiered\x12$\n" +
 	"\x03row\x18\x04 \x01(\v2\x12.tarn.v1.StoredRowR\x03row\x128\n" +
 	"\ttombstone\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\ttombstone\x12-\n" +
-	"\tlake_rows\x18\x06 \x03(\v2\x10.tarn.v1.LakeRowR\blakeRows\"~\n" +
-	"\tStoredRow\x12\x15\n" +
-	"\x06row_id\x18\x01 \x01(\x04R\x05rowId\x12\x12\n" +
+	"\tlake_rows\x18\x06 \x03(\v2\x10.tarn.v1.LakeRowR\blakeRows\"}\n" +
+	"\tStoredRow\x12\x14\n" +
+	"\x05rowid\x18\x01 \x01(\x04R\x05rowid\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12 \n" +
 	"\fin_row_store\x18\x03 \x01(\bR\n" +
 	"inRowStore\x12\x0e\n" +
 	"\x02at\x18\x04 \x01(\x03R\x02at\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\"\xa7\x01\n" +
+	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\"\xa5\x01\n" +
 	"\aLakeRow\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x03R\bposition\x12\x1a\n" +
-	"\x06row_id\x18\x03 \x01(\x04H\x00R\x05rowId\x88\x01\x01\x12'\n" +
+	"\bposition\x18\x02 \x01(\x03R\bposition\x12\x19\n" +
+	"\x05rowid\x18\x03 \x01(\x04H\x00R\x05rowid\x88\x01\x01\x12'\n" +
 	"\x0fdeletion_vector\x18\x04 \x01(\tR\x0edeletionVector\x12\x1c\n" +
 	"\n" +
-	"in_lake_dv\x18\x05 \x01(\bR\binLakeDvB\t\n" +
-	"\a_row_id\"%\n" +
+	"in_lake_dv\x18\x05 \x01(\bR\binLakeDvB\b\n" +
+	"\x06_rowid\"%\n" +
 	"\rVerifyRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\"d\n" +
 	"\x0eVerifyResponse\x12\x1c\n" +

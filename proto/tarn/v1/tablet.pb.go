@@ -9,6 +9,8 @@ package tarnv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -252,8 +254,8 @@ type AcquireLeaseRequest struct {
 	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	// Either of these leases a retained snapshot, picked as in Query. Such a lease
 	// keeps the snapshot's files and no changelog, so it serves lake-only reads.
-	SnapshotId    int64  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	AsOfMillis    *int64 `protobuf:"varint,3,opt,name=as_of_millis,json=asOfMillis,proto3,oneof" json:"as_of_millis,omitempty"`
+	SnapshotId    int64                  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	AsOf          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,19 +304,19 @@ func (x *AcquireLeaseRequest) GetSnapshotId() int64 {
 	return 0
 }
 
-func (x *AcquireLeaseRequest) GetAsOfMillis() int64 {
-	if x != nil && x.AsOfMillis != nil {
-		return *x.AsOfMillis
+func (x *AcquireLeaseRequest) GetAsOf() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AsOf
 	}
-	return 0
+	return nil
 }
 
 type AcquireLeaseResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	LeaseId string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	// The leased snapshot, or 0 if the lake table has none yet.
-	SnapshotId int64 `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	TermMillis int64 `protobuf:"varint,3,opt,name=term_millis,json=termMillis,proto3" json:"term_millis,omitempty"`
+	SnapshotId int64                `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	Term       *durationpb.Duration `protobuf:"bytes,3,opt,name=term,proto3" json:"term,omitempty"`
 	// The table's stored definition, for Tarn's own client. It is no older than the snapshot.
 	Definition    []byte `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -365,11 +367,11 @@ func (x *AcquireLeaseResponse) GetSnapshotId() int64 {
 	return 0
 }
 
-func (x *AcquireLeaseResponse) GetTermMillis() int64 {
+func (x *AcquireLeaseResponse) GetTerm() *durationpb.Duration {
 	if x != nil {
-		return x.TermMillis
+		return x.Term
 	}
-	return 0
+	return nil
 }
 
 func (x *AcquireLeaseResponse) GetDefinition() []byte {
@@ -907,7 +909,7 @@ var File_tarn_v1_tablet_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\n" +
-	"\x14tarn/v1/tablet.proto\x12\atarn.v1\"\x7f\n" +
+	"\x14tarn/v1/tablet.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n" +
 	"\x18GetLakeDvSnapshotRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
@@ -924,20 +926,17 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\"<\n" +
 	"\bFileMask\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1c\n" +
-	"\tpositions\x18\x02 \x01(\fR\tpositions\"\x84\x01\n" +
+	"\tpositions\x18\x02 \x01(\fR\tpositions\"}\n" +
 	"\x13AcquireLeaseRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
-	"snapshotId\x12%\n" +
-	"\fas_of_millis\x18\x03 \x01(\x03H\x00R\n" +
-	"asOfMillis\x88\x01\x01B\x0f\n" +
-	"\r_as_of_millis\"\x93\x01\n" +
+	"snapshotId\x12/\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"\xa1\x01\n" +
 	"\x14AcquireLeaseResponse\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
-	"snapshotId\x12\x1f\n" +
-	"\vterm_millis\x18\x03 \x01(\x03R\n" +
-	"termMillis\x12\x1e\n" +
+	"snapshotId\x12-\n" +
+	"\x04term\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04term\x12\x1e\n" +
 	"\n" +
 	"definition\x18\x04 \x01(\fR\n" +
 	"definition\"D\n" +
@@ -1013,28 +1012,32 @@ var file_tarn_v1_tablet_proto_goTypes = []any{
 	(*PrepareResponse)(nil),           // 12: tarn.v1.PrepareResponse
 	(*SwitchRequest)(nil),             // 13: tarn.v1.SwitchRequest
 	(*SwitchResponse)(nil),            // 14: tarn.v1.SwitchResponse
+	(*timestamppb.Timestamp)(nil),     // 15: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 16: google.protobuf.Duration
 }
 var file_tarn_v1_tablet_proto_depIdxs = []int32{
 	2,  // 0: tarn.v1.GetLakeDvSnapshotResponse.lake_dv:type_name -> tarn.v1.FileMask
-	0,  // 1: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
-	3,  // 2: tarn.v1.TabletService.AcquireLease:input_type -> tarn.v1.AcquireLeaseRequest
-	5,  // 3: tarn.v1.TabletService.RenewLease:input_type -> tarn.v1.RenewLeaseRequest
-	7,  // 4: tarn.v1.TabletService.ReleaseLease:input_type -> tarn.v1.ReleaseLeaseRequest
-	9,  // 5: tarn.v1.TabletService.ReadTail:input_type -> tarn.v1.ReadTailRequest
-	11, // 6: tarn.v1.TabletService.Prepare:input_type -> tarn.v1.PrepareRequest
-	13, // 7: tarn.v1.TabletService.Switch:input_type -> tarn.v1.SwitchRequest
-	1,  // 8: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
-	4,  // 9: tarn.v1.TabletService.AcquireLease:output_type -> tarn.v1.AcquireLeaseResponse
-	6,  // 10: tarn.v1.TabletService.RenewLease:output_type -> tarn.v1.RenewLeaseResponse
-	8,  // 11: tarn.v1.TabletService.ReleaseLease:output_type -> tarn.v1.ReleaseLeaseResponse
-	10, // 12: tarn.v1.TabletService.ReadTail:output_type -> tarn.v1.ReadTailResponse
-	12, // 13: tarn.v1.TabletService.Prepare:output_type -> tarn.v1.PrepareResponse
-	14, // 14: tarn.v1.TabletService.Switch:output_type -> tarn.v1.SwitchResponse
-	8,  // [8:15] is the sub-list for method output_type
-	1,  // [1:8] is the sub-list for method input_type
-	1,  // [1:1] is the sub-list for extension type_name
-	1,  // [1:1] is the sub-list for extension extendee
-	0,  // [0:1] is the sub-list for field type_name
+	15, // 1: tarn.v1.AcquireLeaseRequest.as_of:type_name -> google.protobuf.Timestamp
+	16, // 2: tarn.v1.AcquireLeaseResponse.term:type_name -> google.protobuf.Duration
+	0,  // 3: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
+	3,  // 4: tarn.v1.TabletService.AcquireLease:input_type -> tarn.v1.AcquireLeaseRequest
+	5,  // 5: tarn.v1.TabletService.RenewLease:input_type -> tarn.v1.RenewLeaseRequest
+	7,  // 6: tarn.v1.TabletService.ReleaseLease:input_type -> tarn.v1.ReleaseLeaseRequest
+	9,  // 7: tarn.v1.TabletService.ReadTail:input_type -> tarn.v1.ReadTailRequest
+	11, // 8: tarn.v1.TabletService.Prepare:input_type -> tarn.v1.PrepareRequest
+	13, // 9: tarn.v1.TabletService.Switch:input_type -> tarn.v1.SwitchRequest
+	1,  // 10: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
+	4,  // 11: tarn.v1.TabletService.AcquireLease:output_type -> tarn.v1.AcquireLeaseResponse
+	6,  // 12: tarn.v1.TabletService.RenewLease:output_type -> tarn.v1.RenewLeaseResponse
+	8,  // 13: tarn.v1.TabletService.ReleaseLease:output_type -> tarn.v1.ReleaseLeaseResponse
+	10, // 14: tarn.v1.TabletService.ReadTail:output_type -> tarn.v1.ReadTailResponse
+	12, // 15: tarn.v1.TabletService.Prepare:output_type -> tarn.v1.PrepareResponse
+	14, // 16: tarn.v1.TabletService.Switch:output_type -> tarn.v1.SwitchResponse
+	10, // [10:17] is the sub-list for method output_type
+	3,  // [3:10] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_tablet_proto_init() }
@@ -1042,7 +1045,6 @@ func file_tarn_v1_tablet_proto_init() {
 	if File_tarn_v1_tablet_proto != nil {
 		return
 	}
-	file_tarn_v1_tablet_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

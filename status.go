@@ -2,42 +2,10 @@ package tarn
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
-
-// TierResult says what a round did.
-type TierResult struct {
-	// SnapshotID is the readable snapshot, or 0 if the lake table has none yet.
-	SnapshotID int64
-	// Committed is false if the lake was already current.
-	Committed                bool
-	AddedFiles, RemovedFiles int
-	// AddedRows went into new files, and MaskedRows were deleted from old ones.
-	AddedRows, MaskedRows int64
-	// AdoptedFiles were written by another engine, and taken in by the round.
-	AdoptedFiles int
-}
-
-// Tier commits every acknowledged write to the lake, as one snapshot. Writes and reads go on meanwhile.
-func (t *Table) Tier(ctx context.Context) (TierResult, error) {
-	r, err := t.control.Tier(ctx, &tarnv1.TierRequest{Table: t.name})
-	return TierResult{
-		SnapshotID: r.GetSnapshotId(), Committed: r.GetCommitted(),
-		AddedFiles: int(r.GetAddedFiles()), RemovedFiles: int(r.GetRemovedFiles()), AddedRows: r.GetAddedRows(), MaskedRows: r.GetMaskedRows(),
-		AdoptedFiles: int(r.GetAdoptedFiles()),
-	}, err
-}
-
-// PauseTiering stops, or restarts, every round but those of [Table.Tier]. A pause
-// outlasts a restart, and returns once no round is running.
-func (t *Table) PauseTiering(ctx context.Context, paused bool) error {
-	_, err := t.control.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: t.name, Paused: paused})
-	return err
-}
 
 // Status is a table's state.
 type Status struct {
@@ -136,41 +104,4 @@ func (t *Table) Snapshots(ctx context.Context) ([]Snapshot, error) {
 		}
 	}
 	return snapshots, err
-}
-
-// Masks is what the changelog range [StartOffset, EndOffset) of one bucket has
-// retracted: the reply of the RPC GetLakeDvSnapshot, decoded.
-type Masks struct {
-	LakeDV []FileMask `json:"lake_dv"`
-	// LogDV lists the retracted RowIds that the range itself made.
-	LogDV       []uint64 `json:"log_dv"`
-	StartOffset uint64   `json:"start_offset"`
-	EndOffset   uint64   `json:"end_offset"`
-}
-
-// FileMask lists the positions of a data file's retracted rows.
-type FileMask struct {
-	File      string   `json:"file"`
-	Positions []uint32 `json:"positions"`
-}
-
-// Masks returns what a union read of these files of the readable snapshot would
-// leave out. It has no LakeDV for any other file.
-func (t *Table) Masks(ctx context.Context, bucket int, files []string) (Masks, error) {
-	readable, err := t.table.Readable(ctx)
-	if err != nil {
-		return Masks{}, err
-	}
-	decoded, err := t.table.GetLakeDvSnapshot(ctx, readable, bucket, files)
-	if err != nil {
-		return Masks{}, err
-	}
-	masks := Masks{
-		LakeDV: []FileMask{}, LogDV: append([]uint64{}, decoded.Log.RowIDs()...),
-		StartOffset: uint64(decoded.Start), EndOffset: uint64(decoded.End),
-	}
-	for _, file := range slices.Sorted(maps.Keys(decoded.Lake)) {
-		masks.LakeDV = append(masks.LakeDV, FileMask{file, decoded.Lake[file].ToArray()})
-	}
-	return masks, nil
 }
