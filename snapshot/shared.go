@@ -52,6 +52,23 @@ func (c *Coordinator) Learn(ctx context.Context, id ids.SnapshotID, manifest str
 	return err
 }
 
+// LearnLast takes Tarn's last commit as the readable snapshot, for when the registry may be behind.
+func (c *Coordinator) LearnLast(ctx context.Context) error {
+	head, err := c.Lake.Head(ctx)
+	if err != nil {
+		return err
+	}
+	return c.Learn(ctx, head.Tarn.ID, head.Tarn.Properties[ManifestProperty], 0)
+}
+
+// Remind announces the readable snapshot again, if the manifest that the registry names is older.
+func (c *Coordinator) Remind(ctx context.Context, announced string) error {
+	if r := c.Readable(); Later(r.name, announced) {
+		return c.Cluster.Announce(ctx, r.ID, r.name)
+	}
+	return nil
+}
+
 func (c *Coordinator) moveTo(published *Readable) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 // written under, of each batch that starts in [from, to). The slices are reused.
 func (t *Tablet) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.LogDV, visit func(rows [][]byte, rowIDs []ids.RowID) error) error {
 	var rowIDs []ids.RowID
-	return t.log.Scan(ctx, from, to, changelog.WithRows, func(b *changelog.Batch) error {
+	err := t.log.Scan(ctx, from, to, changelog.WithRows, func(b *changelog.Batch) error {
 		made, live := b.Rows, b.Rows[:0]
 		rowIDs = slices.Grow(rowIDs[:0], len(made))
 		for i, op := range b.Ops {
@@ -30,6 +30,7 @@ func (t *Tablet) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.Lo
 		}
 		return visit(live, rowIDs)
 	})
+	return unleased(err)
 }
 
 // Record is one change. RowID is the row version that it makes or retracts.

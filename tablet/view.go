@@ -115,11 +115,16 @@ func (t *Tablet) View(ctx context.Context, base Base, planned []ids.FileID) (dv.
 	if err == nil && !served {
 		masks, err = t.MasksFromSSTs(ctx, base.Tiered, t.Visible(), planned)
 	}
-	if _, expired := errors.AsType[*changelog.ExpiredError](err); expired {
-		err = errs.Newf(errs.ErrRetry, "the snapshot is no longer leased, and %s. Start the read again", err.Error())
-	}
 	masks.Lake = masks.Lake.Only(planned)
-	return masks, err
+	return masks, unleased(err)
+}
+
+// unleased corrects the error of a union read whose part of the changelog has expired.
+func unleased(err error) error {
+	if _, expired := errors.AsType[*changelog.ExpiredError](err); expired {
+		return errs.Newf(errs.ErrRetry, "the snapshot is no longer leased, and %s. Start the read again", err.Error())
+	}
+	return err
 }
 
 // MasksFromSSTs returns what [from, to) retracts in files that hold only rows made before from.

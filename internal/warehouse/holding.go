@@ -14,6 +14,7 @@ import (
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/fenced"
+	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -170,19 +171,30 @@ func (t *Table) openHeld(life context.Context, bucket int, dir string) (_ *table
 	if from := w.config.Cluster.Inherited[t.Definition().UUID]; err == nil && from != nil && log.End() < from[bucket] {
 		err = log.Begin(from[bucket])
 	}
-	config, readable := t.tabletConfig(bucket), t.Readable()
+	readable := t.Readable()
+	config := t.tabletConfig(bucket)
 	if err == nil {
 		err = markLogDamage(checkTail(life, log, config))
 	}
 	if err != nil {
-		return nil, errors.Join(err, log.Close())
+		return nil, t.excuseOutdated(life, readable, errors.Join(err, log.Close()))
 	}
 	config.StateDir, config.FlushInterval = fsys.PathJoin(dir, "state"), w.config.Cluster.FlushInterval
 	opened, err := tablet.OpenOn(life, config, log)
-	if errors.Is(err, errs.ErrCorrupt) && t.refresh(life) == nil && t.Readable() != readable {
-		err = errs.Newf(errs.ErrRetry, "snapshot %d was replaced while it was read", readable)
+	return opened, t.excuseOutdated(life, readable, err)
+}
+
+// excuseOutdated corrects the error of a takeover that began from a snapshot which a gc was free to remove.
+// It asks the lake, since the registry may have been restored from an old copy.
+func (t *Table) excuseOutdated(ctx context.Context, from ids.SnapshotID, err error) error {
+	if !errors.Is(err, errs.ErrCorrupt) {
+		return err
+	} else if doubt := errors.Join(t.refresh(ctx), t.rounds.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
+		return errs.Newf(errs.ErrRetry, "%s", doubt.Error())
+	} else if t.Readable() != from {
+		return errs.Newf(errs.ErrRetry, "snapshot %d was replaced while it was read", from)
 	}
-	return opened, err
+	return err
 }
 
 func (t *Table) confirmMine(ctx context.Context, bucket int) error {

@@ -216,8 +216,11 @@ func (w *Warehouse) Attend(ctx context.Context, name string) error {
 		return err
 	}
 	if t.isMine(atCoordinator) {
-		if err = t.TakeOffice(ctx); err == nil && (t.Placement().Readable == nil || t.Placement().Version < t.Definition().Version) {
+		err = t.TakeOffice(ctx)
+		if placed := t.Placement(); err == nil && (placed.Readable == nil || placed.Version < t.Definition().Version) {
 			t.resign() // The registry has been lost, and a coordinator tells it all as it takes office.
+		} else if err == nil {
+			err = t.rounds.Remind(ctx, placed.Readable.Manifest)
 		}
 	}
 	for bucket := range t.tablets {

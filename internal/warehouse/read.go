@@ -3,12 +3,14 @@ package warehouse
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
 	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -56,17 +58,36 @@ func (t *Table) Plan(ctx context.Context, query unionread.Query) (*unionread.Pla
 
 // ReadSplit reads a part of a plan.
 func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
-	return t.scan(ctx, func(ctx context.Context) (*unionread.Plan, error) {
-		split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
-		if err != nil {
-			return nil, err
-		}
+	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
+	if err != nil {
+		return nil, err
+	}
+	excuse := func(err error) error { return t.excuseExpired(ctx, split.Snapshot, err) }
+	rows, err := t.scan(ctx, func(ctx context.Context) (*unionread.Plan, error) {
 		codec, err := t.codecAt(split.SchemaID)
 		if err != nil {
 			return nil, err
 		}
 		return split.Plan(ctx, t.reading(codec))
 	})
+	if err != nil {
+		return nil, excuse(err)
+	}
+	return excusedRead{rows, excuse}, nil
+}
+
+// excuseExpired corrects the error of a read that has outlasted its lease, and so finds files missing.
+func (t *Table) excuseExpired(ctx context.Context, id ids.SnapshotID, err error) error {
+	if !errors.Is(err, errs.ErrCorrupt) || id == ids.NoSnapshot {
+		return err
+	}
+	switch retained, doubt := t.lake.Snapshots(ctx); {
+	case errors.Is(doubt, errs.ErrRetry):
+		return doubt
+	case doubt == nil && !slices.ContainsFunc(retained, func(s lake.Snapshot) bool { return s.ID == id }):
+		return errs.Newf(errs.ErrRetry, "snapshot %d has expired, since its lease had ended. Start the read again", id)
+	}
+	return err
 }
 
 // Scan returns the rows as they are when it is called.
@@ -89,18 +110,18 @@ func (t *Table) scan(ctx context.Context, makePlan func(context.Context) (*union
 		return nil, err
 	}
 	if o := t.office.Load(); o != nil {
-		return leasedRead{plan.Scan(ctx, leave), o}, nil
+		return excusedRead{plan.Scan(ctx, leave), o.excuse}, nil
 	}
 	return plan.Scan(ctx, leave), nil
 }
 
-// leasedRead is a read whose lease only its own coordinator respects for long.
-type leasedRead struct {
+// excusedRead is a read that may outlast its lease, or the coordinator that gave it.
+type excusedRead struct {
 	array.RecordReader
-	office *office
+	excuse func(error) error
 }
 
-func (r leasedRead) Err() error { return r.office.excuse(r.RecordReader.Err()) }
+func (r excusedRead) Err() error { return r.excuse(r.RecordReader.Err()) }
 
 // Count returns how many rows Scan would.
 func (t *Table) Count(ctx context.Context, query unionread.Query) (int64, error) {
