@@ -196,5 +196,9 @@ func TestR16AFailoverKeepsR7(t *testing.T) {
 		s.collectGarbage(s.b)
 		_, err := atB.Retake(ctx, leased, false)
 		s.refused("the lease", err)
+		for _, split := range splits {
+			_, err := absent(everyKey...).keepAll(atB.ReadSplit(ctx, split))
+			s.refused("a split", err)
+		}
 	})
 }

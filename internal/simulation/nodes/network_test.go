@@ -54,7 +54,7 @@ func (n *node) pass(ctx context.Context, c call, effect func(context.Context) er
 	if !n.runs() {
 		return errNoAnswer
 	}
-	f := n.world.fateOf(c)
+	heals, f := n.world.heals.Load(), n.world.fateOf(c)
 	switch f {
 	case fails:
 		return errNoAnswer
@@ -72,10 +72,11 @@ func (n *node) pass(ctx context.Context, c call, effect func(context.Context) er
 		return errNoAnswer
 	}
 	err := effect(ctx)
-	switch f {
-	case answersLate:
+	switch {
+	case heals != n.world.heals.Load():
+	case f == answersLate:
 		n.world.delay(c)
-	case pausesAfter:
+	case f == pausesAfter:
 		n.pause()
 	}
 	if !n.runs() || f == losesWord {

@@ -36,21 +36,26 @@ var columns = []arrow.Field{
 	{Name: "n", Type: arrow.PrimitiveTypes.Int64}, {Name: "trail", Type: arrow.BinaryTypes.String},
 }
 
+func appendRow(columns []array.Builder, key, number int) {
+	for i, value := range []int{key, 0, number, number}[:len(columns)] {
+		check(columns[i].AppendValueFromString(strconv.Itoa(value)))
+	}
+}
+
 func batchOf(fields []arrow.Field, number int, keys []int) arrow.RecordBatch {
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, arrow.NewSchema(fields, nil))
 	for _, key := range keys {
-		for i, value := range []int{key, 0, number, number}[:len(fields)] {
-			check(builder.Field(i).AppendValueFromString(strconv.Itoa(value)))
-		}
+		appendRow(builder.Fields(), key, number)
 	}
 	return builder.NewRecordBatch()
 }
 
 func keyBatch(keys []int) arrow.RecordBatch { return batchOf(columns[:2], 0, keys) }
 
+// add is a partial write, so that it stays valid when the table gains columns.
 func add(id warehouse.Identity, number int, keys ...int) request {
 	return func(t *warehouse.Table) error {
-		_, err := t.Write(ctx, batchOf(columns, number, keys), warehouse.Upsert, id)
+		_, err := t.Write(ctx, batchOf(columns, number, keys), warehouse.Partial, id)
 		return err
 	}
 }

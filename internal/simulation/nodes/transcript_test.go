@@ -138,11 +138,7 @@ func (s *transcript) expect(n *node, want string) {
 // expectAfresh audits the table through a process that has only the stores to go by.
 func (s *transcript) expectAfresh(want string) {
 	s.Helper()
-	for _, n := range s.alive() {
-		n.crash()
-	}
-	s.registry.Store(cluster.NewMemory())
-	fresh := s.launch("D")
+	fresh := s.startAfresh()
 	s.ok(converge(fresh))
 	s.expect(fresh, want)
 }

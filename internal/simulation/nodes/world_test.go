@@ -55,7 +55,7 @@ func must[T any](v T, err error) T {
 // world is what nodes share. Its clock moves only when it is read or told to.
 type world struct {
 	env             env.Env
-	elapsed         atomic.Int64
+	elapsed, heals  atomic.Int64
 	lake, changelog *store.Memory
 	registry        atomic.Pointer[cluster.Memory]
 	tempDir         string
@@ -97,6 +97,15 @@ func (w *world) close() {
 	}
 	w.heal()
 	w.running.Wait()
+}
+
+// startAfresh replaces all nodes with a new one, and empties the registry.
+func (w *world) startAfresh() *node {
+	for _, n := range w.alive() {
+		n.crash()
+	}
+	w.registry.Store(cluster.NewMemory())
+	return w.launch("D")
 }
 
 func (w *world) wait(d time.Duration) { w.elapsed.Add(int64(d)) }
@@ -181,6 +190,7 @@ func (w *world) release(chosen func(call) bool) (done []<-chan error) {
 // heal ends all faults and pauses, and returns once what was late has landed.
 func (w *world) heal() {
 	w.setRule(nil)
+	w.heals.Add(1)
 	for _, n := range w.alive() {
 		n.frozenView.Store(nil)
 		n.resume()

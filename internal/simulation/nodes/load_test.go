@@ -1,0 +1,136 @@
+package nodes
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/tarn-db/tarn/internal/change"
+	"github.com/tarn-db/tarn/internal/warehouse"
+)
+
+// numbered adds 1, 2, 3 and so on to one key. As a change stream, each row has its number as its position.
+func numbered(count int, positions bool) arrow.RecordBatch {
+	fields := columns
+	if positions {
+		fields = append(slices.Clip(columns), change.MarkField)
+	}
+	builder := array.NewRecordBuilder(memory.DefaultAllocator, arrow.NewSchema(fields, nil))
+	for number := 1; number <= count; number++ {
+		if appendRow(builder.Fields()[:len(columns)], 0, number); positions {
+			mark := change.Mark{Op: change.Upsert, Position: change.Position{Offset: uint64(number), Order: 1}}
+			builder.Field(len(columns)).(*array.BinaryBuilder).Append(mark.Append(nil))
+		}
+	}
+	return builder.NewRecordBatch()
+}
+
+const oneToNine = "0=1,2,3,4,5,6,7,8,9"
+
+// inputs are nine rows that take a load several batches.
+var inputs = map[string]request{
+	"a load":          load(numbered(9, false), warehouse.LoadOptions{NoTier: true}),
+	"a change stream": load(numbered(9, true), warehouse.LoadOptions{NoTier: true, Source: "s"}),
+}
+
+// nth matches only the nth call that matches.
+func nth(n int, matches func(call) bool) func(call) bool {
+	return func(c call) bool {
+		if !matches(c) {
+			return false
+		}
+		n--
+		return n == 0
+	}
+}
+
+// ownedByC has A coordinate a table whose one tablet is C's.
+func ownedByC(t *testing.T) *transcript {
+	s := newTranscript(t, "iceberg", 1)
+	s.place(s.a, s.c)
+	s.ok(s.a.do(func(t *warehouse.Table) error { return t.AwaitNodes(ctx) }))
+	return s
+}
+
+var sendsRows = calls("C", "writeRows", "")
+
+func TestR16ALoadResumesOnANewCoordinatorWhileABatchIsLate(t *testing.T) {
+	for what, input := range inputs {
+		for _, lands := range []string{"before", "during", "after"} {
+			t.Run(what+", whose batch lands "+lands, func(t *testing.T) {
+				s := ownedByC(t)
+				// 1. A's second batch is held up on its way to C, and A dies.
+				s.next(s.a, nth(2, sendsRows), landsLate)
+				s.refused("A's load", s.a.do(input))
+				s.a.crash()
+				if lands == "before" {
+					s.land()
+				}
+				// 2. B takes office, asks C how far the load has come, and is about to send the rest.
+				s.place(s.b, s.c)
+				finish := s.stall(s.b, input, sendsRows, pausesBefore)
+				if lands == "during" {
+					s.land()
+				}
+				// 3. C has heard of B's epoch, and refuses A's batch from then on.
+				s.b.resume()
+				s.ok(finish())
+				s.expect(s.b, oneToNine)
+			})
+		}
+	}
+}
+
+func TestR16ALateBatchOvertakesALoadThatIsCutDifferently(t *testing.T) {
+	s := ownedByC(t)
+	options := warehouse.LoadOptions{NoTier: true, Source: "s"}
+	// 1. A batch with a stream's first event is held up on its way to C.
+	s.next(s.a, sendsRows, landsLate)
+	s.refused("the first try", s.a.do(load(numbered(1, true), options)))
+	// 2. The stream is read again, and has grown. C says that it has had nothing of it.
+	finish := s.stall(s.a, load(numbered(9, true), options), sendsRows, pausesBefore)
+	// 3. The late batch lands. The new one has the same sequence number and more events, so must not pass for a replay.
+	s.land()
+	s.refused("the second try", finish())
+	s.ok(s.a.do(load(numbered(9, true), options)))
+	s.expect(s.a, oneToNine)
+}
+
+func TestR16ATruncateThatIsCutOffIsFinishedOnce(t *testing.T) {
+	onEachFormat(t, "a truncate", 2, func(s *transcript) {
+		s.place(s.a, s.a, s.c)
+		s.ok(s.a.do(add(anonymous, 1, everyKey...)))
+		// 1. A has emptied its own tablet, and stops as it tells C to do the same.
+		finish := s.stall(s.a, truncate, calls("C", "truncateTablet", ""), pausesBefore)
+		// 2. Nobody sees the table half empty.
+		s.place(s.a, s.c, s.c)
+		s.refused("a lookup", s.c.do(reader(lookUp).into(new(rows))))
+		s.refused("a write", s.c.do(add(anonymous, 2, everyKey...)))
+		// 3. B takes office, which finishes the truncate, and a write follows.
+		s.a.freezeView()
+		s.place(s.b, s.c, s.c)
+		s.ok(s.b.do(takeOffice))
+		s.ok(s.b.do(add(anonymous, 3, 0, 1, 2, 3)))
+		// 4. A's request reaches C, and deletes nothing.
+		s.refused("A's truncate", finish())
+		s.expect(s.b, "0=3 1=3 2=3 3=3")
+	})
+}
+
+func TestR16AnOldTruncateLeavesALaterLoadResumable(t *testing.T) {
+	s := ownedByC(t)
+	// 1. A has emptied the tablet, and stops before it forgets the unfinished loads.
+	finish := s.stall(s.a, truncate, calls(theChangelog, "List", "/loads"), pausesBefore)
+	// 2. B finishes the truncate, and begins a load that fails part-way.
+	s.a.freezeView()
+	s.place(s.b, s.c)
+	s.next(s.b, nth(2, sendsRows), fails)
+	s.refused("B's load", s.b.do(inputs["a load"]))
+	// 3. A resumes. If it forgot that load, the next try would add the first rows again.
+	s.refused("A's truncate", finish())
+	s.ok(s.b.do(inputs["a load"]))
+	s.expect(s.b, oneToNine)
+}

@@ -1,0 +1,68 @@
+package nodes
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// event is what one request did to one key, between two moments of a history.
+type event struct {
+	// It adds a number, finds a trail, or else deletes the row.
+	adds       int
+	finds      *string
+	what       string
+	began, end int64
+}
+
+// never is the end of a write that was not acknowledged. It may take effect at any time, once, or not at all.
+const never = math.MaxInt64
+
+// oneKey is the model: a key's trail, on which each event takes effect at one moment.
+var oneKey = porcupine.Model{
+	Init: func() any { return "" },
+	Step: func(state, input, _ any) (bool, any) {
+		switch trail, e := state.(string), input.(*event); {
+		case e.finds != nil:
+			return *e.finds == trail, trail
+		case e.adds != 0:
+			return true, strings.TrimPrefix(trail+","+strconv.Itoa(e.adds), ",")
+		}
+		return true, ""
+	},
+}
+
+// checkKey fails unless the events can be put in an order that the model and their times allow.
+func checkKey(events []*event) error {
+	seen := map[int]bool{}
+	for _, e := range events {
+		if e.finds != nil {
+			for _, number := range numbersIn(*e.finds) {
+				seen[number] = true
+			}
+		}
+	}
+	var operations []porcupine.Operation
+	var lines []string
+	for _, e := range events {
+		// Leaving out the writes that nobody saw or was promised keeps the search short.
+		if e.adds != 0 && e.end == never && !seen[e.adds] {
+			continue
+		}
+		operations = append(operations, porcupine.Operation{Input: e, Call: e.began, Return: e.end})
+		line := fmt.Sprintf("from %4d to %4s %s", e.began, strings.Replace(fmt.Sprint(e.end), fmt.Sprint(int64(never)), "ever", 1), e.what)
+		if e.finds != nil {
+			line += fmt.Sprintf(" finds %q", *e.finds)
+		}
+		lines = append(lines, line)
+	}
+	if porcupine.CheckOperations(oneKey, operations) {
+		return nil
+	}
+	slices.Sort(lines)
+	return fmt.Errorf("no order explains:\n%s", strings.Join(lines, "\n"))
+}
