@@ -113,7 +113,7 @@ func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
 	defer leave(&err)
 	t.steady.Lock()
 	defer t.steady.Unlock()
-	if err := t.markTruncating(ctx, true); err != nil {
+	if err := t.markTruncating(ctx, t.version.Load(), true); err != nil {
 		return 0, t.abandonTruncate(err)
 	}
 	deleted, err = t.finishTruncate(context.WithoutCancel(ctx))
@@ -143,8 +143,8 @@ func (q truncateTablet) answer(ctx context.Context, at site) (int64, error) {
 	return 0, errDeposed
 }
 
-func (t *Table) markTruncating(ctx context.Context, truncating bool) error {
-	next, err := t.following(t.version.Load(), func(d *catalog.Definition) error {
+func (t *Table) markTruncating(ctx context.Context, v *version, truncating bool) error {
+	next, err := t.following(v, func(d *catalog.Definition) error {
 		d.Truncating = truncating
 		return nil
 	})
@@ -154,9 +154,14 @@ func (t *Table) markTruncating(ctx context.Context, truncating bool) error {
 	return t.install(ctx, next)
 }
 
+// finishTruncate keeps to one version, since a new office may finish the truncate meanwhile, and writes follow.
 func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
+	v := t.version.Load()
+	if !v.Truncating {
+		return 0, errDeposed
+	}
 	for bucket := range t.tablets {
-		n, err := ask(ctx, t, bucket, truncateTablet{t.Definition().Version})
+		n, err := ask(ctx, t, bucket, truncateTablet{v.Version})
 		if deleted += n; err != nil {
 			return deleted, err
 		}
@@ -164,5 +169,14 @@ func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
 	if err := t.loads.forgetAll(ctx); err != nil {
 		return deleted, err
 	}
-	return deleted, t.markTruncating(ctx, false)
+	return deleted, t.markTruncating(ctx, v, false)
+}
+
+// truncateIsOrphaned reports whether a truncate has begun that no call is running: its failed save has landed late.
+func (t *Table) truncateIsOrphaned() bool {
+	if !t.steady.TryRLock() {
+		return false
+	}
+	defer t.steady.RUnlock()
+	return t.Definition().Truncating
 }

@@ -219,6 +219,8 @@ func (w *Warehouse) Attend(ctx context.Context, name string) error {
 		err = t.TakeOffice(ctx)
 		if placed := t.Placement(); err == nil && (placed.Readable == nil || placed.Version < t.Definition().Version) {
 			t.resign() // The registry has been lost, and a coordinator tells it all as it takes office.
+		} else if err == nil && t.truncateIsOrphaned() {
+			t.resign() // Taking office finishes it.
 		} else if err == nil {
 			err = t.rounds.Remind(ctx, placed.Readable.Manifest)
 		}

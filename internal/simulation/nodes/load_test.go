@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/change"
 	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/snapshot"
 )
 
 // numbered adds 1, 2, 3 and so on to one key. As a change stream, each row has its number as its position.
@@ -133,4 +134,39 @@ func TestR16AnOldTruncateLeavesALaterLoadResumable(t *testing.T) {
 	s.refused("A's truncate", finish())
 	s.ok(s.b.do(inputs["a load"]))
 	s.expect(s.b, oneToNine)
+}
+
+func TestR16ATruncateThatBeginsAfterItHasFailedIsFinished(t *testing.T) {
+	onEachFormat(t, "a truncate", 2, func(s *transcript) {
+		s.withBacklog()
+		// 1. A hears nothing of the definition that begins a truncate, and goes on without it.
+		s.next(s.a, calls(theLake, "PutIfAbsent", "/definitions/"), landsLate)
+		s.refused("the truncate", s.a.do(truncate))
+		s.ok(converge(s.a))
+		// 2. It lands during a round, which tells every node of it.
+		finish := s.stall(s.a, tier, afterStep(snapshot.Write), pausesBefore)
+		s.land()
+		s.ok(finish())
+		// 3. Nobody is running that truncate, so the coordinator takes it up.
+		s.ok(converge(s.a))
+		s.expect(s.a, "")
+	})
+}
+
+func TestR16ATruncateThatItsOwnNodeHasFinishedDeletesNoMore(t *testing.T) {
+	onEachFormat(t, "a truncate", 2, func(s *transcript) {
+		s.place(s.a, s.c, s.c)
+		s.ok(s.a.do(add(anonymous, 1, everyKey...)))
+		// 1. C has emptied the first tablet, and its reply is slow.
+		finish := s.stall(s.a, truncate, calls("C", "truncateTablet", ""), answersLate)
+		// 2. A loses its office and has it back, under the same epoch. That finishes the truncate.
+		s.place(s.b, s.c, s.c)
+		must(s.a.Table(ctx, tableName))
+		s.place(s.a, s.c, s.c)
+		s.ok(s.a.do(takeOffice))
+		s.ok(s.c.do(add(anonymous, 2, everyKey...)))
+		// 3. The first call comes to the second tablet.
+		s.refused("the truncate", finish())
+		s.expect(s.a, "0=2 1=2 2=2 3=2 4=2 5=2 6=2 7=2")
+	})
 }
