@@ -23,7 +23,10 @@ type network struct {
 	backup   *cluster.Memory
 }
 
-var fates = []fate{fails, losesWord, landsLate, isSlow, answersLate, pausesBefore, pausesAfter}
+var (
+	fates  = []fate{fails, losesWord, landsLate, isSlow, answersLate}
+	pauses = []fate{pausesBefore, pausesAfter}
+)
 
 func (c call) reads() bool {
 	return slices.Contains([]string{"Open", "Get", "Walk"}, c.op) || strings.HasPrefix(c.op, "List")
@@ -39,13 +42,15 @@ func (h *history) unleash() {
 		}
 		switch {
 		case h.cut[link{c.from, c.to}]:
+			h.count("a request that a partition stops")
 			return fails
 		case h.cut[link{c.to, c.from}]:
+			h.count("a reply that a partition stops")
 			return losesWord
 		case h.trap != answered && h.fuse == 0:
 			f, h.trap = h.trap, answered
 		case random.IntN(rarity) == 0:
-			f = fates[random.IntN(len(fates)-2)]
+			f = fates[random.IntN(len(fates))]
 		default:
 			return answered
 		}
@@ -63,13 +68,14 @@ func (h *history) changeNetwork(change func()) {
 
 func (h *history) setTrap() {
 	h.changeNetwork(func() {
-		h.trap, h.ofWrites = pick(h, append(fates, pausesBefore, pausesBefore, pausesAfter)...), h.oneIn(2)
+		h.trap, h.ofWrites = pick(h, slices.Concat(fates, pauses, pauses, pauses[:1])...), h.oneIn(2)
 		h.fuse = 1 + h.IntN(pick(h, 5, 20, 60))
 	})
 }
 
 func (h *history) partition() {
-	a, b := pick(h, nodeIDs...), pick(h, append(nodeIDs, theLake, theChangelog, theRegistry)...)
+	a := pick(h, h.alive()...).id
+	b := pick(h, slices.DeleteFunc(append(slices.Clone(nodeIDs), theLake, theChangelog, theRegistry), func(id string) bool { return id == a })...)
 	links := pick(h, []link{{a, b}}, []link{{b, a}}, []link{{a, b}, {b, a}})
 	h.logf("the links %v are cut", links)
 	h.count("a partition")

@@ -18,7 +18,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
-	seeds     = flag.Uint64("seeds", 16, "how many histories to run")
+	seeds     = flag.Uint64("seeds", 24, "how many histories to run")
 	steps     = flag.Int("steps", 300, "how many steps a history has before it heals")
 	patience  = flag.Duration("patience", 5*time.Minute, "how long a history may take before it counts as hung")
 	traced    = flag.Int("trace", 25, "how many lines of a failed history to print")
@@ -173,7 +173,7 @@ func TestR16Histories(t *testing.T) {
 		})
 		if err := h.run(); err != nil {
 			failures++
-			t.Errorf("seed %d: %v\nreplay: go test ./internal/simulation/nodes -run Histories -seed %[1]d -seeds 1 -steps %[3]d -trace 9999", seed, err, *steps)
+			t.Errorf("seed %d: %v\nreplay: go test ./internal/simulation/nodes -run Histories -seed %[1]d -seeds 1 -steps %[3]d -trace 9999 -count 10 -failfast", seed, err, *steps)
 		}
 		h.close()
 		watchdog.Stop()
@@ -181,5 +181,15 @@ func TestR16Histories(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
+	}
+	// A cluster that refused everything would breach no rule, and nor would one that met no fault.
+	for _, name := range []string{
+		"a write, done", "a load, done", "a lookup, done", "a scan, done", "a held read, done", "a round, done", "a gc, done",
+		"a node crashes", "a node resumes", "a request that a partition stops", "a reply that a partition stops",
+		"a call that " + string(isSlow), "a call that " + string(losesWord), "a call that " + string(landsLate),
+	} {
+		if total["histories"] >= 16 && total[name] == 0 {
+			t.Errorf("no history had %s", name)
+		}
 	}
 }

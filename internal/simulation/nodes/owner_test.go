@@ -28,8 +28,7 @@ func TestR16AnOldOwnerAnswersNothing(t *testing.T) {
 		"a scan": reader(scan).into(new(rows)), "changes": changes,
 	} {
 		for _, collected := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s, gc %t", what, collected), func(t *testing.T) {
-				s := newTranscript(t, "iceberg", 1)
+			onEachFormat(t, fmt.Sprintf("%s, gc %t", what, collected), 1, func(s *transcript) {
 				// 1. A acknowledges a write.
 				s.ok(s.a.do(add(firstWrite, 5, 1)))
 				ofA := objectsIn(s.changelog)
@@ -60,49 +59,50 @@ func (s *transcript) wantSomeGone(before, after map[string]bool, inKey string) {
 }
 
 func TestR16AnOwnerPausedInsideItsPutIsRefusedAfterGC(t *testing.T) {
-	s := newTranscript(t, "iceberg", 1)
-	s.ok(s.a.do(add(anonymous, 5, 1)))
-	// 1. A has made all its checks, and stops with the request on its way.
-	finish := s.stall(s.a, add(anonymous, 9, 1), putsObject, pausesBefore)
-	// 2. B fences at that very number, writes, and deletes the changelog up to there.
-	s.failOver(s.a, s.b)
-	s.ok(s.b.do(add(anonymous, 7, 1)))
-	s.eraseHistory(s.b)
-	// 3. The fence is still there.
-	s.refused("A's write", finish())
-	s.expectAfresh("1=5,7")
+	onEachFormat(t, "a put", 1, func(s *transcript) {
+		s.ok(s.a.do(add(anonymous, 5, 1)))
+		// 1. A has made all its checks, and stops with the request on its way.
+		finish := s.stall(s.a, add(anonymous, 9, 1), putsObject, pausesBefore)
+		// 2. B fences at that very number, writes, and deletes the changelog up to there.
+		s.failOver(s.a, s.b)
+		s.ok(s.b.do(add(anonymous, 7, 1)))
+		s.eraseHistory(s.b)
+		// 3. The fence is still there.
+		s.refused("A's write", finish())
+		s.expectAfresh("1=5,7")
+	})
 }
 
 func TestR16ATakerPausedBeforeItsFenceDoesNotFenceInThePast(t *testing.T) {
-	s := newTranscript(t, "iceberg", 1)
-	s.ok(s.a.do(add(anonymous, 1, 1)))
-	// 1. B is told to take the tablet. It lists the objects, picks the next number, and stops.
-	s.a.freezeView()
-	s.place(s.a, s.b)
-	finish := s.stall(s.b, add(anonymous, 9, 1), putsObject, pausesBefore)
-	// 2. A knows nothing. It uses that number and more, and a gc frees them again.
-	s.ok(s.a.do(add(anonymous, 2, 1)))
-	s.ok(s.a.do(add(anonymous, 3, 1)))
-	written := objectsIn(s.changelog)
-	s.eraseHistory(s.a)
-	s.wantSomeGone(written, objectsIn(s.changelog), "/objects/")
-	s.ok(s.a.do(add(anonymous, 4, 1)))
-	// 3. The registry hears of A's rounds.
-	s.registry.Store(s.a.frozenView.Load())
-	s.a.freezeView()
-	s.place(s.a, s.b)
-	// 4. B's put succeeds, but below the floor. So B fences again, at the true end.
-	s.ok(finish())
-	s.refused("A's write", s.a.do(add(anonymous, 5, 1)))
-	s.expectAfresh("1=1,2,3,4,9")
+	onEachFormat(t, "a fence", 1, func(s *transcript) {
+		s.ok(s.a.do(add(anonymous, 1, 1)))
+		// 1. B is told to take the tablet. It lists the objects, picks the next number, and stops.
+		s.a.freezeView()
+		s.place(s.a, s.b)
+		finish := s.stall(s.b, add(anonymous, 9, 1), putsObject, pausesBefore)
+		// 2. A knows nothing. It uses that number and more, and a gc frees them again.
+		s.ok(s.a.do(add(anonymous, 2, 1)))
+		s.ok(s.a.do(add(anonymous, 3, 1)))
+		written := objectsIn(s.changelog)
+		s.eraseHistory(s.a)
+		s.wantSomeGone(written, objectsIn(s.changelog), "/objects/")
+		s.ok(s.a.do(add(anonymous, 4, 1)))
+		// 3. The registry hears of A's rounds.
+		s.registry.Store(s.a.frozenView.Load())
+		s.a.freezeView()
+		s.place(s.a, s.b)
+		// 4. B's put succeeds, but below the floor. So B fences again, at the true end.
+		s.ok(finish())
+		s.refused("A's write", s.a.do(add(anonymous, 5, 1)))
+		s.expectAfresh("1=1,2,3,4,9")
+	})
 }
 
 func TestR16AWriteInDoubtIsAppliedOnce(t *testing.T) {
 	for _, f := range []fate{fails, losesWord, landsLate} {
 		for _, landsFirst := range []bool{false, true} {
 			for _, moves := range []bool{false, true} {
-				t.Run(fmt.Sprintf("the put %s, lands first %t, failover %t", f, landsFirst, moves), func(t *testing.T) {
-					s := newTranscript(t, "iceberg", 1)
+				onEachFormat(t, fmt.Sprintf("the put %s, lands first %t, failover %t", f, landsFirst, moves), 1, func(s *transcript) {
 					// 1. A hears nothing of its put, so the client gets an error.
 					s.next(s.a, putsObject, f)
 					s.refused("the write", s.a.do(add(firstWrite, 5, 1)))
