@@ -74,7 +74,12 @@ func Open(dir string, options ...Option) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if db, err := connectToHolder(config.Dir, chosen.client, chosen.catalog.URL, location); db != nil || err != nil {
+	// Only a lake that is asked for must be the server's, since a node's folder remembers none.
+	var asked string
+	if chosen.lake != "" {
+		asked = location
+	}
+	if db, err := connectToHolder(config.Dir, chosen.client, chosen.catalog.URL, asked); db != nil || err != nil {
 		return db, err
 	}
 	if err := config.UseLake(context.Background(), location, false); err != nil {
@@ -107,7 +112,7 @@ func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation 
 			return nil, nil
 		} else if err == nil && catalogURL != "" && catalogURL != contact.Catalog {
 			return nil, errs.Invalidf("a server holds %s, and was not started with the catalog %s", dir, catalogURL)
-		} else if err == nil && contact.Lake != "" && lakeLocation != contact.Lake {
+		} else if err == nil && contact.Lake != "" && lakeLocation != "" && lakeLocation != contact.Lake {
 			return nil, errs.Invalidf("a server holds %s, with the lake %s", dir, contact.Lake)
 		}
 		var db *DB
