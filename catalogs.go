@@ -36,6 +36,8 @@ type Endpoints struct {
 	Lake string
 	// NeedsToken says that both need one of the server's tokens.
 	NeedsToken bool
+	// OnS3 says that an engine needs S3 support, and credentials of its own, to read the tables' files.
+	OnS3 bool
 }
 
 // servedControl is the table service of a DB that goes through a server.
@@ -50,9 +52,9 @@ func (db *DB) Endpoints(ctx context.Context) (Endpoints, error) {
 	if !is {
 		return Endpoints{}, errs.Invalidf("no server holds the folder, so it has no catalog. Start one with tarn serve")
 	}
-	root, needsToken, err := served.client.HTTP(ctx)
+	c, err := served.client.Catalogs(ctx)
 	if err != nil {
 		return Endpoints{}, err
 	}
-	return Endpoints{Live: root + restcatalog.LivePath, Lake: root + restcatalog.LakePath, NeedsToken: needsToken}, nil
+	return Endpoints{Live: c.Root + restcatalog.LivePath, Lake: c.Root + restcatalog.LakePath, NeedsToken: c.NeedsToken, OnS3: c.OnS3}, nil
 }

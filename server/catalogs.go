@@ -57,7 +57,8 @@ func (s *Server) newHealthService() *healthService {
 		if s.config.TLS != nil {
 			scheme = "https://"
 		}
-		h.catalogs = metadata.Pairs(restcatalog.URLHeader, scheme+s.HTTPAddr(), restcatalog.TokenHeader, strconv.FormatBool(s.config.Tokens != nil))
+		h.catalogs = metadata.Pairs(restcatalog.URLHeader, scheme+s.HTTPAddr(), restcatalog.TokenHeader, strconv.FormatBool(s.config.Tokens != nil),
+			restcatalog.S3Header, strconv.FormatBool(s.warehouse.EngineSettings() != nil))
 	}
 	return h
 }

@@ -22,8 +22,8 @@ var engineNames = []string{"spark", "trino", "duckdb", "pyiceberg", "polars"}
 // connection fills an engine's template. Names of tables hold nothing that would need escaping.
 type connection struct {
 	// Catalog is the name that the engine knows the catalog by.
-	Catalog, URL string
-	NeedsToken   bool
+	Catalog, URL     string
+	NeedsToken, OnS3 bool
 	catalog.Name
 }
 
@@ -67,7 +67,7 @@ func describeConnection(ctx context.Context, db *tarn.DB, tables []string, commi
 	if err != nil {
 		return c, err
 	}
-	if c = (connection{Catalog: "tarn", URL: endpoints.Live, NeedsToken: endpoints.NeedsToken}); committed {
+	if c = (connection{Catalog: "tarn", URL: endpoints.Live, NeedsToken: endpoints.NeedsToken, OnS3: endpoints.OnS3}); committed {
 		c.Catalog, c.URL = "tarn_lake", endpoints.Lake
 	}
 	if len(tables) > 0 {

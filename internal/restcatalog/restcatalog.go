@@ -23,10 +23,11 @@ const (
 	LakePath = "/lake"
 )
 
-// The headers of a server's health check that say where its HTTP side is, and whether that needs a token.
+// The headers of a server's health check that say where its HTTP side is, whether that needs a token, and whether its lake is on S3.
 const (
 	URLHeader   = "tarn-http-url"
 	TokenHeader = "tarn-http-needs-token"
+	S3Header    = "tarn-lake-on-s3"
 )
 
 // Config says what to serve, and to whom.
