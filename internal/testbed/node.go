@@ -21,6 +21,8 @@ import (
 type Node struct {
 	*Process
 	ID, Dir, Address, HTTP string
+	// Credentials are needed to call a node that has TLS or tokens.
+	Credentials []grpc.DialOption
 }
 
 // Nodes is a cluster's servers.
@@ -50,7 +52,8 @@ func (n *Node) Start(ctx context.Context, command *exec.Cmd) (err error) {
 
 // Cluster asks the node who is alive, and where the tables are placed.
 func (n *Node) Cluster(ctx context.Context) (*tarnv1.GetClusterResponse, error) {
-	conn, err := grpc.NewClient("passthrough:///"+n.Address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	plain := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}
+	conn, err := grpc.NewClient("passthrough:///"+n.Address, append(plain, n.Credentials...)...)
 	if err != nil {
 		return nil, err
 	}

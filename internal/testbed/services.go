@@ -21,24 +21,31 @@ import (
 type Etcd struct {
 	*Process
 	Address, DataDir string
-	program, peer    string
+	// With CertFile, etcd has TLS, and takes only clients with that same certificate.
+	CertFile, KeyFile      string
+	program, peer, metrics string
 }
 
 // NewEtcd returns an etcd that has yet to start, with its files in dir.
 func NewEtcd(program, dir string) *Etcd {
-	return &Etcd{Address: FreeAddress(), DataDir: filepath.Join(dir, "etcd"), program: program, peer: FreeAddress()}
+	return &Etcd{Address: FreeAddress(), DataDir: filepath.Join(dir, "etcd"), program: program, peer: FreeAddress(), metrics: FreeAddress()}
 }
 
 // Start returns once etcd takes calls.
 func (e *Etcd) Start(ctx context.Context) (err error) {
-	clients, peers := "http://"+e.Address, "http://"+e.peer
-	e.Process, err = Start(exec.Command(e.program, "--data-dir", e.DataDir, "--listen-client-urls", clients, "--advertise-client-urls", clients,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers), e.DataDir+".log")
-	if err != nil {
+	clients, peers, metrics := "http://"+e.Address, "http://"+e.peer, "http://"+e.metrics
+	flags := []string{"--data-dir", e.DataDir, "--listen-metrics-urls", metrics}
+	if e.CertFile != "" {
+		clients = "https://" + e.Address
+		flags = append(flags, "--cert-file", e.CertFile, "--key-file", e.KeyFile, "--trusted-ca-file", e.CertFile)
+	}
+	flags = append(flags, "--listen-client-urls", clients, "--advertise-client-urls", clients,
+		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
+	if e.Process, err = Start(exec.Command(e.program, flags...), e.DataDir+".log"); err != nil {
 		return err
 	}
 	return e.Await(ctx, func(ctx context.Context) error {
-		_, err := get(ctx, clients+"/health")
+		_, err := get(ctx, metrics+"/health")
 		return err
 	})
 }
