@@ -1,6 +1,7 @@
 """Tests of the tarn binary against other engines. Run them with `.ci/run interop`.
 
-$TARN_BIN names the binary, and $ICEBERG_SPARK_JAR Iceberg's Spark runtime. $TARN_BATCH is optional: see batch.py.
+$TARN_BIN names the binary, $ICEBERG_SPARK_JAR Iceberg's Spark runtime, and $ICEBERG_AWS_JAR its AWS bundle.
+$TARN_BATCH is optional: see batch.py.
 """
 
 import functools

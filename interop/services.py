@@ -24,6 +24,16 @@ def free_ports(count: int) -> list[int]:
         return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+def free_range(count: int) -> int:
+    """Returns the first of some free ports in a row, below those that the system gives to connections."""
+    for first in range(20_000 + os.getpid() % 500 * count, 32_000, count):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            for port in range(first, first + count):
+                held.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
+    pytest.fail(f"no {count} ports in a row are free")
+
+
 @contextlib.contextmanager
 def running(program: str, flags: list[str], folder: Path, probe: Callable[[], object]) -> Iterator[None]:
     """Runs a program in a folder, and enters once probe raises no OSError. Without the program a test fails."""
