@@ -87,6 +87,10 @@ func (t *Tablet) Versions(ctx context.Context, codec *row.Codec, from ids.Offset
 
 // Truncate deletes every row and forgets every tombstone. No other write may be running.
 func (t *Tablet) Truncate(ctx context.Context, codec *row.Codec) (deleted int64, err error) {
+	// The rows of a write in doubt would else leave the KV, and stay live in the changelog.
+	if err := t.settle(); err != nil {
+		return 0, err
+	}
 	cursor := t.Prefix(codec, nil)
 	defer cursor.Close()
 	remove := func(merge.Stored, merge.Change) (merge.Decision, error) {

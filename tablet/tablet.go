@@ -137,7 +137,7 @@ func (t *Tablet) TimeOf(ctx context.Context, offset ids.Offset) (time.Time, erro
 
 // LastWrite returns the last batch applied for a writer, or zeros. It first settles a write that has failed.
 func (t *Tablet) LastWrite(writer string) (kv.LastWrite, error) {
-	if err := t.withTurn(func() error { return nil }); err != nil {
+	if err := t.settle(); err != nil {
 		return kv.LastWrite{}, err
 	}
 	s := t.acquire()

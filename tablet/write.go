@@ -233,6 +233,9 @@ func (t *Tablet) withTurn(do func() error) error {
 	return t.queue.broken
 }
 
+// settle decides a write that has failed, so that the KV has all that the changelog has.
+func (t *Tablet) settle() error { return t.withTurn(func() error { return nil }) }
+
 // stage merges a write and appends its records. followed says that the group has a later write.
 func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
 	if w.Writer != "" {
