@@ -177,19 +177,19 @@ func (t *Table) openHeld(life context.Context, bucket int, dir string) (_ *table
 		err = markLogDamage(checkTail(life, log, config))
 	}
 	if err != nil {
-		return nil, t.excuseOutdated(life, readable, errors.Join(err, log.Close()))
+		return nil, errors.Join(t.excuseOutdated(life, log, readable, err), log.Close())
 	}
 	config.StateDir, config.FlushInterval = fsys.PathJoin(dir, "state"), w.config.Cluster.FlushInterval
 	opened, err := tablet.OpenOn(life, config, log)
-	return opened, t.excuseOutdated(life, readable, err)
+	return opened, t.excuseOutdated(life, log, readable, err)
 }
 
-// excuseOutdated corrects the error of a takeover that began from a snapshot which a gc was free to remove.
-// It asks the lake, since the registry may have been restored from an old copy.
-func (t *Table) excuseOutdated(ctx context.Context, from ids.SnapshotID, err error) error {
+// excuseOutdated corrects the error of a takeover that has itself been fenced, or that began from a snapshot which
+// a gc was free to remove. It asks the lake, since the registry may have been restored from an old copy.
+func (t *Table) excuseOutdated(ctx context.Context, log *changelog.Log, from ids.SnapshotID, err error) error {
 	if !errors.Is(err, errs.ErrCorrupt) {
 		return err
-	} else if doubt := errors.Join(t.refresh(ctx), t.rounds.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
+	} else if doubt := errors.Join(log.Confirm(ctx), t.refresh(ctx), t.rounds.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
 		return errs.Newf(errs.ErrRetry, "%s", doubt.Error())
 	} else if t.Readable() != from {
 		return errs.Newf(errs.ErrRetry, "snapshot %d was replaced while it was read", from)

@@ -98,6 +98,23 @@ func TestR16ATakerPausedBeforeItsFenceDoesNotFenceInThePast(t *testing.T) {
 	})
 }
 
+func TestR16ATakerThatIsFencedMeanwhileReportsNoDamage(t *testing.T) {
+	onEachFormat(t, "a takeover", 1, func(s *transcript) {
+		s.ok(s.a.do(add(anonymous, 1, 1)))
+		// 1. B has put its fence, and stops.
+		s.place(s.a, s.b)
+		finish := s.stall(s.b, add(anonymous, 9, 1), putsObject, pausesAfter)
+		// 2. C takes the tablet, and the lake gets further than the changelog that B knows.
+		s.place(s.a, s.c)
+		s.ok(s.c.do(add(anonymous, 2, 1)))
+		s.ok(s.a.do(tier))
+		// 3. The tablet is to be B's again.
+		s.place(s.a, s.b)
+		s.refused("B's write", finish())
+		s.expect(s.b, "1=1,2")
+	})
+}
+
 func TestR16AWriteInDoubtIsAppliedOnce(t *testing.T) {
 	for _, f := range []fate{fails, losesWord, landsLate} {
 		for _, landsFirst := range []bool{false, true} {
