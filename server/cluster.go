@@ -87,11 +87,23 @@ func (s *Server) join(config *warehouse.Config) error {
 	if err != nil {
 		return err
 	}
+	// etcd may be slow or starting too, and a node that has died at another address keeps its id for a term.
+	persist := func(try func() error) error {
+		for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; pause(ctx, clusterPoll) {
+			if err := try(); !errors.Is(err, errs.ErrExists) && !errors.Is(err, errs.ErrRetry) || time.Now().After(deadline) {
+				return err
+			}
+		}
+	}
 	registry := c.Registry
 	if !c.shared() {
 		registry = cluster.NewMemory()
 	} else if registry == nil {
-		if s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID); err != nil {
+		open := func() (err error) {
+			s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID)
+			return err
+		}
+		if err := persist(open); err != nil {
 			return err
 		}
 		registry = s.node.etcd
@@ -102,12 +114,7 @@ func (s *Server) join(config *warehouse.Config) error {
 		Deployment: deployment, Changelog: c.Changelog, Member: s.node.Member, Peers: s.node.peers, Alone: !c.shared(),
 		FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
 	}
-	// A node that has died at another address keeps its id for a term.
-	for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; pause(ctx, clusterPoll) {
-		if err := s.node.Beat(ctx); !errors.Is(err, errs.ErrExists) && !errors.Is(err, errs.ErrRetry) || time.Now().After(deadline) {
-			return err
-		}
-	}
+	return persist(func() error { return s.node.Beat(ctx) })
 }
 
 func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error {

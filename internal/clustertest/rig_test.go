@@ -116,22 +116,36 @@ func (r *rig) command(args ...string) *exec.Cmd {
 	return command
 }
 
+// etcdIsSlow ends a node that cannot join within its short term, as on a busy machine. It is then started again.
+const etcdIsSlow = "etcd has not answered in 3s."
+
 // start runs nodes at once, each on an empty folder.
 func (r *rig) start(nodes ...*testbed.Node) error {
 	failures := make([]error, len(nodes))
 	var starting sync.WaitGroup
 	for i, n := range nodes {
-		command := r.command(append([]string{
-			"serve", "--dir", n.Dir, "--listen", n.Address, "--http", n.HTTP, "--memory", "256MB", "--lake", r.lake, "--changelog", r.changelog,
-			"--etcd", r.etcd.Address, "--node-id", n.ID, "--node-term", nodeTerm.String(), "--lease-term", nodeTerm.String(), "--flush-interval", flushInterval.String(),
-		}, r.flags...)...)
-		if r.trappable {
-			r.makeTrappable(command, n)
-		}
-		starting.Go(func() { failures[i] = n.Start(r.Context(), command) })
+		starting.Go(func() {
+			for range 5 {
+				failures[i] = n.Start(r.Context(), r.serveCommand(n))
+				if failures[i] == nil || !strings.HasSuffix(strings.TrimSpace(failures[i].Error()), etcdIsSlow) {
+					return
+				}
+			}
+		})
 	}
 	starting.Wait()
 	return errors.Join(failures...)
+}
+
+func (r *rig) serveCommand(n *testbed.Node) *exec.Cmd {
+	command := r.command(append([]string{
+		"serve", "--dir", n.Dir, "--listen", n.Address, "--http", n.HTTP, "--memory", "256MB", "--lake", r.lake, "--changelog", r.changelog,
+		"--etcd", r.etcd.Address, "--node-id", n.ID, "--node-term", nodeTerm.String(), "--lease-term", nodeTerm.String(), "--flush-interval", flushInterval.String(),
+	}, r.flags...)...)
+	if r.trappable {
+		r.makeTrappable(command, n)
+	}
+	return command
 }
 
 func (r *rig) addresses() string {

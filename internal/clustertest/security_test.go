@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -91,17 +92,19 @@ func (r *rig) secure() (trust *tls.Config) {
 func TestNodesProveWhoTheyAre(t *testing.T) {
 	r := newRig(t)
 	trust := r.secure()
+	// A node waits a term for etcd, so these get their refusal even if the first try to log in times out.
+	flags := r.flags
+	r.flags = append(r.flags, "--node-term", "1m")
+	r.ok(r.etcd.Signal(syscall.SIGSTOP))
+	time.AfterFunc(5*time.Second, func() { _ = r.etcd.Signal(syscall.SIGCONT) })
 	for i, user := range []string{"tarn", ""} {
 		r.env = []string{"TARN_ETCD_USER=" + user, "TARN_ETCD_PASSWORD=mistaken"}
-		// On a busy machine etcd may be too slow to refuse.
-		r.await("etcd to refuse the user "+user, func() bool {
-			err := r.start(r.nodes[i])
-			if err == nil || strings.Contains(err.Error(), "mistaken") {
-				t.Errorf("the user %q with a wrong password got %v", user, err)
-			}
-			return strings.Contains(r.nodes[i].Log(), "etcd refuses this node")
-		})
+		err := r.start(r.nodes[i])
+		if log := r.nodes[i].Log(); !strings.Contains(log, "etcd refuses this node") || strings.Contains(log, etcdIsSlow) || strings.Contains(log, "mistaken") {
+			t.Fatalf("the user %q with a wrong password got %v", user, err)
+		}
 	}
+	r.flags = flags
 	r.env = []string{"TARN_ETCD_USER=tarn", "TARN_ETCD_PASSWORD=tarn-password"}
 	l := r.startLoad()
 
@@ -127,4 +130,8 @@ func TestNodesProveWhoTheyAre(t *testing.T) {
 	l.etcd.Kill()
 	l.ok(l.etcd.Start(t.Context()))
 	l.finish()
+	// Each costs etcd a slow hash. A node may need a second, if its first comes as etcd starts.
+	if logins, err := l.etcd.Logins(t.Context()); err != nil || logins == 0 || logins > 3*len(l.nodes) {
+		t.Errorf("the nodes have logged in %d times: %v", logins, err)
+	}
 }

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -48,6 +50,18 @@ func (e *Etcd) Start(ctx context.Context) (err error) {
 		_, err := get(ctx, metrics+"/health")
 		return err
 	})
+}
+
+var loginsLine = regexp.MustCompile(`(?m)^grpc_server_started_total\{grpc_method="Authenticate".* (\d+)$`)
+
+// Logins counts the tries to log in since etcd last started.
+func (e *Etcd) Logins(ctx context.Context) (int, error) {
+	metrics, err := get(ctx, "http://"+e.metrics+"/metrics")
+	line := loginsLine.FindStringSubmatch(metrics)
+	if line == nil {
+		return 0, errors.Join(err, errors.New("etcd does not count its logins"))
+	}
+	return strconv.Atoi(line[1])
 }
 
 func get(ctx context.Context, url string) (string, error) {

@@ -50,10 +50,14 @@ type Registry struct {
 // Open returns the registry of the cluster with this id.
 func Open(config Config, clusterID string) (*Registry, error) {
 	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
+	options := []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout})}
+	if config.User != "" && config.Password != "" {
+		options = append(options, (&login{user: config.User, password: config.Password}).dialOptions()...)
+	}
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints: config.Endpoints, TLS: config.TLS, Username: config.User, Password: config.Password, Logger: zap.NewNop(),
+		Endpoints: config.Endpoints, TLS: config.TLS, Logger: zap.NewNop(),
 		DialTimeout: callTimeout, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: callTimeout,
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout})},
+		DialOptions: options,
 	})
 	if err != nil {
 		return nil, classed(err)
