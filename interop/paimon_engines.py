@@ -64,13 +64,22 @@ class PyPaimon:
     def __init__(self, process):
         self.process = process
 
-    def read(self, table, where=None, options=None):
-        request = lake(table), where and (where.column, where.op, where.value), options or {}
-        pickle.dump(request, self.process.stdin)
+    def call(self, verb, table, *arguments):
+        pickle.dump((verb, lake(table), *arguments), self.process.stdin)
         self.process.stdin.flush()
         reply = pickle.load(self.process.stdout)
         assert isinstance(reply, bytes), reply
+        return reply
+
+    def read(self, table, where=None, options=None):
+        reply = self.call("read", table, where and (where.column, where.op, where.value), options or {})
         return in_order(pa.ipc.open_stream(reply).read_all().to_pylist())
+
+    def write(self, table, rows):
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, rows.schema) as writer:
+            writer.write_table(rows)
+        self.call("write", table, stream.getvalue().to_pybytes())
 
 
 class Java:
@@ -92,7 +101,7 @@ class Java:
 def both(scratch):
     java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", installed() / "jars" / "*"]
     with (
-        started(installed() / "venv" / "bin" / "python", SOURCES / "read.py") as python_process,
+        started(installed() / "venv" / "bin" / "python", SOURCES / "serve.py") as python_process,
         started(*java, SOURCES / "Paimon.java", scratch) as java_process,
     ):
         yield PyPaimon(python_process), Java(java_process)

@@ -229,6 +229,51 @@ def test_tags_expiry_and_rollback(tmp_path, engines, java, agree):
     table.run("verify")
 
 
+@pytest.mark.parametrize("stance", ["--revert", "--adopt"])
+def test_expiry_spares_what_comes_back_after_a_rollback(tmp_path, java, agree, stance):
+    table = create(tmp_path, {"id": LONG, "v": STRING}, ["id"])
+    table.upsert([{"id": i, "v": "first"} for i in range(4)])
+    first = dict(table.model)
+    for i in (1, 2):
+        table.upsert([{"id": i + k, "v": "rolled back"} for k in range(4)])
+    java.call("roll-back", table, 1)
+    # Paimon's compaction of this gets the id that Tarn's last snapshot had.
+    java.call("upsert", table, [[50, "theirs"]])
+    java.call("compact", table)
+    if stance == "--adopt":
+        table.model = first | {(50,): {"id": 50, "v": "theirs"}}
+    table.run("recover", stance, "--yes")
+    java.call("expire", table)
+    agree(table)
+    table.run("verify")
+
+
+def test_reads_outlive_a_rollback_and_an_orphan_cleanup(tmp_path, java):
+    table = pairs(tmp_path)
+    table.upsert([{"id": 3, "v": "rolled back"}])
+    java.call("roll-back", table, 1)
+    table.run("tier", status=1)
+    java.call("expire", table)
+    assert in_order(table.scan().to_pylist()) == in_order(table.expected())
+    assert b"rolled the table back" in table.run("tier", status=1).stderr
+
+
+def test_pypaimons_files_are_adopted_by_their_columns_names(tmp_path, engines):
+    point = pa.struct([("x", pa.int64()), ("y", pa.string())])
+    table = create(tmp_path, {"id": LONG, "v": STRING}, ["id"])
+    table.upsert([{"id": i, "v": "ours"} for i in range(3)])
+    table.run("alter", "add", "points list<struct<x long, y string>>")
+    rows = [{"id": i, "v": "theirs", "points": [{"x": i, "y": "b"}]} for i in (1, 7)]
+    columns = [pa.field("id", pa.int64(), nullable=False), ("v", pa.string()), ("points", pa.list_(point))]
+    engines[0].write(table, pa.Table.from_pylist(rows, pa.schema(columns)))
+    table.run("tier", status=1)
+    table.run("recover", "--adopt", "--yes")
+    expected = in_order(rows + [{"id": i, "v": "ours", "points": None} for i in (0, 2)])
+    assert in_order(table.scan().to_pylist()) == expected
+    for engine in engines:
+        assert engine.read(table) == expected
+
+
 def test_what_lookups_and_streams_see(tmp_path, java):
     """docs/paimon.md says this, and must change if Paimon does."""
     table = create(tmp_path, {"id": LONG, "v": STRING}, ["id"])

@@ -144,6 +144,8 @@ type DataFile struct {
 	// first and last rows' system columns that copy the key. A format need not keep them.
 	SchemaID          int
 	FirstKey, LastKey []schema.Value
+	// Names, if the format has them, give ids to the columns of a file that has none.
+	Names *schema.Schema `json:"-"`
 	// Stats is keyed by field id. It may lack any column.
 	Stats map[int]schema.Stats
 	// RowGroupOffsets lets other engines split the file.

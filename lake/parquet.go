@@ -68,7 +68,7 @@ func OpenFile(ctx context.Context, s store.Store, file DataFile) (*FileReader, e
 	} else if err != nil {
 		return nil, err
 	}
-	parquet, err := parquetio.Open(object, object.Size())
+	parquet, err := parquetio.OpenNamed(object, object.Size(), file.Names)
 	if err == nil {
 		var rows int64
 		for _, group := range parquet.RowGroups() {

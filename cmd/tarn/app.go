@@ -33,7 +33,7 @@ const (
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tarn",
-		Short: "Primary-key tables in Iceberg: fast upserts, and fresh reads at the cost of a plain scan",
+		Short: "Primary-key tables in Iceberg or Paimon: fast upserts, and fresh reads at the cost of a plain scan",
 		Example: `  tarn demo
   tarn upsert orders orders.csv --key order_id
   tarn scan orders --where "status = 'open'"`,

@@ -63,20 +63,35 @@ The lines take any token from $TARN_TOKEN. Their example reads TABLE, or else th
 }
 
 func describeConnection(ctx context.Context, db *tarn.DB, tables []string, committed bool) (c connection, err error) {
-	endpoints, err := db.Endpoints(ctx)
-	if err != nil {
+	if c.Name, err = exampleTable(ctx, db, tables); err != nil {
 		return c, err
 	}
-	if c = (connection{Catalog: "tarn", URL: endpoints.Live, NeedsToken: endpoints.NeedsToken, OnS3: endpoints.OnS3}); committed {
+	endpoints, err := db.Endpoints(ctx)
+	c.NeedsToken, c.OnS3 = endpoints.NeedsToken, endpoints.OnS3
+	if c.Catalog, c.URL = "tarn", endpoints.Live; committed {
 		c.Catalog, c.URL = "tarn_lake", endpoints.Lake
 	}
-	if len(tables) > 0 {
-		_, err = db.Describe(ctx, tables[0])
-	} else {
-		tables, err = db.Tables(ctx)
-	}
-	if err == nil {
-		c.Name, err = catalog.ParseName(append(tables, "my_table")[0])
-	}
 	return c, err
+}
+
+// exampleTable returns the table that was named, or else the first that the catalogs serve.
+func exampleTable(ctx context.Context, db *tarn.DB, named []string) (_ catalog.Name, err error) {
+	tables := named
+	if len(named) == 0 {
+		if tables, err = db.Tables(ctx); err != nil {
+			return catalog.Name{}, err
+		}
+	}
+	for _, name := range tables {
+		switch d, err := db.Describe(ctx, name); {
+		case err == nil && d.Format == "iceberg":
+			return catalog.ParseName(name)
+		case len(named) == 0:
+		case err != nil:
+			return catalog.Name{}, err
+		default:
+			return catalog.Name{}, badCallf("%s is a Paimon table, and these lines are for Iceberg. Give Paimon's file-system catalog the lake, DIR/lake or --lake, as its warehouse", name)
+		}
+	}
+	return catalog.ParseName("my_table")
 }

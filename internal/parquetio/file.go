@@ -24,8 +24,14 @@ type File struct {
 }
 
 // Open reads a file's footer.
-func Open(r io.ReaderAt, size int64) (*File, error) {
+func Open(r io.ReaderAt, size int64) (*File, error) { return OpenNamed(r, size, nil) }
+
+// OpenNamed is Open for a file whose columns, if they have no ids, take those of the same names in names.
+func OpenNamed(r io.ReaderAt, size int64, names *schema.Schema) (*File, error) {
 	f, err := openAny(r, size)
+	if err == nil && len(f.root.byID) == 0 && names != nil {
+		f.root.giveIDs(schema.Type{Kind: schema.Struct, Fields: names.Fields})
+	}
 	if err == nil && len(f.root.byID) == 0 {
 		return nil, errs.Corruptf("the Parquet file's columns have no field ids")
 	}

@@ -79,6 +79,20 @@ func (t *tree) parseChildren(parent *node, elements []format.SchemaElement) (res
 	return elements, true
 }
 
+// giveIDs matches the members of structs by name, at any depth.
+func (n *node) giveIDs(t schema.Type) {
+	for i, f := range t.Fields {
+		if t.Kind != schema.Struct {
+			if n.fits(t) {
+				n.part(t, i).giveIDs(f.Type)
+			}
+		} else if at := slices.IndexFunc(n.children, func(child *node) bool { return child.Name == f.Name }); at >= 0 {
+			n.byID[f.ID] = n.children[at]
+			n.children[at].giveIDs(f.Type)
+		}
+	}
+}
+
 func (n *node) name() string   { return strings.Join(n.path, ".") }
 func (n *node) repeated() bool { return n.RepetitionType.V == format.Repeated }
 func (n *node) optional() bool { return n.RepetitionType.V == format.Optional }

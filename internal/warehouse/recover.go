@@ -126,7 +126,7 @@ func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (rem
 	readable := p.rounds.Readable()
 	if d.moved != nil {
 		return []remedy{{
-			text:  fmt.Sprintf("Commit the table again under its paths here. Older snapshots stay behind, and nothing in %s is touched", d.moved.From),
+			text:  fmt.Sprintf("Commit the table again under its paths here. Older snapshots cannot be read here, and nothing in %s is touched", d.moved.From),
 			alone: true, apply: p.rounds.Relocate,
 		}}, nil
 	}
@@ -154,8 +154,8 @@ func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (rem
 		m, err := p.prescribeRewrite(ctx, d)
 		return append(remedies, m), err
 	case d.stopped && p.stance != snapshot.Adopt:
-		m, err := p.prescribeStance(ctx)
-		return append(remedies, m), err
+		stance, err := p.prescribeStance(ctx)
+		return append(remedies, stance...), err
 	case repair:
 		remedies = append(remedies, remedy{
 			text:  repairText,
@@ -235,22 +235,22 @@ func (p *patient) prescribeRewrite(ctx context.Context, d *diagnosis) (remedy, e
 	return m, ignoreDamage(err)
 }
 
-func (p *patient) prescribeStance(ctx context.Context) (remedy, error) {
+func (p *patient) prescribeStance(ctx context.Context) ([]remedy, error) {
 	m := remedy{text: "Leave the other engines' commits behind, and commit Tarn's table again", apply: p.takeStance}
 	outside, err := p.rounds.Inspect(ctx)
 	if p.stance == snapshot.Revert && errors.Is(err, errs.ErrStopped) {
-		return m, nil
+		return []remedy{m}, nil
 	} else if err != nil {
-		return m, err
+		return nil, err
 	}
 	counts := fmt.Sprintf("%d new, %d changed and %d deleted rows", outside.Added, outside.Changed, outside.Gone)
 	if p.stance == snapshot.Revert {
 		m.text += ". That undoes " + counts
-		return m, nil
+		return []remedy{m}, nil
 	}
 	m.text = "Apply " + counts + " as writes, and commit the table under Tarn's columns and partitioning"
 	if outside.Overwritten > 0 {
 		m.text += fmt.Sprintf(". Tarn has since written %d of those keys, and they stay as they are", outside.Overwritten)
 	}
-	return m, nil
+	return []remedy{m}, nil
 }

@@ -54,8 +54,8 @@ func (p *patient) prescribeInCluster(ctx context.Context, d *diagnosis) (remedie
 		}
 	}
 	if d.stopped && p.stance != snapshot.Adopt {
-		m, err := p.prescribeStance(ctx)
-		return append(remedies, m), err
+		stance, err := p.prescribeStance(ctx)
+		return append(remedies, stance...), err
 	} else if slices.ContainsFunc(d.buckets, func(b bucketDiagnosis) bool { return len(b.Files) > 0 }) {
 		add(repairText, func(ctx context.Context) error { return p.repairFiles(ctx, d) })
 	}

@@ -128,6 +128,10 @@ func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
 		d.stopped = errors.Is(err, errs.ErrStopped)
 		_, err = d.note("lake", err)
 	}
+	if err == nil && len(d.findings) == 0 {
+		_, err = p.lake.Snapshots(ctx)
+		_, err = d.note("lake", err)
+	}
 	return d, err
 }
 

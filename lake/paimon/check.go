@@ -11,7 +11,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-var reservedNames = []string{sequenceField.Name, kindField.Name, "_LEVEL", "_ROW_ID", "rowkind"}
+var reservedNames = []string{sequenceField.Name, kindField.Name, "_LEVEL", "_ROW_ID", "ROWKIND"}
 
 // lacking has the types that Paimon lacks, and what to use instead.
 var lacking = map[schema.Kind]string{
@@ -33,7 +33,7 @@ func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
 		return err
 	}
 	for _, f := range columns.Fields {
-		if slices.Contains(reservedNames, f.Name) || strings.HasPrefix(f.Name, keyPrefix) {
+		if name := strings.ToUpper(f.Name); slices.Contains(reservedNames, name) || strings.HasPrefix(name, keyPrefix) {
 			return errs.Invalidf("column %q has a name that Paimon reserves. Give it another", f.Name)
 		}
 		if reason := lacks(f.Type); reason != "" {
@@ -107,7 +107,7 @@ func (*format) CheckChange(layout lake.Layout, from, to *schema.Schema) error {
 	for _, f := range to.Fields {
 		if from.Index(f.ID) < 0 {
 			if f.Default != nil {
-				return errs.Invalidf("column %q cannot have a default: Paimon reads null in the rows that are older than a column", f.Name)
+				return errs.Invalidf("column %q cannot have a default, nor be not null: Paimon reads null in the rows that are older than a column", f.Name)
 			}
 			continue
 		}

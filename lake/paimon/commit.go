@@ -193,7 +193,14 @@ func without(all, others []*entry) []*entry {
 func (c *pendingCommit) makeWay(ctx context.Context) error {
 	latest := c.base.latest
 	if c.restored != nil && latest != nil && latest.Base != c.restored.Base {
-		if err := c.store.Put(ctx, c.key(tagDir, numberedName(guardPrefix, c.id)), c.restored.file); err != nil {
+		if err := c.store.Put(ctx, c.guardKey(c.id), c.restored.file); err != nil {
+			return err
+		}
+	}
+	// A guard holds only against later ids, and after a rollback another engine's commits may have earlier ones.
+	// Paimon never deletes what its oldest snapshot removed.
+	if c.restored != nil && c.base.head.RolledBack && latest != nil && latest.User != c.user() {
+		if err := c.drop(ctx, latest.ID, nil); err != nil {
 			return err
 		}
 	}

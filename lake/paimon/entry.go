@@ -50,7 +50,7 @@ func (t *table) decodeEntry(stored storedEntry, s *tableSchema, altered bool) (*
 		f.Rows < 0 || f.Rows > math.MaxUint32 || f.Bytes < 0 || slices.ContainsFunc(f.ExtraFiles, func(name string) bool { return !isName(name) }) {
 		return nil, fmt.Errorf("the entry of %q is malformed", f.Name)
 	}
-	e := &entry{storedEntry: stored, file: lake.DataFile{Bucket: int(stored.Bucket), Rows: f.Rows, Bytes: f.Bytes, SchemaID: s.columnsID}}
+	e := &entry{storedEntry: stored, file: lake.DataFile{Bucket: int(stored.Bucket), Rows: f.Rows, Bytes: f.Bytes, SchemaID: s.columnsID, Names: s.names}}
 	var failures [4]error
 	e.file.Partition, failures[0] = decodeRow(s.partition, stored.Partition)
 	e.file.FirstKey, failures[1] = decodeRow(s.key, f.MinKey)

@@ -72,7 +72,7 @@ func (t *table) fence(ctx context.Context, base *state) error {
 	return t.fill(ctx, base, now, next)
 }
 
-// dropAllBefore forgets the snapshots before one, and their tags.
+// dropAllBefore forgets the snapshots before one, and Tarn's tags of them. Users' tags go on working, since paths are relative.
 func (t *table) dropAllBefore(ctx context.Context, id int64) error {
 	tags, err := t.tags(ctx)
 	if err != nil {
@@ -80,7 +80,7 @@ func (t *table) dropAllBefore(ctx context.Context, id int64) error {
 	}
 	var keys []string
 	for _, tag := range tags {
-		if tag.ID < id {
+		if tag.ID < id && isTarnsTag(tag.key) {
 			keys = append(keys, tag.key)
 		}
 	}

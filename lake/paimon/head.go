@@ -85,6 +85,11 @@ func (t *table) reload(ctx context.Context) (s *state, err error) {
 	if s.head, err = t.headOf(ctx, s); err != nil {
 		return nil, err
 	}
+	if s.head.RolledBack && !t.former {
+		if err := t.guardRolledBack(ctx, s.own); err != nil {
+			return nil, err
+		}
+	}
 	t.seen.Store(s)
 	return s, nil
 }

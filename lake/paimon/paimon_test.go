@@ -1,6 +1,7 @@
 package paimon
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 
 	"github.com/tarn-db/tarn/internal/env"
@@ -17,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
 
 // The suite in package lake tests what all formats do, and interop runs Paimon's own readers.
@@ -143,4 +146,28 @@ func TestConsumersAndBranchesHoldOffGC(t *testing.T) {
 	equal(t, "an expiry", table.Expire(ctx, lake.Expiry{Base: history.Head, Snapshots: []ids.SnapshotID{1, 2}}) != nil, true)
 	must(0, s.Put(ctx, table.key("branch", "branch-b", "snapshot", "snapshot-1"), []byte("{}")))
 	equal(t, "frozen by a branch", must(table.History(ctx)).Frozen, true)
+}
+
+func TestADamagedPinIsMadeAgain(t *testing.T) {
+	table, s := newTable(3)
+	must(0, s.Put(ctx, table.pinKey(3), []byte("{")))
+	equal(t, "snapshots", len(must(table.Snapshots(ctx))), 3)
+	equal(t, "the pin", must(s.Get(ctx, table.pinKey(3))), must(s.Get(ctx, table.snapshotKey(3))))
+}
+
+func TestAChangedSchemaFileIsDamage(t *testing.T) {
+	table, s := newTable(1)
+	must(0, s.Put(ctx, table.schemaKey(0), []byte(strings.Replace(string(must(s.Get(ctx, table.schemaKey(0)))), "BIGINT", "INT", 1))))
+	_, err := table.reload(ctx)
+	equal(t, fmt.Sprint("the error ", err), isDamage(err) && strings.Contains(err.Error(), table.schemaKey(0)), true)
+}
+
+func TestAnIndexFileIsInspectedAlone(t *testing.T) {
+	file := slices.Concat([]byte{vectorFileVersion}, must(dvblob.Encode(roaring.BitmapOf(1, 2), dvblob.Narrow)), must(dvblob.Encode(roaring.BitmapOf(7), dvblob.Narrow)))
+	for size, want := range map[int]string{len(file): "[{1,2} {7}] false", len(file) - 1: "[{1,2}] true"} {
+		var found []*roaring.Bitmap
+		err := InspectIndexFile(bytes.NewReader(file[:size]), int64(size), func(_ int64, positions *roaring.Bitmap) { found = append(found, positions) })
+		equal(t, "the vectors, and whether one is damaged", fmt.Sprint(found, err != nil), want)
+	}
+	equal(t, "what is recognised", []bool{IsIndexFile(file), IsIndexFile(file[1:])}, []bool{true, false})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/sealed"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -24,6 +25,8 @@ const (
 	// columnsOption has Tarn's id of the columns, and ownOption Paimon's id of the schema that Tarn wrote.
 	columnsOption = "tarn.schema-id"
 	ownOption     = "tarn.schema-file"
+	// checksumOption covers the columns and keys of that schema.
+	checksumOption = "tarn.checksum"
 )
 
 // fixedOptions decide where a row lies or which rows a reader sees, and have these defaults.
@@ -50,6 +53,8 @@ type tableSchema struct {
 	ownID     int64
 	// columns are outlines of the fields. Binary rows have them all, or those of key or partition.
 	columns, key, partition []schema.Field
+	// names has the id of each column that a data file may have.
+	names *schema.Schema
 }
 
 func (t *table) schemaKey(id int64) string { return t.key(schemaDir, numberedName(schemaPrefix, id)) }
@@ -81,11 +86,16 @@ func (t *table) nextSchema(previous *tableSchema, columns *schema.Schema) *table
 	maps.Copy(s.Options, map[string]string{
 		"bucket": strconv.Itoa(t.layout.Buckets), "deletion-vectors.enabled": "true", "file.format": "parquet",
 		uuidOption: t.layout.UUID, columnsOption: strconv.Itoa(columns.ID), ownOption: strconv.FormatInt(s.ID, 10),
+		checksumOption: s.checksum(),
 	})
 	if t.layout.Buckets > 1 {
 		s.Options["bucket-key"] = fieldOf(columns, t.layout.BucketKey).Name
 	}
 	return s
+}
+
+func (s *tableSchema) checksum() string {
+	return fmt.Sprintf("%08x", sealed.Checksum(fmt.Appendf(nil, "%s %q %q", dataType{Fields: s.Fields}, s.PrimaryKeys, s.PartitionKeys)))
 }
 
 func (t *table) putSchema(ctx context.Context, s *tableSchema) error {
@@ -130,6 +140,8 @@ func (t *table) checkOwn(s *tableSchema) error {
 			t.store.Location(key), uuidOption, s.Options[uuidOption], t.layout.Namespace, t.layout.Name, t.layout.UUID)
 	case s.columnsID < 0 || s.ownID < 0 || s.ownID > s.ID:
 		return errs.Corruptf("%s has lost the option %s or %s", t.store.Location(key), columnsOption, ownOption)
+	case s.ownID == s.ID && s.Options[checksumOption] != s.checksum():
+		return t.damaged(key, "its columns do not match their checksum")
 	case len(s.partition) != len(t.layout.Partitions):
 		return t.damaged(key, "its partition columns are not the table's")
 	}
@@ -148,6 +160,7 @@ func (t *table) readSchema(ctx context.Context, id int64) (s *tableSchema, size 
 		return nil, 0, t.damaged(t.schemaKey(id), "it has another id than its name")
 	}
 	_, _ = fmt.Sscan(s.Options[columnsOption]+" "+s.Options[ownOption], &s.columnsID, &s.ownID) // checkOwn reports a failure.
+	s.names = &schema.Schema{Fields: append(namesOf(s.Fields), kindField)}
 	byName := map[string]schema.Field{}
 	for _, f := range s.Fields {
 		byName[f.Name] = schema.Field{ID: f.ID, Name: f.Name, Type: f.Type.outline()}

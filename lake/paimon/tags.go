@@ -1,6 +1,7 @@
 package paimon
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -21,6 +22,18 @@ const (
 
 func (t *table) pinKey(id int64) string { return t.key(tagDir, numberedName(pinPrefix, id)) }
 
+func (t *table) guardKey(restorer int64) string {
+	return t.key(tagDir, numberedName(guardPrefix, restorer))
+}
+
+// guardRolledBack keeps the files that Tarn still reads. A pin would not do, since its absence shows the rollback.
+func (t *table) guardRolledBack(ctx context.Context, own *snapshot) error {
+	if found, err := t.exists(ctx, t.guardKey(own.ID+1)); found || err != nil {
+		return err
+	}
+	return t.store.Put(ctx, t.guardKey(own.ID+1), own.file)
+}
+
 func isTarnsTag(key string) bool {
 	_, isPin := numberOf(pinPrefix, path.Base(key))
 	_, isGuard := numberOf(guardPrefix, path.Base(key))
@@ -37,13 +50,28 @@ func (t *table) tags(ctx context.Context) (tags []*snapshot, err error) {
 		if e.IsDir || !strings.HasPrefix(e.Name, tagPrefix) {
 			continue
 		}
-		if tag, err := t.readSnapshot(ctx, t.key(tagDir, e.Name)); err != nil {
+		if tag, err := t.readTag(ctx, t.key(tagDir, e.Name)); err != nil {
 			return nil, err
 		} else if tag != nil {
 			tags = append(tags, tag)
 		}
 	}
 	return tags, nil
+}
+
+// readTag makes a damaged pin again from Tarn's copy.
+func (t *table) readTag(ctx context.Context, key string) (*snapshot, error) {
+	tag, err := t.readSnapshot(ctx, key)
+	id, isPin := numberOf(pinPrefix, path.Base(key))
+	if !isPin || !isDamage(err) || t.former {
+		return tag, err
+	}
+	copied, failed := t.readSnapshot(ctx, t.copyKey(id))
+	if copied == nil {
+		return nil, cmp.Or(failed, err)
+	}
+	copied.key = key
+	return copied, t.store.Put(ctx, key, copied.file)
 }
 
 // finish does what follows the commit of a snapshot of Tarn's. The copy comes last, and so says that all is done.

@@ -3,6 +3,7 @@ package paimon
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/schema"
@@ -114,4 +115,18 @@ func highestID(fields []schema.Field) (highest int) {
 		highest = max(highest, f.ID, highestID(f.Type.Fields))
 	}
 	return highest
+}
+
+// namesOf keeps of fields only their ids, their names and their nesting.
+func namesOf(fields []field) (named []schema.Field) {
+	for _, f := range fields {
+		parts := slices.Clone(f.Type.Fields)
+		for _, part := range []*dataType{f.Type.Element, f.Type.Key, f.Type.Value} {
+			if part != nil {
+				parts = append(parts, field{Type: *part})
+			}
+		}
+		named = append(named, schema.Field{ID: f.ID, Name: f.Name, Type: schema.Type{Kind: f.Type.outline().Kind, Fields: namesOf(parts)}})
+	}
+	return named
 }

@@ -39,6 +39,9 @@ const (
 // FrameBytes is what the length and the checksum take.
 const FrameBytes = 8
 
+// UnknownRows stands for the count of a vector that is decoded without its manifest.
+const UnknownRows = -1
+
 // Encode returns a framed deletion vector.
 func Encode(positions *roaring.Bitmap, width Width) ([]byte, error) {
 	positions = positions.Clone()
@@ -80,7 +83,7 @@ func Decode(blob []byte, file lake.DataFile) (positions *roaring.Bitmap, err err
 	switch {
 	case err != nil:
 		return nil, err
-	case int64(positions.GetCardinality()) != file.Deletes.Rows:
+	case file.Deletes.Rows != UnknownRows && int64(positions.GetCardinality()) != file.Deletes.Rows:
 		return nil, fmt.Errorf("it masks %d rows, and its manifest says %d", positions.GetCardinality(), file.Deletes.Rows)
 	case !positions.IsEmpty() && int64(positions.Maximum()) >= file.Rows:
 		return nil, fmt.Errorf("it masks position %d of %d rows", positions.Maximum(), file.Rows)

@@ -20,6 +20,7 @@ import (
 	"github.com/tarn-db/tarn/internal/parquetio"
 	"github.com/tarn-db/tarn/internal/runs"
 	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/lake/paimon"
 )
 
 // inspection is one call of Print. Errors of out are left to its Flush.
@@ -81,8 +82,10 @@ func (in *inspection) contents() error {
 		return in.puffin()
 	case bytes.HasPrefix(start, []byte("PAR1")):
 		return in.parquet()
+	case paimon.IsIndexFile(start):
+		return in.paimonIndex()
 	}
-	return errs.Invalidf("%s does not start as a file of Tarn's own does, nor as Puffin or Parquet. It is of another kind, or damaged", in.path)
+	return errs.Invalidf("%s does not start as a file of Tarn's own does, nor as Parquet or a file of deletion vectors. It is of another kind, or damaged", in.path)
 }
 
 func (in *inspection) reader() *io.SectionReader { return io.NewSectionReader(in.file, 0, in.size) }

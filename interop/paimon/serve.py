@@ -1,6 +1,6 @@
-"""Reads tables with pypaimon, which needs an older pyarrow than the tests have, and so a process of its own.
+"""Reads and writes tables with pypaimon, which needs an older pyarrow than the tests have, and so a process of its own.
 
-Each request on standard input is a pickle of (lake folder, filter, options), and each reply one of
+Each request on standard input is a pickle of a function's name and its arguments, and each reply one of
 an Arrow stream or of an error's text.
 """
 
@@ -27,11 +27,19 @@ def read(lake: str, where: tuple[str, str, Any] | None, options: dict[str, str])
     return stream.getvalue().to_pybytes()
 
 
+def write(lake: str, stream: bytes) -> bytes:
+    builder = CatalogFactory.create({"warehouse": lake}).get_table("default.t").new_batch_write_builder()
+    writer = builder.new_write()
+    writer.write_arrow(pa.ipc.open_stream(stream).read_all())
+    builder.new_commit().commit(writer.prepare_commit())
+    return b""
+
+
 replies, sys.stdout = sys.stdout.buffer, sys.stderr
 while sys.stdin.buffer.peek():
-    request = pickle.load(sys.stdin.buffer)
+    verb, *request = pickle.load(sys.stdin.buffer)
     try:
-        pickle.dump(read(*request), replies)
+        pickle.dump(read(*request) if verb == "read" else write(*request), replies)
     except Exception:  # noqa: BLE001 The test that asked fails with it, and the others go on.
         pickle.dump(traceback.format_exc(), replies)
     replies.flush()

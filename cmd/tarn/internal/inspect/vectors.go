@@ -9,6 +9,7 @@ import (
 	"github.com/apache/iceberg-go/puffin"
 
 	"github.com/tarn-db/tarn/lake/iceberg"
+	"github.com/tarn-db/tarn/lake/paimon"
 )
 
 // puffin goes on past a damaged vector, since each has a checksum of its own.
@@ -47,6 +48,14 @@ func readVector(reader *puffin.Reader, blob puffin.BlobMetadata) (*roaring.Bitma
 		return nil, err
 	}
 	return iceberg.InspectVector(data, masked)
+}
+
+func (in *inspection) paimonIndex() error {
+	in.printf("Paimon index file, %d bytes\n", in.size)
+	return in.damaged(paimon.InspectIndexFile(in.file, in.size, func(at int64, positions *roaring.Bitmap) {
+		in.printf("byte %d: deletion vector\n", at)
+		in.positions(positions)
+	}))
 }
 
 // positions prints runs as ranges.
