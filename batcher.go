@@ -13,10 +13,10 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 )
 
-// BatchOptions says when a [Batcher] writes.
-type BatchOptions struct {
+// BatcherOptions says when a [Batcher] writes.
+type BatcherOptions struct {
 	// MaxBytes is how much it gathers. The default is 4 MB.
-	MaxBytes int64
+	MaxBytes int
 	// MaxDelay is how long a row waits for others. The default is 20 ms.
 	MaxDelay time.Duration
 }
@@ -27,7 +27,7 @@ type BatchOptions struct {
 type Batcher struct {
 	ctx     context.Context
 	table   *Table
-	options BatchOptions
+	options BatcherOptions
 
 	mu       sync.Mutex
 	gathered []arrow.RecordBatch
@@ -38,7 +38,7 @@ type Batcher struct {
 }
 
 // NewBatcher returns a batcher whose writes run under ctx.
-func (t *Table) NewBatcher(ctx context.Context, options BatchOptions) *Batcher {
+func (t *Table) NewBatcher(ctx context.Context, options BatcherOptions) *Batcher {
 	options.MaxBytes, options.MaxDelay = cmp.Or(options.MaxBytes, 4<<20), cmp.Or(options.MaxDelay, 20*time.Millisecond)
 	return &Batcher{ctx: ctx, table: t, options: options}
 }
@@ -63,7 +63,7 @@ func (b *Batcher) add(batch arrow.RecordBatch, deletes bool) error {
 	}
 	batch.Retain()
 	b.gathered, b.deletes = append(b.gathered, batch), deletes
-	if b.bytes += util.TotalRecordSize(batch); b.bytes >= b.options.MaxBytes {
+	if b.bytes += util.TotalRecordSize(batch); b.bytes >= int64(b.options.MaxBytes) {
 		b.write()
 	}
 	return b.err

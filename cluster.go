@@ -60,12 +60,21 @@ func (db *DB) Cluster(ctx context.Context) (Cluster, error) {
 	return cluster, err
 }
 
-// DrainNode moves all of a node's work to the others, and returns once they are doing it. The node takes
-// no more until it restarts, or DrainNode is called with draining false.
-func (db *DB) DrainNode(ctx context.Context, id string, draining bool) error {
+// DrainNode moves all of a node's work to the others, and returns once they are doing it.
+// The node takes no more until it restarts, or until [DB.UndrainNode].
+func (db *DB) DrainNode(ctx context.Context, id string) error {
+	return db.drain(ctx, &tarnv1.DrainNodeRequest{Node: id})
+}
+
+// UndrainNode lets a drained node take its share again.
+func (db *DB) UndrainNode(ctx context.Context, id string) error {
+	return db.drain(ctx, &tarnv1.DrainNodeRequest{Node: id, Undo: true})
+}
+
+func (db *DB) drain(ctx context.Context, request *tarnv1.DrainNodeRequest) error {
 	service, err := db.clusterService()
 	if err == nil {
-		_, err = service.DrainNode(ctx, &tarnv1.DrainNodeRequest{Node: id, Undo: !draining})
+		_, err = service.DrainNode(ctx, request)
 	}
 	return err
 }

@@ -91,9 +91,9 @@ func (t *Table) DeleteWhere(ctx context.Context, where string, options WhereOpti
 	return loadResult(t.table.DeleteWhere(ctx, where, options.convert()))
 }
 
-// Update gives the rows that match a filter the values in a batch of one row,
+// UpdateWhere gives the rows that match a filter the values in a batch of one row,
 // whatever the merge engine. Otherwise it works as [Table.DeleteWhere] does.
-func (t *Table) Update(ctx context.Context, where string, values arrow.RecordBatch, options WhereOptions) (LoadResult, error) {
+func (t *Table) UpdateWhere(ctx context.Context, where string, values arrow.RecordBatch, options WhereOptions) (LoadResult, error) {
 	input, err := array.NewRecordReader(values.Schema(), []arrow.RecordBatch{values})
 	if err != nil {
 		return LoadResult{}, err

@@ -46,7 +46,8 @@ type CheckpointResult struct {
 	NewBytes int64 `json:"new_bytes"`
 }
 
-// Checkpoint copies the table's key index beside the lake, so that lost local state is rebuilt sooner.
+// Checkpoint copies the table's KV, which maps keys to rows, beside the lake, so that
+// lost local state is rebuilt sooner.
 func (t *Table) Checkpoint(ctx context.Context) (CheckpointResult, error) {
 	r, err := t.control.Checkpoint(ctx, &tarnv1.CheckpointRequest{Table: t.name})
 	return CheckpointResult{Files: int(r.GetFiles()), Bytes: r.GetBytes(), NewFiles: int(r.GetNewFiles()), NewBytes: r.GetNewBytes()}, err

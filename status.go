@@ -12,7 +12,7 @@ type Status struct {
 	Rows int64 `json:"rows"`
 	// SnapshotID is the readable snapshot, or 0 if the lake table has none yet.
 	SnapshotID int64 `json:"snapshot_id,string"`
-	// LakeLocation and MetadataLocation are what other engines open.
+	// LakeLocation is the lake table's folder, and MetadataLocation Iceberg's current metadata file or Paimon's snapshot file.
 	LakeLocation     string `json:"lake_location"`
 	MetadataLocation string `json:"metadata_location"`
 	// Tiering is "running", "paused" or "stopped". TieringReason is why it has stopped, or why its last round failed.

@@ -31,9 +31,15 @@ func (t *Table) Tier(ctx context.Context) (TierResult, error) {
 	}, err
 }
 
-// PauseTiering stops, or restarts, every round but those of [Table.Tier]. A pause
-// outlasts a restart, and returns once no round is running.
-func (t *Table) PauseTiering(ctx context.Context, paused bool) error {
-	_, err := t.control.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: t.name, Paused: paused})
+// PauseTiering stops the rounds and the upkeep that nobody asks for: [Table.Tier] and [Table.Compact]
+// still commit. A pause outlasts a restart, and returns once no round is running.
+func (t *Table) PauseTiering(ctx context.Context) error {
+	_, err := t.control.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: t.name, Paused: true})
+	return err
+}
+
+// ResumeTiering ends a pause.
+func (t *Table) ResumeTiering(ctx context.Context) error {
+	_, err := t.control.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: t.name})
 	return err
 }

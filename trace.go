@@ -29,9 +29,8 @@ type StoredRow struct {
 	// File is one of the changelog, or of the row store, which holds the rows that are older than that.
 	File       string `json:"file"`
 	InRowStore bool   `json:"in_row_store"`
-	// At is the row's first byte in the file.
-	At    int64 `json:"at"`
-	Bytes int64 `json:"bytes"`
+	FirstByte  int64  `json:"first_byte"`
+	Bytes      int64  `json:"bytes"`
 }
 
 // LakeRow is one row of a data file, and what masks it.
@@ -60,7 +59,7 @@ func (t *Table) TraceKey(ctx context.Context, key ...any) (KeyTrace, error) {
 	r, err := t.control.TraceKey(ctx, request)
 	trace := KeyTrace{Bucket: int(r.GetBucket()), SnapshotID: r.GetSnapshotId(), Tiered: r.GetTiered(), LakeRows: []LakeRow{}}
 	if row := r.GetRow(); row != nil {
-		trace.Row = &StoredRow{RowID: row.GetRowid(), File: row.GetFile(), InRowStore: row.GetInRowStore(), At: row.GetAt(), Bytes: row.GetBytes()}
+		trace.Row = &StoredRow{RowID: row.GetRowid(), File: row.GetFile(), InRowStore: row.GetInRowStore(), FirstByte: row.GetFirstByte(), Bytes: row.GetBytes()}
 	}
 	if r.GetTombstone() != nil {
 		trace.Tombstone = r.GetTombstone().AsTime()

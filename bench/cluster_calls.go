@@ -59,7 +59,7 @@ func (c *clusterRun) measureCalls(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := tables[0].PauseTiering(ctx, true); err != nil {
+	if err := tables[0].PauseTiering(ctx); err != nil {
 		return err
 	}
 	for _, clients := range [][]*tarn.Table{tables[:1], tables} {
@@ -71,7 +71,7 @@ func (c *clusterRun) measureCalls(ctx context.Context) (err error) {
 	}
 	if err := c.measureScanAndRound(ctx, tables[0]); err != nil {
 		return err
-	} else if err := tables[0].PauseTiering(ctx, false); err != nil {
+	} else if err := tables[0].ResumeTiering(ctx); err != nil {
 		return err
 	}
 	err = c.countRequests(ctx, "a scrape of one node's `/metrics`", func() (float64, error) {

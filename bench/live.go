@@ -73,14 +73,14 @@ func (c *child) live(ctx context.Context) error {
 	}
 	err = onServedTable(ctx, running.Addr(), func(table *tarn.Table) error {
 		catalog := "http://" + running.HTTPAddr() + "/live"
-		err := table.PauseTiering(ctx, true)
+		err := table.PauseTiering(ctx)
 		if err == nil {
 			err = c.timeLoadsAndRounds(ctx, table, catalog)
 		}
 		if err == nil && len(c.Files) > 0 {
 			err = c.timePyIceberg(ctx, running.Addr(), catalog)
 		}
-		return errors.Join(err, table.PauseTiering(ctx, false))
+		return errors.Join(err, table.ResumeTiering(ctx))
 	})
 	return errors.Join(err, running.Shutdown(ctx))
 }

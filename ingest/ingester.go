@@ -88,7 +88,7 @@ type flusher interface {
 
 type tableFlusher struct{ *tarn.Table }
 
-func (t tableFlusher) tier(ctx context.Context) error { return Tier(ctx, t.Table) }
+func (t tableFlusher) tier(ctx context.Context) error { return CatchUp(ctx, t.Table) }
 
 type amount struct{ rows, bytes int }
 

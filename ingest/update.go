@@ -12,8 +12,8 @@ import (
 	"github.com/tarn-db/tarn/internal/schema"
 )
 
-// Update is [tarn.Table.Update] with the new values in a map, given as to an [Ingester].
-func Update(ctx context.Context, table *tarn.Table, where string, set map[string]any, options tarn.WhereOptions) (tarn.LoadResult, error) {
+// UpdateWhere is [tarn.Table.UpdateWhere] with the new values in a map, given as to an [Ingester].
+func UpdateWhere(ctx context.Context, table *tarn.Table, where string, set map[string]any, options tarn.WhereOptions) (tarn.LoadResult, error) {
 	columns, err := columnsOf(table)
 	if err != nil {
 		return tarn.LoadResult{}, err
@@ -45,5 +45,5 @@ func Update(ctx context.Context, table *tarn.Table, where string, set map[string
 	}
 	batch := builder.NewRecordBatch()
 	defer batch.Release()
-	return table.Update(ctx, where, batch, options)
+	return table.UpdateWhere(ctx, where, batch, options)
 }

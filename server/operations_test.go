@@ -198,7 +198,7 @@ func TestServerTiersByItself(t *testing.T) {
 		create("by_bytes", map[string]string{"tier.interval": "1d", "tier.max-bytes": "100"}),
 	}
 	paused := create("paused", map[string]string{"tier.interval": "10ms"})
-	r.ok(paused.PauseTiering(r.ctx, true))
+	r.ok(paused.PauseTiering(r.ctx))
 	r.restart()
 	trickle := create("trickle", map[string]string{"tier.interval": "10ms", "tier.max-intervals": "1M"})
 
@@ -218,7 +218,7 @@ func TestServerTiersByItself(t *testing.T) {
 	if r.ok(err); state.Tiering != "paused" || r.lakeRows(paused) != 0 || r.lakeRows(trickle) != 0 {
 		t.Errorf("the paused table is %s with %d rows tiered, and the trickle has %d", state.Tiering, r.lakeRows(paused), r.lakeRows(trickle))
 	}
-	r.ok(paused.PauseTiering(r.ctx, false))
+	r.ok(paused.ResumeTiering(r.ctx))
 	r.await("tiering to resume", func() bool { return r.lakeRows(paused) == 60 })
 }
 
@@ -257,7 +257,7 @@ func TestOpenGoesThroughTheFoldersServer(t *testing.T) {
 func TestBatcherKeepsOrder(t *testing.T) {
 	r := newRig(t, server.Config{})
 	table := r.create(tarn.TableSpec{Buckets: 2})
-	batcher := table.NewBatcher(r.ctx, tarn.BatchOptions{MaxBytes: 2 << 10, MaxDelay: time.Millisecond})
+	batcher := table.NewBatcher(r.ctx, tarn.BatcherOptions{MaxBytes: 2 << 10, MaxDelay: time.Millisecond})
 	want := map[int64]int64{}
 	for i := range int64(300) {
 		if id := i % 7; i%23 == 0 {
@@ -279,7 +279,7 @@ func TestBatcherKeepsOrder(t *testing.T) {
 	r.ok(batcher.Close())
 	r.wantClass(batcher.Upsert(pairBatch(0, 1, 1)), tarn.ErrClosed)
 
-	failing := table.NewBatcher(r.ctx, tarn.BatchOptions{MaxDelay: time.Hour})
+	failing := table.NewBatcher(r.ctx, tarn.BatcherOptions{MaxDelay: time.Hour})
 	r.ok(failing.Upsert(array.NewRecordBatch(arrow.NewSchema(pairSchema.Fields()[1:], nil), pairBatch(0, 1, 1).Columns()[1:], 1)))
 	r.wantClass(failing.Upsert(pairBatch(0, 1, 1)), tarn.ErrInvalid)
 	r.wantClass(failing.Close(), tarn.ErrInvalid)

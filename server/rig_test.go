@@ -133,7 +133,7 @@ func (r *rig) create(spec tarn.TableSpec) *tarn.Table {
 	spec.Schema, spec.Key = pairSchema, []string{"id"}
 	table, err := r.connect().CreateTable(r.ctx, "t", spec)
 	r.ok(err)
-	r.ok(table.PauseTiering(r.ctx, true))
+	r.ok(table.PauseTiering(r.ctx))
 	return table
 }
 

@@ -172,7 +172,7 @@ func (s *streamer) tier(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err = ingest.Tier(ctx, table); errors.Is(err, tarn.ErrStopped) {
+		if err = ingest.CatchUp(ctx, table); errors.Is(err, tarn.ErrStopped) {
 			s.app.warn(err)
 			return nil
 		}

@@ -11,7 +11,7 @@ import (
 func (a *app) checkpointCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "checkpoint TABLE",
-		Short:   "Copy the key index beside the lake, for a faster recovery",
+		Short:   "Copy the KV, which maps keys to rows, beside the lake, for a faster recovery",
 		Example: "  tarn checkpoint orders",
 		Args:    takes(1, 1),
 	}

@@ -77,7 +77,11 @@ The node goes on answering calls. It takes no work until it restarts, or until -
 	undo := command.Flags().Bool("undo", false, "let the node take its share again")
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		return a.withDB(ctx, func(db *tarn.DB) error {
-			if err := db.DrainNode(ctx, args[0], !*undo); err != nil {
+			change := db.DrainNode
+			if *undo {
+				change = db.UndrainNode
+			}
+			if err := change(ctx, args[0]); err != nil {
 				return err
 			} else if *undo {
 				a.notef("Node %s takes work again.", args[0])

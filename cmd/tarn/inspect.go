@@ -82,7 +82,7 @@ func describeTrace(line func(...any), trace tarn.KeyTrace) {
 		line("row", "none")
 	} else {
 		line("row", fmt.Sprintf("rowid %d, %s", row.RowID, map[bool]string{true: "in the lake", false: "not in the lake yet"}[row.RowID < trace.Tiered]))
-		line(map[bool]string{true: "row store", false: "changelog"}[row.InRowStore], fmt.Sprintf("%d bytes at byte %d of %s", row.Bytes, row.At, row.File))
+		line(map[bool]string{true: "row store", false: "changelog"}[row.InRowStore], fmt.Sprintf("%d bytes at byte %d of %s", row.Bytes, row.FirstByte, row.File))
 	}
 	if !trace.Tombstone.IsZero() {
 		line("tombstone", "deleted at "+trace.Tombstone.Format(millisecondTime))

@@ -95,7 +95,7 @@ func (r statusReport) describeStorage(line func(...any)) {
 }
 
 func describeTablets(line func(...any), tablets []tarn.TabletStatus) {
-	line("BUCKET", "ACKNOWLEDGED", "VISIBLE", "TIERED", "INDEXED", "UNTIERED", "OLDEST")
+	line("BUCKET", "ACKNOWLEDGED", "VISIBLE", "TIERED", "INDEXED", "UNTIERED", "AGE")
 	for _, t := range tablets {
 		withLag := func(offset uint64) string {
 			if offset >= t.Acknowledged {

@@ -25,7 +25,11 @@ func (a *app) tierCommand() *cobra.Command {
 		if !*pause && !*resume {
 			return a.tier(ctx, table)
 		}
-		err := table.PauseTiering(ctx, *pause)
+		change := table.ResumeTiering
+		if *pause {
+			change = table.PauseTiering
+		}
+		err := change(ctx)
 		if err == nil {
 			a.notef("Tiering is %s.", map[bool]string{true: "paused", false: "running"}[*pause])
 		}

@@ -37,7 +37,7 @@ A row that another writer changes after it matched is left as that writer made i
 			set[name] = newValue(text)
 		}
 		return a.changeMatches(ctx, args[0], options, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
-			return ingest.Update(ctx, table, *where, set, options)
+			return ingest.UpdateWhere(ctx, table, *where, set, options)
 		})
 	})
 	return command

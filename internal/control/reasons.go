@@ -11,7 +11,7 @@ var reasons = map[retention.Rule]explanation{
 	"masked":      {"deleted or replaced rows, in files that also hold live ones", "tarn compact --full, then gc"},
 	"metadata":    {"manifests, deletion vectors and row positions", ""},
 	"state":       {"the local indexes, which can be rebuilt", ""},
-	"checkpoint":  {"a copy of the key index, for a fast recovery", ""},
+	"checkpoint":  {"a copy of the KV, for a fast recovery", ""},
 	"collectable": {"what no rule keeps any more", "the next gc"},
 
 	retention.Readable:           {"the snapshot that reads start from", ""},

@@ -22,7 +22,7 @@ func (s *Service) TraceKey(ctx context.Context, r *tarnv1.TraceKeyRequest) (*tar
 	response := &tarnv1.TraceKeyResponse{Bucket: uint32(trace.Bucket), SnapshotId: int64(trace.Snapshot), Tiered: uint64(trace.Tiered)}
 	if trace.Live() {
 		response.Row = &tarnv1.StoredRow{
-			Rowid: uint64(trace.RowID), File: trace.File, InRowStore: trace.InRowStore, At: int64(trace.Ref.At), Bytes: int64(trace.Ref.Bytes),
+			Rowid: uint64(trace.RowID), File: trace.File, InRowStore: trace.InRowStore, FirstByte: int64(trace.Ref.At), Bytes: int64(trace.Ref.Bytes),
 		}
 	} else if trace.Tombstone != nil {
 		response.Tombstone = timestamppb.New(trace.Tombstone.Time)

@@ -54,7 +54,7 @@ func newRig(t *testing.T, liveTerm time.Duration) *rig {
 		must(0, s.Shutdown(t.Context()))
 	})
 	r.table = r.create("t")
-	must(0, r.table.PauseTiering(t.Context(), true))
+	must(0, r.table.PauseTiering(t.Context()))
 	r.write(1)
 	must(r.table.Tier(t.Context()))
 	return r

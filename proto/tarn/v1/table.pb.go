@@ -2559,11 +2559,10 @@ type StoredRow struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rowid uint64                 `protobuf:"varint,1,opt,name=rowid,proto3" json:"rowid,omitempty"`
 	// A file of the changelog, or of the row store, which holds the rows that are older than that.
-	File       string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
-	InRowStore bool   `protobuf:"varint,3,opt,name=in_row_store,json=inRowStore,proto3" json:"in_row_store,omitempty"`
-	// The row's first byte in the file, and its size.
-	At            int64 `protobuf:"varint,4,opt,name=at,proto3" json:"at,omitempty"`
-	Bytes         int64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	File          string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	InRowStore    bool   `protobuf:"varint,3,opt,name=in_row_store,json=inRowStore,proto3" json:"in_row_store,omitempty"`
+	FirstByte     int64  `protobuf:"varint,4,opt,name=first_byte,json=firstByte,proto3" json:"first_byte,omitempty"`
+	Bytes         int64  `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2619,9 +2618,9 @@ func (x *StoredRow) GetInRowStore() bool {
 	return false
 }
 
-func (x *StoredRow) GetAt() int64 {
+func (x *StoredRow) GetFirstByte() int64 {
 	if x != nil {
-		return x.At
+		return x.FirstByte
 	}
 	return 0
 }
@@ -3457,13 +3456,14 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\x06tiered\x18\x03 \x01(\x04R\x06tiered\x12$\n" +
 	"\x03row\x18\x04 \x01(\v2\x12.tarn.v1.StoredRowR\x03row\x128\n" +
 	"\ttombstone\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\ttombstone\x12-\n" +
-	"\tlake_rows\x18\x06 \x03(\v2\x10.tarn.v1.LakeRowR\blakeRows\"}\n" +
+	"\tlake_rows\x18\x06 \x03(\v2\x10.tarn.v1.LakeRowR\blakeRows\"\x8c\x01\n" +
 	"\tStoredRow\x12\x14\n" +
 	"\x05rowid\x18\x01 \x01(\x04R\x05rowid\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12 \n" +
 	"\fin_row_store\x18\x03 \x01(\bR\n" +
-	"inRowStore\x12\x0e\n" +
-	"\x02at\x18\x04 \x01(\x03R\x02at\x12\x14\n" +
+	"inRowStore\x12\x1d\n" +
+	"\n" +
+	"first_byte\x18\x04 \x01(\x03R\tfirstByte\x12\x14\n" +
 	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\"\xa5\x01\n" +
 	"\aLakeRow\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1a\n" +

@@ -9,9 +9,9 @@ import (
 	"github.com/tarn-db/tarn/internal/errs"
 )
 
-// Tier ends loads that had NoTier as one without it would have ended. Unlike [tarn.Table.Tier]
+// CatchUp ends loads that had NoTier as one without it would have ended. Unlike [tarn.Table.Tier]
 // it heeds a pause, runs the upkeep that is due, and after [tarn.Connect] leaves all that to the server.
-func Tier(ctx context.Context, table *tarn.Table) error {
+func CatchUp(ctx context.Context, table *tarn.Table) error {
 	none, err := array.NewRecordReader(table.Schema(), nil)
 	if err != nil {
 		return err
