@@ -62,7 +62,7 @@ func (r *rig) checkFencedOut(earlier []string) {
 
 // settle stops the rounds, once one has taken all that was written before, and runs a gc that keeps nothing by age.
 func (l *load) settle(table *tarn.Table) {
-	l.persist(func(ctx context.Context) error { return table.PauseTiering(ctx, true) })
+	l.persist(func(ctx context.Context) error { return table.PauseTiering(ctx) })
 	// What the last coordinator's readers may be using is kept for a lease's term.
 	l.await("a gc to remove changelog and snapshots", func() bool {
 		var result tarn.GCResult
@@ -131,7 +131,7 @@ func (l *load) pause(inRound bool, stop func() *testbed.Node) {
 		l.Errorf("with tiering paused, the lake has gained %+v", added)
 	}
 	l.checkFencedOut(objects)
-	l.persist(func(ctx context.Context) error { return witness.PauseTiering(ctx, false) })
+	l.persist(func(ctx context.Context) error { return witness.ResumeTiering(ctx) })
 }
 
 // withoutCompaction leaves rounds as the only commits.
