@@ -22,27 +22,39 @@ type event struct {
 // never is the end of a write that was not acknowledged. It may take effect at any time, once, or not at all.
 const never = math.MaxInt64
 
-// oneKey is the model: a key's trail, on which each event takes effect at one moment.
-var oneKey = porcupine.Model{
-	Init: func() any { return "" },
-	Step: func(state, input, _ any) (bool, any) {
-		switch trail, e := state.(string), input.(*event); {
-		case e.finds != nil:
-			return *e.finds == trail, trail
-		case e.adds != 0:
-			return true, strings.TrimPrefix(trail+","+strconv.Itoa(e.adds), ",")
-		}
-		return true, ""
-	},
+// oneKey is the model: a key's trail, on which each event takes effect at one moment. seen has, for each number
+// that a read found, the trail up to it. No read can follow any other trail, so all those are one state.
+func oneKey(seen map[int]string) porcupine.Model {
+	const unseen = "?"
+	return porcupine.Model{
+		Init: func() any { return "" },
+		Step: func(state, input, _ any) (bool, any) {
+			switch trail, e := state.(string), input.(*event); {
+			case e.finds != nil:
+				return *e.finds == trail, trail
+			case e.adds == 0:
+				return true, ""
+			case seen[e.adds] == "":
+				return true, unseen
+			default:
+				return extend(trail, e.adds) == seen[e.adds], seen[e.adds]
+			}
+		},
+	}
+}
+
+func extend(trail string, number int) string {
+	return strings.TrimPrefix(trail+","+strconv.Itoa(number), ",")
 }
 
 // checkKey fails unless the events can be put in an order that the model and their times allow.
 func checkKey(events []*event) error {
-	seen := map[int]bool{}
+	seen := map[int]string{}
 	for _, e := range events {
-		if e.finds != nil {
+		if trail := ""; e.finds != nil {
 			for _, number := range numbersIn(*e.finds) {
-				seen[number] = true
+				trail = extend(trail, number)
+				seen[number] = trail
 			}
 		}
 	}
@@ -50,7 +62,7 @@ func checkKey(events []*event) error {
 	var lines []string
 	for _, e := range events {
 		// Leaving out the writes that nobody saw or was promised keeps the search short.
-		if e.adds != 0 && e.end == never && !seen[e.adds] {
+		if e.adds != 0 && e.end == never && seen[e.adds] == "" {
 			continue
 		}
 		operations = append(operations, porcupine.Operation{Input: e, Call: e.began, Return: e.end})
@@ -60,7 +72,7 @@ func checkKey(events []*event) error {
 		}
 		lines = append(lines, line)
 	}
-	if porcupine.CheckOperations(oneKey, operations) {
+	if porcupine.CheckOperations(oneKey(seen), operations) {
 		return nil
 	}
 	slices.Sort(lines)

@@ -80,6 +80,7 @@ func TestR16ATruncateThatItsOwnNodeHasFinishedDeletesNoMore(t *testing.T) {
 func TestR16ATruncateDeletesAWriteInDoubt(t *testing.T) {
 	for _, f := range []fate{fails, losesWord, landsLate} {
 		onEachFormat(t, "the put "+string(f), 1, func(s *transcript) {
+			s.ok(s.a.do(add(anonymous, 9, 2)))
 			s.next(s.a, putsObject, f)
 			s.refused("the write", s.a.do(add(anonymous, 1, 0, 1)))
 			s.ok(s.a.do(truncate))
