@@ -200,6 +200,7 @@ func TestServerTiersByItself(t *testing.T) {
 	paused := create("paused", map[string]string{"tier.interval": "10ms"})
 	r.ok(paused.PauseTiering(r.ctx))
 	r.restart()
+	r.done(db.Tables(r.ctx)) // This call is sent again if it meets the old connection, and a create is not.
 	trickle := create("trickle", map[string]string{"tier.interval": "10ms", "tier.max-intervals": "1M"})
 
 	// The restart makes one round due for each table, so there are several steps.
