@@ -6,21 +6,15 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
-	"maps"
 	"net"
-	"slices"
 	"time"
-
-	"google.golang.org/grpc/metadata"
 
 	"github.com/tarn-db/tarn/internal/cluster"
 	"github.com/tarn-db/tarn/internal/cluster/etcd"
 	"github.com/tarn-db/tarn/internal/disk"
 	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
 	"github.com/tarn-db/tarn/internal/store"
 	"github.com/tarn-db/tarn/internal/warehouse"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // ClusterConfig puts the changelogs in an object store and, with Etcd, shares the tablets among several servers.
@@ -80,13 +74,6 @@ func (s *Server) join(config *warehouse.Config) error {
 	if err := errors.Join(store.CheckConditionalWrites(ctx, config.Lake), store.CheckConditionalWrites(ctx, c.Changelog)); err != nil {
 		return err
 	}
-	deployment, err := warehouse.Deploy(ctx, *config, c.Changelog)
-	if err == nil {
-		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, warehouse.CacheDir))
-	}
-	if err != nil {
-		return err
-	}
 	// etcd may be slow or starting too, and a node that has died at another address keeps its id for a term.
 	persist := func(try func() error) error {
 		for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; pause(ctx, clusterPoll) {
@@ -95,25 +82,37 @@ func (s *Server) join(config *warehouse.Config) error {
 			}
 		}
 	}
+	// A deployment is not easily undone, so etcd must answer first.
+	usesEtcd := c.shared() && c.Registry == nil
+	if usesEtcd {
+		if err := persist(func() error { return etcd.Check(ctx, c.Etcd) }); err != nil {
+			return err
+		}
+	}
+	deployment, err := warehouse.Deploy(ctx, *config, c.Changelog)
+	if err == nil {
+		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, warehouse.CacheDir))
+	}
+	if err != nil {
+		return err
+	}
+	config.Cluster = &warehouse.Cluster{
+		Deployment: deployment, Changelog: c.Changelog, FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
+	}
+	run, err := deployment.NoteStart(ctx, c.Changelog, config.Env)
 	registry := c.Registry
-	if !c.shared() {
-		registry = cluster.NewMemory()
-	} else if registry == nil {
-		open := func() (err error) {
-			s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID)
-			return err
-		}
-		if err := persist(open); err != nil {
-			return err
-		}
+	if err == nil && usesEtcd {
+		s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID)
 		registry = s.node.etcd
+	}
+	if err != nil {
+		return err
+	} else if !c.shared() {
+		registry, config.Cluster.Alone = cluster.NewMemory(), run
 	}
 	s.node.Member, s.node.clusterID = cluster.NewMember(registry, self, c.NodeTerm), deployment.ID
 	s.node.peers = newPeers(s.node.Member, s.config.TLS != nil, c.PeerTLS)
-	config.Cluster = &warehouse.Cluster{
-		Deployment: deployment, Changelog: c.Changelog, Member: s.node.Member, Peers: s.node.peers, Alone: !c.shared(),
-		FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
-	}
+	config.Cluster.Member, config.Cluster.Peers = s.node.Member, s.node.peers
 	return persist(func() error { return s.node.Beat(ctx) })
 }
 
@@ -125,6 +124,8 @@ func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error
 		return errs.Invalidf("--etcd needs --changelog, since a node must be able to read the changelogs of the others")
 	case config.Lake == nil:
 		return errs.Invalidf("--changelog needs --lake, since the folder is then only a cache")
+	case c.Registry == nil && (!store.IsURL(config.Lake.Location("")) || !store.IsURL(c.Changelog.Location(""))):
+		return errs.Invalidf("with --changelog, both it and --lake must be s3://bucket/prefix, since nothing may depend on this machine's disk")
 	case !c.shared():
 		return cluster.CheckID(self.ID)
 	case err != nil || host == "" || net.ParseIP(host).IsUnspecified():
@@ -186,93 +187,4 @@ func (n *node) leave() (err error) {
 		err = n.etcd.Close()
 	}
 	return err
-}
-
-type clusterService struct {
-	tarnv1.UnimplementedClusterServiceServer
-	*Server
-}
-
-var errNoCluster = errs.Invalidf("the server is not a node of a cluster: it was started without --etcd")
-
-func (s clusterService) GetCluster(ctx context.Context, _ *tarnv1.GetClusterRequest) (*tarnv1.GetClusterResponse, error) {
-	if !s.config.Cluster.shared() {
-		return nil, errNoCluster
-	}
-	state, err := s.node.Read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	response := &tarnv1.GetClusterResponse{ClusterId: s.node.clusterID, Nodes: nodesOf(state)}
-	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
-		response.Tables = append(response.Tables, placementOf(name, state.Tables[name]))
-	}
-	return response, nil
-}
-
-func nodesOf(state *cluster.State) (nodes []*tarnv1.Node) {
-	for _, id := range slices.Sorted(maps.Keys(state.Nodes)) {
-		nodes = append(nodes, &tarnv1.Node{Id: id, Address: state.Nodes[id].Address, Draining: state.Nodes[id].Draining})
-	}
-	return nodes
-}
-
-// clusterHeader tells a client which node it has reached, and of the others.
-func (s *Server) clusterHeader() metadata.MD {
-	if !s.config.Cluster.shared() {
-		return nil
-	}
-	header := metadata.Pairs(rpcerr.ClusterHeader, s.node.clusterID, rpcerr.SelfHeader, cmp.Or(s.config.Cluster.Advertise, s.Addr()))
-	for _, node := range nodesOf(s.node.Known()) {
-		header.Append(rpcerr.NodesHeader, node.GetAddress())
-	}
-	return header
-}
-
-func placementOf(name string, t cluster.Table) *tarnv1.Placement {
-	return &tarnv1.Placement{Table: name, Coordinator: t.Coordinator, Owners: t.Owners}
-}
-
-func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeRequest) (*tarnv1.DrainNodeResponse, error) {
-	if !s.config.Cluster.shared() {
-		return nil, errNoCluster
-	}
-	state, err := s.node.Read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	others := slices.DeleteFunc(nodesOf(state), func(n *tarnv1.Node) bool { return n.GetDraining() || n.GetId() == r.GetNode() })
-	if _, listed := state.Nodes[r.GetNode()]; listed && len(others) == 0 && !r.GetUndo() {
-		return nil, errs.Invalidf("no other node can take the work of %s. Start one first", r.GetNode())
-	} else if err := s.node.Drain(ctx, r.GetNode(), !r.GetUndo()); err != nil {
-		return nil, err
-	} else if state, err = s.node.Balance(ctx); err != nil {
-		return nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
-		table, err := s.warehouse.Table(ctx, name)
-		if err == nil && !r.GetUndo() && table.Placement().Involves(r.GetNode()) {
-			err = errs.Newf(errs.ErrRetry, "table %s has yet to leave node %s", name, r.GetNode())
-		} else if err == nil {
-			err = table.AwaitNodes(ctx)
-		}
-		if err != nil && !errors.Is(err, errs.ErrNotFound) {
-			return nil, err
-		}
-	}
-	return &tarnv1.DrainNodeResponse{}, nil
-}
-
-// DescribeTable also says, in a cluster, where a client can go straight to a table's parts.
-func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTableRequest) (*tarnv1.DescribeTableResponse, error) {
-	response, err := s.Service.DescribeTable(ctx, r)
-	if err != nil || !s.server.config.Cluster.shared() {
-		return response, err
-	}
-	table, err := s.Warehouse.Table(ctx, r.GetTable())
-	if err != nil {
-		return nil, err
-	}
-	response.Placement, response.Nodes = placementOf(response.GetTable(), table.Placement()), nodesOf(s.server.node.Known())
-	return response, nil
 }

@@ -18,7 +18,7 @@ func (s *Server) serveHTTP() {
 	}
 	s.httpServer = &http.Server{
 		Handler: s.withCatalogs(web.Config{
-			Tables: tables, Metrics: s.metrics.registry, Draining: s.draining.Done(),
+			Tables: tables, Metrics: s.metrics.registry, Draining: s.draining.Done(), Unready: s.warehouse.Superseded,
 			Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		}),
 		TLSConfig:         s.config.TLS.Clone(),

@@ -85,7 +85,7 @@ func (s *Server) tend(ctx context.Context, name, done string, do func(context.Co
 		err := do(ctx, name)
 		if errors.Is(err, errs.ErrNotFound) {
 			return
-		} else if errors.Is(err, errs.ErrClosed) || errors.Is(err, warehouse.ErrUnreached) || ctx.Err() != nil {
+		} else if errors.Is(err, errs.ErrClosed) || errors.Is(err, warehouse.ErrUnreached) || errors.Is(err, warehouse.ErrDeposed) || ctx.Err() != nil {
 			continue
 		} else if failures.note(s.log, err, "a table cannot be "+done, "table", name); err != nil {
 			pause(ctx, tablePoll-poll)
@@ -114,7 +114,9 @@ func pause(ctx context.Context, d time.Duration) {
 
 func (s *Server) observeRound(table catalog.Name, result snapshot.Result, took time.Duration, err error) {
 	s.metrics.observeRound(table.String(), result, took, err)
-	if err != nil {
+	if errors.Is(err, warehouse.ErrDeposed) {
+		s.log.Info("a round has moved to another node", "table", table.String())
+	} else if err != nil {
 		s.log.Error("a round failed", "table", table.String(), "error", err)
 	} else if result.Committed {
 		s.log.Info("tiered", "table", table.String(), "snapshot", int64(result.Snapshot),

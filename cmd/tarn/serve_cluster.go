@@ -38,7 +38,9 @@ func (a *app) parseCluster(ctx context.Context, f clusterFlags, config *server.C
 	if config.FlushInterval < 0 || config.FlushInterval > longestFlush || config.NodeTerm < time.Second {
 		return badCallf("--flush-interval must be from 0s to %s, and --node-term at least 1s", longestFlush)
 	}
-	if f.changelog != "" {
+	if f.changelog == "" && f.etcd == "" && (config.NodeID != "" || config.Advertise != "") {
+		return badCallf("--node-id and --advertise are for a node of a cluster, which needs --changelog and --etcd")
+	} else if f.changelog != "" {
 		if config.Changelog, err = store.OpenURL(ctx, f.changelog, env.System()); err != nil {
 			return err
 		}

@@ -140,7 +140,7 @@ func (q truncateTablet) answer(ctx context.Context, at site) (int64, error) {
 	if v := at.version.Load(); v.Version == q.Version {
 		return at.target.Truncate(ctx, v.codec)
 	}
-	return 0, errDeposed
+	return 0, ErrDeposed
 }
 
 func (t *Table) markTruncating(ctx context.Context, v *version, truncating bool) error {
@@ -158,7 +158,7 @@ func (t *Table) markTruncating(ctx context.Context, v *version, truncating bool)
 func (t *Table) finishTruncate(ctx context.Context) (deleted int64, err error) {
 	v := t.version.Load()
 	if !v.Truncating {
-		return 0, errDeposed
+		return 0, ErrDeposed
 	}
 	for bucket := range t.tablets {
 		n, err := ask(ctx, t, bucket, truncateTablet{v.Version})

@@ -13,6 +13,9 @@ func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) 
 	if w.config.Cluster == nil {
 		return w.create(ctx, text, spec)
 	}
+	if err := w.confirmNewest(ctx); err != nil {
+		return nil, err
+	}
 	_, _ = w.Table(ctx, text) // That closes a table of this name that another node has dropped.
 	t, err := w.create(ctx, text, spec)
 	if err == nil && t.refresh(ctx) == nil {

@@ -66,6 +66,7 @@ func tierAll(ctx context.Context, config Config) (offsets map[string][]ids.Offse
 	if err := checkOwner(ctx, config); err != nil {
 		return nil, err
 	}
+	config.OnRound = nil // Whoever listens has yet to start.
 	w := Open(config)
 	defer func() { err = errors.Join(err, w.Close()) }()
 	names, err := w.List(ctx)

@@ -13,6 +13,9 @@ import (
 
 // Drop removes a table and all its files.
 func (w *Warehouse) Drop(ctx context.Context, text string) error {
+	if err := w.confirmNewest(ctx); err != nil {
+		return err
+	}
 	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		if err := w.fill(ctx, name, s); err != nil {
 			return w.finishDrop(ctx, name, err)

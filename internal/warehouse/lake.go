@@ -92,6 +92,8 @@ func FindLake(ctx context.Context, dir, given string) (string, error) {
 func spellLake(dir, given string) (string, error) {
 	if store.IsURL(given) {
 		return store.CleanURL(given)
+	} else if strings.HasPrefix(strings.ToLower(given), "s3:") {
+		return "", errs.Invalidf("%q is not spelled as s3://bucket/prefix", given)
 	}
 	path, err := realFolder(given)
 	if err != nil {

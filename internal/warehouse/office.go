@@ -35,11 +35,12 @@ func epochOf(ctx context.Context) uint64 {
 	return epoch
 }
 
-var errDeposed = errs.Newf(errs.ErrRetry, "another node coordinates the table now")
+// ErrDeposed ends the work of a coordinator that has been replaced.
+var ErrDeposed = errs.Newf(errs.ErrRetry, "another node coordinates the table now")
 
 func (t *Table) checkEpoch(epoch uint64) error {
 	if epoch != 0 && epoch < t.Definition().Epoch {
-		return errDeposed
+		return ErrDeposed
 	}
 	return nil
 }
@@ -133,7 +134,7 @@ func (t *Table) coordinating() context.Context {
 
 func (t *Table) resign() {
 	if o := t.office.Load(); o != nil {
-		o.end(errDeposed)
+		o.end(ErrDeposed)
 	}
 }
 
@@ -202,7 +203,7 @@ func (t *Table) claimEpoch(ctx context.Context) (uint64, error) {
 	if err := errors.Join(t.refresh(ctx), t.reloadDefinition(ctx)); err != nil {
 		return 0, err
 	} else if !t.isMine(atCoordinator) || t.warehouse.superseded.Load() {
-		return 0, errDeposed
+		return 0, ErrDeposed
 	} else if t.claimed != 0 && t.claimed == t.Definition().Epoch {
 		return t.claimed, nil
 	}
@@ -230,6 +231,6 @@ func (t *Table) use(v *version) {
 	t.version.Store(v)
 	if o := t.inOffice(); o != nil && o.epoch < v.Epoch {
 		t.warehouse.noteFenced()
-		o.end(errDeposed)
+		o.end(ErrDeposed)
 	}
 }

@@ -21,8 +21,8 @@ type Cluster struct {
 	Changelog store.Store
 	Member    *cluster.Member
 	Peers     Peers
-	// Alone says that no registry is shared, so a node that finds itself fenced stays out.
-	Alone bool
+	// Alone, if no registry is shared, is what NoteStart returned. The node stays out once another has started.
+	Alone string
 	// FlushInterval is the least time between a tablet's objects, unless it has many rows waiting.
 	FlushInterval time.Duration
 	// LeaseTerm is that of readers' leases.
@@ -59,18 +59,10 @@ func (t *Table) isMine(bucket int) bool {
 	return t.nodeOf(bucket) == t.warehouse.config.Cluster.Member.ID()
 }
 
-var errSuperseded = errs.Newf(errs.ErrRetry, "another server has taken over this changelog, so this one has stopped using it. Run only one, or give them all --etcd")
-
-func (w *Warehouse) noteFenced() {
-	if w.config.Cluster.Alone {
-		w.superseded.Store(true)
-	}
-}
-
 // refresh brings the table up to what the registry had when it was called, and lets go of what has moved.
 func (t *Table) refresh(ctx context.Context) error {
-	if t.warehouse.superseded.Load() {
-		return errSuperseded
+	if err := t.warehouse.confirmNewest(ctx); err != nil {
+		return err
 	}
 	_, err := t.refreshing.Ask(ctx, func() (nothing, error) {
 		leave, err := t.enter()

@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/fresh"
 	"github.com/tarn-db/tarn/internal/recent"
 	"github.com/tarn-db/tarn/internal/runs"
 	"github.com/tarn-db/tarn/internal/store"
@@ -42,8 +43,9 @@ type Warehouse struct {
 	staging *semaphore.Weighted
 	// These bound the tablets that a node opens, and writes files for, at once.
 	takingOver, writingCuts *semaphore.Weighted
-	// superseded is set once a node that was to be alone has been fenced.
-	superseded atomic.Bool
+	// superseded is set once a node that was to be alone has noticed another.
+	superseded  atomic.Bool
+	newestStart fresh.Question[start]
 
 	mu     sync.Mutex
 	slots  map[catalog.Name]*slot

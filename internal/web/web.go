@@ -33,6 +33,8 @@ type Config struct {
 	Metrics prometheus.Gatherer
 	// Draining is closed when shutdown begins.
 	Draining <-chan struct{}
+	// Unready, if set, says why the server takes no calls.
+	Unready func() error
 	// Tokens is nil if none is needed.
 	Tokens auth.Tokens
 	// Loopback says that only this machine can reach the listener.
@@ -60,6 +62,10 @@ func Handler(config Config) http.Handler {
 }
 
 func (s site) serveHealth(w http.ResponseWriter, _ *http.Request) {
+	if s.Unready != nil && s.Unready() != nil {
+		http.Error(w, s.Unready().Error(), http.StatusServiceUnavailable)
+		return
+	}
 	select {
 	case <-s.Draining:
 		http.Error(w, "draining", http.StatusServiceUnavailable)

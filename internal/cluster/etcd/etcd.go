@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"math"
 	"net"
 	"slices"
@@ -63,6 +64,19 @@ func Open(config Config, clusterID string) (*Registry, error) {
 		return nil, classed(err)
 	}
 	return &Registry{client, "/tarn/" + clusterID + "/"}, nil
+}
+
+// Check fails unless etcd answers, and lets the node read.
+func Check(ctx context.Context, config Config) error {
+	r, err := Open(config, "any")
+	if err == nil {
+		_, err = r.Get(ctx, "")
+		_ = r.Close() // Nothing was written.
+	}
+	if err != nil {
+		return fmt.Errorf("at %s, %w", strings.Join(config.Endpoints, ","), err)
+	}
+	return nil
 }
 
 // Close ends the connection.
