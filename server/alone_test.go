@@ -17,13 +17,14 @@ import (
 
 // onS3 returns the configuration of a server whose lake and changelogs lie in a bucket.
 func onS3(t *testing.T) server.Config {
+	watchForLeaks(t)
 	s3test.Start(t).Setenv(t)
 	return server.Config{Lake: "s3://" + s3test.Bucket + "/lake", HTTP: "127.0.0.1:0", Cluster: server.ClusterConfig{Changelog: store.NewMemory(env.System())}}
 }
 
 func TestAFoldersTablesMoveIn(t *testing.T) {
 	config := onS3(t)
-	r := newRig(t, server.Config{Lake: config.Lake})
+	r := startRig(t, server.Config{Lake: config.Lake})
 	table := r.create(tarn.TableSpec{})
 	r.put(table, 0, 10, 1)
 	r.halt()
@@ -51,13 +52,13 @@ func TestAFoldersTablesMoveIn(t *testing.T) {
 }
 
 func TestR16ALoneServerStopsOnceAnotherHasStarted(t *testing.T) {
-	first := newRig(t, onS3(t))
+	first := startRig(t, onS3(t))
 	first.put(first.create(tarn.TableSpec{}), 0, 10, 1)
 	db := first.connect(tarn.WithRetryFor(0))
 	stale := first.open(tarn.WithRetryFor(0))
 
 	// The drop deletes the fences, which would otherwise stop the first.
-	second := newRig(t, first.config)
+	second := startRig(t, first.config)
 	second.ok(second.connect().DropTable(second.ctx, "t"))
 	table := second.create(tarn.TableSpec{})
 	second.put(table, 5, 7, 2)

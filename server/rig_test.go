@@ -38,6 +38,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T, config server.Config) *rig {
+	watchForLeaks(t)
+	return startRig(t, config)
+}
+
+func watchForLeaks(t *testing.T) {
 	before := goleak.IgnoreCurrent()
 	t.Cleanup(func() {
 		err := goleak.Find(before)
@@ -48,6 +53,9 @@ func newRig(t *testing.T, config server.Config) *rig {
 			t.Error(err)
 		}
 	})
+}
+
+func startRig(t *testing.T, config server.Config) *rig {
 	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", slog.New(slog.DiscardHandler)
 	r := &rig{T: t, ctx: t.Context(), config: config, relay: newRelay(t)}
 	r.start()

@@ -100,7 +100,7 @@ type listLive struct {
 	Masked   dv.LogDV
 }
 
-func (l listLive) list(ctx context.Context, at site, emit func(numberedRows) error) error {
+func (l listLive) List(ctx context.Context, at site, emit func(numberedRows) error) error {
 	if err := at.reached(ctx, l.To); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (b bucket) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.Log
 
 type listNotes struct{ From, To ids.Offset }
 
-func (l listNotes) list(ctx context.Context, at site, emit func(*changelog.Batch) error) error {
+func (l listNotes) List(ctx context.Context, at site, emit func(*changelog.Batch) error) error {
 	if err := at.reached(ctx, l.To); err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (b bucket) Notes(ctx context.Context, from, to ids.Offset, visit func(*chan
 
 type listChanges struct{ From, To ids.Offset }
 
-func (l listChanges) list(ctx context.Context, at site, emit func([]tablet.Record) error) error {
+func (l listChanges) List(ctx context.Context, at site, emit func([]tablet.Record) error) error {
 	if err := at.reached(ctx, l.To); err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ type listVersions struct {
 	Wanted *roaring64.Bitmap
 }
 
-func (l listVersions) list(ctx context.Context, at site, emit func(numberedRows) error) error {
+func (l listVersions) List(ctx context.Context, at site, emit func(numberedRows) error) error {
 	codec, err := at.codecAt(l.Schema)
 	if err == nil {
 		err = at.confirm(ctx)

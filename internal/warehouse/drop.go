@@ -7,14 +7,18 @@ import (
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/parallel"
 	"github.com/tarn-db/tarn/internal/store"
 )
 
 // Drop removes a table and all its files.
 func (w *Warehouse) Drop(ctx context.Context, text string) error {
-	if err := w.confirmNewest(ctx); err != nil {
-		return err
+	if w.config.Cluster != nil {
+		// That places a table that no call has used yet.
+		if _, err := w.Table(ctx, text); errors.Is(err, errs.ErrRetry) {
+			return err
+		}
 	}
 	return w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		if err := w.fill(ctx, name, s); err != nil {

@@ -28,8 +28,9 @@ type question[A any] interface {
 }
 
 // listing is an errand that has any number of answers. Each is valid only during its emit.
+// Its method is exported only because the linter would take it for unused.
 type listing[A any] interface {
-	list(ctx context.Context, at site, emit func(A) error) error
+	List(ctx context.Context, at site, emit func(A) error) error
 }
 
 // nothing is the answer of an errand that only succeeds or fails.
@@ -80,7 +81,7 @@ func each[A any](ctx context.Context, t *Table, bucket int, l listing[A], visit 
 		visited = true
 		return visit(answer)
 	}
-	return dispatch(ctx, t, bucket, l, func(ctx context.Context, at site) error { return l.list(ctx, at, noting) }, noting, func() bool { return !visited })
+	return dispatch(ctx, t, bucket, l, func(ctx context.Context, at site) error { return l.List(ctx, at, noting) }, noting, func() bool { return !visited })
 }
 
 // dispatch calls here if the bucket is this node's, and else sends the errand and visits its answers.

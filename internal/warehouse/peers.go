@@ -114,7 +114,7 @@ func lists[L listing[A], A any]() {
 		var l L
 		err := from.Decode(&l)
 		return l, func(ctx context.Context, at site, emit func(any) error) error {
-			return l.list(ctx, at, func(answer A) error { return emit(&answer) })
+			return l.List(ctx, at, func(answer A) error { return emit(&answer) })
 		}, err
 	}
 }

@@ -75,7 +75,7 @@ type listPrefix struct {
 	Prefix []byte
 }
 
-func (l listPrefix) list(ctx context.Context, at site, emit func([][]byte) error) error {
+func (l listPrefix) List(ctx context.Context, at site, emit func([][]byte) error) error {
 	if err := at.confirm(ctx); err != nil {
 		return err
 	}
