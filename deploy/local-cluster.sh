@@ -88,8 +88,8 @@ Three nodes are serving. In another terminal:
 
   export TARN_SERVER=$servers
   export ${aws[*]}
-  printf 'id,name\n1,Ada\n2,Grace\n' | $tarn upsert people - --key id --buckets 3
-  $tarn scan people
+  printf 'id,item\n1,kettle\n2,lamp\n' | $tarn upsert orders - --key id --buckets 3
+  $tarn scan orders
   $tarn cluster status
 
 The status page is at http://$host:$((first + 1)). To see a failover, kill one of the processes$pids.
