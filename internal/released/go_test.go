@@ -21,6 +21,9 @@ import (
 const module = "github.com/tarn-db/tarn"
 
 func TestTheGoAPIKeepsItsPromises(t *testing.T) {
+	if testing.Short() {
+		t.Skip("under the race detector, it would compile every dependency once more")
+	}
 	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
 		compiled, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.Export}}", path).Output()
 		if err != nil {
