@@ -40,7 +40,7 @@ func (r ledRounds) WriteCut(ctx context.Context, bucket int, cut dv.Masks, schem
 }
 
 func (r ledRounds) Confirm(ctx context.Context) error {
-	return (&office{table: r.Table, epoch: epochOf(ctx)}).confirm(ctx)
+	return r.confirmEpoch(ctx, epochOf(ctx))
 }
 
 func (r ledRounds) Announce(ctx context.Context, id ids.SnapshotID, manifest string) error {

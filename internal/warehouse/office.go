@@ -45,18 +45,18 @@ func (t *Table) checkEpoch(epoch uint64) error {
 	return nil
 }
 
-// confirm returns nil only if no later epoch had been stored when it was called.
-func (o *office) confirm(ctx context.Context) error {
-	if err := o.table.reloadDefinition(ctx); err != nil {
+// confirmEpoch returns nil only if no later epoch had been stored when it was called.
+func (t *Table) confirmEpoch(ctx context.Context, epoch uint64) error {
+	if err := t.reloadDefinition(ctx); err != nil {
 		return err
 	}
-	return o.table.checkEpoch(o.epoch)
+	return t.checkEpoch(epoch)
 }
 
-// confirmOffice is confirm for the office that a call is made in, if any.
+// confirmOffice is confirmEpoch for the office that a call is made in, if any.
 func confirmOffice(ctx context.Context) error {
 	if o, _ := ctx.Value(officeKey{}).(*office); o != nil {
-		return o.confirm(ctx)
+		return o.table.confirmEpoch(ctx, o.epoch)
 	}
 	return nil
 }
@@ -66,7 +66,7 @@ func confirmOffice(ctx context.Context) error {
 func (o *office) excuse(err error) error {
 	if o == nil || err == nil || errors.Is(err, errs.ErrRetry) {
 		return err
-	} else if doubt := o.confirm(o.table.life); errors.Is(doubt, errs.ErrRetry) {
+	} else if doubt := o.table.confirmEpoch(o.table.life, o.epoch); errors.Is(doubt, errs.ErrRetry) {
 		return doubt
 	}
 	return err
