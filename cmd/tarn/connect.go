@@ -75,23 +75,28 @@ func describeConnection(ctx context.Context, db *tarn.DB, tables []string, commi
 }
 
 // exampleTable returns the table that was named, or else the first that the catalogs serve.
-func exampleTable(ctx context.Context, db *tarn.DB, named []string) (_ catalog.Name, err error) {
-	tables := named
-	if len(named) == 0 {
-		if tables, err = db.Tables(ctx); err != nil {
-			return catalog.Name{}, err
-		}
+func exampleTable(ctx context.Context, db *tarn.DB, named []string) (catalog.Name, error) {
+	if len(named) > 0 {
+		return icebergTable(ctx, db, named[0])
+	}
+	tables, err := db.Tables(ctx)
+	if err != nil {
+		return catalog.Name{}, err
 	}
 	for _, name := range tables {
-		switch d, err := db.Describe(ctx, name); {
-		case err == nil && d.Format == "iceberg":
-			return catalog.ParseName(name)
-		case len(named) == 0:
-		case err != nil:
-			return catalog.Name{}, err
-		default:
-			return catalog.Name{}, badCallf("%s is a Paimon table, and these lines are for Iceberg. Give Paimon's file-system catalog the lake, DIR/lake or --lake, as its warehouse", name)
+		if served, err := icebergTable(ctx, db, name); err == nil {
+			return served, nil
 		}
 	}
 	return catalog.ParseName("my_table")
+}
+
+func icebergTable(ctx context.Context, db *tarn.DB, name string) (catalog.Name, error) {
+	described, err := db.Describe(ctx, name)
+	if err != nil {
+		return catalog.Name{}, err
+	} else if described.Format != "iceberg" {
+		return catalog.Name{}, badCallf("%s is a Paimon table, and these lines are for Iceberg. Give Paimon's file-system catalog the lake, DIR/lake or --lake, as its warehouse", name)
+	}
+	return catalog.ParseName(name)
 }
