@@ -43,7 +43,7 @@ func (p Past) Find(ctx context.Context, table lake.Table) (ids.SnapshotID, error
 	}
 	oldest := snapshots[0]
 	if p.AsOf != nil {
-		return ids.NoSnapshot, errs.Invalidf("the table's history does not go back to %s. Its oldest snapshot is %d, from %s",
+		return ids.NoSnapshot, errs.Invalidf("the table's history does not go back to %s. It starts at snapshot %d, from %s",
 			showTime(*p.AsOf), oldest.ID, showTime(oldest.Time))
 	}
 	return ids.NoSnapshot, errs.Invalidf("the table has no snapshot %d, or it has expired. Its oldest snapshot is %d, from %s",

@@ -99,7 +99,7 @@ func (a *app) summarize(table string, result tarn.LoadResult, options tarn.LoadO
 	if result.Replayed > 0 && options.Source != "" {
 		line += fmt.Sprintf(". Passed over %s that the table already had from %s", plural(result.Replayed, "change"), options.Source)
 	} else if result.Replayed > 0 {
-		line += fmt.Sprintf(". Resumed after the %s that an unfinished run had applied", plural(result.Replayed, "row"))
+		line += fmt.Sprintf(". Resumed after the %s that an earlier try had applied", plural(result.Replayed, "row"))
 	}
 	if files != nil && files.rejects.count > 0 {
 		line += fmt.Sprintf(". Skipped %s: see %s", plural(files.rejects.count, "bad row"), files.rejects.path)
