@@ -157,6 +157,20 @@ func TestObjectAppearsOnCommit(t *testing.T) {
 	})
 }
 
+// awaitStoredBytes returns once no object under dir, finished or not, is empty.
+func awaitStoredBytes(t *testing.T, s Store, dir string) {
+	t.Helper()
+	for began, empty := time.Now(), true; empty; time.Sleep(5 * time.Millisecond) {
+		if empty = false; time.Since(began) > time.Minute {
+			t.Fatalf("an object under %s is still empty", dir)
+		}
+		wantError(t, s.Walk(ctx, dir, func(_ string, e Entry) error {
+			empty = empty || e.Bytes == 0
+			return nil
+		}), nil)
+	}
+}
+
 func TestWalkFindsUnfinishedObjectsToDelete(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s Store) {
 		var writers []Writer
@@ -164,6 +178,10 @@ func TestWalkFindsUnfinishedObjectsToDelete(t *testing.T) {
 			writers = append(writers, begin(t, s, key, large()[:5<<20+1]))
 		}
 		wantText(t, names(s.List(ctx, "d/x"))+names(s.ListAfter(ctx, "d/x", "", 9)), "")
+		// S3 does not say what an abort does to a part that is still on its way.
+		if _, remote := s.(*S3); remote {
+			awaitStoredBytes(t, s, "d")
+		}
 		found := 0
 		wantError(t, s.Walk(ctx, "d", func(key string, e Entry) error {
 			if found++; !e.Unfinished || key != "d/x/"+e.Name || time.Since(e.Modified).Abs() > time.Hour {
