@@ -156,10 +156,19 @@ func TestADamagedPinIsMadeAgain(t *testing.T) {
 }
 
 func TestAChangedSchemaFileIsDamage(t *testing.T) {
-	table, s := newTable(1)
-	must(0, s.Put(ctx, table.schemaKey(0), []byte(strings.Replace(string(must(s.Get(ctx, table.schemaKey(0)))), "BIGINT", "INT", 1))))
-	_, err := table.reload(ctx)
-	equal(t, fmt.Sprint("the error ", err), isDamage(err) && strings.Contains(err.Error(), table.schemaKey(0)), true)
+	for _, change := range [][2]string{
+		{"BIGINT", "INT"},
+		{`"bucket": "1"`, `"bucket": "3"`},
+		{`"true"`, `"trve"`},
+		{`"file.format"`, `"file.formal"`},
+		{`"num-levels"`, `"sequence.field"`},
+	} {
+		table, s := newTable(1)
+		key := table.schemaKey(0)
+		must(0, s.Put(ctx, key, []byte(strings.Replace(string(must(s.Get(ctx, key))), change[0], change[1], 1))))
+		_, err := table.reload(ctx)
+		equal(t, fmt.Sprint("with ", change[1], " the error ", err), isDamage(err) && strings.Contains(err.Error(), key), true)
+	}
 }
 
 func TestAnIndexFileIsInspectedAlone(t *testing.T) {

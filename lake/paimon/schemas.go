@@ -83,15 +83,34 @@ func (t *table) nextSchema(previous *tableSchema, columns *schema.Schema) *table
 	for name := range fixedOptions {
 		delete(s.Options, name)
 	}
+	maps.Copy(s.Options, t.layoutOptions(s))
 	maps.Copy(s.Options, map[string]string{
-		"bucket": strconv.Itoa(t.layout.Buckets), "deletion-vectors.enabled": "true", "file.format": "parquet",
 		uuidOption: t.layout.UUID, columnsOption: strconv.Itoa(columns.ID), ownOption: strconv.FormatInt(s.ID, 10),
 		checksumOption: s.checksum(),
 	})
-	if t.layout.Buckets > 1 {
-		s.Options["bucket-key"] = fieldOf(columns, t.layout.BucketKey).Name
-	}
 	return s
+}
+
+// layoutOptions returns the fixed options that Tarn sets in a schema with the columns of s.
+func (t *table) layoutOptions(s *tableSchema) map[string]string {
+	options := map[string]string{"bucket": strconv.Itoa(t.layout.Buckets), "deletion-vectors.enabled": "true", "file.format": "parquet"}
+	for _, f := range s.Fields {
+		if t.layout.Buckets > 1 && f.ID == t.layout.BucketKey {
+			options["bucket-key"] = f.Name
+		}
+	}
+	return options
+}
+
+// wrongOption returns a fixed option that s, a schema of Tarn's, does not have as Tarn wrote it, or "".
+func (t *table) wrongOption(s *tableSchema) string {
+	written := t.layoutOptions(s)
+	for _, name := range slices.Sorted(maps.Keys(fixedOptions)) {
+		if s.Options[name] != written[name] {
+			return name
+		}
+	}
+	return ""
 }
 
 func (s *tableSchema) checksum() string {
@@ -134,7 +153,7 @@ func (t *table) cacheKey(key, signature string) cache.Key {
 
 func (t *table) checkOwn(s *tableSchema) error {
 	key := t.schemaKey(s.ID)
-	switch {
+	switch wrong := t.wrongOption(s); {
 	case s.Options[uuidOption] != t.layout.UUID:
 		return errs.Corruptf("%s belongs to another table: its option %s is %q, and the UUID of %s.%s is %s",
 			t.store.Location(key), uuidOption, s.Options[uuidOption], t.layout.Namespace, t.layout.Name, t.layout.UUID)
@@ -142,6 +161,8 @@ func (t *table) checkOwn(s *tableSchema) error {
 		return errs.Corruptf("%s has lost the option %s or %s", t.store.Location(key), columnsOption, ownOption)
 	case s.ownID == s.ID && s.Options[checksumOption] != s.checksum():
 		return t.damaged(key, "its columns do not match their checksum")
+	case s.ownID == s.ID && wrong != "":
+		return t.damaged(key, "its option "+wrong+" is not as Tarn wrote it")
 	case len(s.partition) != len(t.layout.Partitions):
 		return t.damaged(key, "its partition columns are not the table's")
 	}
