@@ -2,12 +2,14 @@ package server_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/cluster"
 	"github.com/tarn-db/tarn/internal/cluster/etcd"
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/store"
@@ -76,4 +78,26 @@ func TestR16ALoneServerStopsOnceAnotherHasStarted(t *testing.T) {
 		t.Errorf("the first server's health is %s", response.Status)
 	}
 	second.wantRows(table, pairMap(5, 7, 2))
+}
+
+func TestR16ALoneServerDoesNotStartBesideACluster(t *testing.T) {
+	alone := onS3(t)
+	shared := alone
+	shared.Cluster.Registry, shared.Cluster.NodeID = cluster.NewMemory(), "n"
+	node := startRig(t, shared)
+	table := node.create(tarn.TableSpec{})
+	node.put(table, 0, 10, 1)
+
+	alone.Dir, alone.Listen = t.TempDir(), "127.0.0.1:0"
+	_, err := server.Start(alone)
+	node.wantClass(err, tarn.ErrInvalid)
+	node.put(table, 10, 20, 1)
+	node.halt()
+
+	_, named, _ := strings.Cut(err.Error(), "then delete ")
+	key, err := alone.Cluster.Changelog.Key(named)
+	node.ok(err)
+	node.ok(alone.Cluster.Changelog.Delete(node.ctx, key))
+	successor := startRig(t, alone)
+	successor.wantRows(successor.open(), pairMap(0, 20, 1))
 }

@@ -99,16 +99,19 @@ func (s *Server) join(config *warehouse.Config) error {
 	config.Cluster = &warehouse.Cluster{
 		Deployment: deployment, Changelog: c.Changelog, FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
 	}
-	run, err := deployment.NoteStart(ctx, c.Changelog, config.Env)
 	registry := c.Registry
+	if c.shared() {
+		err = deployment.StartShared(ctx, c.Changelog, config.Env)
+	} else {
+		registry = cluster.NewMemory()
+		config.Cluster.Alone, err = deployment.StartAlone(ctx, c.Changelog, config.Env)
+	}
 	if err == nil && usesEtcd {
 		s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID)
 		registry = s.node.etcd
 	}
 	if err != nil {
 		return err
-	} else if !c.shared() {
-		registry, config.Cluster.Alone = cluster.NewMemory(), run
 	}
 	s.node.Member, s.node.clusterID = cluster.NewMember(registry, self, c.NodeTerm), deployment.ID
 	s.node.peers = newPeers(s.node.Member, s.config.TLS != nil, c.PeerTLS)

@@ -2,6 +2,8 @@ package warehouse
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"path"
 
 	"github.com/tarn-db/tarn/internal/env"
@@ -12,6 +14,7 @@ import (
 
 // A node with no registry cannot hear of a successor's drops, tables or snapshots. So each
 // node notes its start beside the changelogs, and a lone one reads that note before each call.
+// Nor would a cluster hear of what a lone node does, so none may start on a cluster's changelogs.
 
 var startFormat = sealed.Format{Kind: "start", Version: 1}
 
@@ -21,14 +24,36 @@ type start struct {
 
 func (d Deployment) startKey() string { return path.Join(d.ID, "newest.start") }
 
-// NoteStart shuts out any lone node that is running, and returns the id of this run.
-func (d Deployment) NoteStart(ctx context.Context, changelogs store.Store, e env.Env) (string, error) {
+func (d Deployment) sharedKey() string { return path.Join(d.ID, "cluster.start") }
+
+func noteStart(ctx context.Context, changelogs store.Store, e env.Env, keys ...string) (string, error) {
 	run := e.UUID().String()
 	file, err := startFormat.SealJSON(start{run})
+	for i := 0; i < len(keys) && err == nil; i++ {
+		err = changelogs.Put(ctx, keys[i], file)
+	}
+	return run, err
+}
+
+// StartShared shuts out any lone node, whether it is running or starts later.
+func (d Deployment) StartShared(ctx context.Context, changelogs store.Store, e env.Env) error {
+	_, err := noteStart(ctx, changelogs, e, d.sharedKey(), d.startKey())
+	return err
+}
+
+// StartAlone shuts out any lone node that is running, and returns the id of this run. It looks for a cluster
+// after writing its note, so that a cluster which it does not see has yet to replace that note.
+func (d Deployment) StartAlone(ctx context.Context, changelogs store.Store, e env.Env) (string, error) {
+	run, err := noteStart(ctx, changelogs, e, d.startKey())
 	if err != nil {
 		return "", err
 	}
-	return run, changelogs.Put(ctx, d.startKey(), file)
+	if _, err = changelogs.Get(ctx, d.sharedKey()); errors.Is(err, fs.ErrNotExist) {
+		return run, nil
+	} else if err != nil {
+		return "", err
+	}
+	return "", errs.Invalidf("this changelog is a cluster's, so the server needs --etcd. To run it alone, stop every node, and then delete %s", changelogs.Location(d.sharedKey()))
 }
 
 var errSuperseded = errs.Newf(errs.ErrRetry, "another server has taken over this changelog, so this one has stopped using it. Run only one, or give them all --etcd")

@@ -21,7 +21,7 @@ type Cluster struct {
 	Changelog store.Store
 	Member    *cluster.Member
 	Peers     Peers
-	// Alone, if no registry is shared, is what NoteStart returned. The node stays out once another has started.
+	// Alone, if no registry is shared, is what StartAlone returned. The node stays out once another has started.
 	Alone string
 	// FlushInterval is the least time between a tablet's objects, unless it has many rows waiting.
 	FlushInterval time.Duration
