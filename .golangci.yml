@@ -6,6 +6,7 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - misspell
     - nolintlint
     - unconvert
@@ -18,9 +19,17 @@ linters:
         - (io.ReadCloser).Close
         - (*archive/zip.ReadCloser).Close
         - (*compress/gzip.Reader).Close
+    forbidigo:
+      forbid:
+        - pattern: ^grpc\.(NewClient|Dial|DialContext)$
+          msg: use rpcconn.New, which keeps gRPC from repeating half of a call
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      - path: _test\.go$ # Tests also call as a stock client does.
+        linters: [forbidigo]
 
 issues:
   max-issues-per-linter: 0

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/rpcconn"
 	"github.com/tarn-db/tarn/internal/rpcerr"
 )
 
@@ -42,10 +42,8 @@ func (c *Client) dial(address string) (*grpc.ClientConn, error) {
 		locating = grpc.WithContextDialer(c.dialLocated)
 	}
 	const connectTimeout = 10 * time.Second
-	conn, err := grpc.NewClient("passthrough:///"+address, locating,
+	conn, err := rpcconn.New(address, locating,
 		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(&c.token),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
 		grpc.WithWriteBufferSize(arrowwire.SocketBytes), grpc.WithReadBufferSize(arrowwire.SocketBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{

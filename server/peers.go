@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -16,10 +15,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/cluster"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/rpcconn"
 	"github.com/tarn-db/tarn/internal/rpcerr"
 	"github.com/tarn-db/tarn/internal/warehouse"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -64,10 +63,8 @@ func (p *peers) conn(ctx context.Context, id string) (_ *grpc.ClientConn, err er
 		return conn, nil
 	}
 	const connectTimeout = 3 * time.Second
-	conn, err := grpc.NewClient("passthrough:///"+node.Address,
+	conn, err := rpcconn.New(node.Address,
 		grpc.WithTransportCredentials(p.transport), grpc.WithPerRPCCredentials(nodeToken(node.Token)),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4*arrowwire.WindowBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}, MinConnectTimeout: connectTimeout,
