@@ -70,7 +70,7 @@ func (c NewColumn) withDefault() (schema.Field, error) {
 	f := c.Field
 	switch {
 	case c.DefaultText == nil && f.Required:
-		return f, errs.Invalidf("column %q cannot be null, so it needs a default for the rows that exist", f.Name)
+		return f, errs.Invalidf("column %q has no value in the rows that exist: let it be null, or give it a default", f.Name)
 	case c.DefaultText == nil:
 		return f, nil
 	case f.Type.Nested():

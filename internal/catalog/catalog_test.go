@@ -88,7 +88,7 @@ func TestHarmfulAlterationsAreRefused(t *testing.T) {
 		"from double to long":         WidenColumn("x", long),
 		"to decimal(12,3)":            WidenColumn("price", schema.Type{Kind: schema.Decimal, Precision: 12, Scale: 3}),
 		`already a column "price"`:    AddColumns(NewColumn{Field: schema.Field{Name: "Price", Type: long}}),
-		"needs a default":             AddColumns(NewColumn{Field: schema.Field{Name: "w", Type: long, Required: true}}),
+		"give it a default":           AddColumns(NewColumn{Field: schema.Field{Name: "w", Type: long, Required: true}}),
 		`the default of column "w"`:   AddColumns(NewColumn{Field: schema.Field{Name: "w", Type: long}, DefaultText: new("1.5")}),
 		`there is no option "colour"`: SetOptions(settings{"colour": "red"}),
 	} {
