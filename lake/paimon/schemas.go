@@ -102,12 +102,17 @@ func (t *table) layoutOptions(s *tableSchema) map[string]string {
 	return options
 }
 
-// wrongOption returns a fixed option that s, a schema of Tarn's, does not have as Tarn wrote it, or "".
-func (t *table) wrongOption(s *tableSchema) string {
+// damageTo says how a schema differs from what Tarn wrote. It is empty if it does not, or is another engine's.
+func (t *table) damageTo(s *tableSchema) string {
+	if s.ownID != s.ID {
+		return ""
+	} else if s.Options[checksumOption] != s.checksum() {
+		return "its columns do not match their checksum"
+	}
 	written := t.layoutOptions(s)
 	for _, name := range slices.Sorted(maps.Keys(fixedOptions)) {
 		if s.Options[name] != written[name] {
-			return name
+			return "its option " + name + " is not as Tarn wrote it"
 		}
 	}
 	return ""
@@ -153,17 +158,16 @@ func (t *table) cacheKey(key, signature string) cache.Key {
 
 func (t *table) checkOwn(s *tableSchema) error {
 	key := t.schemaKey(s.ID)
-	switch wrong := t.wrongOption(s); {
+	switch {
 	case s.Options[uuidOption] != t.layout.UUID:
 		return errs.Corruptf("%s belongs to another table: its option %s is %q, and the UUID of %s.%s is %s",
 			t.store.Location(key), uuidOption, s.Options[uuidOption], t.layout.Namespace, t.layout.Name, t.layout.UUID)
 	case s.columnsID < 0 || s.ownID < 0 || s.ownID > s.ID:
 		return errs.Corruptf("%s has lost the option %s or %s", t.store.Location(key), columnsOption, ownOption)
-	case s.ownID == s.ID && s.Options[checksumOption] != s.checksum():
-		return t.damaged(key, "its columns do not match their checksum")
-	case s.ownID == s.ID && wrong != "":
-		return t.damaged(key, "its option "+wrong+" is not as Tarn wrote it")
-	case len(s.partition) != len(t.layout.Partitions):
+	}
+	if damage := t.damageTo(s); damage != "" {
+		return t.damaged(key, damage)
+	} else if len(s.partition) != len(t.layout.Partitions) {
 		return t.damaged(key, "its partition columns are not the table's")
 	}
 	return nil
