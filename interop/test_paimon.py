@@ -221,7 +221,7 @@ def test_tags_expiry_and_rollback(tmp_path, engines, java, agree):
     java.call("roll-back", table, earlier)
     assert b"rolled the table back" in table.run("tier", status=1).stderr
     assert in_order(table.scan().to_pylist()) == in_order(table.expected())
-    table.run("recover", "--revert", "--yes")
+    assert b"expire" not in table.run("recover", "--revert", "--yes").stdout
     agree(table)
     java.call("expire", table)
     table.run("gc", "--older-than", "0s")
@@ -242,6 +242,7 @@ def test_expiry_spares_what_comes_back_after_a_rollback(tmp_path, java, agree, s
     java.call("compact", table)
     if stance == "--adopt":
         table.model = first | {(50,): {"id": 50, "v": "theirs"}}
+    assert b"The snapshots before 3 expire" in table.run("recover", stance, "--dry-run").stdout
     table.run("recover", stance, "--yes")
     java.call("expire", table)
     agree(table)

@@ -110,6 +110,8 @@ type Head struct {
 	Current, Tarn Snapshot
 	// RolledBack is set if Current is known not to descend from Tarn.
 	RolledBack bool
+	// RestoreExpires is set if a commit that restores a snapshot also expires those before Current that have no tag.
+	RestoreExpires bool
 	// Pins are those of the last commit.
 	Pins []ids.SnapshotID
 	// SchemaID is the id of the schema that Tarn last gave the table.

@@ -236,21 +236,34 @@ func (p *patient) prescribeRewrite(ctx context.Context, d *diagnosis) (remedy, e
 }
 
 func (p *patient) prescribeStance(ctx context.Context) ([]remedy, error) {
-	m := remedy{text: "Leave the other engines' commits behind, and commit Tarn's table again", apply: p.takeStance}
+	text, err := p.describeStance(ctx)
+	if err != nil {
+		return nil, err
+	}
+	head, err := p.lake.Head(ctx)
+	if err != nil {
+		return nil, err
+	} else if head.RestoreExpires {
+		text += fmt.Sprintf(". The snapshots before %d expire, unless they have a tag", head.Current.ID)
+	}
+	return []remedy{{text: text, apply: p.takeStance}}, nil
+}
+
+func (p *patient) describeStance(ctx context.Context) (string, error) {
+	const revertText = "Leave the other engines' commits behind, and commit Tarn's table again"
 	outside, err := p.rounds.Inspect(ctx)
 	if p.stance == snapshot.Revert && errors.Is(err, errs.ErrStopped) {
-		return []remedy{m}, nil
+		return revertText, nil
 	} else if err != nil {
-		return nil, err
+		return "", err
 	}
 	counts := fmt.Sprintf("%d new, %d changed and %d deleted rows", outside.Added, outside.Changed, outside.Gone)
 	if p.stance == snapshot.Revert {
-		m.text += ". That undoes " + counts
-		return []remedy{m}, nil
+		return revertText + ". That undoes " + counts, nil
 	}
-	m.text = "Apply " + counts + " as writes, and commit the table under Tarn's columns and partitioning"
+	text := "Apply " + counts + " as writes, and commit the table under Tarn's columns and partitioning"
 	if outside.Overwritten > 0 {
-		m.text += fmt.Sprintf(". Tarn has since written %d of those keys, and they stay as they are", outside.Overwritten)
+		text += fmt.Sprintf(". Tarn has since written %d of those keys, and they stay as they are", outside.Overwritten)
 	}
-	return []remedy{m}, nil
+	return text, nil
 }

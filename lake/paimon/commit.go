@@ -199,7 +199,7 @@ func (c *pendingCommit) makeWay(ctx context.Context) error {
 	}
 	// A guard holds only against later ids, and after a rollback another engine's commits may have earlier ones.
 	// Paimon never deletes what its oldest snapshot removed.
-	if c.restored != nil && c.base.head.RolledBack && latest != nil && latest.User != c.user() {
+	if c.restored != nil && c.base.head.RestoreExpires {
 		if err := c.drop(ctx, latest.ID, nil); err != nil {
 			return err
 		}

@@ -171,6 +171,7 @@ func (t *table) headOf(ctx context.Context, s *state) (head lake.Head, err error
 		}
 	}
 	head.RolledBack, err = t.rolledBack(ctx, s, slices.Contains(pinned, s.own.id()))
+	head.RestoreExpires = head.RolledBack && s.latest != nil && s.latest.User != t.user()
 	return head, err
 }
 
