@@ -72,17 +72,19 @@ func TestIngesterWritesMapsAndStructs(t *testing.T) {
 
 type pair struct{ ID, N int }
 
-// answerLost fails every other write after the table has taken it.
+// answerLost fails every other write after the table has taken it. It fails every one until
+// a caller has heard, since a failure that the next flush mends need not be reported.
 type answerLost struct {
 	tableFlusher
-	writes int
+	writes   int
+	reported atomic.Bool
 }
 
 var errLost = errors.New("the answer was lost")
 
 func (l *answerLost) Upsert(ctx context.Context, batch arrow.RecordBatch, options ...tarn.WriteOption) (tarn.WriteResult, error) {
 	result, err := l.Table.Upsert(ctx, batch, options...)
-	if l.writes++; l.writes%2 == 1 {
+	if l.writes++; l.writes%2 == 1 || !l.reported.Load() {
 		return result, errors.Join(err, errLost)
 	}
 	return result, err
@@ -90,23 +92,25 @@ func (l *answerLost) Upsert(ctx context.Context, batch arrow.RecordBatch, option
 
 func TestIngesterAppliesEachRowOnceThroughFailedFlushes(t *testing.T) {
 	table := create(openFolder(t), "id long, n int", sums)
-	g := newIngester(&answerLost{tableFlusher: tableFlusher{table}}, must(columnsOf(table)), false, IngesterOptions{MaxRows: 50, NoTier: true})
-	var failures atomic.Int64
+	lossy := &answerLost{tableFlusher: tableFlusher{table}}
+	g := newIngester(lossy, must(columnsOf(table)), false, IngesterOptions{MaxRows: 50, NoTier: true})
+	patient, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	var writers sync.WaitGroup
 	for id := range 4 {
 		writers.Go(func() {
 			for range 100 {
-				for g.Upsert(ctx, pair{id % 2, 1}) != nil {
-					failures.Add(1)
+				for errors.Is(g.Upsert(patient, pair{id % 2, 1}), errLost) {
+					lossy.reported.Store(true)
 				}
 			}
 		})
 	}
 	writers.Wait()
+	wantEqual(t, "any failure was reported", lossy.reported.Swap(true), true)
 	for err := g.Close(ctx); err != nil; err = g.Close(ctx) {
 		wantError(t, err, errLost)
 	}
-	wantEqual(t, "any failure was reported", failures.Load() > 0, true)
 	wantRows(t, table, "0 200", "1 200")
 }
 
