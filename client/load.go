@@ -54,6 +54,7 @@ func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options war
 		}
 	}
 	err = tries.run(ctx, func() (err error) {
+		options.EarlierTries = uint32(sent)
 		sent++
 		result, err = t.sendLoad(ctx, messages, id, options)
 		return err
@@ -81,7 +82,7 @@ func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, 
 	request := &tarnv1.LoadRequest{
 		Table: t.name, Mode: tarnv1.WriteMode(options.Mode), Evolve: options.Evolve, Tier: t.client.config.TierLoads && !options.NoTier, LoadId: id,
 		Where: options.Where, DryRun: options.DryRun, DeleteMissing: options.DeleteMissing, DeleteMost: options.DeleteMost,
-		Source: options.Source, SkipRefused: options.SkipRefused,
+		Source: options.Source, SkipRefused: options.SkipRefused, EarlierTries: options.EarlierTries,
 	}
 	err = messages.Each(0, func(one [][]byte) error {
 		request.ArrowIpc = one[0]

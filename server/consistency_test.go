@@ -1,8 +1,10 @@
 package server_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -11,9 +13,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/arrowwire"
 	"github.com/tarn-db/tarn/internal/warehouse"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server"
 )
 
@@ -265,6 +270,30 @@ func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 	if replayed == 0 {
 		t.Error("no load had to be resumed")
 	}
+}
+
+func TestFirstTryOfALoadIsRefusedIfItArrivesLast(t *testing.T) {
+	const rows = 600
+	r := newRig(t, server.Config{})
+	table := r.create(summing(2))
+	input, err := array.NewRecordReader(pairSchema, []arrow.RecordBatch{pairBatch(0, rows, 1)})
+	r.ok(err)
+	r.relay.toServer.Store(rows)
+	r.done(table.Load(r.ctx, input, tarn.LoadOptions{}))
+
+	notes, err := filepath.Glob(filepath.Join(r.config.Dir, "changelog", "*", "*", "loads-retried", "*"))
+	if r.ok(err); len(notes) != 1 {
+		t.Fatalf("the retry left the notes %q", notes)
+	}
+	first := &tarnv1.LoadRequest{Table: "t"}
+	r.done(fmt.Sscanf(filepath.Base(notes[0]), "%x-", &first.LoadId))
+	first.ArrowIpc, err = arrowwire.Whole(pairSchema, pairBatch(0, rows, 1))
+	r.ok(err)
+	call, err := tarnv1.NewRowServiceClient(r.dial()).Load(r.ctx)
+	r.ok(err)
+	r.ok(errors.Join(call.Send(first), call.CloseSend()))
+	r.wantCode(endOf(call.Recv), codes.InvalidArgument)
+	r.wantRows(table, pairMap(0, rows, 1))
 }
 
 func TestSequenceNumberOutlastsARestart(t *testing.T) {

@@ -185,7 +185,7 @@ func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, ta
 		}
 		options := warehouse.LoadOptions{
 			Evolve: r.GetEvolve(), NoTier: !r.GetTier(), ID: r.GetLoadId(), Fresh: r.GetLoadId() == 0, Where: r.GetWhere(), DryRun: r.GetDryRun(),
-			DeleteMissing: r.GetDeleteMissing(), DeleteMost: r.GetDeleteMost(), Source: r.GetSource(), SkipRefused: r.GetSkipRefused(),
+			DeleteMissing: r.GetDeleteMissing(), DeleteMost: r.GetDeleteMost(), Source: r.GetSource(), SkipRefused: r.GetSkipRefused(), EarlierTries: r.GetEarlierTries(),
 		}
 		options.Refused = func(row int64, reason error) {
 			_ = send(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}}) // As for progress.

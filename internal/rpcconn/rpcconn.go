@@ -23,7 +23,7 @@ func New(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 // withoutReplay makes a failed send the end of its call. If a connection breaks before a call's
 // headers have left, gRPC fails a send with io.EOF and then, in the receive that asks why, repeats
 // the messages so far on a new connection. The server would wait for the rest for ever, or take
-// the part for the whole. See https://github.com/grpc/grpc-go/issues/4691.
+// the part for the whole.
 func withoutReplay(ctx context.Context, call *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	if call.ClientStreams {
 		options = append([]grpc.CallOption{grpc.MaxRetryRPCBufferSize(0)}, options...)

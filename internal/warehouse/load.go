@@ -33,6 +33,8 @@ type LoadOptions struct {
 	Fresh bool
 	// ID, if not 0, makes the load resumable even after it has succeeded, until FinishLoad.
 	ID uint64
+	// EarlierTries counts the times that ID was sent before. None of those can run after this one.
+	EarlierTries uint32
 	// Where is the filter of an Update, whose input is one row of new values.
 	Where string
 	// DryRun counts what would change, and changes nothing.
@@ -133,6 +135,13 @@ func (t *Table) load(ctx context.Context, options LoadOptions, open func(context
 	fingerprint, err := l.validate(ctx, input)
 	if err != nil {
 		return LoadResult{}, err
+	}
+	if l.ID != 0 && !l.DryRun {
+		release, err := t.loads.holdTry(ctx, l.ID, l.EarlierTries)
+		if err != nil {
+			return LoadResult{}, err
+		}
+		defer release()
 	}
 	// These work out for themselves what is left to do.
 	l.Fresh = l.Fresh || l.DryRun || l.DeleteMissing || l.truncation != nil || l.encoder.placed

@@ -62,28 +62,7 @@ func (r *loadRegistry) holdSource(ctx context.Context, source string) (release f
 	if len(source) > maxSourceBytes {
 		return nil, errs.Invalidf("a source's name takes at most %d bytes", maxSourceBytes)
 	}
-	r.mu.Lock()
-	for r.sources[source] != nil {
-		ended := r.sources[source]
-		r.mu.Unlock()
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-		r.mu.Lock()
-	}
-	defer r.mu.Unlock()
-	if r.sources == nil {
-		r.sources = map[string]chan struct{}{}
-	}
-	r.sources[source] = make(chan struct{})
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		close(r.sources[source])
-		delete(r.sources, source)
-	}, nil
+	return r.sources.hold(ctx, source)
 }
 
 // sift takes over a batch of changes, and returns those that are to be applied.

@@ -75,7 +75,7 @@ func (t *Table) changeMatches(ctx context.Context, values arrow.RecordBatch, o L
 		return LoadResult{}, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
 	}
 	// A second try works its keys out again.
-	options := LoadOptions{Mode: o.Mode, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, Fresh: true}
+	options := LoadOptions{Mode: o.Mode, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, Fresh: true, ID: o.ID, EarlierTries: o.EarlierTries}
 	return t.load(ctx, options, func(ctx context.Context) (array.RecordReader, error) { return t.matches(ctx, o.Where, values) })
 }
 

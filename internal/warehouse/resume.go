@@ -28,8 +28,8 @@ type loadRegistry struct {
 
 	mu     sync.Mutex
 	claims map[string]claim
-	// sources has those that a load is reading, each with a channel that is closed when it ends.
-	sources map[string]chan struct{}
+
+	sources, tries turns
 }
 
 // claim says whose an unfinished load is. It is running, kept until a time, or about to be forgotten.

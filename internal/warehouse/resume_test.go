@@ -2,9 +2,12 @@ package warehouse
 
 import (
 	"testing"
+	"testing/synctest"
 
 	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/store"
 )
 
 func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
@@ -20,4 +23,56 @@ func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
 	}
 	must(f.FinishLoad(result.Receipt))
 	wantEqual(t, "unfinished loads", len(must(f.loads.unfinished())), 0)
+}
+
+func TestR3AnAbandonedTryOfALoadChangesNothing(t *testing.T) {
+	for name, options := range map[string]LoadOptions{
+		"an upsert": {}, "an export": {DeleteMissing: true}, "a delete": {Mode: Delete}, "an update": {Mode: Update, Where: "TRUE"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newPairs(t, catalog.Spec{})
+			input := textBatch(f.columns(), "1 loaded")
+			if options.Mode == Update {
+				input = textBatch(f.columns()[1:], "loaded")
+			}
+			try := func(id uint64, earlier uint32) (LoadResult, error) {
+				options.ID, options.EarlierTries = id, earlier
+				return f.Load(ctx, readerOf(input), options)
+			}
+			finish := func(result LoadResult, err error) {
+				if check(err); result.Receipt != "" {
+					must(f.FinishLoad(result.Receipt))
+				}
+			}
+			f.upsert("1 first")
+			must(try(7, 2))
+			finish(try(7, 16))
+			finish(try(8, 0))
+			f.upsert("1 later", "2 later")
+			f.crash()
+			for _, earlier := range []uint32{0, 2, 15} {
+				_, err := try(7, earlier)
+				wantError(t, err, errs.ErrInvalid, "a later try of this load has begun")
+			}
+			f.expect("1 later", "2 later")
+			wantEqual(t, "notes", len(must(f.loads.names(f.loads.retriesDir()))), 1)
+		})
+	}
+}
+
+func TestR3ARetryWaitsForTheTryThatIsRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loads := loadRegistry{store: store.NewMemory(env.System()), dir: "loads"}
+		release := must(loads.holdTry(t.Context(), 7, 0))
+		must(loads.holdTry(t.Context(), 8, 0))()
+		retried := make(chan error, 1)
+		go func() {
+			_, err := loads.holdTry(t.Context(), 7, 1)
+			retried <- err
+		}()
+		synctest.Wait()
+		wantEqual(t, "retries beside the first try", len(retried), 0)
+		release()
+		check(<-retried)
+	})
 }

@@ -37,16 +37,21 @@ func (r *loadRegistry) takeOver(writer string, id uint64) (taken bool, err error
 	if owned, err := r.owns(writer, id); owned || err != nil {
 		return false, err
 	}
-	notes, err := r.store.List(uncancelled, r.notesDir())
+	return true, r.replaceNotes(r.notesDir(), writer+"-", writer+idSuffix(id))
+}
+
+// replaceNotes leaves a note in place of those that start with prefix, and deletes the old ones.
+func (r *loadRegistry) replaceNotes(dir, prefix, name string) error {
+	notes, err := r.store.List(uncancelled, dir)
 	if err == nil {
-		err = r.create(r.notesDir(), writer+idSuffix(id))
+		err = r.create(dir, name)
 	}
 	for _, note := range notes {
-		if err == nil && (strings.HasPrefix(note.Name, writer+"-") || time.Since(note.Modified) > noteRetention) {
-			err = r.store.Delete(uncancelled, path.Join(r.notesDir(), note.Name))
+		if err == nil && note.Name != name && (strings.HasPrefix(note.Name, prefix) || time.Since(note.Modified) > noteRetention) {
+			err = r.store.Delete(uncancelled, path.Join(dir, note.Name))
 		}
 	}
-	return true, errors.Join(err, r.store.Settle(uncancelled, r.notesDir()))
+	return errors.Join(err, r.store.Settle(uncancelled, dir))
 }
 
 const receiptFormat = "%x %s"

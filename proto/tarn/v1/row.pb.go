@@ -312,7 +312,9 @@ type LoadRequest struct {
 	// Names where the input is from. What the table has already had from there is left out.
 	Source string `protobuf:"bytes,11,opt,name=source,proto3" json:"source,omitempty"`
 	// Leaves out the rows that the merge engine refuses, rather than fail.
-	SkipRefused   bool `protobuf:"varint,12,opt,name=skip_refused,json=skipRefused,proto3" json:"skip_refused,omitempty"`
+	SkipRefused bool `protobuf:"varint,12,opt,name=skip_refused,json=skipRefused,proto3" json:"skip_refused,omitempty"`
+	// How many times load_id has been sent before. Those tries are refused if they arrive after this one.
+	EarlierTries  uint32 `protobuf:"varint,13,opt,name=earlier_tries,json=earlierTries,proto3" json:"earlier_tries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,6 +431,13 @@ func (x *LoadRequest) GetSkipRefused() bool {
 		return x.SkipRefused
 	}
 	return false
+}
+
+func (x *LoadRequest) GetEarlierTries() uint32 {
+	if x != nil {
+		return x.EarlierTries
+	}
+	return 0
 }
 
 type LoadResponse struct {
@@ -1406,7 +1415,7 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\adeleted\x18\x03 \x01(\x03R\adeleted\x12\x1c\n" +
 	"\tunchanged\x18\x04 \x01(\x03R\tunchanged\x12\x18\n" +
 	"\aignored\x18\x05 \x01(\x03R\aignored\x12\x1a\n" +
-	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\xdf\x02\n" +
+	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\x84\x03\n" +
 	"\vLoadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x16\n" +
@@ -1421,7 +1430,8 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"deleteMost\x12\x16\n" +
 	"\x06source\x18\v \x01(\tR\x06source\x12!\n" +
-	"\fskip_refused\x18\f \x01(\bR\vskipRefused\"\xa9\x01\n" +
+	"\fskip_refused\x18\f \x01(\bR\vskipRefused\x12#\n" +
+	"\rearlier_tries\x18\r \x01(\rR\fearlierTries\"\xa9\x01\n" +
 	"\fLoadResponse\x12!\n" +
 	"\fapplied_rows\x18\x01 \x01(\x03R\vappliedRows\x12\x1d\n" +
 	"\n" +
