@@ -31,6 +31,7 @@ type envelope struct {
 	// Version is that of the sender's definition, and Epoch its epoch if it acts as the coordinator.
 	Version int
 	Epoch   uint64
+	From    sender
 }
 
 // receipt starts each reply. An answer follows, unless it is the last.
@@ -133,14 +134,15 @@ func init() {
 
 // send runs an errand on another node. It learns of a newer definition before it visits an answer that may need it.
 func send[A any](ctx context.Context, t *Table, node string, bucket int, errand any, visit func(A) error) error {
-	d := t.Definition()
+	w, d := t.warehouse, t.Definition()
+	head := envelope{nameOf(errand), d.Name().String(), d.UUID, bucket, d.Version, epochOf(ctx), sender{w.run, w.writesGivenUp.Load()}}
 	var request, replies bytes.Buffer
 	to, from := gob.NewEncoder(&request), gob.NewDecoder(&replies)
-	if err := errors.Join(to.Encode(envelope{nameOf(errand), d.Name().String(), d.UUID, bucket, d.Version, epochOf(ctx)}), to.Encode(errand)); err != nil {
+	if err := errors.Join(to.Encode(head), to.Encode(errand)); err != nil {
 		return err
 	}
 	var last *receipt
-	err := t.warehouse.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
+	err := w.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
 		replies.Write(reply)
 		var r receipt
 		if err := from.Decode(&r); err != nil {
@@ -157,6 +159,9 @@ func send[A any](ctx context.Context, t *Table, node string, bucket int, errand 
 		}
 		return visit(answer)
 	})
+	if _, writes := errand.(writeRows); writes && last == nil && !errors.Is(err, ErrUnreached) {
+		w.writesGivenUp.Add(1)
+	}
 	if err != nil {
 		return err
 	} else if last == nil {
@@ -198,6 +203,7 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table,
 	if err != nil {
 		return fmt.Errorf("the call %s does not parse: %w", e.Errand, err)
 	}
+	w.late.hear(e.From)
 	// The sender has asked the registry, so this node need not unless the two disagree.
 	t, err := w.table(ctx, e.Table)
 	if err != nil || t.Definition().UUID != e.UUID || e.Bucket < atCoordinator || e.Bucket >= len(t.tablets) || !t.isMine(e.Bucket) {
@@ -216,5 +222,10 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table,
 	if err := t.reachVersion(ctx, e.Version); err != nil {
 		return err
 	}
-	return t.runHere(context.WithValue(ctx, epochKey{}, e.Epoch), e.Bucket, errand, func(ctx context.Context, at site) error { return run(ctx, at, emit) })
+	return t.runHere(context.WithValue(ctx, epochKey{}, e.Epoch), e.Bucket, errand, func(ctx context.Context, at site) error {
+		if _, writes := errand.(writeRows); writes {
+			return w.late.admit(ctx, runningWrite{e.From, t, e.Bucket}, func() error { return run(ctx, at, emit) })
+		}
+		return run(ctx, at, emit)
+	})
 }

@@ -87,9 +87,12 @@ func TestR16ALoadResumesOnANewCoordinatorWhileABatchIsLate(t *testing.T) {
 func TestR16ALateBatchOvertakesALoadThatIsCutDifferently(t *testing.T) {
 	s := ownedByC(t)
 	options := warehouse.LoadOptions{NoTier: true, Source: "s"}
-	// 1. A batch with a stream's first event is held up on its way to C.
+	// 1. A gives up on a batch with a stream's first event. C admits it, and is held up before it can apply it.
 	s.next(s.a, sendsRows, landsLate)
 	s.refused("the first try", s.a.do(load(numbered(1, true), options)))
+	admitted := s.next(s.c, func(c call) bool { return c.to == theLake }, isSlow)
+	s.release(sendsRows)
+	<-admitted
 	// 2. The stream is read again, and has grown. C says that it has had nothing of it.
 	finish := s.stall(s.a, load(numbered(9, true), options), sendsRows, pausesBefore)
 	// 3. The late batch lands. The new one has the same sequence number and more events, so must not pass for a replay.
@@ -97,4 +100,23 @@ func TestR16ALateBatchOvertakesALoadThatIsCutDifferently(t *testing.T) {
 	s.refused("the second try", finish())
 	s.ok(s.a.do(load(numbered(9, true), options)))
 	s.expect(s.a, oneToNine)
+}
+
+func TestR3ABatchThatLandsAfterItsLoadHasFinishedChangesNothing(t *testing.T) {
+	for what, options := range map[string]warehouse.LoadOptions{"a load": {}, "an export, which has no writer id": {DeleteMissing: true}} {
+		t.Run(what, func(t *testing.T) {
+			s := ownedByC(t)
+			// 1. A's batch is held up on its way to C. A or its client sends it again.
+			s.next(s.a, sendsRows, landsLate)
+			if input := load(numbered(1, false), options); s.a.do(input) != nil {
+				s.ok(s.a.do(input))
+			}
+			// 2. The key is written again, and the round that commits that forgets the load's writer.
+			s.ok(s.c.do(add(anonymous, 2, 0)))
+			s.ok(s.a.do(tier))
+			// 3. C has heard that A gave up on a write.
+			s.land()
+			s.expect(s.a, "0=1,2")
+		})
+	}
 }
