@@ -33,7 +33,8 @@ type LoadOptions struct {
 	// input from the same source is applied once, however often it is loaded.
 	Source string
 	// Refused, if set, hears of a row, counted from 0, that the table cannot take.
-	// After a lost connection it may hear of a row again.
+	// After a lost connection it may hear of a row again, or, if the result has
+	// Replayed rows, not hear of one among those that SkipRefused left out.
 	Refused func(row int64, reason error)
 	// SkipRefused leaves out the rows that are bad only for what their key holds,
 	// such as one that makes a sum overflow. Otherwise one of them fails the load.

@@ -104,6 +104,9 @@ func (a *app) summarize(table string, result tarn.LoadResult, options tarn.LoadO
 	if files != nil && files.rejects.count > 0 {
 		line += fmt.Sprintf(". Skipped %s: see %s", plural(files.rejects.count, "bad row"), files.rejects.path)
 	}
+	if files != nil && files.rejects.path != "" && result.Replayed > 0 {
+		line += ". Rows that the merge engine refused in an earlier try may not be listed"
+	}
 	if options.DryRun {
 		line += ". This was a dry run: nothing was written"
 	}
