@@ -40,6 +40,8 @@ type Write struct {
 	Sequence uint64
 	// Follows, if not nil, makes the write fail with ErrOvertaken if the writer's last sequence is above it.
 	Follows *uint64
+	// Check, if set, may refuse the write when its turn comes.
+	Check func() error
 	// Position is stored with Sequence, for the writer to read back.
 	Position []byte
 	// Divisible asks for ErrTooLarge early, from a caller that will then send half as many rows.
@@ -238,6 +240,11 @@ func (t *Tablet) settle() error { return t.withTurn(func() error { return nil })
 
 // stage merges a write and appends its records. followed says that the group has a later write.
 func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
+	if w.Check != nil {
+		if err := w.Check(); err != nil {
+			return Counts{}, err
+		}
+	}
 	if w.Writer != "" {
 		last, err := t.state.kv.LastWrite(w.Writer)
 		if err != nil {

@@ -20,6 +20,9 @@ type site struct {
 	bucket int
 	// target is nil in an errand that needs no open tablet.
 	target *tablet.Tablet
+	// In a cluster, holding is the id of target's, and sent what the errand came with.
+	holding uint64
+	sent    stamp
 }
 
 // question is an errand that has one answer.
@@ -89,8 +92,8 @@ func dispatch[A any](ctx context.Context, t *Table, bucket int, errand any, here
 	return t.reach(ctx, bucket, func(node string) (err error) {
 		if node == "" {
 			err = t.runHere(ctx, bucket, errand, here)
-		} else {
-			err = send(ctx, t, node, bucket, errand, visit)
+		} else if err = send(ctx, t, node, bucket, errand, visit); errors.Is(err, errOtherHolding) {
+			err = send(ctx, t, node, bucket, errand, visit) // The refusal has named the holding.
 		}
 		if errors.Is(err, ErrUnanswered) && repeatable() {
 			return unreachedf("%s", err.Error())
@@ -154,7 +157,7 @@ func (t *Table) runHere(ctx context.Context, bucket int, errand any, run func(co
 	defer held.calls.Done()
 	ctx, leave := until(ctx, held.life)
 	defer leave()
-	at.target = held.tablet
+	at.target, at.holding = held.tablet, held.id
 	if err = run(ctx, at); errors.Is(err, fenced.ErrFenced) {
 		t.warehouse.noteFenced()
 		held.end(errMoved)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"path"
 	"strconv"
 	"sync"
@@ -24,6 +25,8 @@ const CacheDir = "cache"
 // holding is a node's time as the owner of a tablet, from its fence on. It starts from the
 // store alone, in a folder of its own, so nothing that an earlier owner left can mislead it.
 type holding struct {
+	// id is never 0.
+	id uint64
 	// opened is closed once tablet or err is set.
 	opened chan struct{}
 	tablet *tablet.Tablet
@@ -79,7 +82,7 @@ func (t *Table) takeOver(bucket int) *holding {
 	lazy := &t.tablets[bucket]
 	lazy.mu.Lock()
 	defer lazy.mu.Unlock()
-	h := &holding{opened: make(chan struct{})}
+	h := &holding{id: rand.Uint64() | 1, opened: make(chan struct{})}
 	if last := lazy.held; last != nil && last.life.Err() == nil {
 		if last.failure() == nil || t.warehouse.config.Env.Now().Before(last.retry) {
 			return last

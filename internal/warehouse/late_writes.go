@@ -1,76 +1,86 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 )
 
-// A write that a node has given up on may still reach the tablet's owner, after its load has been
-// repeated and later writes acknowledged. Writer ids do not stop it: some loads have none, and the
-// others' are forgotten once they finish. So each errand says how many writes its sender has given
-// up on, and a write with a lower count than one already heard is refused (R3). If its sender is
-// still waiting, it sends the write again. Nothing is stored, since no call outlasts either process.
+// A batch that a coordinator has given up on may still reach the tablet's owner, after its load has
+// been repeated and later writes acknowledged. Writer ids do not stop it: some loads have none, and
+// the others' are forgotten once they finish. So each of a coordinator's errands says which writes
+// it still waits for, and the owner refuses its others (R3). A new holding may have missed that
+// news, so a write also names the holding that it is for.
 
-// sender is a run of a node, as it was when it sent an errand.
-type sender struct{ Run, GivenUp uint64 }
-
-// lateWrites is what a node knows of the others' writes.
-type lateWrites struct {
-	mu sync.Mutex
-	// givenUp has the highest count heard from each run, if that is not 0.
-	givenUp map[uint64]uint64
-	// running is by a channel that is closed when the write ends.
-	running map[chan struct{}]runningWrite
+// stamp goes with a coordinator's errand. Other errands have the zero value.
+type stamp struct {
+	// Number rises within an epoch.
+	Epoch, Number uint64
+	// Awaited has the numbers of the writes that the coordinator was waiting for.
+	Awaited []uint64
+	// Holding is the id that the bucket's last receipt gave.
+	Holding uint64
 }
 
-type runningWrite struct {
-	from   sender
-	table  *Table
-	bucket int
+func (s stamp) compare(other stamp) int {
+	return cmp.Or(cmp.Compare(s.Epoch, other.Epoch), cmp.Compare(s.Number, other.Number))
 }
 
-func newLateWrites() *lateWrites {
-	return &lateWrites{givenUp: map[uint64]uint64{}, running: map[chan struct{}]runningWrite{}}
+// stamps is a table's part in that, as a coordinator and as an owner.
+type stamps struct {
+	mu      sync.Mutex
+	given   uint64
+	awaited []uint64
+	heard   stamp
 }
 
-var errLate = unreachedf("the write was sent before one that its node gave up on")
+var (
+	errLate         = unreachedf("the coordinator has given up on the write")
+	errOtherHolding = unreachedf("the tablet has been taken over since the write was sent")
+)
 
-func (l *lateWrites) hear(from sender) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if from.GivenUp > l.givenUp[from.Run] {
-		l.givenUp[from.Run] = from.GivenUp
+// stampErrand numbers an errand that is about to be sent. The caller calls done once it no longer waits for it.
+func (t *Table) stampErrand(ctx context.Context, bucket int, errand any) (_ stamp, done func()) {
+	o, _ := ctx.Value(officeKey{}).(*office)
+	if o == nil || bucket == atCoordinator {
+		return stamp{}, func() {}
+	}
+	s := &t.stamps
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.given++
+	number := s.given
+	if _, writes := errand.(writeRows); writes {
+		s.awaited = append(s.awaited, number)
+	}
+	return stamp{o.epoch, number, slices.Clone(s.awaited), t.tablets[bucket].heldElsewhere.Load()}, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.awaited = slices.DeleteFunc(s.awaited, func(n uint64) bool { return n == number })
 	}
 }
 
-// admit runs a write unless it is late, and only after its sender's earlier ones that may have been given up on.
-func (l *lateWrites) admit(ctx context.Context, w runningWrite, write func() error) error {
-	l.mu.Lock()
-	if w.from.GivenUp < l.givenUp[w.from.Run] {
-		l.mu.Unlock()
+func (s *stamps) hear(news stamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if news.compare(s.heard) > 0 {
+		s.heard = news
+	}
+}
+
+// checkAwaited is called when a write's turn has come, so one that passes is ahead of any that follows its retry.
+func (at site) checkAwaited(epoch uint64) error {
+	if err := at.checkEpoch(epoch); err != nil || at.sent.Number == 0 {
+		return err
+	} else if at.sent.Holding != at.holding {
+		return errOtherHolding
+	}
+	s := &at.stamps
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.heard.Epoch != at.sent.Epoch || !slices.Contains(s.heard.Awaited, at.sent.Number) {
 		return errLate
 	}
-	var earlier []chan struct{}
-	for ended, other := range l.running {
-		if other.table == w.table && other.bucket == w.bucket && other.from.Run == w.from.Run && other.from.GivenUp < w.from.GivenUp {
-			earlier = append(earlier, ended)
-		}
-	}
-	ended := make(chan struct{})
-	l.running[ended] = w
-	l.mu.Unlock()
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.running, ended)
-		close(ended)
-	}()
-	for _, otherEnded := range earlier {
-		select {
-		case <-otherEnded:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return write()
+	return nil
 }

@@ -31,13 +31,15 @@ type envelope struct {
 	// Version is that of the sender's definition, and Epoch its epoch if it acts as the coordinator.
 	Version int
 	Epoch   uint64
-	From    sender
+	Stamp   stamp
 }
 
 // receipt starts each reply. An answer follows, unless it is the last.
 type receipt struct {
 	Version int
 	Last    bool
+	// Holding is the id of the holding that the errand ran in, or 0.
+	Holding uint64
 	// Failure is the text of the errand's error, and Kinds says which of kinds that is.
 	Failure string
 	Kinds   []int
@@ -46,7 +48,7 @@ type receipt struct {
 // kinds are the errors that keep their identity between nodes. Their places must not change.
 var kinds = []error{
 	errs.ErrInvalid, errs.ErrNotFound, errs.ErrExists, errs.ErrRetry, errs.ErrCorrupt, errs.ErrStopped, errs.ErrDenied,
-	ErrUnreached, errBacklog, tablet.ErrTooLarge, lake.ErrConflict, errLogDamaged, ErrUnanswered,
+	ErrUnreached, errBacklog, tablet.ErrTooLarge, lake.ErrConflict, errLogDamaged, ErrUnanswered, errOtherHolding,
 }
 
 type failure struct {
@@ -134,15 +136,17 @@ func init() {
 
 // send runs an errand on another node. It learns of a newer definition before it visits an answer that may need it.
 func send[A any](ctx context.Context, t *Table, node string, bucket int, errand any, visit func(A) error) error {
-	w, d := t.warehouse, t.Definition()
-	head := envelope{nameOf(errand), d.Name().String(), d.UUID, bucket, d.Version, epochOf(ctx), sender{w.run, w.writesGivenUp.Load()}}
+	d := t.Definition()
+	stamped, done := t.stampErrand(ctx, bucket, errand)
+	defer done()
+	head := envelope{nameOf(errand), d.Name().String(), d.UUID, bucket, d.Version, epochOf(ctx), stamped}
 	var request, replies bytes.Buffer
 	to, from := gob.NewEncoder(&request), gob.NewDecoder(&replies)
 	if err := errors.Join(to.Encode(head), to.Encode(errand)); err != nil {
 		return err
 	}
 	var last *receipt
-	err := w.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
+	err := t.warehouse.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
 		replies.Write(reply)
 		var r receipt
 		if err := from.Decode(&r); err != nil {
@@ -159,25 +163,24 @@ func send[A any](ctx context.Context, t *Table, node string, bucket int, errand 
 		}
 		return visit(answer)
 	})
-	if _, writes := errand.(writeRows); writes && last == nil && !errors.Is(err, ErrUnreached) {
-		w.writesGivenUp.Add(1)
-	}
 	if err != nil {
 		return err
 	} else if last == nil {
 		return errs.Newf(ErrUnanswered, "node %s broke off its reply", node)
+	} else if last.Holding != 0 {
+		t.tablets[bucket].heldElsewhere.Store(last.Holding)
 	}
 	return last.err()
 }
 
 // Serve runs an errand that another node has sent. It fails only if reply does.
 func (w *Warehouse) Serve(ctx context.Context, request []byte, reply func([]byte) error) error {
-	var t *Table
+	var at site
 	var message bytes.Buffer
 	to := gob.NewEncoder(&message)
 	put := func(r receipt, answer any) error {
-		if message.Reset(); t != nil {
-			r.Version = t.Definition().Version
+		if message.Reset(); at.Table != nil {
+			r.Version, r.Holding = at.Definition().Version, at.holding
 		}
 		err := to.Encode(r)
 		if err == nil && !r.Last {
@@ -189,11 +192,12 @@ func (w *Warehouse) Serve(ctx context.Context, request []byte, reply func([]byte
 		return reply(bytes.Clone(message.Bytes()))
 	}
 	last := receipt{Last: true}
-	last.fail(w.serve(ctx, gob.NewDecoder(bytes.NewReader(request)), &t, func(answer any) error { return put(receipt{}, answer) }))
+	last.fail(w.serve(ctx, gob.NewDecoder(bytes.NewReader(request)), &at, func(answer any) error { return put(receipt{}, answer) }))
 	return put(last, nil)
 }
 
-func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table, emit func(any) error) (err error) {
+// serve fills in reached as it finds the errand's table and tablet.
+func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, reached *site, emit func(any) error) (err error) {
 	defer errs.CatchPanic(&err)
 	var e envelope
 	if err := from.Decode(&e); err != nil || errands[e.Errand] == nil {
@@ -203,7 +207,6 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table,
 	if err != nil {
 		return fmt.Errorf("the call %s does not parse: %w", e.Errand, err)
 	}
-	w.late.hear(e.From)
 	// The sender has asked the registry, so this node need not unless the two disagree.
 	t, err := w.table(ctx, e.Table)
 	if err != nil || t.Definition().UUID != e.UUID || e.Bucket < atCoordinator || e.Bucket >= len(t.tablets) || !t.isMine(e.Bucket) {
@@ -213,7 +216,8 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table,
 			return unreachedf("node %s no longer has that part of table %s", w.config.Cluster.Member.ID(), e.Table)
 		}
 	}
-	*table = t
+	reached.Table = t
+	t.stamps.hear(e.Stamp)
 	ctx, leave, err := t.enterLong(ctx)
 	if err != nil {
 		return err
@@ -223,9 +227,7 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, table **Table,
 		return err
 	}
 	return t.runHere(context.WithValue(ctx, epochKey{}, e.Epoch), e.Bucket, errand, func(ctx context.Context, at site) error {
-		if _, writes := errand.(writeRows); writes {
-			return w.late.admit(ctx, runningWrite{e.From, t, e.Bucket}, func() error { return run(ctx, at, emit) })
-		}
+		reached.holding, at.sent = at.holding, e.Stamp
 		return run(ctx, at, emit)
 	})
 }

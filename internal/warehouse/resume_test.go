@@ -8,6 +8,7 @@ import (
 	"github.com/tarn-db/tarn/internal/env"
 	"github.com/tarn-db/tarn/internal/errs"
 	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
@@ -75,4 +76,13 @@ func TestR3ARetryWaitsForTheTryThatIsRunning(t *testing.T) {
 		release()
 		check(<-retried)
 	})
+}
+
+func TestR3ABatchThatAnEarlierTryHasOvertakenDoesNotPassForAReplay(t *testing.T) {
+	f := newCounter(t, 1)
+	must(f.Write(ctx, textBatch(f.columns(), "1 1"), Upsert, Identity{"w", 1}))
+	// The retry has the same sequence number, and may have more events.
+	_, err := f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 1}, Follows: 0, Strict: true})
+	wantError(t, err, tablet.ErrOvertaken)
+	must(f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 2}, Follows: 1, Strict: true}))
 }

@@ -49,6 +49,7 @@ type Table struct {
 	// claimed, guarded by electing, is the last epoch that this node stored.
 	electing *semaphore.Weighted
 	claimed  uint64
+	stamps   stamps
 
 	// checked is set once the lake table has been found to be this table's, in this place.
 	checked atomic.Bool
@@ -102,6 +103,8 @@ type lazyTablet struct {
 	tablet *tablet.Tablet
 	// held takes the place of tablet in a cluster.
 	held *holding
+	// heldElsewhere is the id of the holding from which another node last replied.
+	heldElsewhere atomic.Uint64
 }
 
 // newTable returns a table that has yet to be given its coordinator.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"path"
 	"sync"
 	"sync/atomic"
@@ -47,10 +46,6 @@ type Warehouse struct {
 	// superseded is set once a node that was to be alone has noticed another.
 	superseded  atomic.Bool
 	newestStart fresh.Question[start]
-	// run and writesGivenUp go with each errand to another node, whose late checks them.
-	run           uint64
-	writesGivenUp atomic.Uint64
-	late          *lateWrites
 
 	mu     sync.Mutex
 	slots  map[catalog.Name]*slot
@@ -83,7 +78,7 @@ func Open(config Config) *Warehouse {
 		formats: Formats(guardedStore{lakeStore}, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
 		cache: pebble.NewCache(int64(config.Limits.MemoryBytes / 32)), sections: runs.NewCache(config.Limits.MemoryBytes / 12),
 		recent: recent.New(config.Limits.MemoryBytes / 32), tails: newTailCache(int64(config.Limits.MemoryBytes / 16)),
-		slots: map[catalog.Name]*slot{}, run: rand.Uint64(), late: newLateWrites(),
+		slots: map[catalog.Name]*slot{},
 	}
 }
 

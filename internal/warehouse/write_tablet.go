@@ -77,6 +77,7 @@ func (q writeRows) answer(ctx context.Context, at site) (counts tablet.Counts, e
 	}
 	err = at.steadily(func(v *version) (err error) {
 		w := q.under(v)
+		w.Check = func() error { return at.checkAwaited(epochOf(ctx)) }
 		if q.Forced == merge.Keep {
 			w.Renew = sync.OnceValue(func() bool { return at.mayHaveUnadopted(ctx) })
 		}
