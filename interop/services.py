@@ -112,7 +112,10 @@ def seaweedfs(folder: Path) -> Iterator[S3]:
     def store_something() -> None:
         socket.create_connection(("127.0.0.1", ports["s3.port"])).close()
         s3.files().create_dir(s3.bucket)
-        s3.put("ready", b"The first write waits for a volume.")
+        # A new server takes its first object at once, and holds up the next until it has made its other volumes.
+        for number in range(4):
+            s3.put(f"ready-{number}", b"ready")
+            time.sleep(0.25)
 
     with running("weed", flags, folder, store_something):
         yield s3
