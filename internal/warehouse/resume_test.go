@@ -1,8 +1,11 @@
 package warehouse
 
 import (
+	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn/internal/catalog"
 	"github.com/tarn-db/tarn/internal/env"
@@ -85,4 +88,26 @@ func TestR3ABatchThatAnEarlierTryHasOvertakenDoesNotPassForAReplay(t *testing.T)
 	_, err := f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 1}, Follows: 0, Strict: true})
 	wantError(t, err, tablet.ErrOvertaken)
 	must(f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 2}, Follows: 1, Strict: true}))
+}
+
+func TestR3ALoadThatAnEarlierTryOvertakesStopsAndResumesAfterIt(t *testing.T) {
+	const rows = 200
+	f := newCounter(t, 1, tiny)
+	input, options := textBatch(f.columns(), numbered(1, rows, "%d 1")...), LoadOptions{ID: 7, NoTier: true}
+	var late sync.Once
+	options.Progress = func(applied, _ int64) {
+		// A batch of an earlier try, cut to hold only the next row, lands between two of this one's.
+		late.Do(func() {
+			e := must(f.version.Load().newEncoder(input.Schema(), Upsert))
+			next := must(e.encodeParts([]arrow.RecordBatch{input.NewSlice(applied, applied+1)}))[0]
+			defer next.Release()
+			for writer := range must(f.loads.unfinished()) {
+				must(f.writeBucket(ctx, 0, e.order(next.Rows, Identity{writer, uint64(applied) + 1})))
+			}
+		})
+	}
+	_, err := f.Load(ctx, readerOf(input), options)
+	wantError(t, err, tablet.ErrOvertaken)
+	must(f.Load(ctx, readerOf(input), options))
+	f.expect(numbered(1, rows, "%d 1")...)
 }
