@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"path"
 	"strconv"
 	"sync"
@@ -82,7 +81,7 @@ func (t *Table) takeOver(bucket int) *holding {
 	lazy := &t.tablets[bucket]
 	lazy.mu.Lock()
 	defer lazy.mu.Unlock()
-	h := &holding{id: rand.Uint64() | 1, opened: make(chan struct{})}
+	h := &holding{opened: make(chan struct{})}
 	if last := lazy.held; last != nil && last.life.Err() == nil {
 		if last.failure() == nil || t.warehouse.config.Env.Now().Before(last.retry) {
 			return last
@@ -90,6 +89,7 @@ func (t *Table) takeOver(bucket int) *holding {
 		last.end(errMoved)
 		h.failures = last.failures
 	}
+	h.id = t.warehouse.config.Env.Uint64() | 1
 	h.life, h.end = context.WithCancelCause(t.life)
 	leave, err := t.enter()
 	if lazy.held = h; err != nil {

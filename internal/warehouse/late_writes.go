@@ -42,7 +42,7 @@ var (
 
 // stampErrand numbers an errand that is about to be sent. The caller calls done once it no longer waits for it.
 func (t *Table) stampErrand(ctx context.Context, bucket int, errand any) (_ stamp, done func()) {
-	o, _ := ctx.Value(officeKey{}).(*office)
+	o := officeOf(ctx)
 	if o == nil || bucket == atCoordinator {
 		return stamp{}, func() {}
 	}

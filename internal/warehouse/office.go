@@ -29,6 +29,12 @@ func (o *office) within(ctx context.Context) context.Context {
 	return context.WithValue(context.WithValue(ctx, officeKey{}, o), epochKey{}, o.epoch)
 }
 
+// officeOf returns the office of this node that a call is made in, or nil.
+func officeOf(ctx context.Context) *office {
+	o, _ := ctx.Value(officeKey{}).(*office)
+	return o
+}
+
 // epochOf returns the epoch of the coordinator that a call is made for, or 0.
 func epochOf(ctx context.Context) uint64 {
 	epoch, _ := ctx.Value(epochKey{}).(uint64)
@@ -55,7 +61,7 @@ func (t *Table) confirmEpoch(ctx context.Context, epoch uint64) error {
 
 // confirmOffice is confirmEpoch for the office that a call is made in, if any.
 func confirmOffice(ctx context.Context) error {
-	if o, _ := ctx.Value(officeKey{}).(*office); o != nil {
+	if o := officeOf(ctx); o != nil {
 		return o.table.confirmEpoch(ctx, o.epoch)
 	}
 	return nil

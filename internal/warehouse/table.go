@@ -46,10 +46,10 @@ type Table struct {
 	placed     atomic.Pointer[cluster.Table]
 	refreshing fresh.Question[nothing]
 	office     atomic.Pointer[office]
+	stamps     stamps
 	// claimed, guarded by electing, is the last epoch that this node stored.
 	electing *semaphore.Weighted
 	claimed  uint64
-	stamps   stamps
 
 	// checked is set once the lake table has been found to be this table's, in this place.
 	checked atomic.Bool
