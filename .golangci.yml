@@ -1,6 +1,6 @@
 version: "2"
 
-# The order of imports between packages is held by the test in internal/layers.
+# The order of imports between packages is held by the test in internal/testing/layers.
 linters:
   default: standard
   enable:

@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/tarn-db/tarn/client"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/restcatalog"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/restcatalog"
 )
 
 // Catalog is someone else's Iceberg REST catalog. A table remembers all of it but Token and Credential.
@@ -28,7 +28,7 @@ type Catalog struct {
 // WithCatalog has a catalog keep the tables that are created in a folder. Their files stay in the
 // lake if the catalog can register them, and else lie where it says. A table that exists stays where it is kept.
 // With no URL, it gives only the secrets for the catalogs that tables remember.
-func WithCatalog(c Catalog) Option { return func(o *openOptions) { o.catalog = lake.Catalog(c) } }
+func WithCatalog(c Catalog) Option { return func(o *openOptions) { o.catalog = api.Catalog(c) } }
 
 // Endpoints are the URLs of a server's Iceberg REST catalogs.
 type Endpoints struct {

@@ -3,7 +3,7 @@ package tarn
 import (
 	"context"
 
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 

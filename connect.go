@@ -8,20 +8,20 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/client"
-	"github.com/tarn-db/tarn/internal/control"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/control"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // Option changes how [Open] or [Connect] behaves.
 type Option func(*openOptions)
 
 type openOptions struct {
-	waiting warehouse.Waiting
+	waiting engine.Waiting
 	oneShot bool
 	client  client.Config
-	catalog lake.Catalog
+	catalog api.Catalog
 	lake    string
 }
 
@@ -63,14 +63,14 @@ func choose(options []Option) openOptions {
 // holds the folder, the DB goes through that server.
 func Open(dir string, options ...Option) (*DB, error) {
 	chosen := choose(options)
-	config, err := warehouse.FolderConfig(dir, chosen.waiting, false)
+	config, err := engine.FolderConfig(dir, chosen.waiting, false)
 	if err != nil {
 		return nil, err
 	}
 	if err := chosen.catalog.Check(); err != nil {
 		return nil, err
 	}
-	location, err := warehouse.FindLake(context.Background(), config.Dir, chosen.lake)
+	location, err := engine.FindLake(context.Background(), config.Dir, chosen.lake)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func Open(dir string, options ...Option) (*DB, error) {
 		return nil, err
 	}
 	config.FinishLoadsAtClose, config.Catalog = chosen.oneShot, chosen.catalog
-	w := warehouse.Open(config)
+	w := engine.Open(config)
 	return &DB{
 		control: (&control.Service{Warehouse: w}).Client(), close: w.Close, reader: w.Reader,
 		table: func(ctx context.Context, name string) (tableData, error) {
@@ -100,15 +100,15 @@ func Open(dir string, options ...Option) (*DB, error) {
 func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation string) (*DB, error) {
 	config.TLS, config.TierLoads = nil, true
 	config.Locate = func() (address, token string, err error) {
-		contact, err := warehouse.FindServer(dir)
-		if err == nil && contact == (warehouse.Contact{}) {
+		contact, err := engine.FindServer(dir)
+		if err == nil && contact == (engine.Contact{}) {
 			err = errors.New("no server holds the folder any more")
 		}
 		return contact.Address, contact.Token, err
 	}
 	for deadline := time.Now().Add(config.RetryFor); ; time.Sleep(50 * time.Millisecond) {
-		contact, err := warehouse.FindServer(dir)
-		if err == nil && contact == (warehouse.Contact{}) {
+		contact, err := engine.FindServer(dir)
+		if err == nil && contact == (engine.Contact{}) {
 			return nil, nil
 		} else if err == nil && catalogURL != "" && catalogURL != contact.Catalog {
 			return nil, errs.Invalidf("a server holds %s, and was not started with the catalog %s", dir, catalogURL)
@@ -150,7 +150,7 @@ func connect(ctx context.Context, config client.Config) (*DB, error) {
 	return &DB{
 		control: servedControl{c.Control(), c}, close: c.Close, served: true,
 		table: func(ctx context.Context, name string) (tableData, error) { return c.Table(ctx, name) },
-		reader: func(ctx context.Context, name string) (warehouse.Reader, error) {
+		reader: func(ctx context.Context, name string) (engine.Reader, error) {
 			if strings.Contains(name, "$") {
 				return c.SystemTable(name), nil
 			}

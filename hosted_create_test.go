@@ -16,7 +16,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 )
 

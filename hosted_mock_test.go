@@ -22,7 +22,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 )
 

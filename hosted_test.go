@@ -20,9 +20,9 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/store/s3test"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/s3test"
 	"github.com/tarn-db/tarn/server"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
 )
 
 // LoadOptions says how to apply a whole input.
@@ -41,15 +41,15 @@ type LoadOptions struct {
 	SkipRefused bool
 }
 
-func (o LoadOptions) convert() warehouse.LoadOptions {
-	converted := warehouse.LoadOptions{
+func (o LoadOptions) convert() engine.LoadOptions {
+	converted := engine.LoadOptions{
 		Evolve: o.Evolve, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, DeleteMissing: o.DeleteMissing, DeleteMost: o.DeleteMost,
 		Source: o.Source, Refused: o.Refused, SkipRefused: o.SkipRefused,
 	}
 	if o.Delete {
-		converted.Mode, converted.Evolve = warehouse.Delete, false
+		converted.Mode, converted.Evolve = engine.Delete, false
 	} else if o.Partial {
-		converted.Mode = warehouse.Partial
+		converted.Mode = engine.Partial
 	}
 	return converted
 }
@@ -63,7 +63,7 @@ type LoadResult struct {
 	TieringStopped error `json:"-"`
 }
 
-func loadResult(r warehouse.LoadResult, err error) (LoadResult, error) {
+func loadResult(r engine.LoadResult, err error) (LoadResult, error) {
 	return LoadResult{WriteResult: writeResult(r.Counts), RepeatedKeys: r.RepeatedKeys, TieringStopped: r.TieringStopped}, err
 }
 
@@ -81,8 +81,8 @@ type WhereOptions struct {
 	Progress func(applied, total int64)
 }
 
-func (o WhereOptions) convert() warehouse.LoadOptions {
-	return warehouse.LoadOptions{NoTier: o.NoTier, DryRun: o.DryRun, Progress: o.Progress}
+func (o WhereOptions) convert() engine.LoadOptions {
+	return engine.LoadOptions{NoTier: o.NoTier, DryRun: o.DryRun, Progress: o.Progress}
 }
 
 // DeleteWhere deletes the rows that match a filter, written as [Query.Where] is.
@@ -101,6 +101,6 @@ func (t *Table) UpdateWhere(ctx context.Context, where string, values arrow.Reco
 	}
 	defer input.Release()
 	update := options.convert()
-	update.Mode, update.Where = warehouse.Update, where
+	update.Mode, update.Where = engine.Update, where
 	return loadResult(t.table.Load(ctx, input, update))
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/unionread"
 )
 

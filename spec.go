@@ -3,9 +3,9 @@ package tarn
 import (
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 

@@ -6,11 +6,11 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/control"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/control"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
@@ -25,13 +25,13 @@ type Table struct {
 
 // tableData moves a table's rows, in this process or through a server.
 type tableData interface {
-	warehouse.Reader
+	engine.Reader
 	Definition() *catalog.Definition
 	Refresh(context.Context) error
 	Readable(context.Context) (ids.SnapshotID, error)
-	Write(context.Context, arrow.RecordBatch, warehouse.Mode, warehouse.Identity) (tablet.Counts, error)
-	Load(context.Context, array.RecordReader, warehouse.LoadOptions) (warehouse.LoadResult, error)
-	DeleteWhere(context.Context, string, warehouse.LoadOptions) (warehouse.LoadResult, error)
+	Write(context.Context, arrow.RecordBatch, engine.Mode, engine.Identity) (tablet.Counts, error)
+	Load(context.Context, array.RecordReader, engine.LoadOptions) (engine.LoadResult, error)
+	DeleteWhere(context.Context, string, engine.LoadOptions) (engine.LoadResult, error)
 	Get(context.Context, []any) (arrow.RecordBatch, error)
 	GetPrefix(context.Context, []any) (array.RecordReader, error)
 	Lookup(context.Context, arrow.RecordBatch) (arrow.RecordBatch, error)
@@ -43,7 +43,7 @@ type tableData interface {
 }
 
 // localTable is always up to date.
-type localTable struct{ *warehouse.Table }
+type localTable struct{ *engine.Table }
 
 func (localTable) Refresh(context.Context) error { return nil }
 

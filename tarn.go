@@ -13,8 +13,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -43,7 +43,7 @@ var (
 type DB struct {
 	control tarnv1.TableServiceClient
 	table   func(ctx context.Context, name string) (tableData, error)
-	reader  func(ctx context.Context, name string) (warehouse.Reader, error)
+	reader  func(ctx context.Context, name string) (engine.Reader, error)
 	close   func() error
 	served  bool
 }

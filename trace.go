@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/text"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/data/text"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -50,7 +50,7 @@ func (t *Table) TraceKey(ctx context.Context, key ...any) (KeyTrace, error) {
 	// The service refuses the wrong number of values.
 	request, fields := &tarnv1.TraceKeyRequest{Table: t.name, Key: make([]string, len(key))}, t.table.Definition().KeyFields()
 	for i, given := range key[:min(len(key), len(fields))] {
-		value, err := warehouse.KeyValue(fields[i], given)
+		value, err := engine.KeyValue(fields[i], given)
 		if err != nil {
 			return KeyTrace{}, err
 		}

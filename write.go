@@ -5,7 +5,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -32,14 +32,14 @@ type WriteOption func(*writeOptions)
 
 type writeOptions struct {
 	partial  bool
-	identity warehouse.Identity
+	identity engine.Identity
 }
 
 // WithSequence makes a write safe to retry, across restarts too: it is skipped
 // unless sequence is above the writer's last. Number each writer's batches from
 // 1, and send the next only when the last has succeeded.
 func WithSequence(writer string, sequence uint64) WriteOption {
-	return func(o *writeOptions) { o.identity = warehouse.Identity{Writer: writer, Sequence: sequence} }
+	return func(o *writeOptions) { o.identity = engine.Identity{Writer: writer, Sequence: sequence} }
 }
 
 // WithPartial makes an upsert leave the columns that the batch lacks as they are. A null is still a value.
@@ -49,22 +49,22 @@ func WithPartial() WriteOption { return func(o *writeOptions) { o.partial = true
 // name, and converted if no value changes. One bad row refuses the batch. The
 // batch is atomic within each bucket, and may take up to 256 MB.
 func (t *Table) Upsert(ctx context.Context, rows arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
-	return t.write(ctx, rows, warehouse.Upsert, options)
+	return t.write(ctx, rows, engine.Upsert, options)
 }
 
 // Delete deletes the rows that have the keys in a batch. In a versioned table the
 // batch may also have the version column.
 func (t *Table) Delete(ctx context.Context, keys arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
-	return t.write(ctx, keys, warehouse.Delete, options)
+	return t.write(ctx, keys, engine.Delete, options)
 }
 
-func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode warehouse.Mode, options []WriteOption) (WriteResult, error) {
+func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode engine.Mode, options []WriteOption) (WriteResult, error) {
 	var chosen writeOptions
 	for _, option := range options {
 		option(&chosen)
 	}
-	if chosen.partial && mode == warehouse.Upsert {
-		mode = warehouse.Partial
+	if chosen.partial && mode == engine.Upsert {
+		mode = engine.Partial
 	}
 	counts, err := t.table.Write(ctx, batch, mode, chosen.identity)
 	return writeResult(counts), err

@@ -7,7 +7,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/stream"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

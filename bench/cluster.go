@@ -13,7 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/testbed"
+	"github.com/tarn-db/tarn/internal/testing/testbed"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/testbed"
+	"github.com/tarn-db/tarn/internal/testing/testbed"
 )
 
 // How long clients call, and how long the cluster is left idle, for each of -runs.

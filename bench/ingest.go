@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/cmd/tarn/output"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/output"
 )
 
 func init() {

@@ -6,7 +6,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/bitutil"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
-	"github.com/tarn-db/tarn/internal/bufpool"
+	"github.com/tarn-db/tarn/internal/base/bufpool"
 )
 
 // stretch is consecutive rows of one of two batches.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -94,7 +94,7 @@ type compactionCounter struct {
 	waiting              atomic.Bool
 }
 
-func (n *compactionCounter) install(config *warehouse.Config) {
+func (n *compactionCounter) install(config *engine.Config) {
 	n.dir = config.Dir
 	config.AfterStep = func(step snapshot.Step) error {
 		if step == snapshot.Rewrite {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/server"
 )
 
@@ -67,7 +67,7 @@ type served struct {
 }
 
 // serve runs measure against a new server, in a folder of its own beside the embedded table's.
-func (c *child) serve(ctx context.Context, adjust func(*warehouse.Config), measure func(*served, *tarn.Table) error) (err error) {
+func (c *child) serve(ctx context.Context, adjust func(*engine.Config), measure func(*served, *tarn.Table) error) (err error) {
 	dir := c.Table + "-served"
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	running, err := server.Start(server.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: warningLogger(), Adjust: adjust})

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 // serveWrites measures how well concurrent writes share a slow sync.
 func (c *child) serveWrites(ctx context.Context) error {
 	var syncs atomic.Int64
-	slowDown := func(config *warehouse.Config) {
+	slowDown := func(config *engine.Config) {
 		config.FS = slowFS{config.FS, filepath.Join(config.Dir, "changelog"), &syncs}
 	}
 	return c.serve(ctx, slowDown, func(s *served, table *tarn.Table) (err error) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 const tableName = "orders"

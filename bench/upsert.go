@@ -16,10 +16,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -117,7 +117,7 @@ func (b *bench) matchUpserts(ctx context.Context, engine string, batches int, go
 }
 
 // serveFolder starts a server as "tarn serve" does.
-func serveFolder(dir string, adjust func(*warehouse.Config)) (*server.Server, error) {
+func serveFolder(dir string, adjust func(*engine.Config)) (*server.Server, error) {
 	server.PaceCollector(serverMemory)
 	return server.Start(server.Config{
 		Dir: dir, Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0", MemoryBytes: serverMemory, Logger: warningLogger(), Adjust: adjust,
@@ -142,7 +142,7 @@ func (c *child) upsert(ctx context.Context) (err error) {
 	lake := lakeGrowth{store: store.NewFolder(vfs.Default, filepath.Join(c.Table, "lake"), env.System()), sizes: map[string]int64{}}
 	var running *server.Server
 	pprof.Do(ctx, pprof.Labels("step", "upsert"), func(ctx context.Context) {
-		running, err = serveFolder(c.Table, func(config *warehouse.Config) {
+		running, err = serveFolder(c.Table, func(config *engine.Config) {
 			counter.install(config)
 			lake.install(ctx, config)
 			labelRounds(ctx, config)
@@ -184,7 +184,7 @@ func (c *child) upsert(ctx context.Context) (err error) {
 }
 
 // labelRounds has a profile show a server's rounds as the step tier, from their cut on.
-func labelRounds(ctx context.Context, config *warehouse.Config) {
+func labelRounds(ctx context.Context, config *engine.Config) {
 	tier, afterStep, onRound := pprof.WithLabels(ctx, pprof.Labels("step", "tier")), config.AfterStep, config.OnRound
 	config.AfterStep = func(step snapshot.Step) error {
 		pprof.SetGoroutineLabels(tier)
@@ -205,7 +205,7 @@ type lakeGrowth struct {
 }
 
 // install looks after each round that leaves files to a gc.
-func (g *lakeGrowth) install(ctx context.Context, config *warehouse.Config) {
+func (g *lakeGrowth) install(ctx context.Context, config *engine.Config) {
 	onRound := config.OnRound
 	config.OnRound = func(table catalog.Name, round snapshot.Result, took time.Duration, err error) {
 		if onRound(table, round, took, err); round.RemovedFiles > 0 {

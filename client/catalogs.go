@@ -5,8 +5,8 @@ import (
 	"net"
 	"net/url"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/restcatalog"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/server/restcatalog"
 )
 
 // Catalogs is what an engine must know to use a server's HTTP side.

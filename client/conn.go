@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -57,7 +57,7 @@ func (c conn) named(ctx context.Context) context.Context {
 	if c.uuid == "" {
 		return ctx
 	}
-	return metadata.AppendToOutgoingContext(ctx, warehouse.UUIDHeader, c.uuid)
+	return metadata.AppendToOutgoingContext(ctx, engine.UUIDHeader, c.uuid)
 }
 
 // tableOf returns the table whose coordinator should have a request. Any node describes a table.

@@ -13,10 +13,10 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcconn"
-	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 )
 
 // link is a connection to one address, which mends itself.

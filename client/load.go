@@ -9,10 +9,10 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/spool"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/storage/spool"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -20,14 +20,14 @@ import (
 const loadMemoryBytes = 32 << 20
 
 // Load reads the whole input first, so that it can be sent again. The server resumes it.
-func (t *Table) Load(ctx context.Context, input array.RecordReader, options warehouse.LoadOptions) (_ warehouse.LoadResult, err error) {
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options engine.LoadOptions) (_ engine.LoadResult, err error) {
 	messages := spool.New("", loadMemoryBytes)
 	defer func() { err = errors.Join(err, messages.Close()) }()
 	err = arrowwire.EncodeAll(input, func(message []byte, _ int64) error {
 		return errors.Join(ctx.Err(), checkSize(message), messages.AddOne(message))
 	})
 	if err != nil {
-		return warehouse.LoadResult{}, err
+		return engine.LoadResult{}, err
 	}
 	result, superseded, err := t.loadOnce(ctx, messages, options)
 	for superseded {
@@ -40,7 +40,7 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options ware
 }
 
 // loadOnce sends the input under one id. superseded means that another client has claimed what it applied.
-func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options warehouse.LoadOptions) (result *tarnv1.LoadResult, superseded bool, err error) {
+func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options engine.LoadOptions) (result *tarnv1.LoadResult, superseded bool, err error) {
 	id, sent := rand.Uint64()|1, 0
 	// A long load may lose its connection many times, so getting further renews its time for retries.
 	tries, report, furthest := retrier{client: t.client}, options.Progress, int64(0)
@@ -72,7 +72,7 @@ func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options war
 	return result, finished.GetSuperseded(), err
 }
 
-func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, options warehouse.LoadOptions) (result *tarnv1.LoadResult, err error) {
+func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, options engine.LoadOptions) (result *tarnv1.LoadResult, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := t.rows.Load(ctx)

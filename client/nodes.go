@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 )
 
 const (

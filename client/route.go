@@ -8,7 +8,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 

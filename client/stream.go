@@ -7,10 +7,10 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/text"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -48,7 +48,7 @@ type serverReader struct {
 }
 
 // SystemTable returns a reader of a name such as T$files.
-func (c *Client) SystemTable(name string) warehouse.Reader {
+func (c *Client) SystemTable(name string) engine.Reader {
 	return serverReader{c, name, tarnv1.NewRowServiceClient(conn{client: c})}
 }
 
@@ -88,7 +88,7 @@ func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest, at
 func (t *Table) keyRequest(values []any, prefix bool) (*tarnv1.LookupRequest, error) {
 	request, fields := &tarnv1.LookupRequest{Table: t.name, Prefix: prefix, Key: make([]string, len(values))}, t.Definition().KeyFields()
 	for i, given := range values[:min(len(values), len(fields))] {
-		value, err := warehouse.KeyValue(fields[i], given)
+		value, err := engine.KeyValue(fields[i], given)
 		if err != nil {
 			return nil, err
 		}

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
@@ -24,7 +24,7 @@ type Table struct {
 	tablets    tarnv1.TabletServiceClient
 	definition atomic.Pointer[catalog.Definition]
 	// bucketer is nil outside a cluster.
-	bucketer *warehouse.Bucketer
+	bucketer *engine.Bucketer
 	// storage returns nil if the lake cannot be read from here. Only a scan pays for finding out.
 	storage func() *storage
 }
@@ -56,7 +56,7 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	routed := conn{c, name, d.UUID}
 	t.rows, t.tablets = tarnv1.NewRowServiceClient(routed), tarnv1.NewTabletServiceClient(routed)
 	if c.nodes != nil {
-		if t.bucketer, err = warehouse.NewBucketer(d); err != nil {
+		if t.bucketer, err = engine.NewBucketer(d); err != nil {
 			t.bucketer = nil // The table is a newer release's. Its coordinator finds the owners.
 		}
 	}
@@ -86,7 +86,7 @@ func (c *Client) findStorage(root string, d *catalog.Definition) *storage {
 	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
 		return nil
 	}
-	if s.format = warehouse.Formats(s.store, env.System())[d.Format]; s.format == nil {
+	if s.format = engine.Formats(s.store, env.System())[d.Format]; s.format == nil {
 		return nil
 	}
 	if d.Hosting.Location != "" {
@@ -108,7 +108,7 @@ func findHosted(ctx context.Context, own *storage, d *catalog.Definition) *stora
 		return nil
 	}
 	s := &storage{store: readOnly{mounted}}
-	s.format = warehouse.Formats(s.store, env.System())[d.Format]
+	s.format = engine.Formats(s.store, env.System())[d.Format]
 	s.table = s.format.Open(d.Layout())
 	if _, err := s.table.Head(ctx); err != nil {
 		return nil

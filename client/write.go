@@ -9,9 +9,9 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -20,14 +20,14 @@ import (
 // sequence numbers reach a tablet in order and a retry is recognised (R3).
 type writerPool struct {
 	mu   sync.Mutex
-	idle []warehouse.Identity
+	idle []engine.Identity
 }
 
-func (p *writerPool) take() warehouse.Identity {
+func (p *writerPool) take() engine.Identity {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == 0 {
-		return warehouse.Identity{Writer: warehouse.LentWriterPrefix + rand.Text(), Sequence: 1}
+		return engine.Identity{Writer: engine.LentWriterPrefix + rand.Text(), Sequence: 1}
 	}
 	id := p.idle[len(p.idle)-1]
 	p.idle = p.idle[:len(p.idle)-1]
@@ -35,15 +35,15 @@ func (p *writerPool) take() warehouse.Identity {
 }
 
 // put takes an id back. A stray try of its last write is then skipped, once a later one has been applied.
-func (p *writerPool) put(used warehouse.Identity) {
+func (p *writerPool) put(used engine.Identity) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, warehouse.Identity{Writer: used.Writer, Sequence: used.Sequence + 1})
+	p.idle = append(p.idle, engine.Identity{Writer: used.Writer, Sequence: used.Sequence + 1})
 }
 
 // Write applies a batch exactly once, through lost connections and restarts.
-func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode warehouse.Mode, id warehouse.Identity) (tablet.Counts, error) {
-	if id == (warehouse.Identity{}) {
+func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode engine.Mode, id engine.Identity) (tablet.Counts, error) {
+	if id == (engine.Identity{}) {
 		id = t.client.writers.take()
 		defer t.client.writers.put(id)
 	}
@@ -93,8 +93,8 @@ func countsOf(c *tarnv1.WriteCounts) tablet.Counts {
 	}
 }
 
-func resultOf(r *tarnv1.LoadResult) warehouse.LoadResult {
-	result := warehouse.LoadResult{Counts: countsOf(r.GetCounts()), RepeatedKeys: r.GetRepeatedKeys()}
+func resultOf(r *tarnv1.LoadResult) engine.LoadResult {
+	result := engine.LoadResult{Counts: countsOf(r.GetCounts()), RepeatedKeys: r.GetRepeatedKeys()}
 	if reason := r.GetTieringStopped(); reason != "" {
 		result.TieringStopped = errs.Newf(errs.ErrStopped, "%s", reason)
 	}
@@ -102,7 +102,7 @@ func resultOf(r *tarnv1.LoadResult) warehouse.LoadResult {
 }
 
 // DeleteWhere is not tried again once it may have begun: rows written meanwhile might match.
-func (t *Table) DeleteWhere(ctx context.Context, where string, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
+func (t *Table) DeleteWhere(ctx context.Context, where string, options engine.LoadOptions) (engine.LoadResult, error) {
 	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier, DryRun: options.DryRun}
 	response, err := t.rows.DeleteWhere(ctx, request)
 	return resultOf(response.GetResult()), err

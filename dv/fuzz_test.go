@@ -5,7 +5,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/tarn-db/tarn/internal/simulation/fuzzing"
+	"github.com/tarn-db/tarn/internal/testing/fuzzing"
 )
 
 func FuzzLogDV(f *testing.F) {

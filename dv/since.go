@@ -3,7 +3,7 @@ package dv
 import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
 // From returns the part of the mask that is at or above offset.

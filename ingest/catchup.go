@@ -6,7 +6,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // CatchUp ends loads that had NoTier as one without it would have ended. Unlike [tarn.Table.Tier]

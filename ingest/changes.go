@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/input"
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/conform"
 )
 
 // ChangeFormat says that files hold inserts, updates and deletes. It needs Debezium or OpColumn.

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/input"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // columns is a table's columns, numbered from 1.

@@ -16,9 +16,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/input"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // FileOptions settles what a file leaves open. The zero value detects everything.

@@ -16,11 +16,11 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/change"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // IngesterOptions says when an [Ingester] flushes. Zero means the default.
@@ -120,7 +120,7 @@ func newIngester(table flusher, c columns, refusesDeletes bool, options Ingester
 	options.MaxBytes, options.MaxRows = cmp.Or(options.MaxBytes, 128<<20), cmp.Or(options.MaxRows, 1_000_000)
 	options.Interval, options.MinRows = cmp.Or(options.Interval, time.Minute), cmp.Or(options.MinRows, 100)
 	g := &Ingester{
-		table: table, options: options, upserts: rowShape(c.fields), key: c.key, writer: warehouse.LentWriterPrefix + rand.Text(),
+		table: table, options: options, upserts: rowShape(c.fields), key: c.key, writer: engine.LentWriterPrefix + rand.Text(),
 		turn: make(chan struct{}, 1), room: make(chan struct{}), wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	optional := slices.Clone(c.fields)

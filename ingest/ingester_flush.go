@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // Flush makes every row that was added before it durable.

@@ -16,7 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 type audit struct{ PlacedAt time.Time }

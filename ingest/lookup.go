@@ -6,7 +6,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/input"
+	"github.com/tarn-db/tarn/ingest/input"
 )
 
 // lookupKeys keeps one call's rows within a table's limit, unless they average over 64 KB.

@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/input"
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // Rejection is a row that was skipped.

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 )
 
 // skipping returns each rejected row's line and column.

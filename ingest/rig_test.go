@@ -12,10 +12,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/stream"
-	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/server"
 )
 

@@ -13,12 +13,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/input"
-	"github.com/tarn-db/tarn/internal/output"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/stream"
-	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/cmd/tarn/output"
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
 )
 
 var roundTrips = flag.Int("round-trips", 200, "how many random tables go out through each format and back")

@@ -15,10 +15,10 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
 )
 
 // A value is a schema.Value, or else a []value: a list's elements, a struct's

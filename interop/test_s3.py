@@ -22,7 +22,7 @@ def test_the_stores_suite(s3: services.S3) -> None:
             "/real_S3",
             "-skip",
             "AnyOne|Failing|Requests",
-            "./internal/store",
+            "./internal/storage/store",
         ],
         cwd=Path(__file__).parent.parent,
         env=s3.env | {"TARN_TEST_S3": s3.endpoint},

@@ -2,13 +2,12 @@ package lake
 
 import (
 	"context"
-	"net/url"
-	"strings"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // Metadata is one state of a table, as a catalog hands it to other engines.
@@ -37,42 +36,10 @@ type Fork interface {
 	Publish(ctx context.Context) (_ Metadata, keys []string, _ error)
 }
 
-// Catalog says how to reach someone else's catalog. Its JSON holds no secret.
-type Catalog struct {
-	URL       string `json:"url"`
-	Warehouse string `json:"warehouse,omitempty"`
-	// Token is a bearer token.
-	Token string `json:"-"`
-	// Credential is OAuth2's "client id:secret", which TokenURL exchanges for a token of Scope.
-	Credential string `json:"-"`
-	TokenURL   string `json:"token_url,omitempty"`
-	Scope      string `json:"scope,omitempty"`
-	// SigningName, if set, is the AWS service that requests are signed for.
-	SigningName   string `json:"signing_name,omitempty"`
-	SigningRegion string `json:"signing_region,omitempty"`
-	// NoTags keeps Tarn's tags out of new tables, even if the catalog would take them.
-	NoTags bool `json:"-"`
-}
-
-// Check refuses settings that cannot work. Secrets may come without a URL.
-func (c Catalog) Check() error {
-	if c.URL == "" && c != (Catalog{Token: c.Token, Credential: c.Credential}) {
-		return errs.Invalidf("a catalog's settings need its URL")
-	}
-	for _, address := range []string{c.URL, c.TokenURL} {
-		u, err := url.Parse(address)
-		if address != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(address, "?#")) {
-			// It is not quoted, since it may hold a password.
-			return errs.Invalidf("a catalog's URLs are such as https://host/path, with no user, password or query")
-		}
-	}
-	return nil
-}
-
 // Catalogable is a Format whose tables another catalog can keep.
 type Catalogable interface {
 	// In does no I/O. A commit calls beforeCommit once it has chosen the version that it follows, and ends with its error.
-	In(catalog Catalog, layout Layout, beforeCommit func(context.Context) error) (Cataloged, error)
+	In(hosted api.Catalog, layout catalog.Layout, beforeCommit func(context.Context) error) (Cataloged, error)
 }
 
 // Cataloged is the Format of one table that another catalog keeps.
@@ -84,7 +51,7 @@ type Cataloged interface {
 	Find(ctx context.Context) (uuid string, err error)
 	// Establish has the catalog take an empty table, and refuses a catalog that cannot keep it.
 	// After an error, Abandon is due. The result then has the UUID of what was made, if that is known.
-	Establish(ctx context.Context, columns *schema.Schema) (Established, error)
+	Establish(ctx context.Context, columns *schema.Schema) (catalog.Established, error)
 	// Abandon undoes what an Establish of this UUID has done in the catalog, if anything.
 	Abandon(ctx context.Context) error
 	// Remove takes the table out of the catalog, if it is there. It deletes the files only of a table with a Hosting.Location.

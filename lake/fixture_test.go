@@ -14,11 +14,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/store/s3test"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/s3test"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
 )
@@ -44,7 +45,7 @@ type fixture struct {
 	format  lake.Format
 	store   store.Store
 	env     env.Env
-	layout  lake.Layout
+	layout  catalog.Layout
 	columns *schema.Schema
 }
 
@@ -63,7 +64,7 @@ func eachFormat(t *testing.T, test func(*fixture)) {
 func newFixture(t *testing.T, format string, s store.Store) *fixture {
 	f := &fixture{t: t, name: format, store: s, env: env.Seeded(1), columns: &schema.Schema{}}
 	f.columns.Fields, _ = schema.AssignIDs(must(schema.ParseColumns("id long not null, region string not null, n int, x double")), 0)
-	f.layout = lake.Layout{
+	f.layout = catalog.Layout{
 		Namespace: "db", Name: "t", UUID: f.env.UUID().String(), OwnDir: "_tarn/db/t/lake",
 		Key: []int{1, 2}, BucketKey: 1, Buckets: 2, Partitions: []schema.Partition{{FieldID: 2, Transform: schema.Identity}},
 	}

@@ -10,9 +10,10 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // ErrConflict means that a commit lost to another one and did not happen.
@@ -28,43 +29,19 @@ func (e *MovedError) Error() string {
 // Unwrap returns the error's class.
 func (e *MovedError) Unwrap() error { return errs.ErrCorrupt }
 
-// Layout is what a lake table keeps for its whole life. Columns are named by field id.
-type Layout struct {
-	Namespace, Name string
-	// UUID tells this table from another that had its name.
-	UUID string
-	// OwnDir is a folder of the store, outside the table's, in which the format may keep files of Tarn's (R15).
-	OwnDir     string
-	Key        []int
-	BucketKey  int
-	Buckets    int
-	Partitions []schema.Partition
-	// Options are those that Create gives the table. Later ones come with a Commit.
-	Options Options
-	Hosting Hosting
-}
-
-// Options are the table's options that its format records. A zero field asks for no change.
-type Options struct {
-	// FormatVersion is Iceberg's. A commit raises the table's to it, and never lowers that.
-	FormatVersion int
-	// Compression is the codec of new Parquet files: "snappy" or "zstd".
-	Compression string
-}
-
 // Format makes and opens tables of one format in one store.
 type Format interface {
 	// Check refuses, with the reason, a table that the format cannot hold.
-	Check(layout Layout, columns *schema.Schema) error
+	Check(layout catalog.Layout, columns *schema.Schema) error
 	// CheckChange refuses, with the reason, a change of columns that the format cannot make.
-	CheckChange(layout Layout, from, to *schema.Schema) error
+	CheckChange(layout catalog.Layout, from, to *schema.Schema) error
 	// Dir returns the store's folder for the table.
-	Dir(layout Layout) string
+	Dir(layout catalog.Layout) string
 	// Create makes an empty table. It succeeds if the table exists with the
 	// layout's UUID, and fails with errs.ErrExists if it has another.
-	Create(ctx context.Context, layout Layout, columns *schema.Schema) error
+	Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error
 	// Open does no I/O.
-	Open(layout Layout) Table
+	Open(layout catalog.Layout) Table
 	// Bucketer returns the format's hash from a plain value to its bucket.
 	Bucketer(key schema.Type, buckets int) func(plain []byte) int
 }
@@ -222,7 +199,7 @@ type Commit struct {
 	Columns *schema.Schema
 	// Earlier has the table's schemas before that, in order. Added files may have been written under any.
 	Earlier []*schema.Schema
-	Options Options
+	Options catalog.LakeOptions
 	Added   []DataFile
 	// Removed names data files by path. Their deletion vectors go with them.
 	Removed []string

@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/tarn-db/tarn/internal/env"
+	"github.com/tarn-db/tarn/internal/base/env"
 )
 
 // FileUUID returns a UUID for the name of a new file. It is of version 8, whose bits are the maker's

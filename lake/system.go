@@ -7,8 +7,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
-	"github.com/tarn-db/tarn/internal/parquetio"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake/parquetio"
 )
 
 // systemWriter puts a format's system columns before each batch of one file.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/radix"
-	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/internal/data/row"
 )
 
 // One entry holds a file's RowIds in one block of 65,536. An entry for each

@@ -3,9 +3,9 @@ package rowpos
 import (
 	"testing"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/simulation/fuzzing"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/testing/fuzzing"
 )
 
 // The input is the payload, and gets a right checksum.

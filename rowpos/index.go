@@ -11,9 +11,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/localdb"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/localdb"
 )
 
 // The index has two kinds of key:

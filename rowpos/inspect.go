@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
 // PrintSST prints the payload of an SST for people. w keeps its own errors.

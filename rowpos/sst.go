@@ -11,15 +11,15 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/radix"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/sealed"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
-var sstFormat = sealed.Format{Kind: "rowpos", Version: 1}
+var sstFormat = checksummed.Format{Kind: "rowpos", Version: 1}
 
 // Shelf is the folder beside the lake table that holds one SST for each data file.
 type Shelf struct {

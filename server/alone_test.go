@@ -9,11 +9,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/cluster"
-	"github.com/tarn-db/tarn/internal/cluster/etcd"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/store/s3test"
+	"github.com/tarn-db/tarn/cluster/etcd"
+	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/s3test"
 	"github.com/tarn-db/tarn/server"
 )
 
@@ -83,7 +83,7 @@ func TestR16ALoneServerStopsOnceAnotherHasStarted(t *testing.T) {
 func TestR16ALoneServerDoesNotStartBesideACluster(t *testing.T) {
 	alone := onS3(t)
 	shared := alone
-	shared.Cluster.Registry, shared.Cluster.NodeID = cluster.NewMemory(), "n"
+	shared.Cluster.Registry, shared.Cluster.NodeID = membership.NewMemory(), "n"
 	node := startRig(t, shared)
 	table := node.create(tarn.TableSpec{})
 	node.put(table, 0, 10, 1)

@@ -25,11 +25,11 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/auth"
 )
 
 const authReader, authWriter, authAdmin = "reader-0123456789", "writer-0123456789", "admin-0123456789"
@@ -111,7 +111,7 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 	s, trust := authStart(t)
 	public := authDial(t, s.Addr(), credentials.NewTLS(trust))
 	private := authDial(t, s.private.Addr().String(), insecure.NewCredentials())
-	contact := authMust(warehouse.FindServer(s.config.Dir))
+	contact := authMust(engine.FindServer(s.config.Dir))
 	needs := map[string]int{}
 	for service, byRole := range authMethods {
 		for role, methods := range byRole {

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/restcatalog"
-	"github.com/tarn-db/tarn/internal/web"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/server/restcatalog"
+	"github.com/tarn-db/tarn/server/web"
 )
 
 // withCatalogs serves the Iceberg REST catalogs beside the pages.

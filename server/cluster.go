@@ -9,12 +9,12 @@ import (
 	"net"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/cluster"
-	"github.com/tarn-db/tarn/internal/cluster/etcd"
-	"github.com/tarn-db/tarn/internal/disk"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/cluster/etcd"
+	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // ClusterConfig puts the changelogs in an object store and, with Etcd, shares the tablets among several servers.
@@ -24,7 +24,7 @@ type ClusterConfig struct {
 	FlushInterval time.Duration
 	Etcd          etcd.Config
 	// Registry, if set, takes the place of Etcd in a test.
-	Registry cluster.Registry
+	Registry membership.Registry
 	NodeID   string
 	// Advertise is where other nodes and clients reach this one. Empty means the address that it listens on.
 	Advertise string
@@ -51,7 +51,7 @@ func (c ClusterConfig) shared() bool { return c.Registry != nil || len(c.Etcd.En
 
 // node is a server's part in a cluster, which may be of that server alone.
 type node struct {
-	*cluster.Member
+	*membership.Member
 	clusterID, token string
 	peers            *peers
 	etcd             *etcd.Registry
@@ -61,10 +61,10 @@ type node struct {
 }
 
 // join makes config that of a node, and registers the node.
-func (s *Server) join(config *warehouse.Config) error {
+func (s *Server) join(config *engine.Config) error {
 	c := s.config.Cluster
 	c.NodeTerm = cmp.Or(c.NodeTerm, DefaultNodeTerm)
-	self := cluster.Node{ID: cmp.Or(c.NodeID, "alone"), Address: cmp.Or(c.Advertise, s.Addr()), Token: rand.Text()}
+	self := membership.Node{ID: cmp.Or(c.NodeID, "alone"), Address: cmp.Or(c.Advertise, s.Addr()), Token: rand.Text()}
 	if err := s.checkCluster(config, self); err != nil {
 		return err
 	}
@@ -89,21 +89,21 @@ func (s *Server) join(config *warehouse.Config) error {
 			return err
 		}
 	}
-	deployment, err := warehouse.Deploy(ctx, *config, c.Changelog)
+	deployment, err := engine.Deploy(ctx, *config, c.Changelog)
 	if err == nil {
-		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, warehouse.CacheDir))
+		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, engine.CacheDir))
 	}
 	if err != nil {
 		return err
 	}
-	config.Cluster = &warehouse.Cluster{
+	config.Cluster = &engine.Cluster{
 		Deployment: deployment, Changelog: c.Changelog, FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
 	}
 	registry := c.Registry
 	if c.shared() {
 		err = deployment.StartShared(ctx, c.Changelog, config.Env)
 	} else {
-		registry = cluster.NewMemory()
+		registry = membership.NewMemory()
 		config.Cluster.Alone, err = deployment.StartAlone(ctx, c.Changelog, config.Env)
 	}
 	if err == nil && usesEtcd {
@@ -113,13 +113,13 @@ func (s *Server) join(config *warehouse.Config) error {
 	if err != nil {
 		return err
 	}
-	s.node.Member, s.node.clusterID = cluster.NewMember(registry, self, c.NodeTerm), deployment.ID
+	s.node.Member, s.node.clusterID = membership.NewMember(registry, self, c.NodeTerm), deployment.ID
 	s.node.peers = newPeers(s.node.Member, s.config.TLS != nil, c.PeerTLS)
 	config.Cluster.Member, config.Cluster.Peers = s.node.Member, s.node.peers
 	return persist(func() error { return s.node.Beat(ctx) })
 }
 
-func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error {
+func (s *Server) checkCluster(config *engine.Config, self membership.Node) error {
 	c := s.config.Cluster
 	host, _, err := net.SplitHostPort(self.Address)
 	switch {
@@ -130,7 +130,7 @@ func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error
 	case c.Registry == nil && (!store.IsURL(config.Lake.Location("")) || !store.IsURL(c.Changelog.Location(""))):
 		return errs.Invalidf("with --changelog, both it and --lake must be s3://bucket/prefix, since nothing may depend on this machine's disk")
 	case !c.shared():
-		return cluster.CheckID(self.ID)
+		return membership.CheckID(self.ID)
 	case err != nil || host == "" || net.ParseIP(host).IsUnspecified():
 		return errs.Invalidf("other nodes cannot reach this one at %q. Give --advertise a host and a port", self.Address)
 	case c.NodeID == "":
@@ -139,7 +139,7 @@ func (s *Server) checkCluster(config *warehouse.Config, self cluster.Node) error
 	case !s.config.Insecure && !c.Etcd.Protected():
 		return errs.Invalidf("an etcd beyond loopback needs --etcd-ca with --etcd-cert or a user and password, or else --insecure")
 	}
-	return cluster.CheckID(self.ID)
+	return membership.CheckID(self.ID)
 }
 
 // stayJoined keeps the node's lease, and the cluster's placement, until the node stops.
@@ -184,7 +184,7 @@ func (s *Server) handOver(ctx context.Context) {
 func (n *node) leave() (err error) {
 	if n.stop(); n.Member != nil {
 		_ = n.Leave(context.Background()) // Or the lease runs out.
-		n.peers.keepOnly(&cluster.State{})
+		n.peers.keepOnly(&membership.State{})
 	}
 	if n.etcd != nil {
 		err = n.etcd.Close()

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/tarn-db/tarn/internal/cluster"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
+	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -37,7 +37,7 @@ func (s clusterService) GetCluster(ctx context.Context, _ *tarnv1.GetClusterRequ
 	return response, nil
 }
 
-func nodesOf(state *cluster.State) (nodes []*tarnv1.Node) {
+func nodesOf(state *membership.State) (nodes []*tarnv1.Node) {
 	for _, id := range slices.Sorted(maps.Keys(state.Nodes)) {
 		nodes = append(nodes, &tarnv1.Node{Id: id, Address: state.Nodes[id].Address, Draining: state.Nodes[id].Draining})
 	}
@@ -56,7 +56,7 @@ func (s *Server) clusterHeader() metadata.MD {
 	return header
 }
 
-func placementOf(name string, t cluster.Table) *tarnv1.Placement {
+func placementOf(name string, t membership.Table) *tarnv1.Placement {
 	return &tarnv1.Placement{Table: name, Coordinator: t.Coordinator, Owners: t.Owners}
 }
 

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server"
 )
@@ -226,7 +226,7 @@ func TestHistoryIsLinearizableThroughDropsAndRestarts(t *testing.T) {
 
 func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 	const rows = 600
-	r := newRig(t, server.Config{Adjust: func(c *warehouse.Config) { c.Limits.LoadBatchBytes = 2 << 10 }})
+	r := newRig(t, server.Config{Adjust: func(c *engine.Config) { c.Limits.LoadBatchBytes = 2 << 10 }})
 	table := r.create(summing(2))
 	var loads, replayed int64
 	load := func(options tarn.LoadOptions) {

@@ -18,13 +18,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/util"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/admission"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/safeipc"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/safeipc"
+	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -192,12 +192,12 @@ func (s *flightService) DoGet(r *flight.Ticket, stream flight.FlightService_DoGe
 	})
 }
 
-var putModes = map[string]warehouse.Mode{"upsert": warehouse.Upsert, "partial": warehouse.Partial, "delete": warehouse.Delete}
+var putModes = map[string]engine.Mode{"upsert": engine.Upsert, "partial": engine.Partial, "delete": engine.Delete}
 
-func putTarget(descriptor *flight.FlightDescriptor) (table string, _ warehouse.Mode, err error) {
+func putTarget(descriptor *flight.FlightDescriptor) (table string, _ engine.Mode, err error) {
 	if descriptor.GetType() != flight.DescriptorCMD {
 		table, err = tableAtPath(descriptor)
-		return table, warehouse.Upsert, err
+		return table, engine.Upsert, err
 	}
 	command := struct{ Table, Mode string }{Mode: "upsert"}
 	if err := parseObject("command", descriptor.GetCmd(), &command); err != nil {
@@ -216,7 +216,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stream.Context()))
 	defer cancel()
 	defer context.AfterFunc(s.draining, func() { context.AfterFunc(stream.Context(), cancel) })()
-	var result warehouse.LoadResult
+	var result engine.LoadResult
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
 		receive := func() (data *flight.FlightData, err error) {
 			err = ticket.Await(func() (err error) {
@@ -242,7 +242,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 			return err
 		}
 		defer rows.Release()
-		result, err = s.load(ctx, ticket, table, rows, warehouse.LoadOptions{Mode: mode, NoTier: true, Fresh: true})
+		result, err = s.load(ctx, ticket, table, rows, engine.LoadOptions{Mode: mode, NoTier: true, Fresh: true})
 		return err
 	})
 	if err != nil {

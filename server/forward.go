@@ -18,11 +18,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/auth"
 )
 
 // Any node answers any call. It runs those below itself, asking tablets' owners as it needs to,
@@ -93,7 +93,7 @@ func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientC
 func forwarded(ctx context.Context) context.Context {
 	role, _ := ctx.Value(roleKey{}).(auth.Role)
 	given, _ := metadata.FromIncomingContext(ctx)
-	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), warehouse.UUIDHeader, firstOf(given, warehouse.UUIDHeader))
+	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), engine.UUIDHeader, firstOf(given, engine.UUIDHeader))
 }
 
 // relayed corrects what the coordinator says of this node's connection or token, which is no fault of the client's.

@@ -20,12 +20,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/rpcerr"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/auth"
 )
 
 // callsPerConnection makes further calls on a connection queue in their client.
@@ -94,7 +94,7 @@ func require(ctx context.Context, needed auth.Role) error {
 func (s *Server) checkToken(tokens auth.Tokens) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
 		ctx = context.WithValue(ctx, roleKey{}, s.roleOf(info.Header, tokens))
-		return warehouse.WithUUID(ctx, firstOf(info.Header, warehouse.UUIDHeader)), require(ctx, roleFor(info.FullMethodName))
+		return engine.WithUUID(ctx, firstOf(info.Header, engine.UUIDHeader)), require(ctx, roleFor(info.FullMethodName))
 	}
 }
 

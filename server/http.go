@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/web"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/web"
 )
 
 func (s *Server) serveHTTP() {

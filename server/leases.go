@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -41,7 +41,7 @@ func newLeases(term time.Duration) *leases {
 // leaseIDFormat has the run, the snapshot, whether that is a past one, and a random number.
 const leaseIDFormat = "%x.%d.%t.%x"
 
-func (l *leases) acquire(ctx context.Context, table *warehouse.Table, past unionread.Past) (id string, snapshot ids.SnapshotID, err error) {
+func (l *leases) acquire(ctx context.Context, table *engine.Table, past unionread.Past) (id string, snapshot ids.SnapshotID, err error) {
 	snapshot, release, err := table.Lease(ctx, past)
 	if err != nil {
 		return "", snapshot, err
@@ -65,7 +65,7 @@ func (l *leases) add(id string, release func()) error {
 	return nil
 }
 
-func (l *leases) renew(ctx context.Context, table *warehouse.Table, id string) error {
+func (l *leases) renew(ctx context.Context, table *engine.Table, id string) error {
 	l.mu.Lock()
 	held := l.held[id]
 	alive := held != nil && time.Now().Before(held.expires)

@@ -9,11 +9,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
 
-	"github.com/tarn-db/tarn/internal/admission"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/control"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/engine/control"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
 )

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server"
 )
@@ -35,7 +35,7 @@ type syncGate struct {
 	opened        chan struct{}
 }
 
-func (g *syncGate) install(config *warehouse.Config) {
+func (g *syncGate) install(config *engine.Config) {
 	config.FS = errorfs.Wrap(config.FS, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) && strings.Contains(op.Path, "changelog") && g.shut.Load() {
 			g.reached.Store(true)

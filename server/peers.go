@@ -15,19 +15,19 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/tarn-db/tarn/internal/cluster"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/rpcconn"
-	"github.com/tarn-db/tarn/internal/rpcerr"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
+	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
-// peers holds a connection to each other node that has been called. It implements warehouse.Peers.
+// peers holds a connection to each other node that has been called. It implements engine.Peers.
 type peers struct {
-	member    *cluster.Member
+	member    *membership.Member
 	transport credentials.TransportCredentials
 
 	mu sync.Mutex
@@ -35,7 +35,7 @@ type peers struct {
 	conns map[string]*grpc.ClientConn
 }
 
-func newPeers(member *cluster.Member, secure bool, verify *tls.Config) *peers {
+func newPeers(member *membership.Member, secure bool, verify *tls.Config) *peers {
 	p := &peers{member: member, transport: insecure.NewCredentials(), conns: map[string]*grpc.ClientConn{}}
 	if secure {
 		p.transport = credentials.NewTLS(verify)
@@ -76,7 +76,7 @@ func (p *peers) conn(ctx context.Context, id string) (_ *grpc.ClientConn, err er
 }
 
 // keepOnly ends the calls to nodes that have gone, which a paused process would never answer.
-func (p *peers) keepOnly(state *cluster.State) {
+func (p *peers) keepOnly(state *membership.State) {
 	alive := map[string]bool{}
 	for _, node := range state.Nodes {
 		alive[node.Token] = true
@@ -102,13 +102,13 @@ func lost(ctx context.Context, class error, node string, err error) error {
 func (p *peers) Call(ctx context.Context, node string, request []byte, visit func([]byte) error) error {
 	conn, err := p.conn(ctx, node)
 	if err != nil {
-		return lost(ctx, warehouse.ErrUnreached, node, err)
+		return lost(ctx, engine.ErrUnreached, node, err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	call, err := tarnv1.NewPeerServiceClient(conn).Call(ctx)
 	if err != nil {
-		return lost(ctx, warehouse.ErrUnreached, node, err)
+		return lost(ctx, engine.ErrUnreached, node, err)
 	}
 	const pieceBytes = 1 << 20
 	for piece := range slices.Chunk(request, pieceBytes) {
@@ -121,7 +121,7 @@ func (p *peers) Call(ctx context.Context, node string, request []byte, visit fun
 		if err == io.EOF {
 			return nil
 		} else if err != nil {
-			return lost(ctx, warehouse.ErrUnanswered, node, err)
+			return lost(ctx, engine.ErrUnanswered, node, err)
 		} else if err := visit(response.GetReply()); err != nil {
 			return err
 		}
@@ -131,7 +131,7 @@ func (p *peers) Call(ctx context.Context, node string, request []byte, visit fun
 func (p *peers) Advance(ctx context.Context, node, table string, step snapshot.Step, bucket int, id ids.SnapshotID, epoch uint64) error {
 	conn, err := p.conn(ctx, node)
 	if err != nil {
-		return lost(ctx, warehouse.ErrUnreached, node, err)
+		return lost(ctx, engine.ErrUnreached, node, err)
 	}
 	if tablets := tarnv1.NewTabletServiceClient(conn); step == snapshot.Prepare {
 		_, err = tablets.Prepare(ctx, &tarnv1.PrepareRequest{Table: table, Bucket: uint32(bucket), SnapshotId: int64(id), Epoch: epoch})
@@ -142,7 +142,7 @@ func (p *peers) Advance(ctx context.Context, node, table string, step snapshot.S
 	case errors.Is(err, errs.ErrStopped):
 		return errs.Newf(errs.ErrRetry, "%s", err.Error()) // Another node coordinates, and tiering goes on there.
 	case errors.Is(err, errs.ErrRetry) || errors.Is(err, context.Canceled) || errors.Is(err, errs.ErrDenied):
-		return lost(ctx, warehouse.ErrUnreached, node, err) // Both steps can be repeated.
+		return lost(ctx, engine.ErrUnreached, node, err) // Both steps can be repeated.
 	}
 	return err
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/admission"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/stream"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -119,7 +119,7 @@ func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingSe
 	return arrowwire.Encode(row, func(message []byte, _ int64) error { return send(message) })
 }
 
-func (s *Server) lookUp(ctx context.Context, table *warehouse.Table, message []byte) (array.RecordReader, error) {
+func (s *Server) lookUp(ctx context.Context, table *engine.Table, message []byte) (array.RecordReader, error) {
 	schema, batches, err := s.messageLimit().Decode(message)
 	if err != nil {
 		return nil, err
@@ -160,7 +160,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerS
 	return err
 }
 
-func (s *rowService) sendChanges(ctx context.Context, table *warehouse.Table, r *tarnv1.ReadChangesRequest, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+func (s *rowService) sendChanges(ctx context.Context, table *engine.Table, r *tarnv1.ReadChangesRequest, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
 	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
 		to := ids.Offset(math.MaxUint64)
 		if r.ToOffset != nil && !r.GetFollow() {

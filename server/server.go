@@ -18,12 +18,12 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/admission"
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/control"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/control"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/server/admission"
+	"github.com/tarn-db/tarn/server/auth"
 )
 
 // Config says what to serve, and to whom.
@@ -38,7 +38,7 @@ type Config struct {
 	Tokens   auth.Tokens
 	Insecure bool
 	// Catalog keeps new tables, if it has a URL.
-	Catalog lake.Catalog
+	Catalog api.Catalog
 	// Cluster is the zero value if the changelogs lie in Dir.
 	Cluster ClusterConfig
 	// MemoryBytes is the budget that caches and calls are sized to. Zero means 2 GB.
@@ -51,7 +51,7 @@ type Config struct {
 	Patience time.Duration
 	Logger   *slog.Logger
 	// Adjust lets tests and benchmarks replace the disk.
-	Adjust func(*warehouse.Config)
+	Adjust func(*engine.Config)
 }
 
 // leastMemoryBytes leaves room for the largest message.
@@ -61,7 +61,7 @@ const leastMemoryBytes = 256 << 20
 type Server struct {
 	config    Config
 	log       *slog.Logger
-	warehouse *warehouse.Warehouse
+	warehouse *engine.Warehouse
 	control   *control.Service
 	// node is nil if the changelogs lie in the folder.
 	node    *node
@@ -86,9 +86,9 @@ type Server struct {
 
 // Start returns a server that is ready for calls.
 func Start(config Config) (_ *Server, err error) {
-	config.MemoryBytes = cmp.Or(config.MemoryBytes, warehouse.DefaultMemoryBytes)
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, engine.DefaultMemoryBytes)
 	config.LeaseTerm, config.Patience = cmp.Or(config.LeaseTerm, time.Minute), cmp.Or(config.Patience, 5*time.Second)
-	config.LiveTerm = cmp.Or(config.LiveTerm, warehouse.DefaultLiveTerm)
+	config.LiveTerm = cmp.Or(config.LiveTerm, engine.DefaultLiveTerm)
 	if config.MemoryBytes < leastMemoryBytes {
 		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
 	}
@@ -158,14 +158,14 @@ func (s *Server) listenOn(address string) (net.Listener, error) {
 }
 
 func (s *Server) openFolder(token string) error {
-	config, err := warehouse.FolderConfig(s.config.Dir, func(table, holder string) {
+	config, err := engine.FolderConfig(s.config.Dir, func(table, holder string) {
 		s.log.Info("waiting for a table", "table", table, "holder", holder)
 	}, true)
 	if err != nil {
 		return err
 	}
-	contact := warehouse.Contact{Address: s.private.Addr().String(), Token: token, Catalog: s.config.Catalog.URL}
-	if contact.Lake, err = warehouse.FindLake(context.Background(), config.Dir, s.config.Lake); err != nil {
+	contact := engine.Contact{Address: s.private.Addr().String(), Token: token, Catalog: s.config.Catalog.URL}
+	if contact.Lake, err = engine.FindLake(context.Background(), config.Dir, s.config.Lake); err != nil {
 		return err
 	}
 	isNode := s.config.Cluster.Changelog != nil || s.config.Cluster.shared()
@@ -177,7 +177,7 @@ func (s *Server) openFolder(token string) error {
 	if err != nil {
 		return err
 	}
-	if s.claim, err = warehouse.ClaimFolder(config.Dir, contact); err != nil {
+	if s.claim, err = engine.ClaimFolder(config.Dir, contact); err != nil {
 		return err
 	}
 	config.Limits.MemoryBytes, config.OnRound = s.config.MemoryBytes, s.observeRound
@@ -191,7 +191,7 @@ func (s *Server) openFolder(token string) error {
 			return err
 		}
 	}
-	s.warehouse = warehouse.Open(config)
+	s.warehouse = engine.Open(config)
 	s.control = &control.Service{Warehouse: s.warehouse}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server"
 	"github.com/tarn-db/tarn/unionread"
@@ -148,7 +148,7 @@ func TestRestartUnpinsNothingForOneTerm(t *testing.T) {
 
 func TestLeaseIsRenewedAcrossARestart(t *testing.T) {
 	// With no grace for old pins, only the renewal can keep the tag.
-	r := newRig(t, server.Config{LeaseTerm: time.Hour, Adjust: func(c *warehouse.Config) { c.KeepPinsUntil = time.Time{} }})
+	r := newRig(t, server.Config{LeaseTerm: time.Hour, Adjust: func(c *engine.Config) { c.KeepPinsUntil = time.Time{} }})
 	table := r.create(tarn.TableSpec{})
 	r.put(table, 0, 3, 1)
 	r.tier(table)

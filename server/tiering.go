@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -36,8 +36,8 @@ func (s *Server) tierInBackground() {
 					defer tended.Delete(name)
 					ctx, dropped := context.WithCancel(ctx)
 					var chores sync.WaitGroup
-					chores.Go(func() { s.tend(ctx, name, "maintained", s.inTurn(&upkeep, (*warehouse.Table).Maintain)) })
-					chores.Go(func() { s.tend(ctx, name, "tiered", s.inTurn(&rounds, (*warehouse.Table).TierIfDue)) })
+					chores.Go(func() { s.tend(ctx, name, "maintained", s.inTurn(&upkeep, (*engine.Table).Maintain)) })
+					chores.Go(func() { s.tend(ctx, name, "tiered", s.inTurn(&rounds, (*engine.Table).TierIfDue)) })
 					s.tend(ctx, name, "served", s.warehouse.Attend)
 					dropped()
 					chores.Wait()
@@ -62,7 +62,7 @@ func (s *Server) tablesToTend(ctx context.Context) (tables []string) {
 }
 
 // inTurn does a chore of the coordinator's, and nothing on another node.
-func (s *Server) inTurn(turn *sync.Mutex, do func(*warehouse.Table, context.Context) error) func(context.Context, string) error {
+func (s *Server) inTurn(turn *sync.Mutex, do func(*engine.Table, context.Context) error) func(context.Context, string) error {
 	return func(ctx context.Context, name string) error {
 		table := s.warehouse.Coordinated(name)
 		if table == nil {
@@ -85,7 +85,7 @@ func (s *Server) tend(ctx context.Context, name, done string, do func(context.Co
 		err := do(ctx, name)
 		if errors.Is(err, errs.ErrNotFound) {
 			return
-		} else if errors.Is(err, errs.ErrClosed) || errors.Is(err, warehouse.ErrUnreached) || errors.Is(err, warehouse.ErrDeposed) || ctx.Err() != nil {
+		} else if errors.Is(err, errs.ErrClosed) || errors.Is(err, engine.ErrUnreached) || errors.Is(err, engine.ErrDeposed) || ctx.Err() != nil {
 			continue
 		} else if failures.note(s.log, err, "a table cannot be "+done, "table", name); err != nil {
 			pause(ctx, tablePoll-poll)
@@ -114,7 +114,7 @@ func pause(ctx context.Context, d time.Duration) {
 
 func (s *Server) observeRound(table catalog.Name, result snapshot.Result, took time.Duration, err error) {
 	s.metrics.observeRound(table.String(), result, took, err)
-	if errors.Is(err, warehouse.ErrDeposed) {
+	if errors.Is(err, engine.ErrDeposed) {
 		s.log.Info("a round has moved to another node", "table", table.String())
 	} else if err != nil {
 		s.log.Error("a round failed", "table", table.String(), "error", err)

@@ -8,12 +8,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/util"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/internal/admission"
-	"github.com/tarn-db/tarn/internal/arrowwire"
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/admission"
+	"github.com/tarn-db/tarn/server/auth"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -26,18 +26,18 @@ type rowService struct {
 // as the rows that they replace, and as a frame of both.
 const writeCopies = 6
 
-func modeOf(mode tarnv1.WriteMode) (warehouse.Mode, error) {
+func modeOf(mode tarnv1.WriteMode) (engine.Mode, error) {
 	if _, known := tarnv1.WriteMode_name[int32(mode)]; !known {
 		return 0, errs.Invalidf("%d is not a write mode", mode)
 	}
-	return warehouse.Mode(mode), nil
+	return engine.Mode(mode), nil
 }
 
 func countsOf(c tablet.Counts) *tarnv1.WriteCounts {
 	return &tarnv1.WriteCounts{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Ignored: c.Ignored, Replayed: c.Replayed}
 }
 
-func resultOf(r warehouse.LoadResult) *tarnv1.LoadResult {
+func resultOf(r engine.LoadResult) *tarnv1.LoadResult {
 	result := &tarnv1.LoadResult{Counts: countsOf(r.Counts), RepeatedKeys: r.RepeatedKeys, Receipt: r.Receipt}
 	if r.TieringStopped != nil {
 		result.TieringStopped = r.TieringStopped.Error()
@@ -87,7 +87,7 @@ func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest
 		if err != nil {
 			return err
 		}
-		counts, err = table.WriteParts(ctx, rows.Schema(), parts, mode, warehouse.Identity{Writer: r.GetWriterId(), Sequence: r.GetSequence()})
+		counts, err = table.WriteParts(ctx, rows.Schema(), parts, mode, engine.Identity{Writer: r.GetWriterId(), Sequence: r.GetSequence()})
 		s.metrics.observeWrite(table.Definition().Name().String(), counts)
 		return err
 	})
@@ -118,15 +118,15 @@ func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows 
 
 // load applies an input that a client is streaming. It takes a load's memory
 // only as the rows come, so that many small loads can run at once.
-func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options warehouse.LoadOptions) (warehouse.LoadResult, error) {
+func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options engine.LoadOptions) (engine.LoadResult, error) {
 	table, err := s.warehouse.Table(ctx, name)
 	if err != nil {
-		return warehouse.LoadResult{}, err
+		return engine.LoadResult{}, err
 	}
 	// These read the table's keys, however few rows they are sent.
-	if options.Mode == warehouse.Update || options.DeleteMissing {
+	if options.Mode == engine.Update || options.DeleteMissing {
 		if err := ticket.Grow(ctx, s.loadBytes()); err != nil {
-			return warehouse.LoadResult{}, err
+			return engine.LoadResult{}, err
 		}
 	}
 	options.CheckTruncate = func() error { return require(ctx, auth.Admin) }
@@ -183,7 +183,7 @@ func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, ta
 		send := func(response *tarnv1.LoadResponse) error {
 			return ticket.Await(func() error { return stream.Send(response) })
 		}
-		options := warehouse.LoadOptions{
+		options := engine.LoadOptions{
 			Evolve: r.GetEvolve(), NoTier: !r.GetTier(), ID: r.GetLoadId(), Fresh: r.GetLoadId() == 0, Where: r.GetWhere(), DryRun: r.GetDryRun(),
 			DeleteMissing: r.GetDeleteMissing(), DeleteMost: r.GetDeleteMost(), Source: r.GetSource(), SkipRefused: r.GetSkipRefused(), EarlierTries: r.GetEarlierTries(),
 		}
@@ -221,10 +221,10 @@ func (s *rowService) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereReque
 	if err != nil {
 		return nil, err
 	}
-	var result warehouse.LoadResult
+	var result engine.LoadResult
 	err = s.writes.Run(func(ticket *admission.Ticket) (err error) {
 		if err = ticket.Take(ctx, s.loadBytes()); err == nil {
-			result, err = table.DeleteWhere(ctx, r.GetWhere(), warehouse.LoadOptions{NoTier: !r.GetTier(), DryRun: r.GetDryRun()})
+			result, err = table.DeleteWhere(ctx, r.GetWhere(), engine.LoadOptions{NoTier: !r.GetTier(), DryRun: r.GetDryRun()})
 		}
 		return err
 	})

@@ -4,8 +4,8 @@ import (
 	"context"
 	"math"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
 // Epoch returns the newest coordinator epoch that the table has seen. Each

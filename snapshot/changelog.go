@@ -11,13 +11,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/extsort"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/extsort"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // writeChangelog gives the commit, if its format has streaming readers, the files that

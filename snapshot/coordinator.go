@@ -13,19 +13,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // Config is the table that a coordinator serves.
 type Config struct {
-	Layout lake.Layout
+	Layout catalog.Layout
 	Lake   lake.Table
 	Store  store.Store
 	// Dir is the folder of Tarn's own files, outside the lake table's (R15).
@@ -50,7 +51,7 @@ type Settings struct {
 	Codec        *row.Codec
 	RowGroupRows int
 	Zstd         bool
-	Lake         lake.Options
+	Lake         catalog.LakeOptions
 	// Backfill has a column's default written into the files that are older than the column.
 	Backfill bool
 	// SortBytes bounds the rows that are sorted at once, and so a new file's rows.

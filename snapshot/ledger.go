@@ -11,19 +11,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // A round manifest holds what a KV has beyond rows, so that the changelog below
 // it can go: each writer's last batch, and a list of files that together replay
 // to the tombstones.
 
-var burialsFormat = sealed.Format{Kind: "tombstones", Version: 1}
+var burialsFormat = checksummed.Format{Kind: "tombstones", Version: 1}
 
 const (
 	burialsDir = "tombstones"

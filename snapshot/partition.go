@@ -1,8 +1,8 @@
 package snapshot
 
 import (
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // partitioner works out which partition of the lake a row belongs to.

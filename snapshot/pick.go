@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
 )
 

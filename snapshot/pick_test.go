@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -8,12 +8,12 @@ import (
 	"math"
 	"path"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // The properties of a snapshot that Tarn commits.
@@ -25,8 +25,8 @@ const (
 )
 
 var (
-	manifestFormat = sealed.Format{Kind: "round", Version: 1}
-	pointerFormat  = sealed.Format{Kind: "readable", Version: 1}
+	manifestFormat = checksummed.Format{Kind: "round", Version: 1}
+	pointerFormat  = checksummed.Format{Kind: "readable", Version: 1}
 )
 
 // manifest is what Tarn knows about a snapshot beyond what the lake format does.

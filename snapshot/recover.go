@@ -10,12 +10,12 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/extsort"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/extsort"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // OpenDamaged is Open for a recovery. It starts from Tarn's last commit, whether or

@@ -11,12 +11,12 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/parallel"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/parallel"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // Step is a stage of a round.

@@ -3,7 +3,7 @@ package snapshot
 import (
 	"context"
 
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
 // Scrub has round commit a snapshot, if the readable one holds traces of what it removed,

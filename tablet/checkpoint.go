@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tarn-db/tarn/internal/checkpoint"
-	"github.com/tarn-db/tarn/internal/disk"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/tablet/checkpoint"
 )
 
 // Checkpoint copies the KV beside the lake. Reads and writes go on.

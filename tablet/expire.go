@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // Oldest returns the first offset that retention has left in the changelog.

@@ -3,11 +3,11 @@ package tablet
 import (
 	"time"
 
-	"github.com/tarn-db/tarn/internal/bufpool"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/merge"
-	"github.com/tarn-db/tarn/internal/radix"
-	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/base/bufpool"
+	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // keySet is the distinct keys of some rows. A key's slot is the number of its first

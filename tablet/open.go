@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/disk"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/recent"
+	"github.com/tarn-db/tarn/internal/base/cache"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // Open opens or creates a tablet. Its KV comes from the fastest source that is
@@ -26,7 +26,7 @@ func Open(ctx context.Context, config Config) (*Tablet, error) {
 
 // OpenOn is Open for a changelog that is open already, and which it takes over.
 func OpenOn(ctx context.Context, config Config, log *changelog.Log) (*Tablet, error) {
-	t := &Tablet{config: config, log: log, owner: recent.NewOwner(), visible: log.End()}
+	t := &Tablet{config: config, log: log, owner: cache.NewOwner(), visible: log.End()}
 	t.queue.turn = make(chan struct{}, 1)
 	if err := t.open(ctx); err != nil {
 		return nil, errors.Join(err, t.Close())

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/radix"
-	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // Seed is a tablet as a snapshot holds it: all that a KV has at the snapshot's offset.

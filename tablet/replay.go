@@ -4,10 +4,10 @@ import (
 	"context"
 	"math"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/radix"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // replay brings a KV up to the changelog's end. No write may be running.

@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/tarn-db/tarn/internal/bufpool"
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/disk"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/bufpool"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // state is one generation of the KV. The rows that were made below its floor
@@ -37,7 +37,7 @@ type origin struct {
 	Rows  ids.Offset `json:"rows"`
 }
 
-var originFormat = sealed.Format{Kind: "origin", Version: 1}
+var originFormat = checksummed.Format{Kind: "origin", Version: 1}
 
 // The parts of a generation's folder.
 const (

@@ -10,17 +10,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/checkpoint"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/extsort"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/localdb"
-	"github.com/tarn-db/tarn/internal/recent"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/runs"
+	"github.com/tarn-db/tarn/internal/base/cache"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/extsort"
+	"github.com/tarn-db/tarn/internal/storage/localdb"
 	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/checkpoint"
+	"github.com/tarn-db/tarn/tablet/kv"
+	"github.com/tarn-db/tarn/tablet/runs"
 )
 
 // Config says where a tablet lives.
@@ -29,7 +29,7 @@ type Config struct {
 	Tree             runs.Config
 	LogDir, StateDir string
 	// Rows keeps the rows that single lookups have read.
-	Rows         *recent.Cache
+	Rows         *cache.Cache
 	SegmentBytes int64
 	Shelf        rowpos.Shelf
 	Env          env.Env
@@ -53,7 +53,7 @@ type Tablet struct {
 	config Config
 	log    *changelog.Log
 	// owner keeps the rows that lookups have read, by RowId.
-	owner recent.Owner
+	owner cache.Owner
 	queue writeQueue
 	views views
 	// state is the current generation. Whoever lacks the write turn must acquire it instead.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // LiveRows visits the unmasked +I and +U rows, in the schemas that they were

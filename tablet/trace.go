@@ -1,8 +1,8 @@
 package tablet
 
 import (
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // Traced is what the KV holds for a key. If that is a row, File has it: one of the row store, or of the changelog.

@@ -6,10 +6,10 @@ import (
 	"sync"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // Base is a tablet's share of a published snapshot.

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/merge"
-	"github.com/tarn-db/tarn/internal/row"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/tablet/kv"
 )
 
 // MaxBatchBytes limits the rows of one batch, and also the rows that it replaces.

@@ -6,7 +6,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tarn-db/tarn/internal/simulation/fuzzing"
+	"github.com/tarn-db/tarn/internal/testing/fuzzing"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 

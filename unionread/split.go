@@ -8,14 +8,14 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/expr"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/expr"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 )
 
-var splitFormat = sealed.Format{Kind: "split", Version: 1}
+var splitFormat = checksummed.Format{Kind: "split", Version: 1}
 
 // Split is a part of a plan, with its masks, that any process can read while the plan's lease lasts.
 type Split struct {

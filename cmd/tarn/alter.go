@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 func (a *app) alterCommand() *cobra.Command {

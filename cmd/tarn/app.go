@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // app is one run of the command line.

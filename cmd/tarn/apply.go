@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
 func (a *app) applyCommand() *cobra.Command {
@@ -162,7 +162,7 @@ const waiterPoll = 20 * time.Millisecond
 
 func (s *streamer) awaited() bool {
 	name, err := catalog.ParseName(s.name)
-	return err == nil && warehouse.Awaited(s.app.folder(), name)
+	return err == nil && engine.Awaited(s.app.folder(), name)
 }
 
 // next waits for a batch, or returns errAwaited.

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/output"
-	"github.com/tarn-db/tarn/internal/stream"
+	"github.com/tarn-db/tarn/cmd/tarn/output"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 // followPause is how long --follow lets go of the table, so that writers get their turn.

@@ -9,23 +9,23 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/tarn-db/tarn/internal/cluster"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 )
 
 // startCluster gives a script the nodes n1 to n3, whose addresses are $n1 to $n3.
 func startCluster(t *testing.T, script *testscript.Env) error {
-	changelog, registry := store.NewMemory(env.System()), cluster.NewMemory()
+	changelog, registry := store.NewMemory(env.System()), membership.NewMemory()
 	for _, id := range []string{"n1", "n2", "n3"} {
 		s, err := server.Start(server.Config{
 			Dir: filepath.Join(script.WorkDir, id), Lake: filepath.Join(script.WorkDir, "served", "lake"),
 			Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler),
 			Cluster: server.ClusterConfig{Changelog: changelog, Registry: registry, NodeID: id},
 			// No earlier coordinator has given out leases that gc would have to wait for.
-			Adjust: func(c *warehouse.Config) { c.KeepPinsUntil = time.Time{} },
+			Adjust: func(c *engine.Config) { c.KeepPinsUntil = time.Time{} },
 		})
 		if err != nil {
 			return err

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/catalog"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
 // completeTable offers tables for a verb's first argument, and files after it to the verbs that write.

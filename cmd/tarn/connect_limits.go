@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // engineLimit is a kind of table from which some engines would get wrong rows, or none.

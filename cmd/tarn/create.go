@@ -8,8 +8,8 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // specFlags describe a new table.

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/cmd/tarn/output"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/output"
-	"github.com/tarn-db/tarn/internal/stream"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 // valueMark goes before an argument that looks like a flag and is not one. No real argument can hold it.

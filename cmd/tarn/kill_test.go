@@ -22,7 +22,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/stream"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 var (

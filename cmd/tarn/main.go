@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/input"
+	"github.com/tarn-db/tarn/ingest/input"
 )
 
 // The exit statuses.

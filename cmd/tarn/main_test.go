@@ -17,8 +17,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/internal/store/s3test"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/testing/s3test"
 	"github.com/tarn-db/tarn/server"
 )
 
@@ -105,7 +105,7 @@ func TestScriptsAgainstAServer(t *testing.T) {
 		s, err := server.Start(server.Config{
 			Dir: filepath.Join(env.WorkDir, "served"), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler),
 			// No earlier server has given out leases that gc would have to wait for.
-			Adjust: func(c *warehouse.Config) { c.KeepPinsUntil = time.Time{} },
+			Adjust: func(c *engine.Config) { c.KeepPinsUntil = time.Time{} },
 		})
 		if err != nil {
 			return err

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/tarn-db/tarn/internal/output"
-	"github.com/tarn-db/tarn/internal/stream"
+	"github.com/tarn-db/tarn/cmd/tarn/output"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 func isTerminal(end any) bool {

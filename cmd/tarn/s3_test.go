@@ -6,8 +6,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/store/s3test"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/s3test"
 )
 
 func useS3(env *testscript.Env, server *s3test.Server) {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tarn-db/tarn/internal/auth"
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/server"
+	"github.com/tarn-db/tarn/server/auth"
 )
 
 type serveFlags struct {
@@ -104,7 +104,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		log = slog.New(slog.NewJSONHandler(a.stderr, nil))
 	}
 	slog.SetDefault(log)
-	f.config.Dir, f.config.Logger, f.config.Catalog = a.folder(), log, lake.Catalog(external)
+	f.config.Dir, f.config.Logger, f.config.Catalog = a.folder(), log, api.Catalog(external)
 	f.config.Lake = a.lakeLocation()
 	s, err := server.Start(f.config)
 	if err != nil {

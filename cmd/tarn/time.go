@@ -4,9 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/text"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
 )
 
 // parseTime reads a timestamptz, which is in UTC unless it has an offset, or a

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
-	"github.com/tarn-db/tarn/internal/conform"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 func (a *app) writingVerbs() []*cobra.Command {

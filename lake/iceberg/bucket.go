@@ -7,7 +7,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/twmb/murmur3"
 
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 func (*format) Bucketer(key schema.Type, buckets int) func(plain []byte) int {

@@ -10,9 +10,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	ice "github.com/apache/iceberg-go"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // metadataColumns are Iceberg's own. Spark refuses to select a table's column of such a name.
@@ -20,7 +20,7 @@ var metadataColumns = []string{
 	"_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number",
 }
 
-func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
+func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
 	for _, name := range []string{layout.Namespace, layout.Name} {
 		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
 			return errs.Invalidf("%q cannot name a folder of the lake", name)
@@ -53,7 +53,7 @@ func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
 }
 
 // CheckChange allows every change that Tarn can make.
-func (*format) CheckChange(lake.Layout, *schema.Schema, *schema.Schema) error { return nil }
+func (*format) CheckChange(catalog.Layout, *schema.Schema, *schema.Schema) error { return nil }
 
 func checkFields(fields []schema.Field, seen map[int]bool) error {
 	for _, f := range fields {
@@ -90,7 +90,7 @@ func isStorableDefault(f schema.Field) bool {
 	return true
 }
 
-func checkKey(layout lake.Layout, columns *schema.Schema) error {
+func checkKey(layout catalog.Layout, columns *schema.Schema) error {
 	for i, id := range layout.Key {
 		if columns.Index(id) < 0 {
 			return errs.Invalidf("the key's column %d is not among the columns", i+1)

@@ -15,9 +15,10 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -30,7 +31,7 @@ type modelFile struct {
 
 func TestHistoryAgreesWithModel(t *testing.T) {
 	region := schema.Partition{FieldID: 2, Transform: schema.Identity}
-	for seed, layout := range []lake.Layout{testLayout(1), testLayout(3, region)} {
+	for seed, layout := range []catalog.Layout{testLayout(1), testLayout(3, region)} {
 		random := rand.New(rand.NewPCG(uint64(seed), 7))
 		f := newFixture(t, layout, "id long, region string")
 		var model []*modelFile

@@ -13,7 +13,7 @@ import (
 	"github.com/apache/iceberg-go/puffin"
 	"github.com/apache/iceberg-go/table/dv"
 
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )

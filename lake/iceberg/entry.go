@@ -8,8 +8,9 @@ import (
 
 	ice "github.com/apache/iceberg-go"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -35,7 +36,7 @@ func (e *entry) isOwnPositions() bool {
 // codec converts entries under one version of a table's columns. Values do not
 // depend on a type's width, so whatever it writes again is in the current types.
 type codec struct {
-	layout  lake.Layout
+	layout  catalog.Layout
 	columns []schema.Field
 	// partitionTypes has the type of each of layout.Partitions.
 	partitionTypes []schema.Type
@@ -43,7 +44,7 @@ type codec struct {
 	signature string
 }
 
-func newCodec(layout lake.Layout, columns *schema.Schema) (*codec, error) {
+func newCodec(layout catalog.Layout, columns *schema.Schema) (*codec, error) {
 	c := &codec{layout: layout}
 	var signature strings.Builder
 	for _, f := range columns.Fields {

@@ -21,9 +21,10 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -67,8 +68,8 @@ func parseColumns(text string) *schema.Schema {
 }
 
 // testLayout has the first column as its key.
-func testLayout(buckets int, partitions ...schema.Partition) lake.Layout {
-	return lake.Layout{Namespace: "db", Name: "t", UUID: testUUID, Key: []int{1}, BucketKey: 1, Buckets: buckets, Partitions: partitions}
+func testLayout(buckets int, partitions ...schema.Partition) catalog.Layout {
+	return catalog.Layout{Namespace: "db", Name: "t", UUID: testUUID, Key: []int{1}, BucketKey: 1, Buckets: buckets, Partitions: partitions}
 }
 
 // spyStore counts what passes through it.
@@ -105,11 +106,11 @@ type fixture struct {
 	columns *schema.Schema
 }
 
-func newFixture(t testing.TB, layout lake.Layout, columns string) *fixture {
+func newFixture(t testing.TB, layout catalog.Layout, columns string) *fixture {
 	return newFixtureOn(t, vfs.NewMem(), "/lake", layout, columns)
 }
 
-func newFixtureOn(t testing.TB, fsys vfs.FS, root string, layout lake.Layout, columns string) *fixture {
+func newFixtureOn(t testing.TB, fsys vfs.FS, root string, layout catalog.Layout, columns string) *fixture {
 	e := env.Seeded(1)
 	f := &fixture{t: t, columns: parseColumns(columns), lakeTable: &lakeTable{format: &format{env: e}, layout: layout}}
 	f = f.on(store.NewFolder(fsys, root, e))
@@ -267,6 +268,6 @@ func (f *fixture) edit(change func(b *table.MetadataBuilder) error) {
 	check(other.catalog.swap(ctx, base, &metadata{Metadata: must(builder.Build())}))
 }
 
-func newFixtureInFolder(t testing.TB, layout lake.Layout, columns string) *fixture {
+func newFixtureInFolder(t testing.TB, layout catalog.Layout, columns string) *fixture {
 	return newFixtureOn(t, vfs.Default, t.TempDir(), layout, columns)
 }

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tarn-db/tarn/internal/simulation/fuzzing"
+	"github.com/tarn-db/tarn/internal/testing/fuzzing"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )

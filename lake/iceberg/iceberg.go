@@ -11,10 +11,11 @@ import (
 	"io/fs"
 	"path"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -36,16 +37,16 @@ func New(s store.Store, e env.Env) lake.Format {
 
 type lakeTable struct {
 	*format
-	layout  lake.Layout
+	layout  catalog.Layout
 	dir     string
 	catalog tableCatalog
 }
 
-func (*format) Dir(layout lake.Layout) string { return path.Join(layout.Namespace, layout.Name) }
+func (*format) Dir(layout catalog.Layout) string { return path.Join(layout.Namespace, layout.Name) }
 
-func (f *format) Open(layout lake.Layout) lake.Table { return f.open(layout) }
+func (f *format) Open(layout catalog.Layout) lake.Table { return f.open(layout) }
 
-func (f *format) open(layout lake.Layout) *lakeTable {
+func (f *format) open(layout catalog.Layout) *lakeTable {
 	dir := f.Dir(layout)
 	folder := &metadataFolder{store: f.store, dir: path.Join(dir, metadataDir)}
 	catalog := tableCatalog{folder, &folderCatalog{metadataFolder: folder, now: f.env.Now}}
@@ -59,7 +60,7 @@ func (f *format) open(layout lake.Layout) *lakeTable {
 
 func (*lakeTable) SystemColumns(*schema.Schema) []lake.SystemColumn { return nil }
 
-func (f *format) Create(ctx context.Context, layout lake.Layout, columns *schema.Schema) error {
+func (f *format) Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error {
 	if err := f.Check(layout, columns); err != nil {
 		return err
 	}

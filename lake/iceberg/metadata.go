@@ -15,8 +15,9 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -104,7 +105,7 @@ func decoding(decode func() error) (err error) {
 }
 
 // firstMetadata describes an empty table. Unlike table.NewMetadata, it keeps field ids.
-func firstMetadata(layout lake.Layout, columns *schema.Schema, location string, now time.Time) (*metadata, error) {
+func firstMetadata(layout catalog.Layout, columns *schema.Schema, location string, now time.Time) (*metadata, error) {
 	id, err := uuid.Parse(layout.UUID)
 	if err != nil {
 		return nil, errs.Invalidf("%q is not a table UUID", layout.UUID)

@@ -7,8 +7,8 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // This file tells other engines how Tarn writes the table, so that they write it alike.
@@ -24,7 +24,7 @@ const (
 const compressionProperty = "tarn.compression"
 
 // schemaAt returns the columns as a table of this format version holds them.
-func schemaAt(formatVersion int, layout lake.Layout, columns *schema.Schema) *ice.Schema {
+func schemaAt(formatVersion int, layout catalog.Layout, columns *schema.Schema) *ice.Schema {
 	if formatVersion < vectorsVersion {
 		columns = &schema.Schema{ID: columns.ID, Fields: withoutDefaults(columns.Fields)}
 	}
@@ -53,7 +53,7 @@ func declareCompression(builder *table.MetadataBuilder, before ice.Properties, c
 
 // keyOrder returns the order of the rows in each file that Tarn writes. It ends before
 // a uuid, since engines disagree on the order of those, so it may have no field.
-func keyOrder(layout lake.Layout, columns *schema.Schema) (fields []table.SortField) {
+func keyOrder(layout catalog.Layout, columns *schema.Schema) (fields []table.SortField) {
 	for _, id := range layout.Key {
 		if columns.Fields[columns.Index(id)].Type.Kind == schema.UUID {
 			break

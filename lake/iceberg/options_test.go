@@ -6,6 +6,7 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -14,7 +15,7 @@ func TestTheCodecFollowsTheOptionUntilAUserSetsOne(t *testing.T) {
 	layout.Options.Compression = "snappy"
 	f := newFixture(t, layout, "id long")
 	after := func(codec string) string {
-		f.commit(lake.Commit{Options: lake.Options{Compression: codec}})
+		f.commit(lake.Commit{Options: catalog.LakeOptions{Compression: codec}})
 		return f.stored().Properties()[table.ParquetCompressionKey]
 	}
 	equal(t, "codecs", []string{after(""), after("zstd")}, "[snappy zstd]")
@@ -65,7 +66,7 @@ func TestTheOrderEndsBeforeAUUID(t *testing.T) {
 func TestAnOldTableGainsItsOrderAndCodec(t *testing.T) {
 	f := newFixture(t, testLayout(1), "id long")
 	f.rewrite(map[string]any{"sort-orders": []table.SortOrder{table.UnsortedSortOrder}, "default-sort-order-id": 0})
-	f.commit(lake.Commit{Options: lake.Options{Compression: "snappy"}})
+	f.commit(lake.Commit{Options: catalog.LakeOptions{Compression: "snappy"}})
 	equal(t, "declared", []any{f.stored().SortOrder().Len(), f.stored().Properties()[table.ParquetCompressionKey]}, "[1 snappy]")
 	f.edit(func(b *table.MetadataBuilder) error { return declareOrder(b, nil) })
 	f.add()

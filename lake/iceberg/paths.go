@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -11,12 +11,13 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 
-func newVersion2(t *testing.T, layout lake.Layout, columns string) *fixture {
+func newVersion2(t *testing.T, layout catalog.Layout, columns string) *fixture {
 	layout.Options.FormatVersion = 2
 	return newFixture(t, layout, columns)
 }
@@ -114,13 +115,13 @@ func TestUpgradeBringsVectorsLineageAndDefaults(t *testing.T) {
 		before := f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(0)}})
 		equal(t, "version 2", []any{f.files()[0].Lineage.Known, f.stored().CurrentSchema().Field(1).InitialDefault}, []any{false, nil})
 		if byTarn {
-			f.commit(lake.Commit{Options: lake.Options{FormatVersion: 3}})
+			f.commit(lake.Commit{Options: catalog.LakeOptions{FormatVersion: 3}})
 			equal(t, "the default", f.stored().CurrentSchema().Field(1).InitialDefault, 7)
 		} else {
 			f.edit(func(b *table.MetadataBuilder) error { return b.SetFormatVersion(3) })
 		}
 		for range 3 {
-			f.commit(lake.Commit{Options: lake.Options{FormatVersion: 2}})
+			f.commit(lake.Commit{Options: catalog.LakeOptions{FormatVersion: 2}})
 			equal(t, "the head", []any{f.now().FormatVersion, f.now().Altered}, []any{3, ""})
 			equal(t, "row ids, given once", []any{f.files()[0].Lineage, f.stored().NextRowID()}, []any{lake.Lineage{Known: true, Sequence: 1}, 2})
 		}
@@ -137,7 +138,7 @@ func TestDamagedPositionsDoNotHoldUpAnUpgrade(t *testing.T) {
 	file := f.writeIDs(0, 1)
 	f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(0)}})
 	check(f.store.Delete(ctx, f.keyOf(f.files()[0].Deletes.Path)))
-	f.commit(lake.Commit{Options: lake.Options{FormatVersion: 3}})
+	f.commit(lake.Commit{Options: catalog.LakeOptions{FormatVersion: 3}})
 	_, err := f.ReadDeletes(ctx, f.files()[0])
 	wantError(t, err, errs.ErrCorrupt, "is missing")
 }

@@ -14,7 +14,7 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -168,7 +168,7 @@ func (p *producer) writeManifest(ctx context.Context, content ice.ManifestConten
 // bring deleted rows back. So the names of Tarn's Avro files hold one.
 var avroChecksum = regexp.MustCompile(`-crc([0-9a-f]{8})(-m0)?\.avro$`)
 
-func checksumText(data []byte) string { return fmt.Sprintf("%08x", sealed.Checksum(data)) }
+func checksumText(data []byte) string { return fmt.Sprintf("%08x", checksummed.Checksum(data)) }
 
 func (p *producer) writeAvro(ctx context.Context, prefix string, data []byte, suffix string) (written string, err error) {
 	err = p.writeFile(ctx, metadataDir, prefix+"%s-crc"+checksumText(data)+suffix+".avro", func(out *countingWriter, location string) error {

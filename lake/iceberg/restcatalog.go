@@ -15,17 +15,18 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
-func namespaceRoute(layout lake.Layout) string {
+func namespaceRoute(layout catalog.Layout) string {
 	return "/namespaces/" + url.PathEscape(layout.Namespace)
 }
 
-func tableRoute(layout lake.Layout) string {
+func tableRoute(layout catalog.Layout) string {
 	return namespaceRoute(layout) + "/tables/" + url.PathEscape(layout.Name)
 }
 
@@ -58,7 +59,7 @@ type restCatalog struct {
 	*metadataFolder
 	rest   *restClient
 	env    env.Env
-	layout lake.Layout
+	layout catalog.Layout
 	// beforeCommit may be nil.
 	beforeCommit func(context.Context) error
 
@@ -140,7 +141,7 @@ func (c *restCatalog) accept(ctx context.Context, result loadResult) error {
 }
 
 // checkOwner stands in for the check of the table's location, which does not move with the lake if a catalog chose it.
-func checkOwner(s store.Store, layout lake.Layout, v *version) error {
+func checkOwner(s store.Store, layout catalog.Layout, v *version) error {
 	owner, isSet := v.Properties()[ownerProperty]
 	if key, _ := s.Key(owner); !isSet || layout.Hosting.Location == "" || key == layout.OwnDir || v.TableUUID().String() != layout.UUID {
 		return nil
@@ -195,7 +196,7 @@ func (c *restCatalog) settle(ctx context.Context, result loadResult, err error) 
 	return err
 }
 
-func (c *restClient) commit(ctx context.Context, layout lake.Layout, change restChange) (result loadResult, _ error) {
+func (c *restClient) commit(ctx context.Context, layout catalog.Layout, change restChange) (result loadResult, _ error) {
 	change.Identifier = object{"namespace": []string{layout.Namespace}, "name": layout.Name}
 	err := c.call(ctx, http.MethodPost, tableRoute(layout), change, &result)
 	return result, err

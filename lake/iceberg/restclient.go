@@ -18,8 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"golang.org/x/oauth2"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 // restClient calls an Iceberg REST catalog. iceberg-go's client would parse the
 // metadata before we saw it, and so round the defaults of columns.
 type restClient struct {
-	lake.Catalog
+	api.Catalog
 	http *http.Client
 
 	mu sync.Mutex
@@ -56,7 +56,7 @@ func (c *restConfig) mayServe(call string) bool {
 	return len(c.Endpoints) == 0 || slices.Contains(c.Endpoints, strings.Replace(call, " ", " /v1/{prefix}", 1))
 }
 
-func newRESTClient(c lake.Catalog) *restClient {
+func newRESTClient(c api.Catalog) *restClient {
 	c.URL = strings.TrimRight(c.URL, "/")
 	return &restClient{Catalog: c, http: &http.Client{
 		// A redirect could take a secret elsewhere, or turn a commit into a read.

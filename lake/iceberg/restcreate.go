@@ -15,10 +15,10 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // This file puts a new table into someone else's catalog, and learns what the catalog made of it.
@@ -29,7 +29,7 @@ const (
 	commitCall   = "POST /namespaces/{namespace}/tables/{table}"
 )
 
-func (f cataloged) Establish(ctx context.Context, columns *schema.Schema) (made lake.Established, _ error) {
+func (f cataloged) Establish(ctx context.Context, columns *schema.Schema) (made catalog.Established, _ error) {
 	t := f.open(f.layout)
 	first, err := firstMetadata(f.layout, columns, t.newLocation(), f.env.Now())
 	if err != nil {
@@ -198,7 +198,7 @@ func unusualPartitionIDs(spec ice.PartitionSpec) []int {
 // placed returns the format under which a new table's files are reached.
 func (f cataloged) placed(ctx context.Context, v *version) (cataloged, error) {
 	layout, location := f.layout, strings.TrimRight(v.Location(), "/")
-	layout.UUID, layout.Hosting = v.TableUUID().String(), lake.Hosting{}
+	layout.UUID, layout.Hosting = v.TableUUID().String(), catalog.Hosting{}
 	if key, err := f.lake.Key(location); err != nil || key != f.Dir(layout) {
 		layout.Hosting.Location = location
 	}

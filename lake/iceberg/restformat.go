@@ -8,8 +8,10 @@ import (
 	"path"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/parallel"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/parallel"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -24,17 +26,17 @@ const (
 // cataloged is the format of one table that a REST catalog keeps.
 type cataloged struct {
 	*format
-	layout lake.Layout
+	layout catalog.Layout
 	// lake is format's store without the table's own location.
 	lake store.Store
 }
 
-func (f *format) In(catalog lake.Catalog, layout lake.Layout, beforeCommit func(context.Context) error) (lake.Cataloged, error) {
+func (f *format) In(catalog api.Catalog, layout catalog.Layout, beforeCommit func(context.Context) error) (lake.Cataloged, error) {
 	return cataloged{format: &format{env: f.env, cache: f.cache, rest: newRESTClient(catalog), beforeCommit: beforeCommit}, lake: f.store}.at(layout)
 }
 
 // at returns the format of another table of the same catalog.
-func (f cataloged) at(layout lake.Layout) (_ cataloged, err error) {
+func (f cataloged) at(layout catalog.Layout) (_ cataloged, err error) {
 	copied := *f.format
 	f.format, f.layout = &copied, layout
 	if f.store = f.lake; layout.Hosting.Location != "" {

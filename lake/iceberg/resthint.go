@@ -7,21 +7,21 @@ import (
 	"path"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/sealed"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
 // A hint names the newest metadata that Tarn has seen in a catalog, for readers that have only the files. In the
 // lake it is Hadoop's hint file. For a folder that the catalog has chosen, it lies among Tarn's own files (R15).
 
-var hintFormat = sealed.Format{Kind: "hint", Version: 1}
+var hintFormat = checksummed.Format{Kind: "hint", Version: 1}
 
 type ownHint struct {
 	Location string `json:"metadata_location"`
 }
 
-func ownHintKey(layout lake.Layout) string { return path.Join(layout.OwnDir, "hint") }
+func ownHintKey(layout catalog.Layout) string { return path.Join(layout.OwnDir, "hint") }
 
 func (c *restCatalog) leaveHint(ctx context.Context, location string) error {
 	if c.layout.Hosting.Location != "" {
@@ -47,7 +47,7 @@ func (c *restCatalog) leaveHint(ctx context.Context, location string) error {
 // hintCatalog reads a table whose folder a catalog has chosen, without that catalog.
 type hintCatalog struct {
 	*metadataFolder
-	layout lake.Layout
+	layout catalog.Layout
 }
 
 // load looks again if a gc deletes the version that it has found.

@@ -15,9 +15,9 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/google/uuid"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 var plainTypes = map[schema.Kind]ice.Type{
@@ -36,7 +36,7 @@ var plainTypes = map[schema.Kind]ice.Type{
 }
 
 // toIcebergSchema converts columns that Check accepts.
-func toIcebergSchema(layout lake.Layout, columns *schema.Schema) *ice.Schema {
+func toIcebergSchema(layout catalog.Layout, columns *schema.Schema) *ice.Schema {
 	fields := toIcebergFields(columns.Fields)
 	for _, id := range layout.Key {
 		fields[columns.Index(id)].Required = true

@@ -12,8 +12,9 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -22,24 +23,24 @@ func by(field int, transform schema.Transform, width int) schema.Partition {
 }
 
 func TestCheckRefuses(t *testing.T) {
-	changed := func(change func(*lake.Layout)) lake.Layout {
+	changed := func(change func(*catalog.Layout)) catalog.Layout {
 		layout := testLayout(2)
 		change(&layout)
 		return layout
 	}
 	for _, c := range []struct {
-		layout         lake.Layout
+		layout         catalog.Layout
 		columns, words string
 	}{
 		{testLayout(2), "id boolean", "cannot hash the boolean"},
 		{testLayout(1), "id double", "cannot be part of a key"},
 		{testLayout(1), "id list<int>", "cannot be part of a key"},
 		{testLayout(0), "id long", "0 buckets"},
-		{changed(func(l *lake.Layout) { l.Key = nil }), "id long", "needs a key"},
-		{changed(func(l *lake.Layout) { l.Key = []int{1, 1} }), "id long", "twice"},
-		{changed(func(l *lake.Layout) { l.Key = []int{1, 9} }), "id long", "not among"},
-		{changed(func(l *lake.Layout) { l.BucketKey = 2 }), "id long, v int", "column of the key"},
-		{changed(func(l *lake.Layout) { l.Name = ".." }), "id long", "cannot name a folder"},
+		{changed(func(l *catalog.Layout) { l.Key = nil }), "id long", "needs a key"},
+		{changed(func(l *catalog.Layout) { l.Key = []int{1, 1} }), "id long", "twice"},
+		{changed(func(l *catalog.Layout) { l.Key = []int{1, 9} }), "id long", "not among"},
+		{changed(func(l *catalog.Layout) { l.BucketKey = 2 }), "id long, v int", "column of the key"},
+		{changed(func(l *catalog.Layout) { l.Name = ".." }), "id long", "cannot name a folder"},
 		{testLayout(1), "id long, _pos int", "reserves"},
 		{testLayout(1), `id long, "a.b" int, a struct<b int>`, "dots"},
 		{testLayout(2), "id long, id_bucket" + nameSuffix(testLayout(2)) + " int", "partition fields"},

@@ -8,8 +8,8 @@ import (
 
 	ice "github.com/apache/iceberg-go"
 
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 var plainTransforms = map[schema.Transform]ice.Transform{
@@ -29,7 +29,7 @@ func toIcebergTransform(p schema.Partition) ice.Transform {
 }
 
 // partitionFieldID returns the id of the field at a place in the layout's spec.
-func partitionFieldID(layout lake.Layout, place int) int {
+func partitionFieldID(layout catalog.Layout, place int) int {
 	if given := layout.Hosting.PartitionFieldIDs; place < len(given) {
 		return given[place]
 	}
@@ -37,7 +37,7 @@ func partitionFieldID(layout lake.Layout, place int) int {
 }
 
 // layoutSpec returns the oldest of a table's specs that places rows as the layout does, or nil.
-func layoutSpec(layout lake.Layout, m *metadata) *ice.PartitionSpec {
+func layoutSpec(layout catalog.Layout, m *metadata) *ice.PartitionSpec {
 	for _, spec := range m.PartitionSpecs() {
 		if isLayoutSpec(layout, &spec) {
 			return &spec
@@ -48,7 +48,7 @@ func layoutSpec(layout lake.Layout, m *metadata) *ice.PartitionSpec {
 
 // specFields returns a layout's partition fields without names: the bucket if
 // there are several, then the partitions.
-func specFields(layout lake.Layout) []ice.PartitionField {
+func specFields(layout catalog.Layout) []ice.PartitionField {
 	var fields []ice.PartitionField
 	add := func(source int, transform ice.Transform) {
 		id := partitionFieldID(layout, len(fields))
@@ -67,12 +67,12 @@ func specFields(layout lake.Layout) []ice.PartitionField {
 // which a column has the name of another column's partition field, in any spec
 // that the table ever had. So these names stay as they are, and end in something
 // that no present or future column has by chance.
-func nameSuffix(layout lake.Layout) string {
+func nameSuffix(layout catalog.Layout) string {
 	return fmt.Sprintf("_%08x", crc32.ChecksumIEEE([]byte(layout.UUID)))
 }
 
 // newSpec names the fields as Avro requires, such as order_id_bucket_5f3a09c1.
-func newSpec(layout lake.Layout, columns *schema.Schema) ice.PartitionSpec {
+func newSpec(layout catalog.Layout, columns *schema.Schema) ice.PartitionSpec {
 	fields := specFields(layout)
 	taken := map[string]bool{}
 	for i, f := range fields {
@@ -93,7 +93,7 @@ func newSpec(layout lake.Layout, columns *schema.Schema) ice.PartitionSpec {
 }
 
 // isLayoutSpec reports whether spec places rows as the layout does.
-func isLayoutSpec(layout lake.Layout, spec *ice.PartitionSpec) bool {
+func isLayoutSpec(layout catalog.Layout, spec *ice.PartitionSpec) bool {
 	if spec == nil {
 		return false
 	}

@@ -9,7 +9,7 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/google/uuid"
 
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // maxBoundBytes keeps manifests small, and still tells apart keys with a long common prefix.

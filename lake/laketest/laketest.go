@@ -10,8 +10,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/paimon"
@@ -42,7 +43,7 @@ func New(format string, s store.Store, e env.Env) lake.Format {
 }
 
 // CommitOutside makes a commit through Tarn's code look like anyone's. It leaves every tag as it was.
-func CommitOutside(ctx context.Context, format string, s store.Store, e env.Env, layout lake.Layout, commit lake.Commit) (lake.Snapshot, error) {
+func CommitOutside(ctx context.Context, format string, s store.Store, e env.Env, layout catalog.Layout, commit lake.Commit) (lake.Snapshot, error) {
 	var disguise store.Store = icebergDisguise{s}
 	if format == "paimon" {
 		disguise = paimonDisguise{s, layout}
@@ -84,7 +85,7 @@ func (s icebergDisguise) PutIfAbsent(ctx context.Context, key string, data []byt
 
 type paimonDisguise struct {
 	store.Store
-	layout lake.Layout
+	layout catalog.Layout
 }
 
 func (s paimonDisguise) PutIfAbsent(ctx context.Context, key string, data []byte) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/avro"
 	"github.com/twmb/avro/ocf"
 
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
 // Each record starts with the version of its layout.
@@ -168,7 +168,7 @@ var (
 const checksumMark = "-crc"
 
 func checksumSuffix(data []byte) string {
-	return fmt.Sprintf("%s%08x", checksumMark, sealed.Checksum(data))
+	return fmt.Sprintf("%s%08x", checksumMark, checksummed.Checksum(data))
 }
 
 func encodeRecords[T any](kind avroFile, marker [16]byte, records []T) ([]byte, error) {

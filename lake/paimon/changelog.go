@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 var reservedNames = []string{sequenceField.Name, kindField.Name, "_LEVEL", "_ROW_ID", "ROWKIND"}
@@ -20,7 +20,7 @@ var lacking = map[schema.Kind]string{
 	schema.Time:  "Paimon stores times in milliseconds, and Tarn's have microseconds. Make it a long or a string",
 }
 
-func (*format) Check(layout lake.Layout, columns *schema.Schema) error {
+func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
 	for _, name := range []string{layout.Namespace, layout.Name} {
 		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
 			return errs.Invalidf("%q cannot name a folder of the lake", name)
@@ -55,7 +55,7 @@ func lacks(t schema.Type) string {
 	return lacking[t.Kind]
 }
 
-func checkKey(layout lake.Layout, columns *schema.Schema) error {
+func checkKey(layout catalog.Layout, columns *schema.Schema) error {
 	for i, id := range layout.Key {
 		if columns.Index(id) < 0 {
 			return errs.Invalidf("the key's column %d is not among the columns", i+1)
@@ -81,7 +81,7 @@ func checkKey(layout lake.Layout, columns *schema.Schema) error {
 	return nil
 }
 
-func checkPartitions(layout lake.Layout, columns *schema.Schema) error {
+func checkPartitions(layout catalog.Layout, columns *schema.Schema) error {
 	for i, p := range layout.Partitions {
 		if columns.Index(p.FieldID) < 0 {
 			return errs.Invalidf("the table is partitioned by a column that it would not have (field id %d)", p.FieldID)
@@ -103,7 +103,7 @@ func checkPartitions(layout lake.Layout, columns *schema.Schema) error {
 	return nil
 }
 
-func (*format) CheckChange(layout lake.Layout, from, to *schema.Schema) error {
+func (*format) CheckChange(layout catalog.Layout, from, to *schema.Schema) error {
 	for _, f := range to.Fields {
 		if from.Index(f.ID) < 0 {
 			continue
@@ -120,12 +120,12 @@ func (*format) CheckChange(layout lake.Layout, from, to *schema.Schema) error {
 
 func fieldOf(columns *schema.Schema, id int) schema.Field { return columns.Fields[columns.Index(id)] }
 
-func isPartition(layout lake.Layout, id int) bool {
+func isPartition(layout catalog.Layout, id int) bool {
 	return slices.ContainsFunc(layout.Partitions, func(p schema.Partition) bool { return p.FieldID == id })
 }
 
 // sortKey is the key without the partition columns, which Paimon calls the trimmed key.
-func sortKey(layout lake.Layout, columns *schema.Schema) (fields []schema.Field) {
+func sortKey(layout catalog.Layout, columns *schema.Schema) (fields []schema.Field) {
 	for _, id := range layout.Key {
 		if !isPartition(layout, id) {
 			fields = append(fields, fieldOf(columns, id))
@@ -134,7 +134,7 @@ func sortKey(layout lake.Layout, columns *schema.Schema) (fields []schema.Field)
 	return fields
 }
 
-func partitionFields(layout lake.Layout, columns *schema.Schema) (fields []schema.Field) {
+func partitionFields(layout catalog.Layout, columns *schema.Schema) (fields []schema.Field) {
 	for _, p := range layout.Partitions {
 		fields = append(fields, fieldOf(columns, p.FieldID))
 	}

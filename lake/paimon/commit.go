@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/errs"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // Paimon reads null for a column that a file lacks, and shows the columns of the schema file with the

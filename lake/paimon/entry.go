@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/zeebo/xxh3"
 
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 )
 

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/schema"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // topLevel is the highest of the levels that a new table declares.

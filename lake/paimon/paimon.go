@@ -18,10 +18,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -40,7 +41,7 @@ func New(s store.Store, e env.Env) lake.Format {
 
 type table struct {
 	*format
-	layout lake.Layout
+	layout catalog.Layout
 	dir    string
 	// former is set for the view of a moved table, which writes nothing.
 	former bool
@@ -50,17 +51,19 @@ type table struct {
 	changing sync.Mutex
 }
 
-func (*format) Dir(layout lake.Layout) string { return path.Join(layout.Namespace+".db", layout.Name) }
+func (*format) Dir(layout catalog.Layout) string {
+	return path.Join(layout.Namespace+".db", layout.Name)
+}
 
-func (f *format) Open(layout lake.Layout) lake.Table { return f.open(layout) }
+func (f *format) Open(layout catalog.Layout) lake.Table { return f.open(layout) }
 
-func (f *format) open(layout lake.Layout) *table {
+func (f *format) open(layout catalog.Layout) *table {
 	return &table{format: f, layout: layout, dir: f.Dir(layout)}
 }
 
 func (t *table) Location() string { return t.store.Location(t.dir) }
 
-func (f *format) Create(ctx context.Context, layout lake.Layout, columns *schema.Schema) error {
+func (f *format) Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error {
 	if err := f.Check(layout, columns); err != nil {
 		return err
 	}

@@ -17,10 +17,11 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
@@ -111,7 +112,7 @@ func newTable(commits int) (*table, store.Store) {
 	e, columns := env.Seeded(1), oneColumn
 	s := store.NewMemory(e)
 	f := New(s, e).(*format)
-	t := f.open(lake.Layout{Namespace: "db", Name: "t", UUID: "u", OwnDir: "own", Key: []int{1}, BucketKey: 1, Buckets: 1})
+	t := f.open(catalog.Layout{Namespace: "db", Name: "t", UUID: "u", OwnDir: "own", Key: []int{1}, BucketKey: 1, Buckets: 1})
 	must(0, f.Create(ctx, t.layout, columns))
 	for range commits {
 		file := lake.DataFile{Path: s.Location(t.NewDataKey(columns, 0, nil)), Rows: 3, FirstKey: []schema.Value{int64(1)}, LastKey: []schema.Value{int64(1)}}

@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/schema"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -124,7 +124,7 @@ func (t *table) damageTo(s *tableSchema) string {
 }
 
 func (s *tableSchema) checksum() string {
-	return fmt.Sprintf("%08x", sealed.Checksum(fmt.Appendf(nil, "%s %q %q", dataType{Fields: s.Fields}, s.PrimaryKeys, s.PartitionKeys)))
+	return fmt.Sprintf("%08x", checksummed.Checksum(fmt.Appendf(nil, "%s %q %q", dataType{Fields: s.Fields}, s.PrimaryKeys, s.PartitionKeys)))
 }
 
 func (t *table) putSchema(ctx context.Context, s *tableSchema) error {

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/ids"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -26,7 +26,7 @@ const snapshotVersion = 3
 const locationProperty = "tarn.location"
 
 // copyFormat seals Tarn's copy of a snapshot file.
-var copyFormat = sealed.Format{Kind: "paimon-snapshot", Version: 1}
+var copyFormat = checksummed.Format{Kind: "paimon-snapshot", Version: 1}
 
 // snapshot is a snapshot file. A tag is a copy of one. Its files are those that
 // the manifests of Base and then Delta add, and do not delete.

@@ -9,11 +9,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/localdb"
-	"github.com/tarn-db/tarn/internal/runs"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/storage/localdb"
 	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet/kv"
+	"github.com/tarn-db/tarn/tablet/runs"
 )
 
 func (in *inspection) database() error {

@@ -14,13 +14,13 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/errs"
-	"github.com/tarn-db/tarn/internal/kv"
-	"github.com/tarn-db/tarn/internal/parquetio"
-	"github.com/tarn-db/tarn/internal/runs"
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake/paimon"
+	"github.com/tarn-db/tarn/lake/parquetio"
+	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/kv"
+	"github.com/tarn-db/tarn/tablet/runs"
 )
 
 // inspection is one call of Print. Errors of out are left to its Flush.

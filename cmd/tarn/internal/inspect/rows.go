@@ -5,12 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/tarn-db/tarn/internal/catalog"
-	"github.com/tarn-db/tarn/internal/env"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/store"
-	"github.com/tarn-db/tarn/internal/text"
-	"github.com/tarn-db/tarn/internal/warehouse"
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // rowPrinter spells stored rows as JSON, in the table's newest columns. Without a codec it gives their bytes.
@@ -44,7 +44,7 @@ func (in *inspection) definitionAt(parts []string) *catalog.Definition {
 	if err != nil || !local && parts[last-2] != "_tarn" {
 		return nil
 	} else if local && !store.IsURL(location) {
-		if location, err = warehouse.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
+		if location, err = engine.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
 			return nil
 		}
 	}

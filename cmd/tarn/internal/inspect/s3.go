@@ -6,7 +6,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tarn-db/tarn/internal/store"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // object prints what an s3:// URL names.

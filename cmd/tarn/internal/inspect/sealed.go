@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/fenced"
-	"github.com/tarn-db/tarn/internal/row"
-	"github.com/tarn-db/tarn/internal/sealed"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -37,7 +37,7 @@ func (in *inspection) sealed(start []byte) error {
 	if _, err := io.ReadFull(in.reader(), file); err != nil {
 		return err
 	}
-	payload, err := sealed.Format{Kind: kind, Version: newestVersion}.Open(in.path, file)
+	payload, err := checksummed.Format{Kind: kind, Version: newestVersion}.Open(in.path, file)
 	if err != nil {
 		return err
 	}

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/changelog"
-	"github.com/tarn-db/tarn/internal/ids"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // segment prints a file of a changelog or of a row store.

@@ -10,9 +10,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/iceberg-go/puffin"
 
-	"github.com/tarn-db/tarn/internal/parquetio"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/paimon"
+	"github.com/tarn-db/tarn/lake/parquetio"
 )
 
 // puffin goes on past a damaged vector, since each has a checksum of its own.

@@ -1,0 +1,147 @@
+package output
+
+import (
+	"io"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
+)
+
+// heldBytes bounds the rows that wait for the header.
+const heldBytes = 1 << 20
+
+// csvFile writes RFC 4180 with Unix line ends. Null is an empty field, and the
+// empty string is "". encoding/csv cannot tell the two apart.
+//
+// It also quotes a string that would load as a number or a date. Quotes cannot show that for a value such as
+// "1,5", so a column with nothing else gets them around its name, and the header waits until that is known.
+type csvFile struct {
+	w       io.Writer
+	columns []csvColumn
+	// unproved counts the string columns that no value so far would make a string.
+	unproved int
+	started  bool
+	pending  []byte
+}
+
+type csvColumn struct {
+	schema.Field
+	// misleading means that one of an unproved column's values would give it another type.
+	unproved, misleading bool
+}
+
+func newCSV(w io.Writer, fields []schema.Field) *csvFile {
+	f := &csvFile{w: w, columns: make([]csvColumn, len(fields))}
+	for i, field := range fields {
+		if f.columns[i] = (csvColumn{Field: field, unproved: field.Type.Kind == schema.String}); f.columns[i].unproved {
+			f.unproved++
+		}
+	}
+	return f
+}
+
+func (f *csvFile) Write(batch arrow.RecordBatch) error {
+	columns, rows := batch.Columns(), int(batch.NumRows())
+	for row := range rows {
+		for i, values := range columns {
+			f.appendField(&f.columns[i], values, row)
+			f.pending = append(f.pending, ',')
+		}
+		f.pending[len(f.pending)-1] = '\n'
+		if (f.started || f.unproved == 0) && (len(f.pending) >= bufferBytes || row == rows-1) || len(f.pending) >= heldBytes {
+			if err := f.show(false); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (f *csvFile) appendField(c *csvColumn, values arrow.Array, row int) {
+	start := len(f.pending)
+	switch f.pending = text.AppendAt(f.pending, c.Type, values, row); {
+	case c.Type.Kind == schema.String && values.IsValid(row):
+		s := values.(*array.String).Value(row)
+		reading := input.ReadingOf(s)
+		if c.unproved {
+			f.observe(c, s, reading)
+		}
+		f.pending = quoteFrom(f.pending, start, reading >= input.AsNumber || c == &f.columns[0] && f.misleadsAboutRow(s))
+	case (c.Type.Kind == schema.Binary || c.Type.Nested()) && values.IsValid(row):
+		f.pending = quoteFrom(f.pending, start, false)
+	}
+}
+
+// misleadsAboutRow reports whether a row that starts with s could be taken for a second header or for
+// totals, or, with no comma to show otherwise, for a row with another delimiter.
+func (f *csvFile) misleadsAboutRow(s string) bool {
+	return s == f.columns[0].Name || input.IsTotalsLabel(s) || len(f.columns) == 1 && strings.ContainsAny(s, ";|\t")
+}
+
+func (f *csvFile) observe(c *csvColumn, s string, reading input.Reading) {
+	switch {
+	case reading == input.AsNothing:
+	case reading == input.AsString, !input.ExplainsQuotes(s):
+		c.unproved = false
+		f.unproved--
+	default:
+		c.misleading = true
+	}
+}
+
+// show writes the rows so far, after the header if they are the first.
+func (f *csvFile) show(last bool) error {
+	if !f.started {
+		var header []byte
+		for _, c := range f.columns {
+			marked := c.unproved && (c.misleading || !last)
+			header = append(quoteFrom(append(header, c.Name...), len(header), marked || input.NameNeedsQuotes(c.Name)), ',')
+		}
+		header[len(header)-1] = '\n'
+		f.pending, f.started = append(header, f.pending...), true
+	}
+	_, err := f.w.Write(f.pending)
+	f.pending = f.pending[:0]
+	return err
+}
+
+func (f *csvFile) Close() error { return f.show(true) }
+
+// csvSpecial marks the bytes that a field may hold only in quotes.
+var csvSpecial = [256]bool{',': true, '"': true, '\n': true, '\r': true}
+
+// quoteFrom quotes the field dst[start:] in place, if it needs that or always is set.
+func quoteFrom(dst []byte, start int, always bool) []byte {
+	end := len(dst)
+	needed, quotes := always || end == start, 0
+	for _, c := range dst[start:] {
+		if csvSpecial[c] {
+			needed = true
+			if c == '"' {
+				quotes++
+			}
+		}
+	}
+	if !needed {
+		return dst
+	}
+	dst = append(dst, make([]byte, quotes+2)...)
+	dst[len(dst)-1] = '"'
+	// Each byte moves right by the opening quote and the doubled quotes before it.
+	for ; quotes > 0; end-- {
+		c := dst[end-1]
+		dst[end+quotes] = c
+		if c == '"' {
+			quotes--
+			dst[end+quotes] = c
+		}
+	}
+	copy(dst[start+1:], dst[start:end])
+	dst[start] = '"'
+	return dst
+}

@@ -1,0 +1,238 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// compactWhile compacts fully, and runs meanwhile once the files are written.
+func (f *fixture) compactWhile(meanwhile func()) (snapshot.Compacted, error) {
+	f.afterStep = func(step snapshot.Step) error {
+		if step == snapshot.Rewrite {
+			f.afterStep = nil
+			meanwhile()
+		}
+		return nil
+	}
+	return f.Compact(ctx, true)
+}
+
+// shape gives each file's rows and deleted rows, in order.
+func (f *fixture) shape() string {
+	var files []string
+	for _, file := range must(f.Files(ctx)) {
+		files = append(files, fmt.Sprintf("%d-%d", file.Rows, file.Deletes.Rows))
+	}
+	slices.Sort(files)
+	return strings.Join(files, " ")
+}
+
+func (f *fixture) inFiles(rows ...string) {
+	for _, r := range rows {
+		f.upsert(r)
+		f.tier()
+	}
+}
+
+func TestRacingWritersReadTheSameAfterACompaction(t *testing.T) {
+	f := tiered(t, 2)
+	var writers sync.WaitGroup
+	for _, value := range []string{"1 x", "1 y"} {
+		writers.Go(func() { f.inFiles(value) })
+	}
+	writers.Wait()
+	before := f.scan(unionread.Query{})
+	must(f.Compact(ctx, true))
+	wantEqual(t, "files", f.shape(), "2-0")
+	f.expectAlways(before...)
+}
+
+func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
+	f := tiered(t, 3)
+	f.remove("2")
+	f.tier()
+	withRowIDs := f.scan(unionread.Query{RowID: true})
+	wantEqual(t, "inputs", must(f.Compact(ctx, true)).InputFiles, 1)
+	head := must(f.lake.Head(ctx))
+	wantEqual(t, "delete files", head.Current.Properties["total-delete-files"], "0")
+	wantEqual(t, "operation", head.Current.Operation, "replace")
+	wantEqual(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
+	f.same("rows with their RowIds", f.scan(unionread.Query{RowID: true}), withRowIDs...)
+	wantEqual(t, "a second compaction", must(f.Compact(ctx, true)), snapshot.Compacted{Snapshot: head.Current.ID})
+	f.upsert("3 b")
+	f.expectAlways("1 a", "3 b")
+}
+
+func TestCompactionMasksWhatWasDeletedMeanwhile(t *testing.T) {
+	for name, rounds := range map[string]int{"in the round that it joins": 0, "in earlier rounds": 1} {
+		t.Run(name, func(t *testing.T) {
+			f := newPairs(t, catalog.Spec{})
+			f.inFiles("1 a", "2 a", "3 a")
+			// The first write of an output marks the moment at which the inputs have been read.
+			f.watch(func(op errorfs.Op) error {
+				if op.Kind == errorfs.OpCreate && (strings.Contains(op.Path, "/t/data/") || strings.Contains(op.Path, "/t/bucket-")) {
+					f.watch(nil)
+					f.remove("2")
+					f.upsert("4 a")
+					for range rounds {
+						f.tier()
+					}
+				}
+				return nil
+			})
+			wantEqual(t, "inputs", must(f.Compact(ctx, true)).InputFiles, 3)
+			wantEqual(t, "files", f.shape(), "1-0 3-1")
+			f.expectLake("1 a", "3 a", "4 a")
+			f.upsert("1 b")
+			f.expectAlways("1 b", "3 a", "4 a")
+		})
+	}
+}
+
+func TestCompactionWhoseRowsAllDiedAddsNothing(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.inFiles("1 a", "2 a")
+	must(f.compactWhile(func() { f.remove("1", "2") }))
+	wantEqual(t, "files", f.shape(), "")
+	f.expectAlways()
+}
+
+func TestCompactionJoinsOnceWhenACommitsAnswerIsLost(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.inFiles("1 a", "2 a")
+	must(f.compactWhile(func() {
+		f.watch(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpRename && len(f.paths("/data/lake/default/t/metadata", "v4.metadata.json")) > 0 {
+				return errInjected
+			}
+			return nil
+		})
+		_, err := f.Tier(ctx)
+		f.watch(nil)
+		wantError(t, err, errInjected)
+	}))
+	wantEqual(t, "files", f.shape(), "2-0")
+	f.expectAlways("1 a", "2 a")
+}
+
+func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.inFiles("1 a", "2 a", "3 a")
+	result := must(f.compactWhile(func() {
+		f.outsideRewrite(nil)
+		f.upsert("2 b")
+	}))
+	wantEqual(t, "the second try's inputs", result.InputFiles, 2)
+	wantEqual(t, "files", f.shape(), "3-0")
+	f.expectAlways("1 a", "2 b", "3 a")
+}
+
+func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
+	spec := catalog.Spec{Options: map[string]string{"compaction.target-file-size": "1500"}}
+	f := newFixture(t, "id long, v string, w int", spec, Limits{SortBytes: 2000})
+	var rows []string
+	for start := range 3 {
+		for id := start; id < 60; id += 3 {
+			rows = append(rows, fmt.Sprint(id, " a"))
+		}
+		must(f.try(Partial, "id v", rows[20*start:]...))
+		f.tier()
+	}
+	fields := slices.Concat(f.Definition().Schema().Fields[:1], f.lake.LineageFields())
+	var want, got []string
+	for _, file := range f.headFiles() {
+		for position, line := range linesOf(f.batchesOf(file, nil, fields[:1])[0]) {
+			want = append(want, fmt.Sprint(line, " ", file.Lineage.FirstRow+int64(position), " ", file.Lineage.Sequence))
+		}
+	}
+	f.alter(catalog.DropColumn("w"))
+	must(f.Compact(ctx, true))
+	files, next := must(f.Files(ctx)), 0
+	slices.SortFunc(files, func(a, b lake.DataFile) int { return schema.Compare(a.Stats[1].Min, b.Stats[1].Min) })
+	for _, file := range files {
+		for _, line := range linesOf(f.batchesOf(file, nil, fields)[0]) {
+			wantEqual(t, "the next key", strings.Fields(line)[0], fmt.Sprint(next))
+			got, next = append(got, line), next+1
+		}
+	}
+	wantEqual(t, "several files", len(files) > 1, true)
+	f.same("keys with their lineage", got, want...)
+	f.expectAlways(rows...)
+}
+
+func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
+	for enabled, mostFiles := range map[string]int{"true": 7, "false": 20} {
+		f := newPairs(t, catalog.Spec{Options: map[string]string{"compaction.enabled": enabled}})
+		most := 0
+		for _, r := range numbered(1, 20, "%d a") {
+			must(f.Load(ctx, readerOf(textBatch(f.columns(), r)), LoadOptions{}))
+			most = max(most, len(must(f.Files(ctx))))
+		}
+		wantEqual(t, "the most files", most, mostFiles)
+		wantEqual(t, "the state", must(f.Status(ctx)).Compaction, map[string]string{"true": "idle", "false": "off"}[enabled])
+		f.expectLake(numbered(1, 20, "%d a")...)
+	}
+}
+
+func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.inFiles(numbered(1, 8, "%d a")...)
+	wantEqual(t, "the state", must(f.Status(ctx)).Compaction, "queued")
+	lost := must(f.Files(ctx))[0].Path
+	check(f.warehouse.store.Delete(ctx, must(f.warehouse.store.Key(lost))))
+	must(f.Load(ctx, readerOf(textBatch(f.columns(), "9 a")), LoadOptions{}))
+	f.reopen()
+	status := must(f.Status(ctx))
+	wantEqual(t, "the state", status.Compaction, "failing")
+	wantEqual(t, "its reason names the file", strings.Contains(status.CompactionReason, lost), true)
+}
+
+func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
+	f := newFixture(t, "k string, b boolean, i int, d decimal(20,2), x fixed[3], s string", catalog.Spec{Key: []string{"k"}})
+	// The first file has two pages, the second lies within it, and the last two follow one another.
+	for version, keys := range [][3]int{{0, 17000, 1}, {500, 9000, 7}, {16990, 17100, 1}, {17100, 17200, 3}} {
+		var rows []string
+		for n := keys[0]; n < keys[1]; n += keys[2] {
+			r := fmt.Sprintf("key%06d %t %d %d.25 %06x %s", n, n%3 == 0, version, n, n, strings.Repeat("s", 1+n%40))
+			if n%11 == version {
+				r = fmt.Sprintf("key%06d null null null null null", n)
+			}
+			rows = append(rows, r)
+		}
+		f.upsert(rows...)
+		f.tier()
+	}
+	before := f.scan(unionread.Query{RowID: true})
+	slices.Sort(before)
+	must(f.Compact(ctx, true))
+	wantEqual(t, "files", f.shape(), "17134-0")
+	wantEqual(t, "the rows and their RowIds, in key order", slices.Equal(f.scan(unionread.Query{RowID: true}), before), true)
+}
+
+func TestCompressionIsAnOption(t *testing.T) {
+	bytes := map[string]int64{}
+	for _, codec := range []string{"snappy", "ZSTD"} {
+		f := newPairs(t, catalog.Spec{Options: map[string]string{"parquet.compression": codec}})
+		f.upsert(numbered(1, 2000, "%d a")...)
+		f.tier()
+		f.remove("1")
+		bytes[codec+" by a round"] = must(f.Files(ctx))[0].Bytes
+		must(f.Compact(ctx, true))
+		bytes[codec+" by a compaction"] = must(f.Files(ctx))[0].Bytes
+		f.expectLake(numbered(2, 2000, "%d a")...)
+	}
+	if 2*bytes["ZSTD by a round"] > bytes["snappy by a round"] || 2*bytes["ZSTD by a compaction"] > bytes["snappy by a compaction"] {
+		t.Errorf("the files' sizes are %v", bytes)
+	}
+}

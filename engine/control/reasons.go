@@ -1,0 +1,32 @@
+package control
+
+import "github.com/tarn-db/tarn/snapshot/retention"
+
+// explanation tells a newcomer what some stored bytes are, and what would free them.
+type explanation struct{ meaning, freedBy string }
+
+// reasons explains each rule of retention, and the other reasons of warehouse.Usage.
+var reasons = map[retention.Rule]explanation{
+	"live":        {"the table's rows, in the lake", ""},
+	"masked":      {"deleted or replaced rows, in files that also hold live ones", "tarn compact --full, then gc"},
+	"metadata":    {"manifests, deletion vectors and row positions", ""},
+	"state":       {"the local indexes, which can be rebuilt", ""},
+	"checkpoint":  {"a copy of the KV, for a fast recovery", ""},
+	"collectable": {"what no rule keeps any more", "the next gc"},
+
+	retention.Readable:           {"the snapshot that reads start from", ""},
+	retention.Current:            {"the lake table as other engines see it now", ""},
+	retention.Pending:            {"commits that reads have not switched to yet", "tarn tier, then gc"},
+	retention.Leased:             {"in use by a running read or compaction", "its end, then gc"},
+	retention.Tagged:             {"snapshots that have a tag or a branch", "dropping the tag or branch, then gc"},
+	retention.Untiered:           {"changelog files with changes that are not in the lake yet", "tarn tier, then gc"},
+	retention.Work:               {"new files that a running round or compaction may commit", "its end, then gc"},
+	retention.Frozen:             {"held because the lake table's gc.enabled is false", "setting it to true, then gc"},
+	retention.Unreadable:         {"held because a retained snapshot cannot be read", "that snapshot's expiry; see tarn verify"},
+	retention.KV:                 {"expired changelog that lookups still read rows from", "tarn gc"},
+	retention.SnapshotRetention:  {"older snapshots, for reading the past", "time, or tarn gc --older-than 0s"},
+	retention.ChangelogRetention: {"recent changes, for subscribers", "time, or tarn gc --older-than 0s"},
+	retention.Grace:              {"new files that are in no snapshot", "time, or tarn gc --older-than 0s"},
+	retention.ForeignGrace:       {"files in no snapshot, which another engine may be about to commit", "time, or tarn gc --older-than 0s"},
+	retention.SetAside:           {"damaged files that a recovery has set aside", "tarn gc --older-than 0s"},
+}

@@ -1,0 +1,267 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/parallel"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
+)
+
+// MaxKeyBytes limits each value of a primary key.
+const MaxKeyBytes = conform.MaxKeyBytes
+
+// Mode says what is done with a batch's rows.
+type Mode int
+
+// The modes. The first four have the numbers of tarn.v1.WriteMode.
+const (
+	Upsert Mode = iota
+	// Partial is an upsert that leaves the columns that a row lacks as they are.
+	Partial
+	Delete
+	// Update is a partial write that no merge engine combines or passes over.
+	Update
+	// mixed is the mode of any upsert that has change.MarkField: each row has its own operation.
+	mixed
+	// probe only names keys.
+	probe
+)
+
+// encoder checks batches of one Arrow schema against a table, and turns them into rows.
+type encoder struct {
+	*version
+	// stored is the table's version when the write began. It differs from version if the write adds columns.
+	stored *version
+	mode   Mode
+	// divisible says that the caller can retry a write in halves.
+	divisible bool
+	// overwrites, ignoresBacklog and placed say that the rows pass the merge engine by, that they
+	// are taken whatever changelog.max-untiered says, and that their positions are stored with them.
+	overwrites, ignoresBacklog, placed bool
+	// tagged says that each row is followed by a tag.
+	tagged bool
+	// skip, if set, hears of a row that lacks a value that its operation needs, which is then left out.
+	skip func(number int64, reason error)
+	// taken has the places of the input's columns that matter, and fields the table's column for each.
+	taken  []int
+	fields []schema.Field
+	// These are the places of schema.AbsentField, change.MarkField and change.ExpectedField, or -1.
+	absent, marks, expected int
+}
+
+func (v *version) newEncoder(input *arrow.Schema, mode Mode) (*encoder, error) {
+	e := &encoder{version: v, stored: v, mode: mode, overwrites: mode == Update, absent: -1, marks: -1, expected: -1}
+	if mode <= Partial && slices.ContainsFunc(input.Fields(), change.MarkField.Equal) {
+		e.mode = mixed
+	}
+	if err := v.allows(e.mode); err != nil {
+		return nil, err
+	}
+	var names []string
+	var places []int
+	for i, f := range input.Fields() {
+		switch {
+		case e.partial() && schema.MarksAbsent(f):
+			e.absent = i
+		case e.mode == mixed && f.Equal(change.MarkField):
+			e.marks, e.tagged = i, true
+		case (mode == Update || mode == Delete) && f.Equal(change.ExpectedField):
+			e.expected, e.tagged = i, true
+		default:
+			names, places = append(names, f.Name), append(places, i)
+		}
+	}
+	matched, err := conform.Match(names, v.Schema().Fields)
+	if err != nil {
+		return nil, err
+	}
+	var missing []string
+	for _, f := range v.Schema().Fields {
+		used, needed := e.uses(f)
+		if i := slices.IndexFunc(matched, func(m schema.Field) bool { return m.ID == f.ID }); i >= 0 && used {
+			f.Required = f.Required && needed && e.mode != mixed
+			e.taken, e.fields = append(e.taken, places[i]), append(e.fields, f)
+		} else if needed {
+			missing = append(missing, strconv.Quote(f.Name))
+		}
+	}
+	if missing != nil {
+		hint := ""
+		if e.mode == Upsert {
+			hint = ". A partial write leaves the columns that it lacks as they are"
+		}
+		return nil, errs.Invalidf("the input has no column %s%s", strings.Join(missing, ", "), hint)
+	}
+	return e, nil
+}
+
+func (v *version) allows(mode Mode) error {
+	switch {
+	case mode == Partial && v.Merge.Kind == merge.First:
+		return errs.Invalidf("table %s keeps the first row of each key, so a partial write has no meaning", v.Name())
+	case mode == Delete && v.options.Deletes == catalog.RefuseDeletes:
+		return errs.Invalidf("table %s refuses deletes: its delete.behavior is error", v.Name())
+	}
+	return nil
+}
+
+// partial reports whether rows may lack columns.
+func (e *encoder) partial() bool { return e.mode == Partial || e.mode == Update || e.mode == mixed }
+
+// uses says whether a column of the input is read, and whether the input must have it.
+func (e *encoder) uses(f schema.Field) (used, needed bool) {
+	isKey, isVersion := slices.Contains(e.Key, f.ID), f.ID == e.Merge.Version
+	switch e.mode {
+	case Upsert:
+		return true, true
+	case Partial:
+		return true, isKey || isVersion
+	case Update, mixed:
+		return true, isKey
+	case Delete:
+		return isKey || isVersion, isKey
+	default:
+		return isKey, isKey
+	}
+}
+
+// encode returns a conform.RowError for a bad row.
+func (e *encoder) encode(batch arrow.RecordBatch) (row.Batch, error) { return e.encodeFrom(0, batch) }
+
+// encodeParts encodes one batch's parts on every core. The caller releases the results, also after an error.
+func (e *encoder) encodeParts(parts []arrow.RecordBatch) ([]row.Batch, error) {
+	var pieces []arrow.RecordBatch
+	firsts := []int64{0}
+	for _, part := range parts {
+		for from, n := int64(0), part.NumRows(); from < n || from == 0; from += row.BatchRows / 2 {
+			piece := part
+			if n > row.BatchRows/2 {
+				piece = part.NewSlice(from, min(from+row.BatchRows/2, n))
+				defer piece.Release()
+			}
+			pieces, firsts = append(pieces, piece), append(firsts, firsts[len(pieces)]+piece.NumRows())
+		}
+	}
+	encoded, failures := make([]row.Batch, len(pieces)), make([]error, len(pieces))
+	_ = parallel.Ranges(len(pieces), parallel.Shares(int(firsts[len(pieces)])), func(_, from, to int) error {
+		for i := from; i < to; i++ {
+			encoded[i], failures[i] = e.encodeFrom(firsts[i], pieces[i])
+		}
+		return nil
+	})
+	return encoded, cmp.Or(failures...)
+}
+
+// encodeFrom numbers the rows from first, in their tags and in an error.
+func (e *encoder) encodeFrom(first int64, batch arrow.RecordBatch) (_ row.Batch, err error) {
+	defer errs.CatchPanic(&err)
+	defer func() {
+		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
+			bad.Row += int(first)
+		}
+	}()
+	fields, arrays := make([]arrow.Field, len(e.taken)), make([]arrow.Array, len(e.taken))
+	for i, place := range e.taken {
+		fields[i], arrays[i] = batch.Schema().Field(place), batch.Column(place)
+	}
+	taken := array.NewRecordBatch(arrow.NewSchema(fields, nil), arrays, batch.NumRows())
+	defer taken.Release()
+	canonical, err := conform.Batch(taken, e.fields)
+	if err != nil {
+		return row.Batch{}, err
+	}
+	defer canonical.Release()
+	columns := make([]arrow.Array, len(e.Schema().Fields))
+	for i, f := range e.fields {
+		columns[e.Schema().Index(f.ID)] = canonical.Column(i)
+	}
+	if err := e.checkKeySizes(columns); err != nil {
+		return row.Batch{}, err
+	}
+	encoded := e.codec.Encode(columns, int(batch.NumRows()))
+	if !e.partial() && !e.tagged {
+		return encoded, nil
+	}
+	defer encoded.Release()
+	return e.annotate(first, encoded.Rows, batch)
+}
+
+func (e *encoder) checkKeySizes(columns []arrow.Array) error {
+	for _, column := range e.codec.KeyColumns() {
+		values, variable := columns[column].(array.BinaryLike)
+		for i := 0; variable && i < values.Len(); i++ {
+			if n := values.ValueLen(i); n > MaxKeyBytes {
+				return &conform.RowError{
+					Row: i, Column: e.Schema().Fields[column].Name,
+					Err: conform.KeyTooLong(n),
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// split sorts rows into their buckets, keeping their order.
+func (v *version) split(rows [][]byte) [][][]byte {
+	if v.Buckets == 1 {
+		return [][][]byte{rows}
+	}
+	buckets := make([][][]byte, v.Buckets)
+	for _, r := range rows {
+		bucket := v.bucketOf(r)
+		buckets[bucket] = append(buckets[bucket], r)
+	}
+	return buckets
+}
+
+// canRefuse reports whether the merge engine may find bad input in rows that encode accepted.
+func (e *encoder) canRefuse() bool {
+	return e.mode != Delete && e.Merge.CanRefuse(e.Schema(), e.Key, e.partial() && e.expected < 0)
+}
+
+// order returns the errand that writes one bucket's rows.
+func (e *encoder) order(rows [][]byte, id Identity) writeRows {
+	w := writeRows{Rows: rows, Identity: id, Partial: e.partial(), Overwrite: e.overwrites, Divisible: e.divisible, IgnoresBacklog: e.ignoresBacklog}
+	if e.mode == Delete || e.mode == mixed {
+		w.Deletes = slices.Repeat([]bool{e.mode == Delete}, len(rows))
+	}
+	if e.tagged {
+		e.removeTags(&w)
+	}
+	return w
+}
+
+func (e *encoder) removeTags(w *writeRows) {
+	tagged := w.Rows
+	if w.Rows = make([][]byte, len(tagged)); e.expected >= 0 {
+		w.Expected = make([]ids.RowID, len(tagged))
+	}
+	var t tag
+	for i, r := range tagged {
+		if w.Rows[i], t = untag(r); t.Op == change.Delete {
+			if w.Deletes[i] = true; t.Verifies() {
+				w.Rows[i] = e.withoutValues(w.Rows[i])
+			}
+		}
+		if w.Expected != nil {
+			w.Expected[i] = t.expected
+		}
+	}
+	if e.placed {
+		w.Position = t.Position.Append(nil)
+	}
+}

@@ -1,0 +1,338 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/util"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/distinct"
+	"github.com/tarn-db/tarn/internal/storage/spool"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// LoadOptions says how to apply an input.
+type LoadOptions struct {
+	Mode Mode
+	// Evolve adds the input's columns that the table lacks, once the input has proved valid.
+	Evolve bool
+	// NoTier leaves the changes in the changelog.
+	NoTier bool
+	// Progress, if set, is called as rows are applied.
+	Progress func(applied, total int64)
+	// Fresh never resumes an earlier load, nor lets a later one resume this.
+	Fresh bool
+	// ID, if not 0, makes the load resumable even after it has succeeded, until FinishLoad.
+	ID uint64
+	// EarlierTries counts the times that ID was sent before. None of those can run after this one.
+	EarlierTries uint32
+	// Where is the filter of an Update, whose input is one row of new values.
+	Where string
+	// DryRun counts what would change, and changes nothing.
+	DryRun bool
+	// DeleteMissing makes the table equal to the input: rows pass the merge engine by, and other keys
+	// are deleted. Only with DeleteMost may those be more than half of the table's.
+	DeleteMissing, DeleteMost bool
+	// Source names the stream that the input is from. What the table has had from it is left out.
+	Source string
+	// Refused, if set, hears of a row, counted from 0, that the table cannot take.
+	Refused func(row int64, reason error)
+	// SkipRefused leaves out the rows that the merge engine refuses, rather than fail.
+	SkipRefused bool
+	// CheckTruncate, if set, may forbid an input to truncate the table.
+	CheckTruncate func() error
+}
+
+// LoadResult says what a load did.
+type LoadResult struct {
+	tablet.Counts
+	// RepeatedKeys counts the keys that the input has more than once.
+	RepeatedKeys int64
+	// TieringStopped is why the lake table could not be brought up to date.
+	TieringStopped error
+	// Receipt, if set, is for FinishLoad.
+	Receipt string
+}
+
+// load is one input on its way through validation, the spool and the tablets.
+type load struct {
+	LoadOptions
+	table   *Table
+	encoder *encoder
+	spool   *spool.Spool
+	// rows counts the input's rows so far, and due those that are to be applied.
+	rows, due int64
+	// unread is how many rows of the input's current batch are left, and slice how many are taken at a time.
+	unread, slice int64
+	result        LoadResult
+	writer        string
+	// sent counts each bucket's rows so far, and earlier those that earlier tries applied.
+	sent, earlier rowCounts
+	// refused has the numbers of the rows that are skipped.
+	refused roaring64.Bitmap
+	// whole keeps rounds out while the rows are applied.
+	whole bool
+	changes
+}
+
+// Load validates a whole input of any size, and only then applies it. If it
+// fails part-way, loading the same rows again resumes.
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (_ LoadResult, err error) {
+	if options.Mode == Update {
+		return t.update(ctx, input, options)
+	}
+	return t.load(ctx, options, func(context.Context) (array.RecordReader, error) {
+		input.Retain()
+		return input, nil
+	})
+}
+
+func (t *Table) newLoad(options LoadOptions) *load {
+	return &load{LoadOptions: options, table: t, sent: make(rowCounts, len(t.tablets)), earlier: make(rowCounts, len(t.tablets)), spool: t.newSpool()}
+}
+
+func (t *Table) newSpool() *spool.Spool {
+	return spool.New(t.warehouse.config.TempDir, t.warehouse.config.Limits.SpoolBytes)
+}
+
+// load opens its input only once other engines' commits have been adopted.
+func (t *Table) load(ctx context.Context, options LoadOptions, open func(context.Context) (array.RecordReader, error)) (_ LoadResult, err error) {
+	ctx, leave, err := t.enterLeading(ctx)
+	if err != nil {
+		return LoadResult{}, err
+	}
+	defer leave(&err)
+	l := t.newLoad(options)
+	defer func() { err = errors.Join(err, l.spool.Close()) }()
+	if !l.NoTier && !l.DryRun {
+		t.adoptBeforeWrite(ctx)
+	}
+	if l.Source != "" {
+		release, err := t.loads.holdSource(ctx, l.Source)
+		if err != nil {
+			return LoadResult{}, err
+		}
+		defer release()
+	}
+	input, err := open(ctx)
+	if err != nil {
+		return LoadResult{}, err
+	}
+	defer input.Release()
+	versions, err := l.prepare(input.Schema())
+	if err != nil {
+		return LoadResult{}, err
+	}
+	fingerprint, err := l.validate(ctx, input)
+	if err != nil {
+		return LoadResult{}, err
+	}
+	if l.ID != 0 && !l.DryRun {
+		release, err := t.loads.holdTry(ctx, l.ID, l.EarlierTries)
+		if err != nil {
+			return LoadResult{}, err
+		}
+		defer release()
+	}
+	// These work out for themselves what is left to do.
+	l.Fresh = l.Fresh || l.DryRun || l.DeleteMissing || l.truncation != nil || l.encoder.placed
+	switch {
+	case l.Source != "" && !l.encoder.placed:
+		l.writer = sourceWriter(l.Source, fingerprint)
+		if _, err = l.findEarlier(ctx); err == nil && l.earlier.total() == 0 {
+			err = l.checkWidened(ctx, fingerprint)
+		}
+	case l.due > 0 && !l.Fresh:
+		if err = l.begin(ctx, fingerprint); err == nil {
+			defer func() { err = errors.Join(err, l.conclude(err)) }()
+		}
+	}
+	if err != nil {
+		return LoadResult{}, err
+	}
+	return l.run(ctx, versions)
+}
+
+// prepare makes the encoder, and returns the versions that the table must go through first.
+func (l *load) prepare(input *arrow.Schema) (versions []*version, err error) {
+	current := l.table.version.Load()
+	target := current
+	if l.Evolve {
+		if versions, err = l.table.evolution(current, input); err != nil {
+			return nil, err
+		} else if len(versions) > 0 {
+			target = versions[len(versions)-1]
+		}
+	}
+	e, err := target.newEncoder(input, l.Mode)
+	if err != nil {
+		return nil, err
+	}
+	if l.DeleteMissing && (e.mode > Partial || l.SkipRefused || l.Source != "") {
+		return nil, errs.Invalidf("only an upsert of a whole export, with no row skipped, can delete the keys that it lacks")
+	}
+	e.stored, e.divisible, e.overwrites = current, true, e.overwrites || l.DeleteMissing
+	e.tagged = e.tagged || e.canRefuse()
+	if l.SkipRefused {
+		e.skip = l.Refused
+	}
+	l.encoder, l.whole = e, e.expected >= 0
+	return versions, nil
+}
+
+// run makes the checks that need the stored rows, and then the changes.
+func (l *load) run(ctx context.Context, versions []*version) (_ LoadResult, err error) {
+	t, e := l.table, l.encoder
+	oneBatch := len(versions) == 0 && e.Buckets == 1 && e.mode != mixed && l.spool.Bytes() <= int64(t.warehouse.config.Limits.LoadBatchBytes)
+	if err := l.checkArrivals(ctx); err != nil {
+		return LoadResult{}, err
+	}
+	var foreseen tablet.Counts
+	if l.DryRun || l.verifies || e.canRefuse() && (!oneBatch || l.Refused != nil || l.SkipRefused) {
+		if foreseen, err = l.rehearse(ctx); err != nil {
+			return LoadResult{}, partlyApplied(err, tablet.Counts{Replayed: l.earlier.total()}, l.due, "")
+		}
+	}
+	removal := t.newLoad(LoadOptions{NoTier: l.NoTier})
+	defer func() { err = errors.Join(err, removal.spool.Close()) }()
+	if l.DeleteMissing {
+		if err := l.findMissing(ctx, removal); err != nil {
+			return LoadResult{}, err
+		}
+	}
+	if l.DryRun {
+		return l.foresee(ctx, foreseen, removal.due)
+	}
+	if err := t.installAll(ctx, versions); err != nil {
+		return LoadResult{}, err
+	}
+	passedOver := l.result.Counts
+	l.result.Counts = tablet.Counts{}
+	if err = l.truncate(ctx); err == nil {
+		err = l.apply(ctx)
+	}
+	if err == nil && removal.due > 0 {
+		err = removal.apply(ctx)
+		l.result.Add(removal.result.Counts)
+	}
+	if err == nil && !l.NoTier {
+		if err = t.tierAfterWrite(ctx); errors.Is(err, errs.ErrStopped) {
+			l.result.TieringStopped, err = err, nil
+		}
+	}
+	err = partlyApplied(err, l.result.Counts, l.due+removal.due, l.advice())
+	l.result.Add(passedOver)
+	return l.result, err
+}
+
+func (l *load) advice() string {
+	switch {
+	case !l.Fresh || l.Source != "":
+		return ". Run the same write again to finish: it applies nothing twice"
+	case l.encoder.accumulates() && l.truncation == nil:
+		return ", and would be applied again if the write were repeated"
+	}
+	return ". Run the same write again to finish"
+}
+
+// pipe runs produce beside consume, one batch ahead of it.
+func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(row.Batch) error) error {
+	stages, ctx := errgroup.WithContext(ctx)
+	batches := make(chan row.Batch)
+	stages.Go(func() (err error) {
+		defer close(batches)
+		defer errs.CatchPanic(&err)
+		for ctx.Err() == nil {
+			batch, err := produce()
+			if err == io.EOF { // An input's own error may wrap io.EOF, and is not its end.
+				return nil
+			} else if err != nil {
+				return err
+			}
+			select {
+			case batches <- batch:
+			case <-ctx.Done():
+			}
+		}
+		return context.Cause(ctx)
+	})
+	stages.Go(func() error {
+		for batch := range batches {
+			if err := consume(batch); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return stages.Wait()
+}
+
+// validate spools the input, and returns a fingerprint of what it asks for.
+func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string, err error) {
+	repeats := distinct.New(l.table.warehouse.config.TempDir)
+	defer func() { err = errors.Join(err, repeats.Close()) }()
+	digest := newFingerprint(l.encoder, l.Source != "")
+	var key []byte
+	var hashes []uint64
+	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) (err error) {
+		if l.encoder.mode == mixed {
+			// A stream is expected to repeat its keys, so they are not counted.
+			if batch, err = l.sift(ctx, batch); err != nil {
+				return err
+			}
+		} else {
+			hashes = hashes[:0]
+			for _, r := range batch.Rows {
+				key = l.encoder.codec.AppendKey(key[:0], r)
+				hashes = append(hashes, xxh3.Hash(key))
+			}
+			l.due, err = l.due+int64(len(batch.Rows)), repeats.Add(hashes)
+		}
+		if len(batch.Rows) == 0 {
+			return nil
+		}
+		digest.add(batch)
+		return errors.Join(err, l.spool.Add(batch))
+	})
+	if err == nil {
+		l.result.RepeatedKeys, err = repeats.Repeated()
+	}
+	return digest.String(), err
+}
+
+// read returns the input's next rows.
+func (l *load) read(input array.RecordReader) (row.Batch, error) {
+	for l.unread > 0 || input.Next() {
+		// A large batch is taken in slices, so that its copies stay small.
+		whole := input.RecordBatch()
+		if l.unread == 0 {
+			l.unread = whole.NumRows()
+			l.slice = whole.NumRows()/(util.TotalRecordSize(whole)/int64(l.table.warehouse.config.Limits.LoadBatchBytes)+1) + 1
+		}
+		first, n := whole.NumRows()-l.unread, min(l.unread, l.slice)
+		part := whole.NewSlice(first, first+n)
+		batch, err := l.encoder.encodeFrom(l.rows, part)
+		part.Release()
+		if bad, isRow := errors.AsType[*conform.RowError](err); isRow && l.Refused != nil {
+			l.Refused(int64(bad.Row), errs.Invalidf("column %q: %w", bad.Column, bad.Err))
+		}
+		if l.rows, l.unread = l.rows+n, l.unread-n; err != nil || n > 0 {
+			return batch, err
+		}
+	}
+	if err := input.Err(); err == io.EOF { // As in pipe.
+		return row.Batch{}, io.ErrUnexpectedEOF
+	} else if err != nil {
+		return row.Batch{}, err
+	}
+	return row.Batch{}, io.EOF
+}

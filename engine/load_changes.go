@@ -1,0 +1,259 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/data/row"
+)
+
+// A source's position is stored with each batch, in the bucket that takes it.
+// Buckets are written apart, so each has its own, and drops what it has had.
+
+// changes is what a load of a change stream keeps track of.
+type changes struct {
+	reached map[bucketLane]*laneProgress
+	// runs has, by Offset, the positions that the buckets had reached before the load.
+	runs map[uint64][]change.Position
+	// snapshot is the first position of the snapshot that the input is in.
+	snapshot change.Position
+	// verifies says that some rows must be checked against the stored ones.
+	verifies bool
+	// rekeys says that some of those change their keys.
+	rekeys bool
+	// truncation is set if the table is to be emptied before the spool is applied.
+	truncation *change.Mark
+	// origin is the stored row of the last change.Origin, if it had one.
+	origin []byte
+}
+
+type bucketLane struct {
+	bucket int
+	lane   uint32
+}
+
+// laneProgress is how far a bucket has come in a lane.
+type laneProgress struct {
+	writer string
+	// sequence is that of the last batch so far, and position the last that the bucket has had or will have.
+	sequence uint64
+	position change.Position
+	// shared says that the bucket has had a write from elsewhere since the lane's last.
+	shared bool
+}
+
+const (
+	maxSourceBytes = 128
+	// mostLanes bounds the writers that one input can leave in a table for good.
+	mostLanes = 1 << 16
+)
+
+// sourceWriter names a lane of a source, or one of its inputs that has no positions.
+func sourceWriter(source, part string) string {
+	return reservedWriterPrefix + "source-" + source + "/" + part
+}
+
+func (l *load) laneWriter(lane uint32) string {
+	return sourceWriter(l.Source, strconv.FormatUint(uint64(lane), 10))
+}
+
+// holdSource makes the loads of one source take turns, since each goes by the positions that the last left.
+func (r *loadRegistry) holdSource(ctx context.Context, source string) (release func(), err error) {
+	if len(source) > maxSourceBytes {
+		return nil, errs.Invalidf("a source's name takes at most %d bytes", maxSourceBytes)
+	}
+	return r.sources.hold(ctx, source)
+}
+
+// sift takes over a batch of changes, and returns those that are to be applied.
+func (l *load) sift(ctx context.Context, batch row.Batch) (row.Batch, error) {
+	defer batch.Release()
+	kept := batch.Rows[:0]
+	for _, tagged := range batch.Rows {
+		r, t := untag(tagged)
+		if t.Op == change.Origin {
+			kept = append(kept, tagged)
+			continue
+		}
+		switch isNew, err := l.isNew(ctx, r, &t); {
+		case err != nil:
+			return row.Batch{}, err
+		case !isNew:
+			l.result.Replayed++
+		case t.Op != change.Truncate:
+			if l.due == 0 && l.truncation != nil {
+				kept = slices.DeleteFunc(kept, func(r []byte) bool { return l.encoder.tagOf(r).Op != change.Origin }) // A new snapshot has begun.
+			}
+			kept, l.due, l.verifies = append(kept, t.appendTo(r)), l.due+1, l.verifies || t.Verifies()
+			l.rekeys = l.rekeys || t.Op == change.Arrive && t.Verifies()
+		case l.encoder.options.Deletes == catalog.IgnoreDeletes:
+			l.result.Ignored++
+		default:
+			// The rows before a truncation would leave no trace.
+			if err := l.startOver(t.Mark); err != nil {
+				return row.Batch{}, err
+			}
+			kept = kept[:0]
+		}
+	}
+	return row.Pack(kept), nil
+}
+
+func (l *load) startOver(truncation change.Mark) error {
+	if l.CheckTruncate != nil {
+		if err := l.CheckTruncate(); err != nil {
+			return err
+		}
+	}
+	err := l.spool.Close()
+	l.spool, l.due, l.truncation = l.table.newSpool(), 0, &truncation
+	return err
+}
+
+// isNew reports whether the table has yet to see an event. It leaves in t the position to store.
+func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err error) {
+	placed := t.Position != change.Position{}
+	switch first := l.due == 0 && l.reached == nil; {
+	case l.Source == "":
+		return true, nil
+	case first && placed:
+		l.encoder.placed, l.reached = true, map[bucketLane]*laneProgress{}
+	case placed != l.encoder.placed || !placed && t.Op == change.Truncate:
+		return false, errs.Invalidf("row %d: either every row of a source has a position, or none has and none truncates", t.number+1)
+	case !placed:
+		return true, nil
+	}
+	if t.Check == change.Repeat {
+		return false, nil
+	} else if err := l.enterSnapshot(ctx, t); err != nil {
+		return false, err
+	} else if err := l.checkRun(ctx, t); err != nil {
+		return false, err
+	}
+	// A truncation is recorded in every bucket before any later row is written.
+	from, to := 0, l.encoder.Buckets
+	if t.Op != change.Truncate {
+		from = l.encoder.bucketOf(r)
+		to = from + 1
+	}
+	given := t.Position
+	for bucket := from; bucket < to; bucket++ {
+		lane, err := l.progressOf(ctx, bucketLane{bucket, t.Lane})
+		switch {
+		case err != nil:
+			return false, err
+		case !given.Follows(lane.position):
+			if given.Diverges(lane.position) {
+				return false, l.stopAt(t, change.ErrDiverged)
+			}
+		case given.Is(change.Reread) && l.encoder.accumulates():
+			return false, l.stopAt(t, errRereadSum)
+		default:
+			t.Position, isNew = t.Position.After(lane.position), true
+			lane.position = t.Position
+		}
+	}
+	return isNew, nil
+}
+
+var (
+	errRereadSum = errors.New("the row is from an incremental or a blocking snapshot, and the table aggregates, so it could be counted twice. " +
+		"Take that snapshot's rows out of the input")
+	errOtherHead = errors.New("the table has had rows of this position that began with another row, so some could be counted twice. " +
+		"Start the input at the first row of that position, or give each row a position of its own")
+)
+
+// stopAt refuses the input at a row that cannot be skipped.
+func (l *load) stopAt(t *tag, cause error) error {
+	if l.Refused != nil && !l.SkipRefused {
+		l.Refused(t.number, errs.Invalidf("%w", cause))
+	}
+	return errs.Invalidf("row %d: %w", t.number+1, cause)
+}
+
+// checkRun keeps a table that aggregates from taking again, under another Head, rows that share a position.
+func (l *load) checkRun(ctx context.Context, t *tag) error {
+	p := t.Position
+	if p.Head == 0 || p.Is(change.Reread) || !l.encoder.accumulates() {
+		return nil
+	}
+	if l.runs == nil {
+		lanes, err := l.progressOfAll(ctx, t.Lane)
+		if err != nil {
+			return err
+		}
+		l.runs = map[uint64][]change.Position{}
+		for _, lane := range lanes {
+			if last := lane.position; last.Head != 0 {
+				l.runs[last.Offset] = append(l.runs[last.Offset], last)
+			}
+		}
+	}
+	for _, last := range l.runs[p.Offset] {
+		// The rows of a snapshot that a later one has replaced are passed over.
+		if p.SameRun(last) && p.Head != last.Head && (!p.Is(change.Snapshot) || p.ReadAt >= last.ReadAt) {
+			return l.stopAt(t, errOtherHead)
+		}
+	}
+	return nil
+}
+
+func (l *load) progressOfAll(ctx context.Context, lane uint32) (lanes []*laneProgress, err error) {
+	lanes = make([]*laneProgress, l.encoder.Buckets)
+	for bucket := 0; bucket < len(lanes) && err == nil; bucket++ {
+		lanes[bucket], err = l.progressOf(ctx, bucketLane{bucket, lane})
+	}
+	return lanes, err
+}
+
+func (l *load) progressOf(ctx context.Context, at bucketLane) (*laneProgress, error) {
+	if lane := l.reached[at]; lane != nil {
+		return lane, nil
+	} else if len(l.reached) == mostLanes {
+		return nil, errs.Invalidf("the input comes from too many buckets: those times the table's may be at most %d", mostLanes)
+	}
+	lane := &laneProgress{writer: l.laneWriter(at.lane)}
+	last, err := l.table.bucket(at.bucket).lastWrite(ctx, lane.writer)
+	if lane.sequence = last.Sequence; err == nil {
+		lane.position, err = change.ParsePosition(last.Position)
+		lane.shared, l.reached[at] = last.Visible > last.End, lane
+	}
+	return lane, err
+}
+
+// nextOfLane returns how many of the first rows are of one lane, and that lane.
+func (l *load) nextOfLane(bucket int, rows [][]byte) (n int, _ *laneProgress) {
+	lane := l.encoder.tagOf(rows[0]).Lane
+	if n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).Lane != lane }); n < 0 {
+		n = len(rows)
+	}
+	return n, l.reached[bucketLane{bucket, lane}]
+}
+
+// truncate empties the table if the input says so. After a crash before every bucket has its position, it runs again.
+func (l *load) truncate(ctx context.Context) (err error) {
+	if l.truncation == nil {
+		return nil
+	}
+	l.result.Deleted, err = l.table.Truncate(ctx)
+	if l.due += l.result.Deleted; err != nil || !l.encoder.placed {
+		return err
+	}
+	for bucket := range l.table.tablets {
+		lane := l.reached[bucketLane{bucket, l.truncation.Lane}]
+		order := writeRows{
+			Identity: Identity{lane.writer, lane.sequence + 1}, Follows: lane.sequence, Strict: true,
+			Position: l.truncation.Position.Append(nil), IgnoresBacklog: true,
+		}
+		if _, err := l.table.writeBucket(ctx, bucket, order); err != nil {
+			return err
+		}
+		lane.sequence++
+	}
+	return nil
+}

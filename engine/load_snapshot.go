@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// A source's snapshot says nothing of the rows that were deleted before it. So when a
+// source takes a second one, the table must be emptied, or those rows stay for good.
+
+var errNewSnapshot = errors.New("the source has begun a new snapshot, which says nothing of the rows that it deleted since its last event. " +
+	"Pass --resnapshot replace to empty the table first, or --resnapshot merge to keep the table's other rows")
+
+// enterSnapshot decides, at the first row of a snapshot in the input, what becomes of the table's rows.
+func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
+	p := t.Position
+	if !p.Is(change.Snapshot) {
+		return nil
+	} else if l.snapshot.Is(change.Snapshot) && p.SameRun(l.snapshot) && !p.Is(change.First) {
+		t.Position.Flags |= l.snapshot.Flags & change.Alone
+		return nil
+	}
+	lanes, err := l.progressOfAll(ctx, t.Lane)
+	if err != nil {
+		return err
+	}
+	anyLane := func(test func(*laneProgress) bool) bool { return slices.ContainsFunc(lanes, test) }
+	begun := anyLane(func(lane *laneProgress) bool { return lane.position != change.Position{} })
+	superseded := anyLane(func(lane *laneProgress) bool { return p.Supersedes(lane.position) })
+	// disposable says that the table holds nothing but a part of an unfinished snapshot.
+	disposable := !anyLane(func(lane *laneProgress) bool {
+		last := lane.position
+		return lane.shared || last != change.Position{} && (!last.Is(change.Alone) || last.Is(change.Last))
+	})
+	empty := false
+	if !disposable && (superseded || !begun) && l.due == 0 {
+		rows, err := l.table.Count(ctx, unionread.Query{Limit: 1})
+		if empty = rows == 0; err != nil {
+			return err
+		}
+	}
+	switch deletes := l.encoder.options.Deletes; {
+	case !superseded:
+	case deletes == catalog.IgnoreDeletes && !l.encoder.accumulates():
+		disposable = false // The table is meant to keep deleted rows.
+	case !empty && deletes == catalog.RefuseDeletes:
+		return l.stopAt(t, errors.New("the source has begun a new snapshot, and the table refuses deletes. Run 'tarn truncate' first, or pass --resnapshot merge"))
+	case !empty && !disposable && !p.Is(change.Replaces):
+		return l.stopAt(t, errNewSnapshot)
+	default:
+		if err := l.restart(t.Mark, lanes); err != nil {
+			return err
+		}
+		empty = true
+	}
+	if disposable || empty {
+		t.Position.Flags |= change.Alone
+	}
+	l.snapshot = t.Position
+	return nil
+}
+
+// restart has the table emptied before the snapshot that begins at this row.
+func (l *load) restart(first change.Mark, lanes []*laneProgress) error {
+	start := first.Position.StartOfRun()
+	start.Flags |= change.Alone
+	for _, lane := range lanes {
+		start = start.After(lane.position)
+	}
+	for _, lane := range lanes {
+		lane.position, lane.shared = start, false
+	}
+	l.runs = map[uint64][]change.Position{}
+	return l.startOver(change.Mark{Op: change.Truncate, Lane: first.Lane, Position: start})
+}

@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/util"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// DeleteWhere deletes the rows that match a filter when the call starts, unless they are written meanwhile.
+func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
+	options.Mode, options.Where = Delete, where
+	none := array.NewRecordBatch(arrow.NewSchema(nil, nil), nil, 1)
+	return t.changeMatches(ctx, none, options)
+}
+
+// update gives the rows that match options.Where the values of input's one row, unless they are written meanwhile.
+func (t *Table) update(ctx context.Context, input array.RecordReader, options LoadOptions) (LoadResult, error) {
+	errOneRow := errs.Invalidf("an update needs one row of new values")
+	var values arrow.RecordBatch
+	for input.Next() {
+		switch given := input.RecordBatch(); {
+		case given.NumRows() == 0:
+		case values != nil || given.NumRows() > 1 || given.NumCols() == 0:
+			return LoadResult{}, errOneRow
+		default:
+			var err error
+			if values, err = t.version.Load().newValues(given); err != nil {
+				return LoadResult{}, err
+			}
+			defer values.Release()
+		}
+	}
+	if err := input.Err(); err != nil {
+		return LoadResult{}, err
+	} else if values == nil {
+		return LoadResult{}, errOneRow
+	}
+	return t.changeMatches(ctx, values, options)
+}
+
+func (v *version) newValues(given arrow.RecordBatch) (arrow.RecordBatch, error) {
+	names := make([]string, given.NumCols())
+	for i := range names {
+		names[i] = given.ColumnName(i)
+	}
+	fields, err := conform.Match(names, v.Schema().Fields)
+	if err != nil {
+		return nil, err
+	}
+	if at := slices.IndexFunc(fields, func(f schema.Field) bool { return slices.Contains(v.Key, f.ID) }); at >= 0 {
+		return nil, errs.Invalidf("column %q is in the primary key, which an update cannot change", fields[at].Name)
+	}
+	values, err := conform.Batch(given, fields)
+	if bad, isRow := errors.AsType[*conform.RowError](err); isRow {
+		return nil, errs.Invalidf("column %q: %w", bad.Column, bad.Err)
+	}
+	return values, err
+}
+
+func (t *Table) changeMatches(ctx context.Context, values arrow.RecordBatch, o LoadOptions) (LoadResult, error) {
+	if strings.TrimSpace(o.Where) == "" {
+		return LoadResult{}, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
+	}
+	// A second try works its keys out again.
+	options := LoadOptions{Mode: o.Mode, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, Fresh: true, ID: o.ID, EarlierTries: o.EarlierTries}
+	return t.load(ctx, options, func(ctx context.Context) (array.RecordReader, error) { return t.matches(ctx, o.Where, values) })
+}
+
+// matches returns the key and the change.ExpectedField of each row that a filter matches, and then values' one row.
+func (t *Table) matches(ctx context.Context, where string, values arrow.RecordBatch) (array.RecordReader, error) {
+	keys, err := t.Scan(ctx, unionread.Query{Columns: schema.Names(t.Definition().KeyFields()), Where: where, RowID: true, Limit: -1})
+	if err != nil {
+		return nil, err
+	}
+	fields := keys.Schema().Fields()
+	fields[len(fields)-1] = change.ExpectedField
+	for _, f := range values.Schema().Fields() {
+		f.Type = &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int32, ValueType: f.Type}
+		fields = append(fields, f)
+	}
+	layout, step := arrow.NewSchema(fields, nil), row.BatchBytes/(util.TotalRecordSize(values)+1)+1
+	task := func(_ context.Context, emit stream.Emit) error {
+		for keys.Next() {
+			for batch, from := keys.RecordBatch(), int64(0); from < batch.NumRows(); from += step {
+				if err := emit(withValues(layout, batch.NewSlice(from, min(from+step, batch.NumRows())), values)); err != nil {
+					return err
+				}
+			}
+		}
+		return keys.Err()
+	}
+	return stream.Run(ctx, layout, []stream.Task{task}, -1, keys.Release), nil
+}
+
+// withValues takes over keys, and repeats values beside each as a dictionary of one entry.
+func withValues(layout *arrow.Schema, keys, values arrow.RecordBatch) arrow.RecordBatch {
+	defer keys.Release()
+	columns := slices.Clone(keys.Columns())
+	if values.NumCols() > 0 {
+		zeros := schema.Repeat(schema.Type{Kind: schema.Int}, int64(0), int(keys.NumRows()))
+		defer zeros.Release()
+		for _, value := range values.Columns() {
+			repeated := array.NewDictionaryArray(layout.Field(len(columns)).Type, zeros, value)
+			defer repeated.Release()
+			columns = append(columns, repeated)
+		}
+	}
+	return array.NewRecordBatch(layout, columns, keys.NumRows())
+}

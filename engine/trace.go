@@ -1,0 +1,173 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
+)
+
+// KeyTrace is where one key's rows lie, at about one moment.
+type KeyTrace struct {
+	tablet.Traced
+	Bucket   int
+	Snapshot ids.SnapshotID
+	Tiered   ids.Offset
+	Lake     []LakeRow
+}
+
+// LakeRow is a row of the readable snapshot's files.
+type LakeRow struct {
+	File     string
+	Position uint32
+	// RowID may be rowpos.NoRowID.
+	RowID ids.RowID
+	// Vector is the file of the committed deletion vector that masks the row, if one does.
+	Vector   string
+	InLakeDV bool
+}
+
+// TraceKey finds a key in the KV, and by itself in the data files, so that it also finds versions that are masked.
+func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err error) {
+	ctx, leave, err := t.enterLeading(ctx)
+	if err != nil {
+		return trace, err
+	}
+	defer leave(&err)
+	readable, release := t.rounds.Lease()
+	defer release()
+	v := t.version.Load()
+	if len(key) != len(v.Key) {
+		return trace, v.keyCountError(len(key))
+	}
+	asked, err := v.probe(key)
+	if err != nil {
+		return trace, err
+	}
+	trace.Bucket, trace.Snapshot = v.bucketOf(asked), readable.ID
+	trace.Tiered = readable.Bases[trace.Bucket].Tiered
+	if trace.Traced, err = ask(ctx, t, trace.Bucket, traceKey{v.codec.AppendKey(nil, asked)}); err != nil || readable.ID == ids.NoSnapshot {
+		return trace, err
+	}
+	files, err := t.lake.Files(ctx, readable.ID, v.Schema())
+	if err != nil {
+		return trace, err
+	}
+	search := keySearch{fields: v.KeyFields()}
+	for _, column := range v.codec.KeyColumns() {
+		search.values = append(search.values, v.codec.Value(asked, column))
+	}
+	for _, file := range files {
+		if file.Bucket != trace.Bucket || !search.within(func(f schema.Field) schema.Stats { return file.Stats[f.ID] }) {
+			continue
+		}
+		rows, err := t.traceInFile(ctx, readable, file, search)
+		if err != nil {
+			return trace, err
+		}
+		trace.Lake = append(trace.Lake, rows...)
+	}
+	return trace, nil
+}
+
+type traceKey struct{ Key []byte }
+
+func (q traceKey) answer(ctx context.Context, at site) (tablet.Traced, error) {
+	if err := at.confirm(ctx); err != nil {
+		return tablet.Traced{}, err
+	}
+	return at.target.Trace(q.Key)
+}
+
+func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, file lake.DataFile, search keySearch) (rows []LakeRow, _ error) {
+	reader, err := lake.OpenFile(ctx, t.store, file)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reader.Close() }()
+	positions, err := search.positions(ctx, reader)
+	if err != nil {
+		return nil, fmt.Errorf("data file %s: %w", file.Path, err)
+	} else if len(positions) == 0 {
+		return nil, nil
+	}
+	rowIDs, err := t.rounds.RowIDs(ctx, readable.ID, file.Path)
+	if err != nil {
+		return nil, err
+	}
+	committed, err := t.lake.ReadDeletes(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	id, _, _ := readable.File(file.Path)
+	masks, err := t.bucket(file.Bucket).View(ctx, readable.Bases[file.Bucket], []ids.FileID{id})
+	for _, at := range positions {
+		found := LakeRow{File: file.Path, Position: at, RowID: rowIDs[at], InLakeDV: masks.Lake[id] != nil && masks.Lake[id].Contains(at)}
+		if committed.Contains(at) {
+			found.Vector = file.Deletes.Path
+		}
+		rows = append(rows, found)
+	}
+	return rows, err
+}
+
+// keySearch is a value for each key column.
+type keySearch struct {
+	fields []schema.Field
+	values []schema.Value
+}
+
+// within reports whether rows with these statistics may have the key.
+func (s keySearch) within(statsOf func(schema.Field) schema.Stats) bool {
+	for i, f := range s.fields {
+		stats := statsOf(f)
+		if stats.Min != nil && schema.Compare(s.values[i], stats.Min) < 0 || stats.Max != nil && schema.Compare(s.values[i], stats.Max) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (s keySearch) positions(ctx context.Context, file *lake.FileReader) (positions []uint32, _ error) {
+	wanted := make([][]byte, len(s.fields))
+	for i, f := range s.fields {
+		wanted[i] = text.Append(nil, f.Type, s.values[i])
+	}
+	var spelled []byte
+	matches := func(batch arrow.RecordBatch, row int) bool {
+		for i, f := range s.fields {
+			if spelled = text.AppendAt(spelled[:0], f.Type, batch.Column(i), row); !bytes.Equal(spelled, wanted[i]) {
+				return false
+			}
+		}
+		return true
+	}
+	for group, span := range file.RowGroups() {
+		if !s.within(func(f schema.Field) schema.Stats { return file.Stats(group, f) }) {
+			continue
+		}
+		next := uint32(span.FirstRow)
+		err := file.Read(group, s.fields, nil, func(batch arrow.RecordBatch) error {
+			defer batch.Release()
+			for row := range int(batch.NumRows()) {
+				if matches(batch, row) {
+					positions = append(positions, next)
+				}
+				next++
+			}
+			return ctx.Err()
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return positions, nil
+}

@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/snapshot"
+)
+
+// version2Places stand in for those of places.
+var version2Places = map[string][2]string{
+	"data files":       {"/data/lake/default", "data/*[^s].parquet"},
+	"deletion vectors": {"/data/lake/default", "data/*-deletes.parquet"},
+}
+
+// TestVersion2 runs again the tests whose outcome depends on how masks are stored.
+func TestVersion2(t *testing.T) {
+	runAgain(t,
+		TestOutsideRewriteOfAFileThatTheRoundMasks, TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince, TestAdoptedFileMayAlreadyHaveMaskedRows,
+		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestCompactionMasksWhatWasDeletedMeanwhile, TestLiveAgreesWithTheUnionRead,
+		TestErasureLeavesNoTraceOfAKey, TestR13DamageThatLosesNothing, TestCopiedFolderStandsAloneAndSparesTheOriginal,
+		TestADefaultIsWrittenIntoTheFiles, TestBackfillFillsWhatItAdopts, TestBackfillFillsARewriteThatLeftTheColumnOut,
+	)
+}
+
+func setFormatVersion(version string) catalog.Alteration {
+	return catalog.SetOptions(map[string]string{"iceberg.format-version": version})
+}
+
+func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.upsert("1 a", "2 a", "3 a")
+	f.tier()
+	f.remove("2")
+	f.tier()
+	describe := func() string {
+		return fmt.Sprint(f.icebergTable().Metadata().Version(), " ", f.headFiles()[0].Deletes.Parquet)
+	}
+	wantEqual(t, "before", describe(), "2 true")
+	f.alter(setFormatVersion("3"))
+	f.reopen()
+	wantEqual(t, "a round is due", must(f.lakeIsBehind(ctx, f.version.Load())), true)
+	wantEqual(t, "it commits", f.tier().Committed, true)
+	wantEqual(t, "after", describe(), "3 false")
+	wantEqual(t, "a second commits", f.tier().Committed, false)
+	f.expectLake("1 a", "3 a")
+	f.expectLive("1 a", "3 a")
+	wantError(t, f.Alter(ctx, setFormatVersion("2")), errs.ErrInvalid, "cannot lower")
+}
+
+func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.inFiles("1 a", "2 a", "3 a")
+	f.afterStep = func(step snapshot.Step) error {
+		if step == snapshot.Rewrite {
+			f.alter(setFormatVersion("3"))
+			f.remove("2")
+			f.tier()
+		}
+		return nil
+	}
+	wantEqual(t, "inputs", must(f.compact(ctx, snapshot.Full)).InputFiles, 3)
+	f.expectLake("1 a", "3 a")
+}
+
+func TestTheFormatVersionIsIcebergsOption(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	wantError(t, f.Alter(ctx, setFormatVersion("4")), errs.ErrInvalid, "2 or 3")
+	spec := catalog.Spec{Columns: must(schema.ParseColumns("id long")), Key: []string{"id"}, Format: "paimon", Options: map[string]string{"iceberg.format-version": "3"}}
+	_, err := f.warehouse.Create(ctx, "u", spec)
+	wantError(t, err, errs.ErrInvalid, "needs the format iceberg, not paimon")
+}

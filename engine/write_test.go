@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+func syncsChangelog(op errorfs.Op) bool {
+	return (op.Kind == errorfs.OpFileSyncData || op.Kind == errorfs.OpFileSync) && strings.HasSuffix(op.Path, ".log")
+}
+
+// afterKill returns what the disk holds for the next process if this one is
+// killed now: everything, and the changelog's unsynced end still unsynced.
+func (f *fixture) afterKill() *vfs.MemFS {
+	disk := f.afterPowerLoss()
+	for _, path := range f.paths("/data/changelog", ".log") {
+		file := must(disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified))
+		must(file.WriteAt(f.readFile(path), 0))
+		check(file.Close())
+	}
+	return disk
+}
+
+func newCounter(t *testing.T, buckets int, limits ...Limits) *fixture {
+	spec := catalog.Spec{Buckets: buckets, Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}
+	return newFixture(t, "id long, n int", spec, limits...)
+}
+
+func TestR1AcknowledgedWriteSurvivesAPowerLoss(t *testing.T) {
+	f := newPairs(t, catalog.Spec{Buckets: 3})
+	for i := 1; i <= 4; i++ {
+		f.upsert(fmt.Sprint(i, " a"))
+		f.crash()
+		f.expect(numbered(1, i, "%d a")...)
+	}
+}
+
+func TestR1NoReadShowsAnUnsyncedWrite(t *testing.T) {
+	f := tiered(t, 1)
+	var killed *vfs.MemFS
+	f.watch(func(op errorfs.Op) error {
+		if !syncsChangelog(op) {
+			return nil
+		}
+		f.watch(nil)
+		killed = f.afterKill()
+		if scanned, got := f.scan(unionread.Query{}), linesOf(must(f.Get(ctx, []any{1}))); scanned[0] != "1 a" || got[0] != "1 a" {
+			t.Errorf("during the sync, a scan gives %q and a lookup %q", scanned, got)
+		}
+		return errInjected
+	})
+	_, err := f.try(Upsert, "id v", "1 b")
+	wantError(t, err, errInjected)
+	f.expect("1 a")
+	f.upsert("2 b")
+	f.expect("1 a", "2 b")
+	f.crash()
+	f.expect("1 a", "2 b")
+
+	// The next process finds the batch whole. Having shown it, it must keep it.
+	check(f.restartOn(killed))
+	f.expect("1 b")
+	f.crash()
+	f.expect("1 b")
+}
+
+func TestR2NoViewEndsInsideABatch(t *testing.T) {
+	const keys = 50
+	f := tiered(t, keys)
+	var others sync.WaitGroup
+	var finished atomic.Bool
+	others.Go(func() {
+		defer finished.Store(true)
+		for generation := range 150 {
+			f.upsert(numbered(1, keys, "%d "+fmt.Sprint(generation))...)
+		}
+	})
+	others.Go(func() {
+		for !finished.Load() {
+			f.tier()
+		}
+	})
+	defer others.Wait()
+	for !finished.Load() {
+		rows := f.scan(unionread.Query{})
+		f.same("a scan among writes and rounds", rows, numbered(1, keys, "%d "+strings.Fields(rows[0])[1])...)
+	}
+}
+
+func TestR3RetryIsAppliedOnce(t *testing.T) {
+	f := newCounter(t, 2)
+	write := func(writer string, sequence uint64) tablet.Counts {
+		return must(f.Write(ctx, textBatch(f.columns(), numbered(1, 4, "%d 1")...), Upsert, Identity{writer, sequence}))
+	}
+	wantEqual(t, "the first try", write("w", 1), tablet.Counts{Inserted: 4})
+	for _, interruption := range []func(){func() {}, f.crash, func() { f.tier(); f.reopen() }, f.loseState} {
+		interruption()
+		wantEqual(t, "a retry", write("w", 1), tablet.Counts{Replayed: 4})
+	}
+	wantEqual(t, "the next batch", write("w", 2), tablet.Counts{Updated: 4})
+	wantEqual(t, "another writer", write("x", 1), tablet.Counts{Updated: 4})
+	f.expect(numbered(1, 4, "%d 3")...)
+}
+
+func TestR3RetryOfAWriteThatChangedNothing(t *testing.T) {
+	f := tiered(t, 1)
+	retry := func() { must(f.Write(ctx, textBatch(f.columns(), "1 a"), Upsert, Identity{"w", 1})) }
+	retry()
+	f.upsert("1 b")
+	f.loseState()
+	retry()
+	f.expect("1 b")
+}
+
+func TestConcurrentWritersShareSyncsAndSeeEachOther(t *testing.T) {
+	const writers, writes = 16, 10
+	f := newCounter(t, 1)
+	var syncs atomic.Int64
+	f.watch(func(op errorfs.Op) error {
+		if syncsChangelog(op) {
+			syncs.Add(1)
+			time.Sleep(2 * time.Millisecond)
+		}
+		return nil
+	})
+	var all sync.WaitGroup
+	for writer := range 2 * writers {
+		all.Go(func() {
+			for sequence := range uint64(writes) {
+				// Two goroutines send each batch, as an impatient client would.
+				must(f.Write(ctx, textBatch(f.columns(), "1 1"), Upsert, Identity{fmt.Sprint(writer / 2), sequence + 1}))
+				runtime.Gosched()
+			}
+		})
+	}
+	all.Wait()
+	if syncs.Load() >= writers*writes {
+		t.Errorf("%d writes took %d syncs", writers*writes, syncs.Load())
+	}
+	f.expectAlways(fmt.Sprint("1 ", writers*writes))
+}
+
+func TestR4ChangelogHasBothImages(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	wantEqual(t, "counts", f.upsert("7 a", "3 b", "7 c"), tablet.Counts{Inserted: 2, Updated: 1})
+	wantEqual(t, "counts", f.remove("7", "7", "8"), tablet.Counts{Deleted: 1, Unchanged: 2})
+	want := "+I 0 0 0 7 a, +I 0 1 1 3 b, -U 0 2 0 7 a, +U 0 3 3 7 c, -D 0 4 3 7 c"
+	wantEqual(t, "the changelog", strings.Join(f.changes(), ", "), want)
+	records, end, err := f.Changes(ctx, 0, 3)
+	f.same("the changelog from inside a batch", must(drain(records, err)), "+U 0 3 3 7 c", "-D 0 4 3 7 c")
+	wantEqual(t, "its end", end, 5)
+}
+
+func TestEqualRowLogsNothing(t *testing.T) {
+	f := newFixture(t, "id long, x double, v string", catalog.Spec{})
+	f.upsert("1 NaN null")
+	f.tier()
+	f.watch(func(op errorfs.Op) error {
+		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite && !strings.Contains(op.Path, "/state/") {
+			t.Errorf("%v", op)
+		}
+		return nil
+	})
+	wantEqual(t, "counts", f.upsert("1 NaN null"), tablet.Counts{Unchanged: 1})
+	wantEqual(t, "a commit", f.tier().Committed, false)
+	f.watch(nil)
+}
+
+func TestCompositeKeysDoNotRunTogether(t *testing.T) {
+	f := newFixture(t, "a string, b string, v int", catalog.Spec{Key: []string{"a", "b"}, Buckets: 3, BucketKey: "b"})
+	f.upsert("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
+	f.expectAlways("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
+	f.same("a prefix", must(drain(f.GetPrefix(ctx, []any{"a"}))), "a bc 2", "a b 3", "a \x00b 5")
+}
+
+func TestLongKeyIsRefused(t *testing.T) {
+	f := newFixture(t, "id string, v int", catalog.Spec{})
+	_, err := f.try(Upsert, "id v", "a 1", strings.Repeat("k", MaxKeyBytes+1)+" 1")
+	wantError(t, err, errs.ErrInvalid, "row 2", "limit")
+	f.expect()
+}
+
+func TestWritesFailPastMaxUntiered(t *testing.T) {
+	f := newPairs(t, catalog.Spec{Options: map[string]string{"changelog.max-untiered": "1K"}})
+	f.upsert(numbered(1, 200, "%d a")...)
+	_, err := f.try(Upsert, "id v", "1 b")
+	wantError(t, err, errs.ErrRetry, "changelog.max-untiered")
+	f.tier()
+	f.upsert("1 b")
+}
+
+func TestR14TornWritesAreDropped(t *testing.T) {
+	for seed := range uint64(8) {
+		f := tiered(t, 1)
+		var torn *vfs.MemFS
+		f.watch(func(op errorfs.Op) error {
+			if syncsChangelog(op) {
+				torn = f.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rand.New(rand.NewPCG(seed, 0))})
+			}
+			return nil
+		})
+		f.upsert(numbered(1, 9000, "%d torn")...)
+		check(torn.RemoveAll("/data/state"))
+		check(f.restartOn(torn))
+		f.upsert("2 b")
+		f.expectAlways("1 a", "2 b")
+	}
+}
+
+func TestR14DamageToASyncedBatchIsAnError(t *testing.T) {
+	f := newPairs(t, catalog.Spec{})
+	f.upsert("1 a")
+	f.upsert("2 damaged")
+	path := f.paths("/data/changelog", ".log")[0]
+	f.reopen(func() { f.flipBit(path, strings.Index(string(f.readFile(path)), "damaged")) })
+	_, err := f.tryScan(unionread.Query{})
+	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
+	_, err = f.Get(ctx, []any{2})
+	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
+}
+
+func TestLostChangelogIsAnError(t *testing.T) {
+	f := tiered(t, 3)
+	f.reopen(func() {
+		check(f.disk.RemoveAll("/data/changelog"))
+		check(f.disk.RemoveAll("/data/state"))
+	})
+	_, err := f.try(Upsert, "id v", "1 b")
+	wantError(t, err, errs.ErrCorrupt, "lacks offsets 0 to 2")
+}
+
+func TestCallsFailAfterClose(t *testing.T) {
+	f := newFixture(t, "id long, v string", catalog.Spec{}, Limits{SortBytes: 1})
+	f.upsert(numbered(1, 50, "%d a")...)
+	f.tier()
+	unread := must(f.Scan(ctx, unionread.Query{Limit: -1}))
+	check(f.warehouse.Close())
+	_, err := drain(unread, nil)
+	wantError(t, err, errs.ErrClosed)
+	_, err = f.try(Upsert, "id v", "1 b")
+	wantError(t, err, errs.ErrClosed)
+}
+
+// Batches this large are looked up in parallel, and ascending ones go into the KV as files.
+func TestLargeBatches(t *testing.T) {
+	const n = 40_000
+	f := newPairs(t, catalog.Spec{})
+	f.upsert("1 first")
+	f.upsert(numbered(2, n, "%d a")...)
+	f.upsert("2 b")
+	f.upsert(numbered(n+1, 2*n, "%d a")...)
+	f.crash()
+	wantEqual(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), tablet.Counts{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
+	f.tier()
+	f.same("the rows", f.scan(unionread.Query{}), numbered(1, 2*n+1, "%d a")...)
+}

@@ -1,0 +1,173 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+)
+
+const (
+	// windowBytes is the least that a request reads: moving that much takes less time than asking.
+	windowBytes = 256 << 10
+	keptWindows = 4
+	// pieceBytes is the most that a request reads.
+	pieceBytes = 4 << 20
+)
+
+// readBody trusts a reply's stated length with a bounded allocation only.
+func readBody(reply *s3.GetObjectOutput) ([]byte, error) {
+	defer reply.Body.Close()
+	var body bytes.Buffer
+	body.Grow(int(min(max(aws.ToInt64(reply.ContentLength), 0), 64<<20)) + bytes.MinRead)
+	_, err := body.ReadFrom(reply.Body)
+	return body.Bytes(), err
+}
+
+// Get implements Store.
+func (s *S3) Get(ctx context.Context, key string) (data []byte, _ error) {
+	err := s.do(ctx, "read", key, func(ctx context.Context) error {
+		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(key)})
+		if err == nil {
+			data, err = readBody(reply)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+// s3Object reads one version of an object.
+type s3Object struct {
+	ctx       context.Context
+	store     *S3
+	key, etag string
+	size      int64
+
+	mu sync.Mutex
+	// windows holds what the latest small reads fetched, oldest first.
+	windows []window
+}
+
+type window struct {
+	at   int64
+	data []byte
+}
+
+// Open implements Store. One request brings the size and the end, which is a footer or all of a small object.
+func (s *S3) Open(ctx context.Context, key string) (Object, error) {
+	o := &s3Object{ctx: ctx, store: s, key: key}
+	err := s.do(ctx, "read", key, func(ctx context.Context) error {
+		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(key), Range: aws.String(fmt.Sprintf("bytes=-%d", windowBytes))})
+		if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
+			o.size = 0
+			return nil
+		} else if err != nil {
+			return err
+		}
+		end, err := readBody(reply)
+		if err != nil {
+			return err
+		}
+		o.etag, o.size = aws.ToString(reply.ETag), int64(len(end))
+		if _, total, partial := strings.Cut(aws.ToString(reply.ContentRange), "/"); partial {
+			o.size, err = strconv.ParseInt(total, 10, 64)
+		}
+		o.windows = []window{{o.size - int64(len(end)), end}}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+func (o *s3Object) Size() int64  { return o.size }
+func (o *s3Object) Close() error { return nil }
+
+func (o *s3Object) ReadAt(p []byte, at int64) (int, error) {
+	if at < 0 {
+		return 0, fmt.Errorf("read %s at offset %d", o.store.Location(o.key), at)
+	}
+	n := int(min(int64(len(p)), max(o.size-at, 0)))
+	if err := o.fill(p[:n], at); err != nil {
+		return 0, err
+	} else if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+func (o *s3Object) fill(p []byte, at int64) error {
+	if len(p) == 0 || o.fillFromWindow(p, at) {
+		return nil
+	}
+	if len(p) < windowBytes {
+		w := window{at, make([]byte, min(windowBytes, o.size-at))}
+		if err := o.fetch(o.ctx, w.data, at); err != nil {
+			return err
+		}
+		copy(p, w.data)
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.windows = append(slices.Delete(o.windows, 0, max(len(o.windows)+1-keptWindows, 0)), w)
+		return nil
+	}
+	pieces, ctx := errgroup.WithContext(o.ctx)
+	pieces.SetLimit(parallelRequests)
+	for from := 0; from < len(p); from += pieceBytes {
+		pieces.Go(func() error { return o.fetch(ctx, p[from:min(from+pieceBytes, len(p))], at+int64(from)) })
+	}
+	return pieces.Wait()
+}
+
+func (o *s3Object) fillFromWindow(p []byte, at int64) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, w := range o.windows {
+		if from := at - w.at; from >= 0 && from+int64(len(p)) <= int64(len(w.data)) {
+			copy(p, w.data[from:])
+			return true
+		}
+	}
+	return false
+}
+
+func (o *s3Object) fetch(ctx context.Context, p []byte, at int64) error {
+	s, span, replaced := o.store, fmt.Sprintf("%d-%d", at, at+int64(len(p))-1), false
+	err := s.do(ctx, "read", o.key, func(ctx context.Context) error {
+		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(o.key), Range: aws.String("bytes=" + span)})
+		if replaced = statusOf(err) == http.StatusRequestedRangeNotSatisfiable; replaced {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer reply.Body.Close()
+		if replaced = aws.ToString(reply.ETag) != o.etag; replaced {
+			return nil
+		} else if sent := aws.ToString(reply.ContentRange); !strings.HasPrefix(sent, "bytes "+span+"/") {
+			return fmt.Errorf("it sent the range %q for %s", sent, span)
+		}
+		_, err = io.ReadFull(reply.Body, p)
+		return err
+	})
+	if replaced || errors.Is(err, fs.ErrNotExist) {
+		return errs.Newf(errs.ErrRetry, "%s was replaced or removed while it was being read", s.Location(o.key))
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+)
+
+// ErrUnavailable, of class errs.ErrRetry, is that of a store that fails or does not answer.
+var ErrUnavailable = errs.Newf(errs.ErrRetry, "the store is unavailable")
+
+var errStalled = errors.New("it does not answer")
+
+// do repeats attempt until it succeeds, is refused, or has used up the store's patience.
+// Its error wraps none of the network's, in which a caller could find io.EOF and take it for a short file.
+func (s *S3) do(ctx context.Context, verb, key string, attempt func(context.Context) error) error {
+	started, backoff := time.Now(), s.Patience/400
+	for tries := 1; ctx.Err() == nil; tries++ {
+		err := s.renewing(ctx, attempt)
+		if err == nil {
+			return nil
+		} else if ctx.Err() != nil {
+			break
+		} else if refusal := s.refusal(verb, key, err); refusal != nil {
+			return refusal
+		}
+		pause := backoff/2 + rand.N(backoff/2+1)
+		// One long transfer that broke does not use up the patience.
+		if tries > 1 && time.Since(started)+pause > s.Patience {
+			return fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err))
+		}
+		backoff = min(2*backoff, s.Patience/10)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+type progressKey struct{}
+
+// watch cancels an attempt that has stopped moving bytes.
+func (s *S3) watch(ctx context.Context, attempt func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	timer := time.AfterFunc(s.Patience/2, cancel)
+	defer timer.Stop()
+	err := attempt(context.WithValue(ctx, progressKey{}, func() { timer.Reset(s.Patience / 2) }))
+	if err != nil && ctx.Err() != nil {
+		return errStalled
+	}
+	return err
+}
+
+func responseOf(err error) *http.Response {
+	if failed, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && failed.Response != nil && failed.Response.Response != nil {
+		return failed.Response.Response
+	}
+	return &http.Response{}
+}
+
+func statusOf(err error) int { return responseOf(err).StatusCode }
+
+func codeOf(err error) string {
+	if answer, ok := errors.AsType[smithy.APIError](err); ok {
+		return answer.ErrorCode()
+	}
+	return ""
+}
+
+// cause leaves out the SDK's wrappers and request ids.
+func cause(err error) string {
+	if answer, ok := errors.AsType[smithy.APIError](err); ok {
+		return answer.ErrorCode() + ": " + answer.ErrorMessage()
+	} else if unsent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
+		return unsent.Err.Error()
+	}
+	return err.Error()
+}
+
+// refusal returns the final error for an attempt that is not worth repeating, or else nil.
+func (s *S3) refusal(verb, key string, err error) error {
+	status, code, location := statusOf(err), codeOf(err), s.Location(key)
+	region := responseOf(err).Header.Get("X-Amz-Bucket-Region")
+	if missing, ok := errors.AsType[noCredentials](err); ok && s.vended != nil {
+		return vendingError(verb, location, missing.error)
+	} else if ok {
+		return errs.Newf(errs.ErrDenied, "cannot %s %s: found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (%v)", verb, location, missing.error)
+	}
+	_, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
+	_, fromSDK := errors.AsType[*smithy.OperationError](err)
+	switch {
+	case code == "NoSuchBucket":
+		return errs.Invalidf("cannot %s %s: there is no bucket %s. Create it, or check AWS_ENDPOINT_URL", verb, location, s.name)
+	// A reply to HEAD has no code. Any other 404 is from something that is not S3.
+	case code == "NoSuchKey", code == "NoSuchUpload", status == http.StatusNotFound && responseOf(err).Request.Method == http.MethodHead:
+		return s.missing(key)
+	case region != "" && region != s.client.Options().Region && status/100 != 5:
+		return errs.Invalidf("cannot %s %s: the bucket is in another region. Set AWS_REGION=%s", verb, location, region)
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, code == "ExpiredToken", code == "InvalidToken":
+		return errs.Newf(errs.ErrDenied, "cannot %s %s: the store refused the AWS credentials (%s)", verb, location, cause(err))
+	case status == http.StatusNotImplemented, status == 0 && fromSDK && !unsent:
+	case status < 300, status >= 500, code == "RequestTimeout", code == "IncompleteBody",
+		slices.Contains([]int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests}, status):
+		return nil
+	}
+	return errors.New("cannot " + verb + " " + location + ": " + cause(err))
+}
+
+// markedCredentials tells a lack of credentials from a store that is down.
+type markedCredentials struct{ aws.CredentialsProvider }
+
+type noCredentials struct{ error }
+
+func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	credentials, err := m.CredentialsProvider.Retrieve(ctx)
+	if err != nil {
+		err = noCredentials{err}
+	}
+	return credentials, err
+}
+
+// watchedClient counts requests and bytes, and reports an attempt's progress to watch.
+type watchedClient struct {
+	s3.HTTPClient
+	*meter
+}
+
+func (c watchedClient) Do(r *http.Request) (*http.Response, error) {
+	switch query := r.URL.Query(); {
+	case r.Method == http.MethodDelete:
+		c.delete.Add(1)
+	case r.Method == http.MethodPut, r.Method == http.MethodPost:
+		c.put.Add(1)
+	case query.Has("list-type"), query.Has("uploads"), query.Has("uploadId"):
+		c.list.Add(1)
+	default:
+		c.get.Add(1)
+	}
+	progress, _ := r.Context().Value(progressKey{}).(func())
+	if r.Body != nil && r.Body != http.NoBody {
+		r.Body = watchedBody{r.Body, progress, c.writtenBytes.Add}
+	}
+	response, err := c.HTTPClient.Do(r)
+	if err == nil {
+		response.Body = watchedBody{response.Body, progress, c.readBytes.Add}
+	}
+	return response, err
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	progress func()
+	count    func(int64) int64
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.progress()
+	b.count(int64(n))
+	return n, err
+}

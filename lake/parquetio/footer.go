@@ -1,0 +1,110 @@
+package parquetio
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"io"
+	"strconv"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake/parquetio/wire"
+)
+
+// A sealed file ends with:
+//
+//	CRC-32 of the footer | sealMagic | footer | size of the footer | magic
+const (
+	magic        = "PAR1"
+	sealMagic    = "TARNCRC1"
+	sealBytes    = 4 + len(sealMagic)
+	trailerBytes = 4 + len(magic)
+	// chunkSumKey names the chunk property that has the chunk's CRC-32 in hexadecimal.
+	chunkSumKey = "tarn.crc32"
+	// uuidBoundsKey names the chunk property that has the least and the greatest UUID, together in hexadecimal.
+	uuidBoundsKey = "tarn.uuid-bounds"
+
+	maxFooterBytes = 256 << 20
+)
+
+func chunkSum(data []byte) wire.Property {
+	return wire.Property{Key: chunkSumKey, Value: strconv.FormatUint(uint64(crc32.ChecksumIEEE(data)), 16)}
+}
+
+// uuidBounds keeps bounds where only Tarn looks for them, since other engines misread them as statistics.
+func uuidBounds(stats schema.Stats) wire.Property {
+	return wire.Property{Key: uuidBoundsKey, Value: hex.EncodeToString([]byte(stats.Min.(string) + stats.Max.(string)))}
+}
+
+// storedBounds returns a chunk's bounds as statistics hold them.
+func storedBounds(c *wire.Chunk) (lowest, highest []byte) {
+	for _, p := range c.Properties {
+		if p.Key == uuidBoundsKey {
+			both, _ := hex.DecodeString(p.Value) // A bound of the wrong length is not used.
+			return both[:len(both)/2], both[len(both)/2:]
+		}
+	}
+	return c.Statistics.Min, c.Statistics.Max
+}
+
+// encodeTail returns what follows a file's last row group.
+func encodeTail(footer *wire.Footer) ([]byte, error) {
+	encoded, err := wire.Marshal(footer)
+	if err != nil {
+		return nil, err
+	}
+	if len(encoded) > maxFooterBytes {
+		return nil, errs.Invalidf("the file has too many row groups: %d", len(footer.RowGroups))
+	}
+	le := binary.LittleEndian
+	tail := append(le.AppendUint32(nil, crc32.ChecksumIEEE(encoded)), sealMagic...)
+	tail = append(tail, encoded...)
+	return append(le.AppendUint32(tail, uint32(len(encoded))), magic...), nil
+}
+
+// readFooter also reports whether the file is sealed.
+func readFooter(r io.ReaderAt, size int64) (footer wire.Footer, sealed bool, err error) {
+	if size < int64(sealBytes+trailerBytes) {
+		return footer, false, errs.Corruptf("%d bytes are too few for a Parquet file", size)
+	}
+	trailer := make([]byte, trailerBytes)
+	if err := readAt(r, trailer, size-int64(trailerBytes)); err != nil {
+		return footer, false, err
+	}
+	footerBytes := int64(binary.LittleEndian.Uint32(trailer))
+	// In a file with no rows the footer may start sooner than a seal would end.
+	start := size - int64(trailerBytes) - footerBytes
+	before := min(start, int64(sealBytes))
+	if string(trailer[4:]) != magic || start < int64(len(magic)) || footerBytes > maxFooterBytes {
+		return footer, false, errs.Corruptf("the file does not end with a Parquet footer")
+	}
+	tail := make([]byte, before+footerBytes)
+	if err := readAt(r, tail, start-before); err != nil {
+		return footer, false, err
+	}
+	seal, encoded := tail[:before], tail[before:]
+	sealed = bytes.HasSuffix(seal, []byte(sealMagic))
+	if sealed && binary.LittleEndian.Uint32(seal) != crc32.ChecksumIEEE(encoded) {
+		return footer, false, errs.Corruptf("the Parquet footer's checksum does not match")
+	}
+	if _, err := wire.Unmarshal(encoded, &footer); err != nil {
+		return footer, false, errs.Corruptf("the Parquet footer is malformed: %v", err)
+	}
+	return footer, sealed, nil
+}
+
+// readAt fills p. A file that ends early is damaged; other failures keep their class.
+func readAt(r io.ReaderAt, p []byte, offset int64) error {
+	n, err := r.ReadAt(p, offset)
+	switch {
+	case n == len(p):
+		return nil
+	case err == nil || errors.Is(err, io.EOF):
+		return errs.Corruptf("the file is shorter than %d bytes", offset+int64(len(p)))
+	default:
+		return err
+	}
+}

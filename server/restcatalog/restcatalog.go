@@ -1,0 +1,183 @@
+// Package restcatalog serves a warehouse as two Iceberg REST catalogs: /live, whose
+// tables have every acknowledged write, and /lake, which has the committed tables.
+package restcatalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/server/auth"
+)
+
+// The paths of the catalogs.
+const (
+	LivePath = "/live"
+	LakePath = "/lake"
+)
+
+// The headers of a server's health check that say where its HTTP side is, whether that needs a token, and whether its lake is on S3.
+const (
+	URLHeader   = "tarn-http-url"
+	TokenHeader = "tarn-http-needs-token"
+	S3Header    = "tarn-lake-on-s3"
+)
+
+// Config says what to serve, and to whom.
+type Config struct {
+	Warehouse *engine.Warehouse
+	// Role returns what a request may do, or why it is refused whatever its token.
+	Role func(*http.Request) (auth.Role, error)
+	// Call runs one operation, and may refuse it.
+	Call func(operation string, run func() error) error
+	Log  *slog.Logger
+}
+
+// service is one of the two catalogs.
+type service struct {
+	Config
+	root      string
+	metadata  func(*engine.Table, context.Context) (lake.Metadata, error)
+	endpoints []string
+}
+
+// route is one operation of the specification.
+type route struct {
+	operation, method, path string
+	handle                  handler
+}
+
+// handler writes nothing if it fails.
+type handler func(http.ResponseWriter, *http.Request) error
+
+const (
+	namespacesPath = "/namespaces"
+	namespacePath  = namespacesPath + "/{namespace}"
+	tablesPath     = namespacePath + "/tables"
+	tablePath      = tablesPath + "/{table}"
+)
+
+// Handler serves both catalogs, and leaves every other path to rest.
+func Handler(config Config, rest http.Handler) http.Handler {
+	live := (&service{Config: config, root: LivePath, metadata: (*engine.Table).LiveMetadata}).handler()
+	committed := (&service{Config: config, root: LakePath, metadata: (*engine.Table).LakeMetadata}).handler()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch path := r.URL.Path + "/"; {
+		case strings.HasPrefix(path, LivePath+"/"):
+			live.ServeHTTP(w, r)
+		case strings.HasPrefix(path, LakePath+"/"):
+			committed.ServeHTTP(w, r)
+		default:
+			rest.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (s *service) routes() []route {
+	commit, transaction := handler(s.commitTable), handler(s.commitTransaction)
+	if s.root == LivePath {
+		commit = refuse("the catalog " + LivePath + " is read-only. Write rows through Tarn, and run maintenance through " + LakePath)
+		transaction = commit
+	}
+	namespaces := refuse("a Tarn namespace has no properties, and exists as long as it has a table. Use tarn create and tarn drop")
+	// The refusals are routes too, and are listed as endpoints, so that engines show the reason.
+	return []route{
+		{"ListNamespaces", http.MethodGet, namespacesPath, s.listNamespaces},
+		{"NamespaceExists", http.MethodHead, namespacePath, s.namespaceExists},
+		{"LoadNamespaceMetadata", http.MethodGet, namespacePath, s.loadNamespace},
+		{"ListTables", http.MethodGet, tablesPath, s.listTables},
+		{"TableExists", http.MethodHead, tablePath, s.tableExists},
+		{"LoadTable", http.MethodGet, tablePath, s.loadTable},
+		{"UpdateTable", http.MethodPost, tablePath, commit},
+		{"CommitTransaction", http.MethodPost, "/transactions/commit", transaction},
+		{"CreateNamespace", http.MethodPost, namespacesPath, namespaces},
+		{"UpdateProperties", http.MethodPost, namespacePath + "/properties", namespaces},
+		{"DropNamespace", http.MethodDelete, namespacePath, namespaces},
+		{"CreateTable", http.MethodPost, tablesPath, refuse("a Tarn table needs a key, so it is made with tarn create")},
+		{"RegisterTable", http.MethodPost, namespacePath + "/register", refuse("only Tarn's own tables are served here. Make one with tarn create")},
+		{"DropTable", http.MethodDelete, tablePath, refuse("a Tarn table is dropped with tarn drop, which also removes its changelog")},
+		{"RenameTable", http.MethodPost, "/tables/rename", refuse("a Tarn table cannot be renamed")},
+	}
+}
+
+func (s *service) handler() http.Handler {
+	mux := http.NewServeMux()
+	add := func(r route) {
+		mux.HandleFunc(r.method+" "+s.root+"/v1"+r.path, func(w http.ResponseWriter, request *http.Request) {
+			s.report(w, request, s.Call(s.root+"/"+r.operation, func() error { return r.handle(w, request) }))
+		})
+	}
+	for _, r := range s.routes() {
+		add(r)
+		s.endpoints = append(s.endpoints, r.method+" /v1/{prefix}"+r.path)
+	}
+	add(route{"GetConfig", http.MethodGet, "/config", s.config})
+	// Clients that ignore the list of endpoints report after each scan, and would log a failure.
+	add(route{"ReportMetrics", http.MethodPost, tablePath + "/metrics", s.tableExists})
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		s.report(w, r, failf(http.StatusNotFound, "NotFoundException",
+			"this Iceberg REST catalog does not serve %.20s %.200q. Its address, for engines, ends in %s", r.Method, r.URL.Path, s.root))
+	})
+	// This comes before routing, so that no path is left open.
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "private, no-cache")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if err := s.require(r, auth.Read); err != nil {
+			s.report(w, r, err)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func (s *service) require(r *http.Request, needed auth.Role) error {
+	switch held, err := s.Role(r); {
+	case err != nil:
+		return err
+	case held == auth.None:
+		return failf(http.StatusUnauthorized, "NotAuthorizedException", "the server needs a token that it knows, as a bearer token")
+	case held < needed:
+		return errs.Newf(errs.ErrDenied, "this needs a token with the role %s, and yours has %s", needed, held)
+	}
+	return nil
+}
+
+func (s *service) config(w http.ResponseWriter, _ *http.Request) error {
+	// They are defaults, since an engine may know the store by another address.
+	defaults := map[string]string{}
+	maps.Copy(defaults, s.Warehouse.EngineSettings())
+	return reply(w, http.StatusOK, map[string]any{"defaults": defaults, "overrides": struct{}{}, "endpoints": s.endpoints})
+}
+
+func reply(w http.ResponseWriter, status int, body any) error {
+	encoded, err := json.Marshal(body)
+	if err == nil {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		_, _ = w.Write(encoded) // Only the client's leaving fails it.
+	}
+	return err
+}
+
+func (s *service) report(w http.ResponseWriter, r *http.Request, err error) {
+	if err == nil {
+		return
+	}
+	f := classify(err)
+	switch {
+	case f.Code == http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", `Bearer realm="Tarn"`)
+	case f.Code == http.StatusServiceUnavailable:
+		w.Header().Set("Retry-After", "1")
+	case f.Code == http.StatusInternalServerError && !errors.Is(err, context.Canceled):
+		s.Log.Error("a catalog request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	_ = reply(w, f.Code, map[string]*failure{"error": f})
+}

@@ -1,0 +1,263 @@
+package changelog
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/base/bufpool"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+)
+
+// DefaultSegmentBytes is the size past which the log starts a new file.
+const DefaultSegmentBytes = 64 << 20
+
+// Log is a changelog in a folder. One goroutine at a time may call the methods
+// that change it, and End; any number may read. After a failed Append or Sync,
+// Abandon must come next.
+type Log struct {
+	fs           vfs.FS
+	dir          string
+	segmentBytes int64
+	// segments has consecutive numbers. It is replaced, never changed.
+	segments atomic.Pointer[[]*segment]
+	// measured is where the offset that BytesFrom was last asked for lies.
+	measured atomic.Pointer[measurement]
+
+	end ids.Offset
+	// appended and synced are the newest segment up to its last batch, and its last durable one.
+	appended, synced ending
+	syncedEnd        ids.Offset
+	// sealed means that nothing may follow in the newest segment, which may end in garbage.
+	sealed bool
+	// stored is nil unless the log lies in an object store.
+	stored *shipping
+}
+
+// Open opens the log in dir, or an empty one. All that it holds is then durable.
+func Open(fsys vfs.FS, dir string, segmentBytes int64) (*Log, error) {
+	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes}
+	l.segments.Store(new([]*segment))
+	if err := l.open(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// listSegments returns the numbers of the segments in dir, in order.
+func listSegments(fsys vfs.FS, dir string) (numbers []uint32, err error) {
+	names, err := disk.List(fsys, dir)
+	for _, name := range names {
+		if number, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 32); err == nil && name == segmentName(uint32(number)) {
+			numbers = append(numbers, uint32(number))
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+func (l *Log) open() error {
+	numbers, err := listSegments(l.fs, l.dir)
+	for i := 0; i < len(numbers) && err == nil; i++ {
+		err = l.openNext(numbers[i])
+	}
+	if err != nil {
+		return err
+	}
+	last := l.newest()
+	if last == nil {
+		return nil
+	}
+	tail, err := last.recoverTail()
+	if err != nil {
+		return err
+	}
+	l.end, l.sealed, l.appended = tail.end.offset, tail.torn, tail.ending
+	l.synced, l.syncedEnd = l.appended, l.end
+	if tail.end == last.start() {
+		// The process that made this segment may have died before syncing its name.
+		return disk.SyncDir(l.fs, l.dir)
+	}
+	if tail.unmarked == 0 {
+		return nil
+	}
+	// A killed process leaves batches that only the page cache holds (R1). After
+	// a failed sync, no later one stores them unless they are written again.
+	for at, chunk := tail.unmarked, make([]byte, 256<<10); at < tail.end.at; at += int64(len(chunk)) {
+		chunk = chunk[:min(int64(len(chunk)), tail.end.at-at)]
+		if _, err := last.file.ReadAt(chunk, at); err != nil {
+			return err
+		}
+		if _, err := last.file.WriteAt(chunk, at); err != nil {
+			return err
+		}
+	}
+	return l.Sync()
+}
+
+func (l *Log) openNext(number uint32) error {
+	if previous := l.newest(); previous != nil && number != previous.number+1 {
+		return l.missing(previous.number + 1)
+	}
+	s, err := openSegment(l.fs, l.dir, number)
+	if err != nil {
+		return err
+	}
+	if previous := l.newest(); previous != nil {
+		previous.size.Store(s.previous.size)
+	}
+	l.add(s)
+	return nil
+}
+
+func (l *Log) missing(number uint32) error {
+	return errs.Corruptf("changelog file %s is missing", l.fs.PathJoin(l.dir, segmentName(number)))
+}
+
+func (l *Log) list() []*segment { return *l.segments.Load() }
+
+func (l *Log) add(s *segment) {
+	grown := append(slices.Clip(l.list()), s)
+	l.segments.Store(&grown)
+}
+
+func (l *Log) newest() *segment {
+	if list := l.list(); len(list) > 0 {
+		return list[len(list)-1]
+	}
+	return nil
+}
+
+// Start returns the oldest offset that the log holds.
+func (l *Log) Start() ids.Offset {
+	if list := l.list(); len(list) > 0 {
+		return list[0].base
+	}
+	return 0
+}
+
+// Begin makes an empty log start at offset.
+func (l *Log) Begin(offset ids.Offset) error {
+	l.end = offset
+	return l.Roll()
+}
+
+// End returns the offset that the next record will take.
+func (l *Log) End() ids.Offset { return l.end }
+
+// Append writes b, whose Base must be End. It is durable after the next Sync.
+func (l *Log) Append(b *Batch) error {
+	if b.Base != l.end {
+		return fmt.Errorf("batch at offset %d does not follow the changelog's end, %d", b.Base, l.end)
+	}
+	// Unsynced batches stay in one segment, so that Abandon can cut them off.
+	if s := l.newest(); s == nil || l.sealed || l.full(s) && l.appended == l.synced {
+		if err := l.Roll(); err != nil {
+			return err
+		}
+	}
+	s := l.newest()
+	at := s.size.Load()
+	d := newDraft(b)
+	frame := d.data
+	defer bufpool.Put(frame)
+	if at+int64(len(frame)) >= maxSegmentBytes {
+		return fmt.Errorf("a batch of %d bytes is too large for the changelog", len(frame))
+	}
+	b.rowsAt = Ref{Segment: s.number, At: uint32(at + d.sectionAt(rowsSection))}
+	l.appended = ending{at + int64(len(frame)), b.Time.UnixMicro(), len(b.Ops) == 0}
+	d.finish(b, at)
+	return l.write(s, frame, b.End())
+}
+
+func (l *Log) full(s *segment) bool {
+	return s.size.Load() >= l.segmentBytes || s.objects.Last-s.objects.First >= mostSegmentObjects
+}
+
+func (l *Log) write(s *segment, frame []byte, end ids.Offset) error {
+	at := s.size.Load()
+	if _, err := s.file.WriteAt(frame, at); err != nil {
+		l.sealed = true
+		return err
+	}
+	l.end = end
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.note(landmark{end, s.size.Add(int64(len(frame)))})
+	return nil
+}
+
+// Roll starts a new segment. All that was appended must have been synced.
+func (l *Log) Roll() error {
+	var number uint32
+	// A failure may leave the new segment in place, and then nothing may be added before it.
+	l.sealed = true
+	if previous := l.newest(); previous != nil {
+		// The new header vouches for the previous segment, up to its last synced batch.
+		number = previous.number + 1
+		previous.cut(l.synced.size)
+	} else if err := disk.MakeDir(l.fs, l.dir); err != nil {
+		return err
+	}
+	s, err := createSegment(l.fs, l.dir, number, l.end, l.synced)
+	if err != nil {
+		return err
+	}
+	l.add(s)
+	l.sealed, l.synced.size, l.syncedEnd = false, segmentHeaderBytes, l.end
+	if l.appended = l.synced; l.stored == nil {
+		return nil
+	}
+	l.stored.shipped = 0
+	return l.ship()
+}
+
+// Room returns an error unless the disk can take about this many bytes.
+func (l *Log) Room(bytes int) error { return disk.CheckRoom(l.fs, l.dir, int64(bytes)) }
+
+// Abandon drops the batches that were not synced. They can come back if the
+// process ends before the next Append. Those that may have reached an object store are stored instead.
+func (l *Log) Abandon() error {
+	if l.stored != nil && l.stored.owed {
+		return l.ship()
+	}
+	if s := l.newest(); s != nil {
+		s.cut(l.synced.size)
+		l.end, l.appended, l.sealed = l.syncedEnd, l.synced, true
+		l.measured.Store(nil)
+	}
+	return nil
+}
+
+// Sync makes every appended batch durable.
+func (l *Log) Sync() error {
+	if l.stored != nil {
+		return l.ship()
+	}
+	s := l.newest()
+	if err := s.file.SyncData(); err != nil {
+		return err
+	}
+	if l.synced, l.syncedEnd = l.appended, l.end; !l.sealed {
+		mark := make([]byte, frameHeaderBytes)
+		(&frameHeader{isMark: true, base: l.end}).put(mark, s.size.Load())
+		_ = l.write(s, mark, l.end) // The batches are durable without it.
+	}
+	return nil
+}
+
+// Close closes the log's files. No read may be running.
+func (l *Log) Close() error {
+	var err error
+	for _, s := range l.list() {
+		err = errors.Join(err, s.release())
+	}
+	return err
+}

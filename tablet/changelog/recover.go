@@ -1,0 +1,100 @@
+package changelog
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+)
+
+// tail describes the end of the newest segment as a crash or a close left it.
+type tail struct {
+	end landmark
+	ending
+	// unmarked is where the last sync mark starts, if whole batches follow it, and else 0.
+	unmarked int64
+	// torn is set if bytes follow end.
+	torn bool
+}
+
+// recoverTail finds where the segment's whole frames end (R14). What does not
+// parse is torn if no sync mark follows it, and damage if one does.
+func (s *segment) recoverTail() (tail, error) {
+	c := newCursor(s, s.start())
+	defer c.close()
+	s.note(c.landmark)
+	// Marked frames are checked when they are read; here their headers are enough.
+	marked := c.landmark
+	var last, lastMarked landmark
+	for c.more() {
+		if err := c.readHeader(); errors.Is(err, errs.ErrCorrupt) {
+			break
+		} else if err != nil {
+			return tail{}, err
+		}
+		if !c.header.isMark {
+			last = c.landmark
+		}
+		if c.skip(); c.header.isMark {
+			marked, lastMarked = c.landmark, last
+		}
+		s.note(c.landmark)
+	}
+	broken := c.landmark
+	if found, err := c.markFollows(); err != nil {
+		return tail{}, err
+	} else if found {
+		return tail{}, s.damaged(broken)
+	}
+
+	var batch Batch
+	for c.landmark, last = marked, lastMarked; c.at < broken.at; c.skip() {
+		err := c.readHeader()
+		if err == nil {
+			err = c.readBatch(&batch, WithImages)
+		}
+		if errors.Is(err, errs.ErrCorrupt) {
+			break
+		} else if err != nil {
+			return tail{}, err
+		}
+		last = c.landmark
+	}
+	s.cut(c.at)
+	found := tail{end: c.landmark, ending: s.previous, torn: c.more()}
+	if c.at > marked.at {
+		found.unmarked = max(marked.at-frameHeaderBytes, segmentHeaderBytes)
+	}
+	if found.size = segmentHeaderBytes; last.at == 0 {
+		return found, nil
+	}
+	c.landmark = last
+	err := c.readHeader()
+	if err == nil {
+		err = c.readBatch(&batch, IndexOnly)
+	}
+	found.ending = ending{c.at + c.header.size(), batch.Time.UnixMicro(), len(batch.Ops) == 0}
+	return found, err
+}
+
+// markFollows searches the rest of the file for a sync mark, moving the cursor.
+func (c *cursor) markFollows() (bool, error) {
+	const chunkBytes = 1 << 20
+	for ; c.limit-c.at >= frameHeaderBytes; c.at += chunkBytes {
+		chunk, err := c.peek(min(chunkBytes+frameHeaderBytes, c.limit-c.at))
+		if err != nil {
+			return false, err
+		}
+		for i := 0; ; i++ {
+			next := bytes.Index(chunk[i:], []byte(markMagic))
+			if next < 0 {
+				break
+			}
+			i += next
+			if _, ok := parseFrameHeader(chunk[i:], c.at+int64(i)); ok {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,145 @@
+package changelog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+)
+
+// Remains says what a damaged log can still give.
+type Remains struct {
+	// [Start, End) is the unbroken run of batches that reaches the offset that was asked about.
+	Start, End ids.Offset
+	// Known is the highest offset that the log shows it had reached.
+	Known ids.Offset
+	// Open is set if nothing sound follows the run, so that more may be missing than is known.
+	Open bool
+}
+
+// Examine reads whatever is sound in a log that does not open, or does not read to its end.
+func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (Remains, error) {
+	found, run, closed := Remains{Start: needed, End: needed, Open: true}, Remains{}, false
+	err := salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
+		found.Known = max(found.Known, h.end())
+		switch {
+		case b == nil && !h.isMark || closed:
+			return nil
+		case h.base != run.End && run.End >= needed && run.Start <= needed && h.base > needed:
+			closed = true
+			return nil
+		case h.base != run.End:
+			run.Start = h.base
+		}
+		if run.End = h.end(); run.Start <= needed && run.End >= needed {
+			found.Start, found.End, found.Open = run.Start, run.End, !h.isMark
+		}
+		return nil
+	})
+	return found, err
+}
+
+// CopyRemains makes a log in a new folder of the batches that Examine found.
+func CopyRemains(ctx context.Context, fsys vfs.FS, dir string, remains Remains, newDir string, segmentBytes int64) (err error) {
+	l, err := Open(fsys, newDir, segmentBytes)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	if err := l.Begin(remains.Start); err != nil {
+		return err
+	}
+	err = salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
+		if b == nil || h.base != l.end || h.end() > remains.End {
+			return nil
+		} else if err := l.Append(b); err != nil || l.appended.size < segmentBytes {
+			return err
+		}
+		return l.Sync()
+	})
+	if err == nil && l.end != remains.End {
+		err = errs.Corruptf("the changelog in %s changed while it was copied", dir)
+	}
+	if err != nil {
+		return err
+	}
+	return l.Sync()
+}
+
+// salvage visits each frame whose header is sound, with its batch if it is one and that is sound too.
+func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeader, *Batch) error) error {
+	numbers, err := listSegments(fsys, dir)
+	if err != nil {
+		return err
+	}
+	for i, number := range numbers {
+		s := &segment{number: number, path: fsys.PathJoin(dir, segmentName(number))}
+		if s.file, err = fsys.Open(s.path); err != nil {
+			return err
+		}
+		if err = s.readHeader(); err == nil {
+			// A segment's header vouches for all before it, as a mark does.
+			err = visit(frameHeader{isMark: true, base: s.base}, nil)
+		} else if errors.Is(err, errs.ErrCorrupt) {
+			err = nil
+		}
+		if err == nil && i+1 < len(numbers) && numbers[i+1] == number+1 {
+			// What lies past the size that the next segment gives was never acknowledged.
+			if next, unsound := openSegment(fsys, dir, number+1); unsound == nil {
+				s.size.Store(min(s.size.Load(), next.previous.size))
+				err = next.release()
+			}
+		}
+		if err == nil {
+			err = s.salvage(ctx, visit)
+		}
+		if err := errors.Join(err, s.file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *segment) salvage(ctx context.Context, visit func(frameHeader, *Batch) error) error {
+	const chunkBytes = 32 << 10
+	c := newCursor(s, landmark{at: segmentHeaderBytes})
+	defer c.close()
+	var batch Batch
+	for c.limit-c.at >= frameHeaderBytes && ctx.Err() == nil {
+		chunk, err := c.peek(min(chunkBytes, c.limit-c.at))
+		if err != nil {
+			return err
+		}
+		var ok bool
+		if c.header, ok = parseFrameHeader(chunk, c.at); !ok {
+			c.at += int64(nextMagic(chunk))
+			continue
+		}
+		sound := &batch
+		if err := c.readBatch(sound, WithImages); c.header.isMark || errors.Is(err, errs.ErrCorrupt) {
+			sound = nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(c.header, sound); err != nil {
+			return err
+		}
+		c.skip()
+	}
+	return ctx.Err()
+}
+
+// nextMagic returns how far into chunk, at least a byte, the next frame may start.
+func nextMagic(chunk []byte) int {
+	next := len(chunk) - len(batchMagic)
+	for _, magic := range []string{batchMagic, markMagic} {
+		if i := bytes.Index(chunk[1:], []byte(magic)); i >= 0 {
+			next = min(next, i+1)
+		}
+	}
+	return next
+}

@@ -1,0 +1,180 @@
+package changelog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/storage/fenced"
+)
+
+const (
+	segmentMagic       = "TARNLOG"
+	formatVersion      = 1
+	segmentHeaderBytes = 37
+	segmentSuffix      = ".log"
+	// landmarkSpacing bounds both the memory of a segment's index and the bytes that a seek reads.
+	landmarkSpacing = 32 << 10
+)
+
+// segment is one file of the log.
+type segment struct {
+	number   uint32
+	path     string
+	file     vfs.File
+	base     ids.Offset
+	previous ending
+	// size is where this segment's frames end.
+	size atomic.Int64
+	// users counts the log and the reads that have the file open.
+	users atomic.Int32
+	// In a stored log, objects hold the segment, and absent is that log until the file has been fetched.
+	objects fenced.Span
+	absent  atomic.Pointer[Log]
+
+	mu sync.Mutex
+	// landmarks is nil until a read first needs it.
+	landmarks []landmark
+}
+
+// ending is how the log stood at the end of a segment.
+type ending struct {
+	// size is where the segment's frames end. Anything after that was torn.
+	size int64
+	// micros is the time of the last batch, and blank says that it had no record.
+	micros int64
+	blank  bool
+}
+
+// landmark is the position of a frame, and the offset at which it starts.
+type landmark struct {
+	offset ids.Offset
+	at     int64
+}
+
+func segmentName(number uint32) string { return fmt.Sprintf("%010d%s", number, segmentSuffix) }
+
+// createSegment makes a segment that appears with its whole header or not at all.
+func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previous ending) (*segment, error) {
+	le := binary.LittleEndian
+	header := le.AppendUint64(le.AppendUint64(append([]byte(segmentMagic), formatVersion), uint64(base)), uint64(previous.size))
+	if header = append(le.AppendUint64(header, uint64(previous.micros)), 0); previous.blank {
+		header[len(header)-1] = 1
+	}
+	header = le.AppendUint32(header, checksum(header))
+
+	if err := disk.WriteFile(fsys, fsys.PathJoin(dir, segmentName(number)), header); err != nil {
+		return nil, err
+	}
+	s, err := openSegment(fsys, dir, number)
+	if err == nil {
+		s.landmarks = []landmark{s.start()}
+	}
+	return s, err
+}
+
+func openSegment(fsys vfs.FS, dir string, number uint32) (*segment, error) {
+	s := &segment{number: number, path: fsys.PathJoin(dir, segmentName(number))}
+	var err error
+	if s.file, err = fsys.OpenReadWrite(s.path, vfs.WriteCategoryUnspecified); err != nil {
+		return nil, err
+	}
+	if err := s.readHeader(); err != nil {
+		return nil, errors.Join(err, s.file.Close())
+	}
+	s.users.Store(1)
+	return s, nil
+}
+
+// acquire keeps the file open until release. It fails if the segment has been trimmed and closed.
+func (s *segment) acquire() bool {
+	for {
+		if n := s.users.Load(); n == 0 || s.users.CompareAndSwap(n, n+1) {
+			return n > 0
+		}
+	}
+}
+
+func (s *segment) release() error {
+	if s.users.Add(-1) == 0 && s.file != nil {
+		return s.file.Close()
+	}
+	return nil
+}
+
+// cut makes the segment end at a frame boundary.
+func (s *segment) cut(size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.landmarks) > 0 && s.landmarks[len(s.landmarks)-1].at > size {
+		s.landmarks = s.landmarks[:len(s.landmarks)-1]
+	}
+	s.size.Store(size)
+}
+
+func (s *segment) readHeader() error {
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	s.size.Store(info.Size())
+	header := make([]byte, segmentHeaderBytes)
+	if info.Size() >= segmentHeaderBytes {
+		if _, err := s.file.ReadAt(header, 0); err != nil {
+			return err
+		}
+	}
+	le := binary.LittleEndian
+	if string(header[:7]) != segmentMagic || le.Uint32(header[33:]) != checksum(header[:33]) {
+		return errs.Corruptf("changelog file %s is damaged in its header", s.path)
+	}
+	if header[7] > formatVersion {
+		return checksummed.NewerError(s.path, int(header[7]), formatVersion)
+	}
+	s.base, s.previous = ids.Offset(le.Uint64(header[8:])), ending{int64(le.Uint64(header[16:])), int64(le.Uint64(header[24:])), header[32] != 0}
+	return nil
+}
+
+func (s *segment) start() landmark { return landmark{s.base, segmentHeaderBytes} }
+
+func (s *segment) damaged(where landmark) error {
+	return errs.Corruptf("changelog file %s is damaged at offset %d (byte %d), which had been synced", s.path, where.offset, where.at)
+}
+
+// note records that a frame starts at next. The caller holds mu or owns the segment.
+func (s *segment) note(next landmark) {
+	if n := len(s.landmarks); n == 0 || next.at-s.landmarks[n-1].at >= landmarkSpacing {
+		s.landmarks = append(s.landmarks, next)
+	}
+}
+
+// seek returns a frame boundary that no batch at or after offset precedes.
+func (s *segment) seek(offset ids.Offset) (landmark, error) {
+	if offset <= s.base {
+		return s.start(), nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.landmarks == nil {
+		c := newCursor(s, s.start())
+		defer c.close()
+		for s.note(c.landmark); c.more(); s.note(c.landmark) {
+			if err := c.readHeader(); err != nil {
+				s.landmarks = nil
+				return landmark{}, err
+			}
+			c.skip()
+		}
+	}
+	after := sort.Search(len(s.landmarks), func(i int) bool { return s.landmarks[i].offset >= offset })
+	return s.landmarks[after-1], nil
+}

@@ -1,0 +1,80 @@
+package kv
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tarn-db/tarn/tablet/runs"
+)
+
+// Cursor reads live entries in key order, as they were when it was made.
+type Cursor struct {
+	kv    *KV
+	view  runs.View
+	pairs *runs.Cursor
+}
+
+// Prefix returns a cursor over the keys that start with prefix. The caller closes it.
+func (k *KV) Prefix(prefix []byte) *Cursor {
+	view := k.tree.View()
+	return &Cursor{k, view, view.Prefix(prefix)}
+}
+
+// Next returns entries until either limit is reached, and none at the end.
+func (c *Cursor) Next(mostRows, mostBytes int) ([]Entry, error) {
+	var entries []Entry
+	for len(entries) < mostRows && mostBytes > 0 && c.pairs.Next() {
+		entry, err := parseEntry(c.pairs.Value)
+		if err != nil {
+			return nil, c.kv.explain(err)
+		}
+		if entry.Live() {
+			entries, mostBytes = append(entries, entry), mostBytes-int(entry.Ref.Bytes)
+		}
+	}
+	return entries, c.kv.explain(c.pairs.Err())
+}
+
+// Close releases the cursor.
+func (c *Cursor) Close() { c.view.Release() }
+
+// Remembered visits every writer's last batch, and every tombstone.
+func (k *KV) Remembered(writer func(id string, last LastWrite), tombstone func(Tombstone) error) error {
+	if err := k.eachWriter(writer); err != nil {
+		return err
+	}
+	return k.eachPair(func(_, value []byte) error {
+		entry, err := parseEntry(value)
+		if err != nil || entry.Tombstone == nil {
+			return err
+		}
+		return tombstone(*entry.Tombstone)
+	})
+}
+
+func (k *KV) eachWriter(visit func(id string, last LastWrite)) error {
+	notes := k.tree.Notes()
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		if id, isWriter := strings.CutPrefix(name, writerNote); isWriter {
+			last, err := parseLastWrite(notes[name])
+			if err != nil {
+				return k.explain(err)
+			}
+			visit(id, last)
+		}
+	}
+	return nil
+}
+
+func (k *KV) eachPair(visit func(key, value []byte) error) error {
+	view := k.tree.View()
+	defer view.Release()
+	pairs := view.Prefix(nil)
+	for pairs.Next() {
+		if err := visit(pairs.Key, pairs.Value); err != nil {
+			return k.explain(err)
+		}
+	}
+	return k.explain(pairs.Err())
+}

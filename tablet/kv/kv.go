@@ -1,0 +1,105 @@
+package kv
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/parallel"
+	"github.com/tarn-db/tarn/tablet/runs"
+)
+
+// The tree's keys are primary keys. Its notes hold the rest.
+const (
+	// appliedNote holds the changelog offset that the KV has reached.
+	appliedNote = "a"
+	// writerNote and a writer's id hold its LastWrite.
+	writerNote = "b"
+)
+
+// KV holds only what the changelog has synced. It is safe for concurrent use.
+type KV struct {
+	tree *runs.Tree
+	dir  string
+}
+
+// Open opens the KV in dir, or an empty one.
+func Open(config runs.Config, dir string) (k *KV, err error) {
+	k = &KV{dir: dir}
+	if k.tree, err = runs.Open(config, dir); err != nil {
+		return nil, k.explain(err)
+	}
+	return k, nil
+}
+
+// explain names the KV in err, and says how to mend damage.
+func (k *KV) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errs.ErrCorrupt):
+		return errs.Corruptf("%s is damaged: %w. Run tarn recover, which rebuilds it", k.dir, err)
+	}
+	return fmt.Errorf("%s: %w", k.dir, err)
+}
+
+// Close flushes and closes the KV.
+func (k *KV) Close() { k.tree.Close() }
+
+// Applied returns the offset from which the changelog must be replayed.
+func (k *KV) Applied() (ids.Offset, error) {
+	switch value := k.tree.Note(appliedNote); len(value) {
+	case 0:
+		return 0, nil
+	case 8:
+		return ids.Offset(binary.BigEndian.Uint64(value)), nil
+	}
+	return 0, k.explain(errBadEntry)
+}
+
+// Find visits the entries of those sorted keys that have one, all as of one moment. Visits may run at the same time.
+func (k *KV) Find(sorted [][]byte, visit func(i int, e Entry)) error {
+	view := k.tree.View()
+	defer view.Release()
+	return k.explain(parallel.Ranges(len(sorted), parallel.Readers(len(sorted)), func(_, from, to int) error {
+		return view.Find(sorted[from:to], func(i int, value []byte) error {
+			entry, err := parseEntry(value)
+			visit(from+i, entry)
+			return err
+		})
+	}))
+}
+
+// Get returns one key's entry.
+func (k *KV) Get(key []byte) (entry Entry, err error) {
+	view := k.tree.View()
+	defer view.Release()
+	value, err := view.Get(key)
+	if err == nil && len(value) > 0 {
+		entry, err = parseEntry(value)
+	}
+	return entry, k.explain(err)
+}
+
+// Flush makes all that has been committed durable.
+func (k *KV) Flush() error { return k.explain(k.tree.Flush()) }
+
+// FlushSoon starts a Flush, and does not wait for it.
+func (k *KV) FlushSoon() { k.tree.FlushSoon() }
+
+// Ready waits until memory has room for an update, or says why the disk makes none.
+func (k *KV) Ready() error { return k.explain(k.tree.Ready()) }
+
+// Bytes returns the size of the KV's files.
+func (k *KV) Bytes() int64 { return k.tree.Bytes() }
+
+// CopyTo makes dir a KV that has reached at least the returned offset. Their files may be shared.
+func (k *KV) CopyTo(dir string) (ids.Offset, error) {
+	applied, err := k.Applied()
+	if err != nil {
+		return 0, err
+	}
+	return applied, k.explain(k.tree.CopyTo(dir))
+}

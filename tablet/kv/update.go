@@ -1,0 +1,67 @@
+package kv
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet/runs"
+)
+
+// Update is changes that readers see all at once, the last for a key winning.
+// One at a time may be committed.
+type Update struct {
+	kv      *KV
+	change  runs.Change
+	writers map[string]LastWrite
+	builder runs.Builder
+	// key and value wait to be added, since the next call may replace them.
+	key, value []byte
+}
+
+// NewUpdate starts an update.
+func (k *KV) NewUpdate() *Update { return &Update{kv: k, writers: map[string]LastWrite{}} }
+
+// Expect says how many keys are about to be set, and how long they are together.
+func (u *Update) Expect(keys, keyBytes int) { u.builder.Grow(keys, keyBytes+keys*usualEntryBytes) }
+
+// Set gives a key its entry, and keeps key until the next call. It is fastest in key order.
+func (u *Update) Set(key []byte, e Entry) {
+	if order := bytes.Compare(u.key, key); u.key != nil && order < 0 {
+		u.builder.Add(u.key, u.value)
+	} else if order > 0 {
+		u.endRun()
+	}
+	if u.key, u.value = key, u.value[:0]; e != (Entry{}) {
+		u.value = e.appendTo(u.value)
+	}
+}
+
+func (u *Update) endRun() {
+	if u.key != nil {
+		u.builder.Add(u.key, u.value)
+		u.change.Runs, u.key = append(u.change.Runs, u.builder.Run()), nil
+	}
+}
+
+// Clear removes every key's entry.
+func (u *Update) Clear() {
+	u.endRun()
+	u.change = runs.Change{Clear: true}
+}
+
+// SetLastWrite records a writer's last batch.
+func (u *Update) SetLastWrite(writer string, last LastWrite) { u.writers[writer] = last }
+
+// Sequence returns the number that SetLastWrite has recorded, or 0.
+func (u *Update) Sequence(writer string) uint64 { return u.writers[writer].Sequence }
+
+// Commit applies the update, which brings the KV up to offset.
+func (u *Update) Commit(offset ids.Offset) {
+	u.endRun()
+	u.change.Notes = map[string][]byte{appliedNote: binary.BigEndian.AppendUint64(nil, uint64(offset))}
+	for writer, last := range u.writers {
+		u.change.Notes[writerNote+writer] = last.encode()
+	}
+	u.kv.tree.Commit(u.change)
+}
