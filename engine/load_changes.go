@@ -143,7 +143,7 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	}
 	given := t.Position
 	for bucket := from; bucket < to; bucket++ {
-		lane, err := l.progressOf(ctx, bucketLane{bucket, t.Lane})
+		lane, err := l.progressOf(ctx, bucketLane{bucket, t.SourcePartition})
 		switch {
 		case err != nil:
 			return false, err
@@ -183,7 +183,7 @@ func (l *load) checkRun(ctx context.Context, t *tag) error {
 		return nil
 	}
 	if l.runs == nil {
-		lanes, err := l.progressOfAll(ctx, t.Lane)
+		lanes, err := l.progressOfAll(ctx, t.SourcePartition)
 		if err != nil {
 			return err
 		}
@@ -228,8 +228,8 @@ func (l *load) progressOf(ctx context.Context, at bucketLane) (*laneProgress, er
 
 // nextOfLane returns how many of the first rows are of one lane, and that lane.
 func (l *load) nextOfLane(bucket int, rows [][]byte) (n int, _ *laneProgress) {
-	lane := l.encoder.tagOf(rows[0]).Lane
-	if n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).Lane != lane }); n < 0 {
+	lane := l.encoder.tagOf(rows[0]).SourcePartition
+	if n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).SourcePartition != lane }); n < 0 {
 		n = len(rows)
 	}
 	return n, l.reached[bucketLane{bucket, lane}]
@@ -245,7 +245,7 @@ func (l *load) truncate(ctx context.Context) (err error) {
 		return err
 	}
 	for bucket := range l.table.tablets {
-		lane := l.reached[bucketLane{bucket, l.truncation.Lane}]
+		lane := l.reached[bucketLane{bucket, l.truncation.SourcePartition}]
 		order := writeRows{
 			Identity: Identity{lane.writer, lane.sequence + 1}, Follows: lane.sequence, Strict: true,
 			Position: l.truncation.Position.Append(nil), IgnoresBacklog: true,

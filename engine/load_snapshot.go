@@ -25,7 +25,7 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 		t.Position.Flags |= l.snapshot.Flags & change.Alone
 		return nil
 	}
-	lanes, err := l.progressOfAll(ctx, t.Lane)
+	lanes, err := l.progressOfAll(ctx, t.SourcePartition)
 	if err != nil {
 		return err
 	}
@@ -76,5 +76,5 @@ func (l *load) restart(first change.Mark, lanes []*laneProgress) error {
 		lane.position, lane.shared = start, false
 	}
 	l.runs = map[uint64][]change.Position{}
-	return l.startOver(change.Mark{Op: change.Truncate, Lane: first.Lane, Position: start})
+	return l.startOver(change.Mark{Op: change.Truncate, SourcePartition: first.SourcePartition, Position: start})
 }

@@ -292,7 +292,7 @@ func (m *marker) place(mark *change.Mark, batch *tracedBatch, i int) error {
 		if m.lane >= 0 {
 			lane, _ = schema.ValueAt(batch.Column(m.lane), i).(int64)
 		}
-		mark.Lane, mark.Position.Order = uint32(lane), 1
+		mark.SourcePartition, mark.Position.Order = uint32(lane), 1
 		return nil
 	}
 	if from := batch.origins[i]; mark.Position.Offset < m.counter.Last().Offset {

@@ -32,8 +32,8 @@ const (
 // Mark is what a row of a change stream has beside its values.
 type Mark struct {
 	Op Op
-	// Lane numbers the parts of a source that have positions of their own.
-	Lane uint32
+	// SourcePartition says which part of the source the row is from. Positions compare only within one part.
+	SourcePartition uint32
 	// Position is zero if the source gives none.
 	Position Position
 	Check    Check
@@ -70,14 +70,14 @@ func (n Names) Has(name string) bool {
 // Verifies reports whether the row is valid only against some stored rows.
 func (m Mark) Verifies() bool { return m.Check >= MustMatch || m.Unchanged != "" || m.Blank != "" }
 
-const placedBytes = 1 + 4 + positionBytes
+const positionedBytes = 1 + 4 + positionBytes
 
 // Append appends the mark's encoding. Parts at its end are left out if they are zero.
 func (m Mark) Append(dst []byte) []byte {
-	if dst = append(dst, byte(m.Op)); m == (Mark{Op: m.Op, Lane: m.Lane}) {
+	if dst = append(dst, byte(m.Op)); m == (Mark{Op: m.Op, SourcePartition: m.SourcePartition}) {
 		return dst
 	}
-	if dst = m.Position.Append(binary.BigEndian.AppendUint32(dst, m.Lane)); m.Check == NoCheck && !m.Verifies() {
+	if dst = m.Position.Append(binary.BigEndian.AppendUint32(dst, m.SourcePartition)); m.Check == NoCheck && !m.Verifies() {
 		return dst
 	}
 	dst = binary.BigEndian.AppendUint32(append(dst, byte(m.Check)), uint32(len(m.Unchanged)))
@@ -95,8 +95,8 @@ func ParseMark(encoded []byte) (m Mark, err error) {
 	} else if len(encoded) <= 5 {
 		return m, errMalformed
 	}
-	end := min(len(encoded), placedBytes)
-	m.Lane = binary.BigEndian.Uint32(encoded[1:])
+	end := min(len(encoded), positionedBytes)
+	m.SourcePartition = binary.BigEndian.Uint32(encoded[1:])
 	if m.Position, err = ParsePosition(encoded[5:end]); err != nil {
 		return m, errMalformed
 	}

@@ -72,14 +72,14 @@ func TestAConnectorThatHasRestarted(t *testing.T) {
 
 func TestMarksRoundTripAndDamageIsRefused(t *testing.T) {
 	for _, m := range []Mark{
-		{Op: Delete}, {Op: Delete, Check: MayMatch}, {Op: Truncate, Lane: 7, Position: Position{1, 2, 3, 4, 5, 6, 7, Last}},
+		{Op: Delete}, {Op: Delete, Check: MayMatch}, {Op: Truncate, SourcePartition: 7, Position: Position{1, 2, 3, 4, 5, 6, 7, Last}},
 		{Unchanged: Names("").With("a").With("b"), Blank: Names("").With("c")},
 	} {
 		if got, err := ParseMark(m.Append(nil)); got != m || err != nil {
 			t.Errorf("%v came back as %v, %v", m, got, err)
 		}
 	}
-	for _, encoded := range [][]byte{nil, {byte(Truncate) + 1}, {0, 0}, Mark{Unchanged: "abc"}.Append(nil)[:placedBytes+6]} {
+	for _, encoded := range [][]byte{nil, {byte(Truncate) + 1}, {0, 0}, Mark{Unchanged: "abc"}.Append(nil)[:positionedBytes+6]} {
 		if _, err := ParseMark(encoded); err == nil {
 			t.Errorf("%x was taken for a mark", encoded)
 		}
