@@ -7,13 +7,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
@@ -167,7 +167,6 @@ type retrier struct {
 	client *Client
 	// failingSince is zero until a try has failed.
 	failingSince time.Time
-	pause        time.Duration
 }
 
 // spent is an error that has had all its tries, so a retrier further out gives it no more.
@@ -175,25 +174,15 @@ type spent struct{ error }
 
 func (s spent) Unwrap() error { return s.error }
 
-// again returns nil once it is time for another try, or else the error to give up with.
-func (r *retrier) again(ctx context.Context, err error) error {
-	if err = r.client.classed(err); !errors.Is(err, errs.ErrRetry) || errors.As(err, new(spent)) {
-		return err
-	}
+// again reports whether a try that failed is worth another.
+func (r *retrier) again(err error) bool {
 	if r.failingSince.IsZero() {
-		r.failingSince, r.pause = time.Now(), firstPause
+		r.failingSince = time.Now()
 	}
-	if time.Since(r.failingSince) >= r.client.config.RetryFor {
-		return spent{err}
-	}
-	select {
-	case <-time.After(r.pause/2 + rand.N(r.pause/2)):
-		r.pause = min(2*r.pause, longestPause)
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return retryable(err) && time.Since(r.failingSince) < r.client.config.RetryFor
 }
+
+func retryable(err error) bool { return errors.Is(err, errs.ErrRetry) && !errors.As(err, new(spent)) }
 
 func (r *retrier) progressed() { r.failingSince = time.Time{} }
 
@@ -202,14 +191,13 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 }
 
 func (r *retrier) run(ctx context.Context, try func() error) error {
-	for {
-		err := try()
-		if err == nil {
-			return nil
-		} else if err = r.again(ctx, err); err != nil {
-			return err
-		}
+	err := retry.Backoff{First: firstPause, Longest: longestPause}.While(ctx, r.again, func() error { return r.client.classed(try()) })
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return ctx.Err()
+	} else if retryable(err) {
+		return spent{err}
 	}
+	return err
 }
 
 // each visits a stream's messages until its end.

@@ -132,7 +132,7 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 
 // changeFeed is a call of ReadChanges that goes on from where it was when its connection is lost.
 type changeFeed struct {
-	retrier
+	client  *Client
 	ctx     context.Context
 	request *tarnv1.ReadChangesRequest
 	stream  grpc.ServerStreamingClient[tarnv1.ReadChangesResponse]
@@ -141,26 +141,27 @@ type changeFeed struct {
 
 func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool) (*changeFeed, error) {
 	request := &tarnv1.ReadChangesRequest{Table: t.name, Bucket: uint32(bucket), FromOffset: uint64(from), Follow: follow}
-	return &changeFeed{retrier: retrier{client: t.client}, ctx: ctx, request: request, rows: t.rows}, t.Definition().CheckBucket(bucket)
+	return &changeFeed{client: t.client, ctx: ctx, request: request, rows: t.rows}, t.Definition().CheckBucket(bucket)
 }
 
 func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
-	for {
+	err = f.client.retry(f.ctx, func() (err error) {
 		if f.stream == nil {
 			f.stream, err = f.rows.ReadChanges(f.ctx, f.request, ownerOf(int(f.request.GetBucket())))
 		}
 		if err == nil {
 			message, err = f.stream.Recv()
 		}
-		if err == nil {
-			f.progressed()
-			f.request.FromOffset, f.request.ToOffset = message.GetNextOffset(), new(message.GetEndOffset())
-			return message, nil
+		if err != nil {
+			f.stream = nil
 		}
-		if f.stream, err = nil, f.again(f.ctx, err); err != nil {
-			return nil, err
-		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	f.request.FromOffset, f.request.ToOffset = message.GetNextOffset(), new(message.GetEndOffset())
+	return message, nil
 }
 
 // Changes returns a bucket's records from an offset up to end, the offset that is visible now.

@@ -1,11 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"time"
@@ -16,6 +16,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/retry"
 )
 
 // ErrUnavailable, of class errs.ErrRetry, is that of a store that fails or does not answer.
@@ -26,28 +27,17 @@ var errStalled = errors.New("it does not answer")
 // do repeats attempt until it succeeds, is refused, or has used up the store's patience.
 // Its error wraps none of the network's, in which a caller could find io.EOF and take it for a short file.
 func (s *S3) do(ctx context.Context, verb, key string, attempt func(context.Context) error) error {
-	started, backoff := time.Now(), s.Patience/400
-	for tries := 1; ctx.Err() == nil; tries++ {
-		err := s.renewing(ctx, attempt)
-		if err == nil {
-			return nil
-		} else if ctx.Err() != nil {
-			break
-		} else if refusal := s.refusal(verb, key, err); refusal != nil {
-			return refusal
-		}
-		pause := backoff/2 + rand.N(backoff/2+1)
-		// One long transfer that broke does not use up the patience.
-		if tries > 1 && time.Since(started)+pause > s.Patience {
-			return fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err))
-		}
-		backoff = min(2*backoff, s.Patience/10)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+	pauses := retry.Backoff{First: s.Patience / 400, Longest: s.Patience / 10}
+	deadline, tries := time.Now().Add(s.Patience-pauses.Longest), 0
+	err := pauses.While(ctx, func(err error) bool {
+		tries++
+		// There is always a second try, since one long transfer that broke may have taken all the time.
+		return s.refusal(verb, key, err) == nil && (tries == 1 || time.Now().Before(deadline))
+	}, func() error { return s.renewing(ctx, attempt) })
+	if err == nil {
+		return nil
 	}
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), s.refusal(verb, key, err), fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err)))
 }
 
 type progressKey struct{}
