@@ -102,7 +102,7 @@ func (m *mockCatalog) serve(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(http.StatusMethodNotAllowed)
 			return
 		}
-		m.metadata, m.location = sure(table.ParseMetadataBytes(sure(os.ReadFile(strings.TrimPrefix(body.Location, "file://"))))), strings.TrimPrefix(body.Location, "file://")
+		m.metadata, m.location = sure(table.ParseMetadataBytes(sure(os.ReadFile(store.WithoutScheme(body.Location))))), store.WithoutScheme(body.Location)
 	case "POST /tables/t":
 		for _, requirement := range body.Requirements {
 			if requirement.Validate(m.metadata) != nil {

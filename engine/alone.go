@@ -28,7 +28,7 @@ func (d Deployment) sharedKey() string { return path.Join(d.ID, "cluster.start")
 
 func noteStart(ctx context.Context, changelogs store.Store, e env.Env, keys ...string) (string, error) {
 	run := e.UUID().String()
-	file, err := startFormat.SealJSON(start{run})
+	file, err := startFormat.EncodeJSON(start{run})
 	for i := 0; i < len(keys) && err == nil; i++ {
 		err = changelogs.Put(ctx, keys[i], file)
 	}

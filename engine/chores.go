@@ -36,7 +36,7 @@ func (t *Table) readChores() chores {
 		return *known
 	}
 	var c chores
-	if file, err := disk.ReadFile(t.warehouse.config.FS, t.choresPath()); err != nil || choresFormat.OpenJSON("", file, &c) != nil {
+	if file, err := disk.ReadFile(t.warehouse.config.FS, t.choresPath()); err != nil || choresFormat.DecodeJSON("", file, &c) != nil {
 		c = chores{}
 	}
 	t.chores.CompareAndSwap(nil, &c)
@@ -45,7 +45,7 @@ func (t *Table) readChores() chores {
 
 func (t *Table) writeChores(c chores) {
 	t.chores.Store(&c)
-	if file, err := choresFormat.SealJSON(c); err == nil {
+	if file, err := choresFormat.EncodeJSON(c); err == nil {
 		_ = disk.WriteFile(t.warehouse.config.FS, t.choresPath(), file)
 	}
 }

@@ -50,7 +50,7 @@ func Deploy(ctx context.Context, config Config, changelogs store.Store) (Deploym
 			}
 			return d, err
 		}
-		file, err := deploymentFormat.SealJSON(d)
+		file, err := deploymentFormat.EncodeJSON(d)
 		if err == nil {
 			err = config.Lake.PutIfAbsent(ctx, deploymentKey, file)
 		}

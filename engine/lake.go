@@ -224,7 +224,7 @@ func (p *pairer) claim(ctx context.Context, self *pairing) error {
 }
 
 func writePairing(ctx context.Context, format checksummed.Format, put func(context.Context, string, []byte) error, key string, p *pairing) error {
-	file, err := format.SealJSON(p)
+	file, err := format.EncodeJSON(p)
 	if err != nil {
 		return err
 	}

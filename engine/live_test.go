@@ -19,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -86,8 +87,8 @@ func TestAViewsLocationHoldsOnlyItsMetadata(t *testing.T) {
 	for _, r := range []string{"1 b", "3 b", "3 c"} {
 		f.upsert(r)
 		view := f.stage()
-		folder := strings.TrimPrefix(f.openStaged(view).Location(), "file://")
-		f.same("what a cleanup of orphans would find", f.paths(folder, ""), strings.TrimPrefix(view.Location, "file://"))
+		folder := store.WithoutScheme(f.openStaged(view).Location())
+		f.same("what a cleanup of orphans would find", f.paths(folder, ""), store.WithoutScheme(view.Location))
 	}
 }
 
@@ -312,7 +313,7 @@ func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
 	f.outlive(0.3)
 	collect()
 	for _, task := range tasks {
-		if _, err := f.disk.Stat(strings.TrimPrefix(task.File.FilePath(), "file://")); err == nil {
+		if _, err := f.disk.Stat(store.WithoutScheme(task.File.FilePath())); err == nil {
 			t.Errorf("%s outlives the lease, so only chance kept it before", task.File.FilePath())
 		}
 	}

@@ -25,7 +25,7 @@ func (w *Warehouse) witnessKey(d *catalog.Definition) string {
 
 // noteNewestSchema may fail: the change is already made, and only this check is weaker.
 func (w *Warehouse) noteNewestSchema(ctx context.Context, d *catalog.Definition) {
-	if file, err := witnessFormat.SealJSON(witness{d.Schema().ID, d.Version}); err == nil {
+	if file, err := witnessFormat.EncodeJSON(witness{d.Schema().ID, d.Version}); err == nil {
 		_ = w.logs.Put(context.WithoutCancel(ctx), w.witnessKey(d), file)
 	}
 }

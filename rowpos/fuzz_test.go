@@ -20,7 +20,7 @@ func FuzzSST(f *testing.F) {
 		samples = append(samples, must(sstFormat.Read(f.Context(), shelf.Store, shelf.Key(1))))
 	}
 	fuzzing.Target{Samples: samples, Mutations: 2000, Class: errs.ErrCorrupt, Parse: func(t *testing.T, payload []byte) error {
-		check(shelf.Store.Put(t.Context(), shelf.Key(1), sstFormat.Seal(payload)))
+		check(shelf.Store.Put(t.Context(), shelf.Key(1), sstFormat.Encode(payload)))
 		sst, err := shelf.Read(t.Context(), 1)
 		if err != nil {
 			return err

@@ -56,7 +56,7 @@ func (s Shelf) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) e
 		}
 		payload, rows = row.AppendPrefixed(payload, entry), rows[n:]
 	}
-	return s.Store.Put(ctx, s.Key(file), sstFormat.Seal(payload))
+	return s.Store.Put(ctx, s.Key(file), sstFormat.Encode(payload))
 }
 
 // Restore stores an SST that an index gave, for a file of this many rows.
@@ -65,7 +65,7 @@ func (s Shelf) Restore(ctx context.Context, file ids.FileID, sst *SST, fileRows 
 	for i, number := range sst.numbers {
 		payload = row.AppendPrefixed(payload, append(binary.BigEndian.AppendUint64(nil, number), sst.blocks[i]...))
 	}
-	return s.Store.Put(ctx, s.Key(file), sstFormat.Seal(payload))
+	return s.Store.Put(ctx, s.Key(file), sstFormat.Encode(payload))
 }
 
 func appendHeader(dst []byte, file ids.FileID, positions, rowIDs int) []byte {

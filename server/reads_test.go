@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 )
 
@@ -107,7 +107,7 @@ func TestDirectScanWritesNothing(t *testing.T) {
 	state, err := table.Status(r.ctx)
 	r.ok(err)
 	// The hint lags like this in the middle of every commit.
-	hint := filepath.Join(filepath.Dir(strings.TrimPrefix(state.MetadataLocation, "file://")), "version-hint.text")
+	hint := filepath.Join(filepath.Dir(store.WithoutScheme(state.MetadataLocation)), "version-hint.text")
 	r.ok(os.WriteFile(hint, []byte("1"), 0o600))
 	r.wantRows(table, pairMap(0, 3, 1))
 	if got, err := os.ReadFile(hint); err != nil || string(got) != "1" {

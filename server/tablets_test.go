@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server"
 	"github.com/tarn-db/tarn/unionread"
@@ -91,7 +91,7 @@ func (r *rig) pinned(table *tarn.Table, snapshot int64) bool {
 	r.tier(table)
 	state, err := table.Status(r.ctx)
 	r.ok(err)
-	stored, err := os.ReadFile(strings.TrimPrefix(state.MetadataLocation, "file://"))
+	stored, err := os.ReadFile(store.WithoutScheme(state.MetadataLocation))
 	r.ok(err)
 	var metadata struct{ Refs map[string]any }
 	r.ok(json.Unmarshal(stored, &metadata))

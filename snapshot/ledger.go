@@ -162,7 +162,7 @@ func (l *ledger) flush(ctx context.Context) error {
 		return nil
 	}
 	l.filling.Name, l.filling.Bytes = fmt.Sprintf("%016x", l.Env.Uint64()), len(l.payload)
-	err := l.Store.Put(ctx, l.burialsKey(l.filling.Name), burialsFormat.Seal(l.payload))
+	err := l.Store.Put(ctx, l.burialsKey(l.filling.Name), burialsFormat.Encode(l.payload))
 	l.files, l.filling, l.payload = append(l.files, l.filling), burialFile{}, l.payload[:0]
 	return err
 }

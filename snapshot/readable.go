@@ -118,7 +118,7 @@ func (c *Coordinator) manifestKey(name string) string {
 
 func (c *Coordinator) writeManifest(ctx context.Context, m manifest) (name string, err error) {
 	name = fmt.Sprintf("%010d-%016x", m.Round, c.Env.Uint64())
-	file, err := manifestFormat.SealJSON(m)
+	file, err := manifestFormat.EncodeJSON(m)
 	if err != nil {
 		return "", err
 	}
@@ -179,7 +179,7 @@ func (c *Coordinator) loadPublished(ctx context.Context) (*Readable, error) {
 }
 
 func (c *Coordinator) publish(ctx context.Context, r *Readable) error {
-	file, err := pointerFormat.SealJSON(pointer{r.ID, r.name, c.Epoch()})
+	file, err := pointerFormat.EncodeJSON(pointer{r.ID, r.name, c.Epoch()})
 	if err != nil {
 		return err
 	}

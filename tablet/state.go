@@ -152,11 +152,11 @@ func (t *Tablet) readOrigin(generation int) (o origin, err error) {
 	if err != nil {
 		return o, err
 	}
-	return o, originFormat.OpenJSON(path, file, &o)
+	return o, originFormat.DecodeJSON(path, file, &o)
 }
 
 func (t *Tablet) writeOrigin(s *state) error {
-	file, err := originFormat.SealJSON(s.origin)
+	file, err := originFormat.EncodeJSON(s.origin)
 	if err != nil {
 		return err
 	}

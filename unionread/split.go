@@ -77,7 +77,7 @@ func (p *Plan) Splits(n int) (encoded [][]byte, err error) {
 	}
 	encoded = make([][]byte, len(splits))
 	for i, s := range splits {
-		if encoded[i], err = splitFormat.SealJSON(s); err != nil {
+		if encoded[i], err = splitFormat.EncodeJSON(s); err != nil {
 			return nil, err
 		}
 	}
@@ -86,7 +86,7 @@ func (p *Plan) Splits(n int) (encoded [][]byte, err error) {
 
 // ParseSplit reads one of the results of Splits, for the table with this UUID.
 func ParseSplit(encoded []byte, tableUUID string) (s Split, err error) {
-	payload, err := splitFormat.Open("the split", encoded)
+	payload, err := splitFormat.Decode("the split", encoded)
 	if err == nil {
 		err = json.Unmarshal(payload, &s)
 	}

@@ -87,7 +87,7 @@ func parse[T any](format checksummed.Format, key string, entry Entry) (value T, 
 	if entry.Revision == 0 {
 		return value, nil
 	}
-	err := format.OpenJSON("the etcd key "+key, entry.Value, &value)
+	err := format.DecodeJSON("the etcd key "+key, entry.Value, &value)
 	return value, err
 }
 
@@ -96,7 +96,7 @@ func parse[T any](format checksummed.Format, key string, entry Entry) (value T, 
 func update[T any](ctx context.Context, r Registry, format checksummed.Format, key string, change func(*T) error) (T, error) {
 	const mostTries = 20
 	var zero T
-	absent, _ := format.SealJSON(zero) // Neither type can fail.
+	absent, _ := format.EncodeJSON(zero) // Neither type can fail.
 	for range mostTries {
 		entry, err := r.Get(ctx, key)
 		if err != nil {
@@ -110,7 +110,7 @@ func update[T any](ctx context.Context, r Registry, format checksummed.Format, k
 			return zero, err
 		}
 		was := entry.Value
-		if entry.Value, _ = format.SealJSON(value); bytes.Equal(entry.Value, absent) {
+		if entry.Value, _ = format.EncodeJSON(value); bytes.Equal(entry.Value, absent) {
 			entry.Value = nil
 		}
 		if bytes.Equal(was, entry.Value) {

@@ -69,7 +69,7 @@ func (m *Member) Beat(ctx context.Context) error {
 	case entry.Revision != 0 && listed.Address != m.self.Address:
 		return errs.Newf(errs.ErrExists, "the node at %s has the id %s", listed.Address, m.id)
 	}
-	if entry.Value, err = nodeFormat.SealJSON(m.self); err != nil {
+	if entry.Value, err = nodeFormat.EncodeJSON(m.self); err != nil {
 		return err
 	} else if entry.Lease, err = m.registry.Grant(ctx, m.term); err != nil {
 		return err
@@ -124,7 +124,7 @@ func (m *Member) Balance(ctx context.Context) (*State, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(moved)) {
 		entry := state.entries[tableKeys+name]
-		if entry.Value, err = tableFormat.SealJSON(moved[name]); err != nil {
+		if entry.Value, err = tableFormat.EncodeJSON(moved[name]); err != nil {
 			return nil, err
 		}
 		// If another node has been first, it has done the same.

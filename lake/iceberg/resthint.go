@@ -29,7 +29,7 @@ func (c *restCatalog) leaveHint(ctx context.Context, location string) error {
 		if hintFormat.ReadJSON(ctx, c.store, ownHintKey(c.layout), &old) == nil && old.Location == location {
 			return nil
 		}
-		file, err := hintFormat.SealJSON(ownHint{location})
+		file, err := hintFormat.EncodeJSON(ownHint{location})
 		if err != nil {
 			return err
 		}

@@ -81,7 +81,7 @@ func (t *table) readSnapshot(ctx context.Context, key string) (*snapshot, error)
 	file, err := t.store.Get(ctx, key)
 	if err == nil && path.Dir(key) == t.layout.OwnDir {
 		// The table has the original, from which a damaged copy is made again.
-		if file, err = copyFormat.Open(t.store.Location(key), file); errors.Is(err, errs.ErrCorrupt) {
+		if file, err = copyFormat.Decode(t.store.Location(key), file); errors.Is(err, errs.ErrCorrupt) {
 			return nil, nil
 		}
 	}

@@ -82,7 +82,7 @@ func (t *table) finish(ctx context.Context, own *snapshot, latest int64) error {
 	if err := t.store.Put(ctx, t.pinKey(own.ID), own.file); err != nil {
 		return err
 	}
-	return t.store.Put(ctx, t.copyKey(own.ID), copyFormat.Seal(own.file))
+	return t.store.Put(ctx, t.copyKey(own.ID), copyFormat.Encode(own.file))
 }
 
 // setPins leaves pins, and copies, for Tarn's newest snapshot and for those of wanted that are retained.

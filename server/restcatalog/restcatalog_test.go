@@ -20,6 +20,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server"
 	"github.com/tarn-db/tarn/server/auth"
 )
@@ -233,7 +234,7 @@ func TestCommitsThatWouldEndTheTableAreRefused(t *testing.T) {
 	before, staged := r.load(lakeTable), r.load(liveTable).CurrentSnapshot().ManifestList
 	// This list lies in the table, and its manifest does not.
 	smuggled := before.Location() + "/metadata/copy.avro"
-	must(0, os.WriteFile(strings.TrimPrefix(smuggled, "file://"), must(os.ReadFile(strings.TrimPrefix(staged, "file://"))), 0o600))
+	must(0, os.WriteFile(store.WithoutScheme(smuggled), must(os.ReadFile(store.WithoutScheme(staged))), 0o600))
 	withList := func(location string) string {
 		_, updates := snapshotUpdates(before, 7, location)
 		return updates
@@ -332,7 +333,7 @@ func TestATransactionOfOneTableIsACommit(t *testing.T) {
 func TestTheServerCollectsStagedFiles(t *testing.T) {
 	r := newRig(t, 100*time.Millisecond)
 	r.write(2)
-	folder := strings.TrimPrefix(r.load(liveTable).Location(), "file://")
+	folder := store.WithoutScheme(r.load(liveTable).Location())
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		if _, err := os.Stat(folder); os.IsNotExist(err) {
 			break

@@ -107,9 +107,9 @@ func (s Shelf) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]s
 			result.Add(Result{Files: 1, Bytes: file.Bytes})
 		}
 	}
-	sealedManifest, err := manifestFormat.SealJSON(m)
+	manifestFile, err := manifestFormat.EncodeJSON(m)
 	if err == nil {
-		err = s.Store.Put(ctx, path.Join(s.Dir, manifestName), sealedManifest)
+		err = s.Store.Put(ctx, path.Join(s.Dir, manifestName), manifestFile)
 	}
 	if err != nil {
 		return result, err

@@ -44,7 +44,7 @@ func writeList(fsys vfs.FS, dir string, levels []level, notes map[string][]byte)
 	for _, name := range slices.Sorted(maps.Keys(notes)) {
 		all.Notes = append(all.Notes, [2][]byte{[]byte(name), notes[name]})
 	}
-	file, err := listFormat.SealJSON(all)
+	file, err := listFormat.EncodeJSON(all)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (t *Tree) readList() (all list, _ error) {
 	} else if err != nil {
 		return all, err
 	}
-	return all, listFormat.OpenJSON(path, file, &all)
+	return all, listFormat.DecodeJSON(path, file, &all)
 }
 
 // Open opens the tree in dir, or an empty one. It writes nothing.

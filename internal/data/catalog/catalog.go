@@ -67,7 +67,7 @@ func (c Catalog) Load(ctx context.Context, name Name) (*Definition, error) {
 
 // Save stores a definition whose version is new.
 func (c Catalog) Save(ctx context.Context, d *Definition) error {
-	file, err := definitionFormat.SealJSON(d)
+	file, err := definitionFormat.EncodeJSON(d)
 	if err != nil {
 		return err
 	}

@@ -30,20 +30,20 @@ func (f Format) header(payload []byte) string {
 	return fmt.Sprintf("%s%08x\n", label, crc32.Update(Checksum([]byte(label)), castagnoli, payload))
 }
 
-// Seal returns the file that holds payload.
-func (f Format) Seal(payload []byte) []byte { return append([]byte(f.header(payload)), payload...) }
+// Encode returns the file that holds payload.
+func (f Format) Encode(payload []byte) []byte { return append([]byte(f.header(payload)), payload...) }
 
-// SealJSON returns the file that holds v as JSON.
-func (f Format) SealJSON(v any) ([]byte, error) {
+// EncodeJSON returns the file that holds v as JSON.
+func (f Format) EncodeJSON(v any) ([]byte, error) {
 	payload, err := json.Marshal(v)
 	if err != nil {
 		return nil, err
 	}
-	return f.Seal(append(payload, '\n')), nil
+	return f.Encode(append(payload, '\n')), nil
 }
 
-// Open checks a file and returns its payload. Errors call the file name.
-func (f Format) Open(name string, file []byte) ([]byte, error) {
+// Decode checks a file and returns its payload. Errors call the file name.
+func (f Format) Decode(name string, file []byte) ([]byte, error) {
 	line, payload, _ := bytes.Cut(file, []byte("\n"))
 	found := Format{Kind: f.Kind}
 	if _, err := fmt.Sscanf(string(line[:min(len(line), 64)]), "tarn "+f.Kind+" v%d", &found.Version); err != nil {
@@ -69,21 +69,21 @@ func (f Format) Read(ctx context.Context, s store.Store, key string) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	return f.Open(s.Location(key), file)
+	return f.Decode(s.Location(key), file)
 }
 
-// ReadJSON decodes a stored file that SealJSON made.
+// ReadJSON decodes a stored file that EncodeJSON made.
 func (f Format) ReadJSON(ctx context.Context, s store.Store, key string, v any) error {
 	file, err := s.Get(ctx, key)
 	if err != nil {
 		return err
 	}
-	return f.OpenJSON(s.Location(key), file, v)
+	return f.DecodeJSON(s.Location(key), file, v)
 }
 
-// OpenJSON is Open for a file that SealJSON made.
-func (f Format) OpenJSON(name string, file []byte, v any) error {
-	payload, err := f.Open(name, file)
+// DecodeJSON is Decode for a file that EncodeJSON made.
+func (f Format) DecodeJSON(name string, file []byte, v any) error {
+	payload, err := f.Decode(name, file)
 	if err != nil {
 		return err
 	}

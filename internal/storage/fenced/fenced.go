@@ -50,7 +50,7 @@ func (p Place) key(n Number) string { return path.Join(p.objectsDir(), n.name())
 func (p Place) Location(n Number) string { return p.Store.Location(p.key(n)) }
 
 func (p Place) seal(format checksummed.Format, parts ...[]byte) []byte {
-	return format.Seal(bytes.Join(append([][]byte{row.AppendPrefixed(nil, []byte(p.Writer))}, parts...), nil))
+	return format.Encode(bytes.Join(append([][]byte{row.AppendPrefixed(nil, []byte(p.Writer))}, parts...), nil))
 }
 
 // Sequence is one writer's hold on a sequence. One goroutine at a time may append.
@@ -180,7 +180,7 @@ func Parse(name string, file []byte) (Object, error) {
 	if isFence {
 		format = fenceFormat
 	}
-	payload, err := format.Open(name, file)
+	payload, err := format.Decode(name, file)
 	if err != nil {
 		return Object{}, err
 	}

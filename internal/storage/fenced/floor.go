@@ -43,7 +43,7 @@ func (p Place) Floor(ctx context.Context) (Number, error) {
 
 // Raise records a floor, and the objects below it that Sweep is to delete.
 func (s *Sequence) Raise(floor Number, doomed []Span) error {
-	file, err := floorFormat.SealJSON(floorRecord{s.Writer, doomed})
+	file, err := floorFormat.EncodeJSON(floorRecord{s.Writer, doomed})
 	if err != nil {
 		return err
 	} else if err := s.Store.Put(s.life, path.Join(s.floorsDir(), floor.name()), file); err != nil {
@@ -76,7 +76,7 @@ func (s *Sequence) sweepUnder(ctx context.Context, key string, highest bool) err
 	if !highest {
 		return s.Store.Delete(ctx, key)
 	}
-	file, err := floorFormat.SealJSON(floorRecord{Writer: s.Writer})
+	file, err := floorFormat.EncodeJSON(floorRecord{Writer: s.Writer})
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func fuzzSealed(f *testing.F, kind string, more func(*history)) {
 	var sample []byte
 	check(store.NewFolder(origin.disk, "/", origin.env).Walk(ctx, "data", func(key string, _ store.Entry) error {
 		if file := must(disk.ReadFile(origin.disk, "/"+key)); bytes.HasPrefix(file, []byte("tarn "+kind+" ")) && "/"+key > path {
-			path, sample = "/"+key, must(format.Open(key, file))
+			path, sample = "/"+key, must(format.Decode(key, file))
 		}
 		return nil
 	}))
@@ -58,7 +58,7 @@ func fuzzSealed(f *testing.F, kind string, more func(*history)) {
 	}
 	fuzzing.Target{Samples: [][]byte{sample}, Mutations: 20, Parse: func(_ *testing.T, payload []byte) error {
 		h := origin.fork()
-		check(disk.WriteFile(h.disk, path, format.Seal(payload)))
+		check(disk.WriteFile(h.disk, path, format.Encode(payload)))
 		if !strings.HasPrefix(path, stateArea) {
 			check(h.disk.RemoveAll(stateArea))
 		}
@@ -83,9 +83,9 @@ func FuzzSplit(f *testing.F) {
 	check(useEverything(stoppedTable(f, nothing).fork(), func(table *engine.Table) error {
 		plan := must(table.Plan(ctx, unionread.Query{Where: "id > 1", Columns: []string{"n"}, RowID: true, Limit: -1}))
 		defer plan.Release()
-		sample := must(format.Open("the split", must(plan.Splits(1))[0]))
+		sample := must(format.Decode("the split", must(plan.Splits(1))[0]))
 		fuzzing.Target{Samples: [][]byte{sample}, Mutations: 1000, Parse: func(_ *testing.T, payload []byte) error {
-			return visit(table.ReadSplit(ctx, format.Seal(payload)))(func(arrow.RecordBatch) {})
+			return visit(table.ReadSplit(ctx, format.Encode(payload)))(func(arrow.RecordBatch) {})
 		}}.Run(f)
 		return nil
 	}))

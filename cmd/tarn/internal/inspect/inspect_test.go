@@ -26,7 +26,7 @@ func printed(t *testing.T, content []byte) (string, error) {
 }
 
 func TestANewerVersionIsRefusedByName(t *testing.T) {
-	out, err := printed(t, checksummed.Format{Kind: "round", Version: newestVersion + 1}.Seal([]byte(`{"later":1}`)))
+	out, err := printed(t, checksummed.Format{Kind: "round", Version: newestVersion + 1}.Encode([]byte(`{"later":1}`)))
 	if err == nil || errors.Is(err, errs.ErrCorrupt) || !strings.Contains(err.Error(), "stored has format version 2") || strings.Contains(out, "later") {
 		t.Errorf("printed %q, and failed with %v", out, err)
 	}
@@ -35,9 +35,9 @@ func TestANewerVersionIsRefusedByName(t *testing.T) {
 func TestMalformedFilesAreDamage(t *testing.T) {
 	for _, content := range [][]byte{
 		[]byte("tarn "), []byte("tarn round v99999999999999999999999 0\n"), []byte("TARNLOG"), []byte("PFA1"), []byte("PAR1"),
-		checksummed.Format{Kind: "rowpos", Version: 1}.Seal([]byte("short")),
-		checksummed.Format{Kind: "rowpos", Version: 1}.Seal(append(make([]byte, 16), "\x09\x00\x00\x00\x00\x00\x00\x00\x00\xff"...)),
-		checksummed.Format{Kind: "tombstones", Version: 1}.Seal([]byte("\x01a")),
+		checksummed.Format{Kind: "rowpos", Version: 1}.Encode([]byte("short")),
+		checksummed.Format{Kind: "rowpos", Version: 1}.Encode(append(make([]byte, 16), "\x09\x00\x00\x00\x00\x00\x00\x00\x00\xff"...)),
+		checksummed.Format{Kind: "tombstones", Version: 1}.Encode([]byte("\x01a")),
 	} {
 		if _, err := printed(t, content); !errors.Is(err, errs.ErrCorrupt) || !strings.Contains(err.Error(), "stored") {
 			t.Errorf("%q: %v", content, err)
@@ -47,7 +47,7 @@ func TestMalformedFilesAreDamage(t *testing.T) {
 
 func TestAFailedOutputIsReported(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "stored")
-	if err := os.WriteFile(path, checksummed.Format{Kind: "chores", Version: 1}.Seal([]byte("{}")), 0o600); err != nil {
+	if err := os.WriteFile(path, checksummed.Format{Kind: "chores", Version: 1}.Encode([]byte("{}")), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	reader, writer := io.Pipe()
@@ -58,7 +58,7 @@ func TestAFailedOutputIsReported(t *testing.T) {
 }
 
 func TestEverySealedFormatHasTheNewestVersion(t *testing.T) {
-	declaration, found := regexp.MustCompile(`sealed\.Format\{Kind: "(.+)", Version: (\d+)\}`), 0
+	declaration, found := regexp.MustCompile(`checksummed\.Format\{Kind: "(.+)", Version: (\d+)\}`), 0
 	module := os.DirFS("../../../..")
 	err := fs.WalkDir(module, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), ".") {

@@ -37,7 +37,7 @@ func (in *inspection) sealed(start []byte) error {
 	if _, err := io.ReadFull(in.reader(), file); err != nil {
 		return err
 	}
-	payload, err := checksummed.Format{Kind: kind, Version: newestVersion}.Open(in.path, file)
+	payload, err := checksummed.Format{Kind: kind, Version: newestVersion}.Decode(in.path, file)
 	if err != nil {
 		return err
 	}
