@@ -138,7 +138,7 @@ type source struct {
 	release  func()
 
 	// rounds is only read, for the SSTs beside the lake.
-	rounds     *snapshot.Coordinator
+	rounds     *snapshot.Table
 	roundsErr  error
 	openRounds sync.Once
 }
@@ -162,7 +162,7 @@ func (s *source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]
 	if s.roundsErr != nil {
 		return nil, s.roundsErr
 	}
-	return s.rounds.RowIDs(ctx, id, path)
+	return s.rounds.Leases.RowIDs(ctx, id, path)
 }
 
 // ReadTail goes on after a lost connection by leaving out the rows that it has already had.

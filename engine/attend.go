@@ -50,7 +50,7 @@ func (w *Warehouse) Attend(ctx context.Context, name string) error {
 		} else if err == nil && t.truncateIsOrphaned() {
 			t.resign() // Taking office finishes it.
 		} else if err == nil {
-			err = t.rounds.Remind(ctx, placed.Readable.Manifest)
+			err = t.rounds.Leases.Remind(ctx, t.term(), placed.Readable.Manifest)
 		}
 	}
 	for bucket := range t.tablets {
@@ -115,7 +115,7 @@ func (t *Table) AwaitNodes(ctx context.Context) error {
 	if _, err := t.AwaitCoordinator(ctx); err != nil {
 		return err
 	}
-	return t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
+	return t.term().EachBucket(ctx, func(ctx context.Context, bucket int) error {
 		_, err := t.bucket(bucket).end(ctx)
 		return err
 	})

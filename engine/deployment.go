@@ -79,7 +79,7 @@ func tierAll(ctx context.Context, config Config) (offsets map[string][]ids.Offse
 		if err != nil {
 			return nil, fmt.Errorf("table %s must be tiered from the folder that has its changelog, so start the first node there: %w", name, err)
 		}
-		for _, base := range t.rounds.Readable().Bases {
+		for _, base := range t.rounds.Leases.Readable().Bases {
 			offsets[t.Definition().UUID] = append(offsets[t.Definition().UUID], base.Tiered)
 		}
 	}

@@ -75,7 +75,7 @@ func Open(config Config) *Warehouse {
 	return &Warehouse{
 		takingOver: semaphore.NewWeighted(tabletsAtOnce), writingCuts: semaphore.NewWeighted(tabletsAtOnce),
 		config: config, store: lakeStore, logs: store.Count(logs), catalog: catalog.Catalog{Store: lakeStore},
-		formats: Formats(guardedStore{lakeStore}, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
+		formats: Formats(lakeStore, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
 		cache: pebble.NewCache(int64(config.Limits.MemoryBytes / 32)), sections: runs.NewCache(config.Limits.MemoryBytes / 12),
 		recent: cache.New(config.Limits.MemoryBytes / 32), tails: newTailCache(int64(config.Limits.MemoryBytes / 16)),
 		slots: map[catalog.Name]*slot{},

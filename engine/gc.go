@@ -22,7 +22,7 @@ type GCOptions struct {
 }
 
 // GC removes what retention no longer keeps, and says of everything whether it went, or why it stays.
-func (t *Table) GC(ctx context.Context, options GCOptions) (_ []retention.Verdict, err error) {
+func (t *Table) GC(ctx context.Context, options GCOptions) (_ []retention.Decision, err error) {
 	if options.OlderThan != nil && *options.OlderThan < 0 {
 		return nil, errs.Invalidf("the age %s is negative", *options.OlderThan)
 	}
@@ -76,8 +76,8 @@ func (s *localStock) fill(ctx context.Context, into *retention.Inventory, leased
 		return err
 	}
 	s.segments, into.Logs = make([][]changelog.Segment, len(leased)), make([]retention.Log, len(leased))
-	return s.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
-		log := retention.Log{Tiered: s.rounds.Readable().Bases[bucket].Tiered, Leased: leased[bucket]}
+	return s.term().EachBucket(ctx, func(ctx context.Context, bucket int) error {
+		log := retention.Log{Tiered: s.rounds.Leases.Readable().Bases[bucket].Tiered, Leased: leased[bucket]}
 		held, err := ask(ctx, s.Table, bucket, takeStock{s.erasing})
 		if log.Floor, log.RebuildBytes = held.Floor, held.RowBytes; held.Read < held.Floor {
 			log.Leased = min(log.Leased, held.Read)
@@ -108,7 +108,7 @@ func (q takeStock) answer(_ context.Context, at site) (s tabletStock, _ error) {
 }
 
 func (t *Table) survey(ctx context.Context, policy retention.Policy) (retention.Plan, error) {
-	plan, err := t.rounds.Survey(ctx, policy, (&localStock{Table: t, erasing: erases(policy)}).fill)
+	plan, err := t.rounds.Collector.Survey(ctx, t.term(), policy, (&localStock{Table: t, erasing: erases(policy)}).fill)
 	if err != nil {
 		return plan, err
 	}
@@ -117,11 +117,11 @@ func (t *Table) survey(ctx context.Context, policy retention.Policy) (retention.
 	return plan, err
 }
 
-func (t *Table) stagedVerdicts(bytes int64) []retention.Verdict {
+func (t *Table) stagedVerdicts(bytes int64) []retention.Decision {
 	if bytes == 0 {
 		return nil
 	}
-	return []retention.Verdict{{Kind: retention.StagedKind, Name: t.live.Load().Location(), Bytes: bytes, Keep: retention.Leased}}
+	return []retention.Decision{{Kind: retention.StagedKind, Name: t.live.Load().Location(), Bytes: bytes, Keep: retention.Leased}}
 }
 
 func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention.Plan, error) {
@@ -139,7 +139,7 @@ func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention
 		return retention.Plan{}, err
 	}
 	local := &localStock{Table: t, erasing: erases(policy)}
-	plan, err := t.rounds.Collect(ctx, policy, local.fill)
+	plan, err := t.rounds.Collector.Collect(ctx, t.term(), policy, local.fill)
 	if err != nil {
 		return retention.Plan{}, err
 	}
@@ -157,16 +157,16 @@ func (t *Table) collect(ctx context.Context, policy retention.Policy) (retention
 
 // cleanIndexes finishes any cleanup of removed files' entries that a crash cut short (R11).
 func (t *Table) cleanIndexes(ctx context.Context) error {
-	readable, release := t.rounds.Lease()
+	readable, release := t.rounds.Leases.Lease()
 	defer release()
-	return t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error {
+	return t.term().EachBucket(ctx, func(ctx context.Context, bucket int) error {
 		return t.bucket(bucket).Advance(ctx, snapshot.Switch, readable)
 	})
 }
 
 // expireLog corrects the verdicts for files that stay after all.
-func (t *Table) expireLog(ctx context.Context, policy retention.Policy, bucket int, segments []changelog.Segment, verdicts []retention.Verdict) error {
-	n := slices.IndexFunc(verdicts, func(v retention.Verdict) bool { return v.Keep != "" })
+func (t *Table) expireLog(ctx context.Context, policy retention.Policy, bucket int, segments []changelog.Segment, verdicts []retention.Decision) error {
+	n := slices.IndexFunc(verdicts, func(v retention.Decision) bool { return v.Keep != "" })
 	if n < 0 {
 		n = len(verdicts)
 	}

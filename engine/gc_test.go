@@ -25,12 +25,12 @@ import (
 	"github.com/tarn-db/tarn/unionread"
 )
 
-func (f *fixture) collectAll() []retention.Verdict {
+func (f *fixture) collectAll() []retention.Decision {
 	return must(f.GC(ctx, GCOptions{OlderThan: new(time.Duration)}))
 }
 
 // kept lists, once each, the rules that keep things of a kind. "gone" stands for none.
-func kept(verdicts []retention.Verdict, kind string) string {
+func kept(verdicts []retention.Decision, kind string) string {
 	var rules []string
 	for _, v := range verdicts {
 		if rule := string(v.Keep); v.Kind == kind {

@@ -192,7 +192,7 @@ func (t *Table) openHeld(life context.Context, bucket int, dir string) (_ *table
 func (t *Table) excuseOutdated(ctx context.Context, log *changelog.Log, from ids.SnapshotID, err error) error {
 	if !errors.Is(err, errs.ErrCorrupt) {
 		return err
-	} else if doubt := errors.Join(log.Confirm(ctx), t.refresh(ctx), t.rounds.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
+	} else if doubt := errors.Join(log.Confirm(ctx), t.refresh(ctx), t.rounds.Leases.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
 		return errs.Newf(errs.ErrRetry, "%s", doubt.Error())
 	} else if t.Readable() != from {
 		return errs.Newf(errs.ErrRetry, "snapshot %d was replaced while it was read", from)

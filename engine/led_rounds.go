@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 	"encoding/gob"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/dv"
@@ -26,24 +28,59 @@ func (q writeCut) answer(ctx context.Context, at site) (files []snapshot.Written
 	defer at.warehouse.writingCuts.Release(1)
 	settings := at.roundSettings()
 	if settings.Codec, err = at.codecAt(q.Schema); err == nil {
-		files, err = at.rounds.WriteCut(ctx, at.bucket, q.Cut, settings)
+		cuts := make([]dv.Masks, at.Definition().Buckets)
+		cuts[at.bucket] = q.Cut
+		files, err = at.rounds.Storage.WriteCuts(ctx, at.term(), cuts, settings)
 	}
 	return convertValues(files, packDecimal), err
 }
 
-// ledRounds is how a leading coordinator reaches the other nodes. It implements snapshot.Cluster.
+// ledRounds implements snapshot.Term, for the office that each call is made in.
 type ledRounds struct{ *Table }
 
-func (r ledRounds) WriteCut(ctx context.Context, bucket int, cut dv.Masks, schemaID int) ([]snapshot.WrittenFile, error) {
-	files, err := ask(ctx, r.Table, bucket, writeCut{cut, schemaID})
-	return convertValues(files, unpackDecimal), err
+func (t *Table) term() snapshot.Term { return ledRounds{t} }
+
+func (r ledRounds) Tablet(bucket int) snapshot.Tablet { return r.bucket(bucket) }
+
+func (r ledRounds) EachBucket(ctx context.Context, visit func(ctx context.Context, bucket int) error) error {
+	if !r.clustered() {
+		for bucket := range r.Definition().Buckets {
+			if err := visit(ctx, bucket); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	const bucketsAtOnce = 16
+	visits, ctx := errgroup.WithContext(ctx)
+	visits.SetLimit(bucketsAtOnce)
+	for bucket := range r.Definition().Buckets {
+		visits.Go(func() error { return visit(ctx, bucket) })
+	}
+	return visits.Wait()
 }
 
-func (r ledRounds) Confirm(ctx context.Context) error {
-	return r.confirmEpoch(ctx, epochOf(ctx))
+func (r ledRounds) WriteCuts(ctx context.Context, cuts []dv.Masks, settings snapshot.Settings) ([]snapshot.WrittenFile, error) {
+	if !r.clustered() {
+		return r.rounds.Storage.WriteCuts(ctx, r, cuts, settings)
+	}
+	written := make([][]snapshot.WrittenFile, len(cuts))
+	err := r.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+		if cut := cuts[bucket]; cut.TailRows > cut.Log.Count() {
+			cut.Lake = nil
+			written[bucket], err = ask(ctx, r.Table, bucket, writeCut{cut, settings.Codec.Schema.ID})
+		}
+		return err
+	})
+	return convertValues(slices.Concat(written...), unpackDecimal), err
 }
+
+func (ledRounds) Confirm(ctx context.Context) error { return confirmOffice(ctx) }
 
 func (r ledRounds) Announce(ctx context.Context, id ids.SnapshotID, manifest string) error {
+	if !r.clustered() {
+		return nil
+	}
 	return r.announce(ctx, func(placed *membership.Table) {
 		if placed.Readable == nil || snapshot.Later(manifest, placed.Readable.Manifest) {
 			placed.Readable = &membership.Readable{Snapshot: id, Manifest: manifest}

@@ -20,13 +20,13 @@ const DefaultLiveTerm = time.Hour
 func (t *Table) openLive(ctx context.Context, leasesEnd time.Time) error {
 	w := t.warehouse
 	config := snapshot.StagerConfig{
-		Term: cmp.Or(w.config.LiveTerm, DefaultLiveTerm), Steady: t.steady.RLocker(),
+		Lifetime: cmp.Or(w.config.LiveTerm, DefaultLiveTerm), SchemaLock: t.steady.RLocker(),
 		Memory: w.staging, MemoryBytes: int64(w.config.Limits.SortBytes),
 	}
 	if !leasesEnd.IsZero() {
-		config.InheritedUntil = leasesEnd.Add(config.Term)
+		config.InheritedUntil = leasesEnd.Add(config.Lifetime)
 	}
-	stager, err := snapshot.OpenStager(ctx, t.rounds, config)
+	stager, err := snapshot.OpenStager(ctx, t.rounds, t.term(), config)
 	if earlier := t.live.Swap(stager); earlier != nil {
 		earlier.Abandon()
 	}
@@ -83,7 +83,7 @@ func (q serveMetadata) answer(ctx context.Context, at site) (metadata lake.Metad
 		}
 		return metadata, err
 	case q.Commits:
-		if metadata, err = table.Update(ctx, q.Request); err == nil {
+		if metadata, err = table.Update(ctx, confirmOffice, q.Request); err == nil {
 			err = at.showOutsideDeletes(ctx)
 		}
 		return metadata, err

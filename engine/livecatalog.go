@@ -53,7 +53,7 @@ func (w *Warehouse) inCatalog(d *catalog.Definition) (lake.Cataloged, error) {
 	} else if sameCatalog(given, settings) {
 		settings = given
 	}
-	return format.In(settings, d.Layout(), confirmOffice)
+	return format.In(settings, d.Layout())
 }
 
 // storeOf returns the store that has both a table's lake files and Tarn's own.
@@ -141,7 +141,7 @@ func (w *Warehouse) unregister(ctx context.Context, d *catalog.Definition) error
 // ensureLake makes the lake table, unless it exists. One whose folder a catalog has chosen cannot be made again.
 func (t *Table) ensureLake(ctx context.Context) error {
 	if d := t.Definition(); d.Hosting.Location == "" {
-		return t.format.Create(ctx, d.Layout(), d.Schemas[0])
+		return t.format.Create(ctx, confirmOffice, d.Layout(), d.Schemas[0])
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (l *load) mayTier() bool { return !l.NoTier && !l.whole }
 func (l *load) makeRoom(ctx context.Context) error {
 	for bucket := range l.table.tablets {
 		check := func() error {
-			_, untiered, err := l.table.bucket(bucket).Since(ctx, l.table.rounds.Readable().Bases[bucket].Tiered)
+			_, untiered, err := l.table.bucket(bucket).Since(ctx, l.table.rounds.Leases.Readable().Bases[bucket].Tiered)
 			if err != nil {
 				return err
 			}

@@ -23,9 +23,9 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 	effort := snapshot.Asked
 	if full {
 		// What was deleted before now then lies in changelog files that can expire, however writes go on.
-		effort, err = snapshot.Full, t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) error { return tell(ctx, t, bucket, rollLog{}) })
+		effort, err = snapshot.Full, t.term().EachBucket(ctx, func(ctx context.Context, bucket int) error { return tell(ctx, t, bucket, rollLog{}) })
 		if old, can := t.lake.(lake.Respellable); can && err == nil {
-			err = old.AddScheme(ctx)
+			err = old.AddScheme(ctx, confirmOffice)
 		}
 	}
 	const attempts = 3
@@ -43,7 +43,7 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 }
 
 func (t *Table) scrub(ctx context.Context) (ids.SnapshotID, error) {
-	return t.rounds.Scrub(ctx, func(ctx context.Context) (snapshot.Result, error) { return t.round(ctx, true) })
+	return t.rounds.Compactor.Scrub(ctx, func(ctx context.Context) (snapshot.Result, error) { return t.round(ctx, true) })
 }
 
 type rollLog struct{}
@@ -53,7 +53,7 @@ func (rollLog) answer(_ context.Context, at site) (nothing, error) {
 }
 
 func (t *Table) compact(ctx context.Context, effort snapshot.Effort) (snapshot.Compacted, error) {
-	result, err := t.rounds.Compact(ctx, effort, func(ctx context.Context) (snapshot.Result, error) {
+	result, err := t.rounds.Compactor.Compact(ctx, t.term(), effort, func(ctx context.Context) (snapshot.Result, error) {
 		return t.round(ctx, effort > snapshot.Due)
 	})
 	if ctx.Err() == nil {
@@ -74,7 +74,7 @@ func (t *Table) compactionDue(ctx context.Context, effort snapshot.Effort) (bool
 	if last := t.tidy.Load(); last != nil && *last == now {
 		return false, nil
 	}
-	due, err := t.rounds.CompactionDue(ctx, effort)
+	due, err := t.rounds.Compactor.Due(ctx, effort)
 	if !due && err == nil {
 		t.tidy.Store(&now)
 	}
@@ -83,7 +83,7 @@ func (t *Table) compactionDue(ctx context.Context, effort snapshot.Effort) (bool
 
 // compactionState returns off, idle, queued, running or failing, and why it is failing or must wait.
 func (t *Table) compactionState(ctx context.Context, tiering string) (state, reason string) {
-	if t.rounds.Compacting() {
+	if t.rounds.Compactor.Running() {
 		return "running", ""
 	} else if !t.version.Load().options.CompactionEnabled {
 		return "off", ""

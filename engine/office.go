@@ -7,7 +7,6 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // office is a node's time as a table's coordinator. It begins by storing a definition with the next
@@ -76,17 +75,6 @@ func (o *office) excuse(err error) error {
 		return doubt
 	}
 	return err
-}
-
-// guardedStore is the lake, as table formats commit to it. A commit names the version that it follows before
-// it checks its epoch, and a new coordinator commits first of all. So one that passes late fails in the store.
-type guardedStore struct{ store.Store }
-
-func (s guardedStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	if err := confirmOffice(ctx); err != nil {
-		return err
-	}
-	return s.Store.PutIfAbsent(ctx, key, data)
 }
 
 // enterLeading is enterLong for a call that only the table's coordinator may make. leave may correct the call's error.
@@ -186,7 +174,7 @@ func (t *Table) beginOffice(ctx context.Context) (*office, error) {
 		err = t.ensureLake(ctx)
 	}
 	if err == nil {
-		err = errors.Join(t.rounds.Learn(ctx, ids.NoSnapshot, "", epoch), t.rounds.Lead(ctx, leasesEnd))
+		err = errors.Join(t.rounds.Leases.Learn(ctx, ids.NoSnapshot, "", epoch), t.rounds.Rounds.Lead(ctx, t.term(), leasesEnd))
 	}
 	if err == nil {
 		err = t.openLive(ctx, leasesEnd)

@@ -23,7 +23,7 @@ func (t *Table) checkLake(ctx context.Context) error {
 // mayHaveUnadopted reports whether another engine may have committed something that Tarn has not adopted.
 func (t *Table) mayHaveUnadopted(ctx context.Context) bool {
 	head, err := t.lake.Head(ctx)
-	return err != nil || t.rounds.Unadopted(head)
+	return err != nil || t.rounds.Adopter.Unadopted(head)
 }
 
 // showOutsideDeletes follows another engine's commit. It runs no round, which a pause may be holding back for that engine.
@@ -32,7 +32,7 @@ func (t *Table) showOutsideDeletes(ctx context.Context) error {
 	defer t.tiering.RUnlock()
 	err := t.lockAndSettleDefinition(ctx)
 	if err == nil {
-		err = t.rounds.AdoptDeletes(ctx)
+		err = t.rounds.Rounds.AdoptDeletes(ctx, t.term())
 	}
 	if err != nil {
 		// It has no class, since an engine that took it for a refusal would delete its committed files.
@@ -43,7 +43,7 @@ func (t *Table) showOutsideDeletes(ctx context.Context) error {
 
 // adoptBeforeWrite lets a write see what other engines have deleted. The round after the write reports any failure.
 func (t *Table) adoptBeforeWrite(ctx context.Context) {
-	if head, err := t.lake.Head(ctx); err == nil && t.rounds.Unadopted(head) {
+	if head, err := t.lake.Head(ctx); err == nil && t.rounds.Adopter.Unadopted(head) {
 		_, _ = t.round(ctx, false)
 	}
 }

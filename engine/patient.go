@@ -18,7 +18,7 @@ type patient struct {
 	resumed bool
 	// stale is why the record of the readable snapshot must be written again.
 	stale  error
-	stance snapshot.Stance
+	stance snapshot.OutsidePolicy
 }
 
 // withPatient runs do on the open table. If that does not open, or alone is asked

@@ -93,7 +93,7 @@ func (t *Table) follow(ctx context.Context) error {
 	}
 	if r := placed.Readable; r != nil {
 		// A gc may have removed it already. A coordinator finds the newest in the lake.
-		if err := t.rounds.Learn(ctx, r.Snapshot, r.Manifest, t.Definition().Epoch); errors.Is(err, errs.ErrCorrupt) {
+		if err := t.rounds.Leases.Learn(ctx, r.Snapshot, r.Manifest, t.Definition().Epoch); errors.Is(err, errs.ErrCorrupt) {
 			placed.Readable = nil
 		} else if err != nil {
 			return err

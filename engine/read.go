@@ -30,7 +30,7 @@ func (t *Table) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotI
 		}
 	}
 	if past.IsZero() {
-		readable, release := t.rounds.Lease()
+		readable, release := t.rounds.Leases.Lease()
 		return readable.ID, release, nil
 	}
 	// If a gc takes the snapshot first, the next try says what is left.
@@ -39,7 +39,7 @@ func (t *Table) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotI
 		if err != nil {
 			return ids.NoSnapshot, nil, err
 		}
-		if release, err = t.rounds.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
+		if release, err = t.rounds.Leases.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
 			return id, release, err
 		}
 	}
@@ -140,7 +140,7 @@ func (t *Table) Count(ctx context.Context, query unionread.Query) (int64, error)
 }
 
 // Readable returns the id of the snapshot that reads start from.
-func (t *Table) Readable() ids.SnapshotID { return t.rounds.Readable().ID }
+func (t *Table) Readable() ids.SnapshotID { return t.rounds.Leases.Readable().ID }
 
 // GetLakeDvSnapshot is the logic of the RPC of that name (R5, R7).
 func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (unionread.Masks, error) {

@@ -103,7 +103,7 @@ func (r *recovery) pass(ctx context.Context, p *patient) error {
 	case err != nil || r.DryRun || len(r.Losses) > accepted && (r.begun || !r.AcceptLoss):
 		return err
 	case len(remedies) == 0 && d.stopped:
-		return p.rounds.Blocked(ctx)
+		return p.rounds.Adopter.Blocked(ctx, p.term())
 	case len(remedies) == 0 && len(d.findings) > 0:
 		return errs.Corruptf("%s. Tarn cannot mend that: restore the file from a backup", d.findings[0].Text)
 	}
@@ -124,11 +124,11 @@ func (r *recovery) prescribe(ctx context.Context, p *patient, d *diagnosis) (rem
 	if p.clustered() {
 		return p.prescribeInCluster(ctx, d)
 	}
-	readable := p.rounds.Readable()
+	readable := p.rounds.Leases.Readable()
 	if d.moved != nil {
 		return []remedy{{
 			text:  fmt.Sprintf("Commit the table again under its paths here. Older snapshots cannot be read here, and nothing in %s is touched", d.moved.From),
-			alone: true, apply: p.rounds.Relocate,
+			alone: true, apply: func(ctx context.Context) error { return p.rounds.Recovery.Relocate(ctx, p.term()) },
 		}}, nil
 	}
 	if p.stale != nil && readable.Lost == nil {
@@ -225,7 +225,7 @@ func (p *patient) prescribeRewrite(ctx context.Context, d *diagnosis) (remedy, e
 		for _, file := range b.Files {
 			m.losses = append(m.losses, fmt.Sprintf("Up to %d rows of %s, which no KV holds any more", file.Rows-file.Deletes.Rows, file.Path))
 		}
-		if b.Tombstones != nil || p.rounds.Readable().Lost != nil {
+		if b.Tombstones != nil || p.rounds.Leases.Readable().Lost != nil {
 			m.losses = append(m.losses, fmt.Sprintf("What bucket %d remembers of deleted versions and of retries, so an old write that is sent again can be applied", bucket))
 		}
 	}
@@ -252,7 +252,7 @@ func (p *patient) prescribeStance(ctx context.Context) ([]remedy, error) {
 
 func (p *patient) describeStance(ctx context.Context) (string, error) {
 	const revertText = "Leave the other engines' commits behind, and commit Tarn's table again"
-	outside, err := p.rounds.Inspect(ctx)
+	outside, err := p.rounds.Adopter.Inspect(ctx, p.term())
 	if p.stance == snapshot.Revert && errors.Is(err, errs.ErrStopped) {
 		return revertText, nil
 	} else if err != nil {

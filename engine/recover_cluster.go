@@ -46,7 +46,7 @@ func (p *patient) prescribeInCluster(ctx context.Context, d *diagnosis) (remedie
 			add(fmt.Sprintf("Write the damaged RowPos SSTs of bucket %d again, from the index", bucket), func(ctx context.Context) error { return p.restoreSSTs(ctx, bucket, b.SSTs) })
 		case b.lostLog:
 			add(fmt.Sprintf("Start the changelog of bucket %d again, from the last snapshot", bucket), func(ctx context.Context) error { return p.restartStoredLog(ctx, bucket) },
-				fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, p.rounds.Readable().Bases[bucket].Tiered))
+				fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, p.rounds.Leases.Readable().Bases[bucket].Tiered))
 		case b.LogDamaged:
 			add(fmt.Sprintf("Tier the table, and let the changelog of bucket %d expire up to there", bucket), func(ctx context.Context) error { return p.expireDamagedLog(ctx, bucket) })
 		case (b.KV || b.Index) && len(b.Files) == 0:
@@ -82,14 +82,14 @@ func (q reopenTablet) answer(ctx context.Context, at site) (_ nothing, err error
 }
 
 func (p *patient) restartStoredLog(ctx context.Context, bucket int) error {
-	if err := p.rounds.PublishLast(ctx); err != nil {
+	if err := p.rounds.Leases.PublishLast(ctx, p.term()); err != nil {
 		return err
 	}
 	// The lost offsets will be used again, and a new version voids every node's cache of them.
 	if err := p.Alter(ctx, func(*catalog.Definition) error { return nil }); err != nil {
 		return err
 	}
-	return tell(ctx, p.Table, bucket, reopenTablet{true, p.rounds.Readable().Bases[bucket].Tiered})
+	return tell(ctx, p.Table, bucket, reopenTablet{true, p.rounds.Leases.Readable().Bases[bucket].Tiered})
 }
 
 func (p *patient) expireDamagedLog(ctx context.Context, bucket int) error {

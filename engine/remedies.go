@@ -38,16 +38,16 @@ func (p *patient) markRecovering(ctx context.Context, recovering bool) error {
 }
 
 func (p *patient) republish(ctx context.Context) error {
-	pointer, _ := p.rounds.OwnKeys()
+	pointer, _ := p.rounds.Recovery.OwnKeys()
 	if err := p.copyAside(ctx, pointer); err != nil {
 		return err
 	}
-	return p.rounds.Republish(ctx)
+	return p.rounds.Recovery.Republish(ctx, p.term())
 }
 
 func (p *patient) restoreSSTs(ctx context.Context, bucket int, files []snapshot.DamagedFile) (err error) {
 	for i := 0; i < len(files) && err == nil; i++ {
-		if err = p.copyAside(ctx, p.rounds.Shelf().Key(files[i].ID)); err == nil {
+		if err = p.copyAside(ctx, p.rounds.Storage.SSTs().Key(files[i].ID)); err == nil {
 			err = tell(ctx, p.Table, bucket, restoreSST{files[i].ID, files[i].Rows})
 		}
 	}
@@ -127,7 +127,7 @@ func finishReplacing(config tablet.Config) error {
 }
 
 func (p *patient) restartLog(ctx context.Context, bucket int) error {
-	tiered := p.rounds.Readable().Bases[bucket].Tiered
+	tiered := p.rounds.Leases.Readable().Bases[bucket].Tiered
 	if err := p.setStateAside(bucket, tablet.IndexPart); err != nil {
 		return err
 	}
@@ -145,10 +145,10 @@ func (p *patient) copyDamageAside(ctx context.Context, d *diagnosis) (err error)
 			}
 		}
 		for _, file := range b.SSTs {
-			keys = append(keys, p.rounds.Shelf().Key(file.ID))
+			keys = append(keys, p.rounds.Storage.SSTs().Key(file.ID))
 		}
 	}
-	if _, manifest := p.rounds.OwnKeys(); p.rounds.Readable().Lost != nil {
+	if _, manifest := p.rounds.Recovery.OwnKeys(); p.rounds.Leases.Readable().Lost != nil {
 		keys = append(keys, manifest)
 	}
 	for i := 0; i < len(keys) && err == nil; i++ {
@@ -185,7 +185,7 @@ func (p *patient) rewriteAll(ctx context.Context, d *diagnosis) (err error) {
 			config := p.tabletConfig(bucket)
 			config.StateDir = fsys.PathJoin(scratch, fsys.PathBase(config.StateDir))
 			config.Checkpoints = checkpoint.Shelf{Store: config.Checkpoints.Store, Dir: path.Join(config.Checkpoints.Dir, "none")}
-			config.Seed = func() tablet.Seed { return p.rounds.SeedByKey(bucket, b.Damage) }
+			config.Seed = func() tablet.Seed { return p.rounds.Recovery.SeedByKey(bucket, b.Damage) }
 			if sources[bucket], err = tablet.Open(ctx, config); err == nil {
 				defer func() { err = errors.Join(err, sources[bucket].Close()) }()
 			}
@@ -195,14 +195,14 @@ func (p *patient) rewriteAll(ctx context.Context, d *diagnosis) (err error) {
 		}
 	}
 	if d.headless {
-		if err := p.format.Create(ctx, p.Definition().Layout(), p.Definition().Schemas[0]); err != nil {
+		if err := p.format.Create(ctx, confirmOffice, p.Definition().Layout(), p.Definition().Schemas[0]); err != nil {
 			return fmt.Errorf("%w. Tarn cannot mend that: restore the file from a backup", err)
 		}
 	}
 	if err := errors.Join(p.reserveFieldIDs(ctx), p.markRecovering(ctx, true)); err != nil {
 		return err
 	}
-	return p.rounds.RewriteAll(ctx, sources)
+	return p.rounds.Recovery.RewriteAll(ctx, p.term(), sources)
 }
 
 func (p *patient) takeStance(ctx context.Context) error {

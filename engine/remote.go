@@ -29,13 +29,13 @@ func WithUUID(ctx context.Context, uuid string) context.Context {
 func (t *Table) Retake(ctx context.Context, id ids.SnapshotID, past bool) (release func(), err error) {
 	if err := t.TakeOffice(ctx); err != nil {
 		return nil, err
-	} else if t.clustered() && !t.rounds.Inherits() {
+	} else if t.clustered() && !t.rounds.Leases.Inherits() {
 		return nil, errs.Newf(errs.ErrRetry, "the lease on snapshot %d has expired. Start the read again", id)
 	}
 	if !past {
-		return t.rounds.Retake(ctx, id)
+		return t.rounds.Leases.Retake(ctx, id)
 	}
-	if release, err = t.rounds.LeaseRetained(ctx, id); errors.Is(err, errs.ErrNotFound) {
+	if release, err = t.rounds.Leases.LeaseRetained(ctx, id); errors.Is(err, errs.ErrNotFound) {
 		err = errs.Newf(errs.ErrRetry, "snapshot %d expired before its lease was renewed", id)
 	}
 	return release, err
@@ -89,7 +89,7 @@ func (t *Table) Advance(ctx context.Context, step snapshot.Step, bucket int, id 
 	} else if t.clustered() && epoch > t.Definition().Epoch {
 		return errs.Newf(errs.ErrRetry, "the table has had no epoch %d yet", epoch)
 	}
-	return t.rounds.Advance(ctx, step, bucket, id, epoch)
+	return t.rounds.Rounds.Advance(ctx, t.term(), step, bucket, id, epoch)
 }
 
 // AwaitChanges returns once a bucket has a record at or after offset.

@@ -47,7 +47,7 @@ func (t *Table) round(ctx context.Context, asked bool) (snapshot.Result, error) 
 	return t.roundWith(ctx, asked, snapshot.Adopt)
 }
 
-func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Stance) (snapshot.Result, error) {
+func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.OutsidePolicy) (snapshot.Result, error) {
 	t.tiering.RLock()
 	defer t.tiering.RUnlock()
 	config, d := t.warehouse.config, t.Definition()
@@ -58,7 +58,7 @@ func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Stanc
 	var result snapshot.Result
 	err := t.lockAndSettleDefinition(ctx)
 	if err == nil {
-		result, err = t.rounds.Round(ctx, stance)
+		result, err = t.rounds.Rounds.Run(ctx, t.term(), stance)
 	}
 	if result.Committed {
 		t.warehouse.tails.forget(t)
@@ -137,7 +137,7 @@ func (t *Table) lakeIsBehind(ctx context.Context, v *version) (bool, error) {
 		return false, nil
 	}
 	head, err := t.lake.Head(ctx)
-	behind := err == nil && (t.roundSettings().AheadOf(head) || head.Tarn.ID != now.snapshot || t.rounds.Unadopted(head) || t.rounds.BackfillDue())
+	behind := err == nil && (t.roundSettings().AheadOf(head) || head.Tarn.ID != now.snapshot || t.rounds.Adopter.Unadopted(head) || t.rounds.Compactor.BackfillDue())
 	if err == nil && !behind && store.IsURL(store.WithoutScheme(t.lake.Location())) {
 		t.headSeen.Store(&now)
 	}

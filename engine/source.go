@@ -23,7 +23,7 @@ func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 	if err := s.Definition().CheckBucket(bucket); err != nil {
 		return none, err
 	}
-	snapshot, err := s.rounds.Leased(ctx, id)
+	snapshot, err := s.rounds.Leases.Leased(ctx, id)
 	if err != nil {
 		return none, err
 	}
@@ -50,7 +50,7 @@ func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 }
 
 func (s source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
-	return s.rounds.RowIDs(ctx, id, path)
+	return s.rounds.Leases.RowIDs(ctx, id, path)
 }
 
 // smallBatchRows is the size below which changelog batches are gathered into one Arrow batch.

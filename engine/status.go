@@ -51,8 +51,8 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status.Snapshot, status.Epoch = t.Readable(), t.rounds.Epoch()
-	status.Tiering, status.Reason = t.tieringState(t.rounds.Blocked(ctx))
+	status.Snapshot, status.Epoch = t.Readable(), t.rounds.Leases.Epoch()
+	status.Tiering, status.Reason = t.tieringState(t.rounds.Adopter.Blocked(ctx, t.term()))
 	status.Compaction, status.CompactionReason = t.compactionState(ctx, status.Tiering)
 	status.GCFailure = t.readChores().GCFailure
 	status.LakeLocation, status.MetadataLocation = t.lake.Location(), head.MetadataLocation
@@ -62,16 +62,16 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 	for _, s := range status.Tablets {
 		status.RowPosEntries += s.IndexEntries
 	}
-	status.RowPosSSTs, err = t.rounds.Shelf().Count(ctx)
+	status.RowPosSSTs, err = t.rounds.Storage.SSTs().Count(ctx)
 	return status, err
 }
 
 // tabletStatuses waits for no reader, unless it is to ask about the indexes.
 func (t *Table) tabletStatuses(ctx context.Context, indexes bool) ([]TabletStatus, error) {
-	readable, release := t.rounds.Lease()
+	readable, release := t.rounds.Leases.Lease()
 	defer release()
 	statuses := make([]TabletStatus, len(readable.Bases))
-	return statuses, t.rounds.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+	return statuses, t.term().EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
 		statuses[bucket], err = ask(ctx, t, bucket, tabletStatus{readable.Bases[bucket].Tiered, indexes})
 		return err
 	})
@@ -101,7 +101,7 @@ func (q tabletStatus) answer(ctx context.Context, at site) (TabletStatus, error)
 
 // Files lists the readable snapshot's data files, by bucket and path.
 func (t *Table) Files(ctx context.Context) ([]lake.DataFile, error) {
-	readable, release := t.rounds.Lease()
+	readable, release := t.rounds.Leases.Lease()
 	defer release()
 	if readable.ID == ids.NoSnapshot {
 		return nil, nil

@@ -39,7 +39,7 @@ type Table struct {
 	lake      lake.Table
 	// store has the lake table's files, wherever its catalog has put them, and Tarn's own.
 	store   store.Store
-	rounds  *snapshot.Coordinator
+	rounds  *snapshot.Table
 	tablets []lazyTablet
 	loads   loadRegistry
 	// live holds the snapshots that the table has staged for other engines.
@@ -131,7 +131,7 @@ func (w *Warehouse) newTable(ctx context.Context, d *catalog.Definition, lock io
 	t.life, t.end = context.WithCancelCause(context.Background())
 	return t, snapshot.Config{
 		Layout: d.Layout(), Lake: t.lake, Store: t.store, Dir: catalog.Dir(d.Name()), Env: w.config.Env,
-		Tablet: func(number int) snapshot.Tablet { return t.bucket(number) }, Settings: t.roundSettings, TempDir: w.config.TempDir,
+		Settings: t.roundSettings, TempDir: w.config.TempDir,
 		KeepPinsUntil: w.config.KeepPinsUntil, AfterStep: w.config.AfterStep,
 	}, nil
 }
@@ -145,7 +145,6 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 		return nil, err
 	}
 	if t.clustered() {
-		config.Cluster = ledRounds{t}
 		t.rounds = snapshot.Follow(config)
 		return t, nil
 	}
@@ -153,7 +152,7 @@ func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock i
 	if _, err := w.config.FS.Stat(w.localDir("changelog", d)); errors.Is(err, fs.ErrNotExist) {
 		config.KeepPinsUntil = time.Time{}
 	}
-	if t.rounds, err = snapshot.Open(ctx, config); err == nil && t.rounds.Readable().ID == ids.NoSnapshot {
+	if t.rounds, err = snapshot.Open(ctx, config); err == nil && t.rounds.Leases.Readable().ID == ids.NoSnapshot {
 		err = t.ensureLake(ctx)
 	}
 	if err != nil {
@@ -209,12 +208,12 @@ func (t *Table) tabletConfig(bucket int) tablet.Config {
 		LogDir:       fsys.PathJoin(w.localDir("changelog", d), number),
 		StateDir:     fsys.PathJoin(w.localDir("state", d), number),
 		SegmentBytes: int64(w.config.Limits.SegmentBytes),
-		Shelf:        t.rounds.Shelf(), Checkpoints: t.checkpoints(bucket), Env: w.config.Env,
+		Shelf:        t.rounds.Storage.SSTs(), Checkpoints: t.checkpoints(bucket), Env: w.config.Env,
 		Sort:               extsort.Config{TempDir: w.config.TempDir, MemoryBytes: w.config.Limits.SortBytes},
 		Codec:              func() *row.Codec { return t.version.Load().codec },
 		TombstoneRetention: func() time.Duration { return t.version.Load().options.TombstoneRetention },
-		Seed:               func() tablet.Seed { return t.rounds.Seed(bucket) },
-		Tiered:             t.rounds.Readable().Bases[bucket].Tiered,
+		Seed:               func() tablet.Seed { return t.rounds.Leases.Seed(bucket) },
+		Tiered:             t.rounds.Leases.Readable().Bases[bucket].Tiered,
 	}
 }
 

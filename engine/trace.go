@@ -42,7 +42,7 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 		return trace, err
 	}
 	defer leave(&err)
-	readable, release := t.rounds.Lease()
+	readable, release := t.rounds.Leases.Lease()
 	defer release()
 	v := t.version.Load()
 	if len(key) != len(v.Key) {
@@ -99,7 +99,7 @@ func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, fi
 	} else if len(positions) == 0 {
 		return nil, nil
 	}
-	rowIDs, err := t.rounds.RowIDs(ctx, readable.ID, file.Path)
+	rowIDs, err := t.rounds.Leases.RowIDs(ctx, readable.ID, file.Path)
 	if err != nil {
 		return nil, err
 	}

@@ -104,7 +104,7 @@ func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
 	if p.Definition().Recovering && !p.resumed {
 		d.findings = append(d.findings, Finding{"table", "a recovery was interrupted"})
 	}
-	readable, release := p.rounds.Lease()
+	readable, release := p.rounds.Leases.Lease()
 	defer release()
 	if _, err := d.note("table", readable.Lost); err != nil {
 		return d, err
@@ -126,7 +126,7 @@ func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
 		}
 	}
 	if len(d.findings) == 0 || p.stance != snapshot.Adopt && !d.headless {
-		err = p.rounds.Blocked(ctx)
+		err = p.rounds.Adopter.Blocked(ctx, p.term())
 		d.stopped = errors.Is(err, errs.ErrStopped)
 		_, err = d.note("lake", err)
 	}
@@ -145,7 +145,7 @@ func (p *patient) diagnoseLake(ctx context.Context, d *diagnosis, readable *snap
 	if d.unlisted = d.unlisted || d.headless; d.unlisted {
 		return nil
 	}
-	b.Damage, err = p.rounds.Examine(ctx, readable, bucket)
+	b.Damage, err = p.rounds.Storage.Examine(ctx, readable, bucket)
 	if d.unlisted, err = d.note("lake", err); err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func (q examineTablet) answer(ctx context.Context, at site) (e examination, err 
 	}
 	var readable *snapshot.Readable
 	if err == nil {
-		readable, err = at.rounds.Leased(ctx, q.Snapshot)
+		readable, err = at.rounds.Leases.Leased(ctx, q.Snapshot)
 	}
 	if err != nil {
 		return e, err
@@ -229,7 +229,7 @@ func (q examineTablet) answer(ctx context.Context, at site) (e examination, err 
 	if q.LakeDamaged || readable.Lost != nil || len(q.DamagedSSTs) > 0 {
 		err = readAll(target)
 	} else {
-		differences, err = at.rounds.CompareKV(ctx, readable, at.bucket, target)
+		differences, err = at.rounds.Storage.CompareKV(ctx, readable, at.bucket, target)
 	}
 	if err == nil {
 		err = target.CheckState(ctx)

@@ -67,7 +67,7 @@ func (q writeRows) answer(ctx context.Context, at site) (counts tablet.Counts, e
 		return counts, err
 	}
 	if !q.IgnoresBacklog {
-		untiered, err := at.target.BytesFrom(at.rounds.Readable().Bases[at.bucket].Tiered)
+		untiered, err := at.target.BytesFrom(at.rounds.Leases.Readable().Bases[at.bucket].Tiered)
 		if err == nil {
 			err = at.checkBacklog(ctx, at.bucket, untiered)
 		}
@@ -95,7 +95,7 @@ func (t *Table) checkBacklog(ctx context.Context, bucket int, untiered int64) er
 	if untiered < v.options.MaxUntieredBytes {
 		return nil
 	}
-	reason := t.rounds.Blocked(ctx)
+	reason := t.rounds.Adopter.Blocked(ctx, t.term())
 	if reason == nil && v.Paused {
 		reason = errors.New("tiering is paused. Resume it, then write again")
 	} else if reason == nil {

@@ -22,7 +22,7 @@ type Servable interface {
 	Metadata(ctx context.Context) (Metadata, error)
 	// Update makes another engine's commit, given as the catalog's CommitTableRequest. It fails with
 	// ErrConflict if a requirement does not hold, and errs.ErrInvalid if Tarn could not go on after it.
-	Update(ctx context.Context, request []byte) (Metadata, error)
+	Update(ctx context.Context, guard Guard, request []byte) (Metadata, error)
 	// Fork returns a table that starts as one snapshot of this one, and that writes
 	// only under the store's folder dir. It writes nothing yet.
 	Fork(ctx context.Context, from ids.SnapshotID, dir string) (Fork, error)
@@ -38,8 +38,8 @@ type Fork interface {
 
 // Catalogable is a Format whose tables another catalog can keep.
 type Catalogable interface {
-	// In does no I/O. A commit calls beforeCommit once it has chosen the version that it follows, and ends with its error.
-	In(hosted api.Catalog, layout catalog.Layout, beforeCommit func(context.Context) error) (Cataloged, error)
+	// In does no I/O.
+	In(hosted api.Catalog, layout catalog.Layout) (Cataloged, error)
 }
 
 // Cataloged is the Format of one table that another catalog keeps.
@@ -62,5 +62,5 @@ type Cataloged interface {
 type Respellable interface {
 	// AddScheme gives the table's location a scheme, and so every file that is written from then on.
 	// The files that exist keep their spelling: an engine's expiry would take two spellings for two files.
-	AddScheme(ctx context.Context) error
+	AddScheme(ctx context.Context, guard Guard) error
 }

@@ -72,7 +72,7 @@ func newFixture(t *testing.T, format string, s store.Store) *fixture {
 		f.layout.Options.FormatVersion = 2
 	}
 	f.format = laketest.New(format, s, f.env)
-	check(f.format.Create(ctx, f.layout, f.columns))
+	check(f.format.Create(ctx, lake.Unguarded, f.layout, f.columns))
 	f.reopen()
 	return f
 }
@@ -100,7 +100,7 @@ func (f *fixture) write(region string, keys ...int64) lake.DataFile {
 
 func (f *fixture) commit(commit lake.Commit) lake.Snapshot {
 	commit.Base, commit.Columns = f.head(), f.columns
-	return must(f.Commit(ctx, commit))
+	return must(f.Commit(ctx, lake.Unguarded, commit))
 }
 
 func (f *fixture) commitOutside(commit lake.Commit) lake.Snapshot {

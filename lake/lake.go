@@ -19,6 +19,14 @@ import (
 // ErrConflict means that a commit lost to another one and did not happen.
 var ErrConflict = errors.New("the lake table changed during the commit")
 
+// Guard fails if its caller may no longer commit. A commit calls it just before each conditional
+// write, once it has chosen the version that it follows, and ends with its error. A new leader commits
+// before it does anything else. So an old leader that stalls after its guard has passed fails in the store.
+type Guard func(context.Context) error
+
+// Unguarded is the Guard of a caller that nobody can replace: a test, a fork, or the holder of the table's only lock.
+func Unguarded(context.Context) error { return nil }
+
 // MovedError says that a table's folder is not where its metadata says.
 type MovedError struct{ From, To string }
 
@@ -39,7 +47,7 @@ type Format interface {
 	Dir(layout catalog.Layout) string
 	// Create makes an empty table. It succeeds if the table exists with the
 	// layout's UUID, and fails with errs.ErrExists if it has another.
-	Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error
+	Create(ctx context.Context, guard Guard, layout catalog.Layout, columns *schema.Schema) error
 	// Open does no I/O.
 	Open(layout catalog.Layout) Table
 	// Bucketer returns the format's hash from a plain value to its bucket.
@@ -78,7 +86,7 @@ type Table interface {
 	NewDataKey(columns *schema.Schema, bucket int, partition []schema.Value) string
 	// Commit makes one snapshot, the head and Tarn's newest, or fails with
 	// ErrConflict. After any other error only Head can tell whether it happened.
-	Commit(ctx context.Context, commit Commit) (Snapshot, error)
+	Commit(ctx context.Context, guard Guard, commit Commit) (Snapshot, error)
 	// Former returns, after a MovedError, the table under its former paths, to be read
 	// only. It takes every object from the new place, to which here translates a path.
 	Former(ctx context.Context) (former Table, here func(path string) string, err error)
@@ -90,7 +98,7 @@ type Table interface {
 	// Expire changes metadata alone. Even if it has nothing to expire, no commit that is
 	// under way can afterwards land unawares. It deletes no file that a retained snapshot needs.
 	// It fails with ErrConflict if the table has changed since the expiry's Base.
-	Expire(ctx context.Context, expiry Expiry) error
+	Expire(ctx context.Context, guard Guard, expiry Expiry) error
 }
 
 // Head is the newest state of a table.

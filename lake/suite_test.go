@@ -25,13 +25,13 @@ type masks = map[string]*roaring.Bitmap
 
 func TestCreateIsRepeatableButNotForAnotherTable(t *testing.T) {
 	eachFormat(t, func(f *fixture) {
-		check(f.format.Create(ctx, f.layout, f.columns))
+		check(f.format.Create(ctx, lake.Unguarded, f.layout, f.columns))
 		head := f.head()
 		f.equal("a new head", []any{head.Current.ID, head.Tarn.ID, head.SchemaID, head.LastFieldID, head.Altered}, []any{0, 0, 0, 4, ""})
 		f.equal("location", store.WithoutScheme(f.Location()), f.store.Location(f.format.Dir(f.layout)))
 		other := f.layout
 		other.UUID = f.env.UUID().String()
-		f.fails(f.format.Create(ctx, other, f.columns), errs.ErrExists)
+		f.fails(f.format.Create(ctx, lake.Unguarded, other, f.columns), errs.ErrExists)
 		_, err := f.format.Open(other).Head(ctx)
 		f.fails(err, errs.ErrCorrupt, "another table")
 	})
@@ -112,7 +112,7 @@ func TestBadCommitsChangeNothing(t *testing.T) {
 			"none of the 2":    {Added: []lake.DataFile{astray}},
 		} {
 			commit.Base, commit.Columns = f.head(), f.columns
-			_, err := f.Commit(ctx, commit)
+			_, err := f.Commit(ctx, lake.Unguarded, commit)
 			f.fails(err, errs.ErrInvalid, words)
 		}
 		f.equal("the head and the objects", []any{f.head().Current.ID, f.keys()}, []any{s.ID, before})
@@ -125,7 +125,7 @@ func TestCommitLosesToAnotherEngineAndCanRestore(t *testing.T) {
 		own := f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(0)}})
 		stale := f.head()
 		theirs := f.commitOutside(lake.Commit{Removed: []string{file.Path}, Added: []lake.DataFile{f.write("north", 7)}})
-		_, err := f.Commit(ctx, lake.Commit{Base: stale, Columns: f.columns})
+		_, err := f.Commit(ctx, lake.Unguarded, lake.Commit{Base: stale, Columns: f.columns})
 		f.fails(err, lake.ErrConflict)
 		head := f.head()
 		f.equal("the head", []any{head.Current.ID, head.Tarn.ID, head.RolledBack}, []any{theirs.ID, own.ID, false})
@@ -167,8 +167,8 @@ func TestHistoryNamesAllThatRetainedSnapshotsNeed(t *testing.T) {
 			all, previous = append(all, f.commit(commit).ID), []string{file.Path}
 		}
 		f.equal("pins", f.head().Pins, slices.Sorted(slices.Values(all[:2])))
-		f.fails(f.Expire(ctx, lake.Expiry{Base: f.head(), Snapshots: all[4:]}), errs.ErrInvalid)
-		check(f.Expire(ctx, lake.Expiry{Base: f.head(), Snapshots: []ids.SnapshotID{all[0], all[2]}, Pins: all[1:2]}))
+		f.fails(f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: f.head(), Snapshots: all[4:]}), errs.ErrInvalid)
+		check(f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: f.head(), Snapshots: []ids.SnapshotID{all[0], all[2]}, Pins: all[1:2]}))
 
 		f.collect()
 		f.reopen()
@@ -208,13 +208,13 @@ func TestCommitWhoseAnswerIsLost(t *testing.T) {
 		eachFormat(t, func(f *fixture) {
 			first := f.commit(lake.Commit{Added: []lake.DataFile{f.write("north", 1)}})
 			late := &lateStore{Store: f.store, atOnce: atOnce}
-			_, err := f.over(late).Commit(ctx, lake.Commit{Base: f.head(), Columns: f.columns, Added: []lake.DataFile{f.write("north", 2)}})
+			_, err := f.over(late).Commit(ctx, lake.Unguarded, lake.Commit{Base: f.head(), Columns: f.columns, Added: []lake.DataFile{f.write("north", 2)}})
 			f.equal("it fails, and not as a conflict", err != nil && !errors.Is(err, lake.ErrConflict), true)
 			if atOnce {
 				f.equal("Tarn's newest", f.rows(f.head().Tarn.ID), []int64{1, 2})
 				return
 			}
-			check(f.Expire(ctx, lake.Expiry{Base: f.head()}))
+			check(f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: f.head()}))
 			f.collect()
 			f.equal("it can no longer land", late.land() != nil, true)
 			f.equal("the head", []any{f.head().Tarn.ID, f.rows(f.head().Current.ID)}, []any{first.ID, []int64{1}})

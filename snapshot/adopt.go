@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -17,8 +18,16 @@ import (
 	"github.com/tarn-db/tarn/rowpos"
 )
 
-// verdict is what was found of one head, so that it is not compared again.
-type verdict struct {
+// Adopter works out what other engines have committed to the lake table, and whether a round can take that in.
+type Adopter struct {
+	storage *Storage
+	leases  *Leases
+	// last is the assessment of the head that was compared last.
+	last atomic.Pointer[assessment]
+}
+
+// assessment is what was found of one head, so that it is not compared again.
+type assessment struct {
 	from, head ids.SnapshotID
 	objection  string
 	// harmless means that the head has the readable snapshot's files and deletion vectors.
@@ -26,27 +35,27 @@ type verdict struct {
 }
 
 // known returns what can be said of head without reading a file.
-func (c *Coordinator) known(head lake.Head, from *Readable) (v verdict, found bool) {
+func (a *Adopter) known(head lake.Head, from *Readable) (v assessment, found bool) {
 	if objection := evidentObjection(head, from); objection != "" || head.Current.ID == from.ID {
-		return verdict{objection: objection, harmless: objection == ""}, true
+		return assessment{objection: objection, harmless: objection == ""}, true
 	}
-	if last := c.verdict.Load(); last != nil && last.from == from.ID && last.head == head.Current.ID {
+	if last := a.last.Load(); last != nil && last.from == from.ID && last.head == head.Current.ID {
 		return *last, true
 	}
-	return verdict{}, false
+	return assessment{}, false
 }
 
-func (c *Coordinator) judge(ctx context.Context, head lake.Head, from *Readable) (*difference, verdict, error) {
-	d, err := c.compare(ctx, head, from, false)
+func (a *Adopter) assess(ctx context.Context, tablets Tablets, head lake.Head, from *Readable) (*difference, assessment, error) {
+	d, err := a.storage.compare(ctx, tablets, head, from, false)
 	if err != nil {
-		return nil, verdict{}, err
+		return nil, assessment{}, err
 	}
-	v := verdict{from.ID, head.Current.ID, d.Objection, d.Objection == "" && d.empty()}
-	c.verdict.Store(&v)
+	v := assessment{from.ID, head.Current.ID, d.Objection, d.Objection == "" && d.empty()}
+	a.last.Store(&v)
 	return d, v, nil
 }
 
-func (v verdict) err() error {
+func (v assessment) err() error {
 	if v.objection == "" {
 		return nil
 	}
@@ -55,87 +64,42 @@ func (v verdict) err() error {
 }
 
 // Unadopted reports whether head may hold a change of another engine's that no round has taken in.
-func (c *Coordinator) Unadopted(head lake.Head) bool {
+func (a *Adopter) Unadopted(head lake.Head) bool {
 	if head.Current.ID == head.Tarn.ID {
 		return false
 	}
-	v, _ := c.known(head, c.Readable())
+	v, _ := a.known(head, a.leases.Readable())
 	return !v.harmless
-}
-
-// latest returns the head, and Tarn's last snapshot before it, which is kept until release is called.
-func (c *Coordinator) latest(ctx context.Context) (head lake.Head, from *Readable, release func(), err error) {
-	from, release = c.Lease()
-	if head, err = c.Lake.Head(ctx); err == nil && unfinished(head, from) {
-		release()
-		c.expiring.RLock()
-		defer c.expiring.RUnlock()
-		if head, err = c.Lake.Head(ctx); err == nil {
-			from, err = c.loadCommitted(ctx, head.Tarn)
-		}
-		if err != nil {
-			return head, nil, nil, err
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return head, from, c.hold(from), nil
-	} else if err != nil {
-		release()
-	}
-	return head, from, release, err
 }
 
 // Blocked returns why no round can commit, or nil. The first call after another
 // engine's commit reads the rows that it touched.
-func (c *Coordinator) Blocked(ctx context.Context) error {
-	head, from, release, err := c.latest(ctx)
+func (a *Adopter) Blocked(ctx context.Context, tablets Tablets) error {
+	head, from, release, err := a.leases.latest(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	v, found := c.known(head, from)
+	v, found := a.known(head, from)
 	if !found {
-		d, judged, err := c.judge(ctx, head, from)
+		d, assessed, err := a.assess(ctx, tablets, head, from)
 		if err != nil {
 			return err
 		}
 		d.close()
-		v = judged
+		v = assessed
 	}
 	return v.err()
 }
 
-// AdoptDeletes logs the deletes that other engines have committed, so that reads show them, and commits nothing.
-// It leaves a commit that cannot be adopted to the next round, which stops and says why.
-func (c *Coordinator) AdoptDeletes(ctx context.Context) error {
-	if may, err := c.mayHaveDeletes(ctx); !may {
-		return err
-	}
-	done, err := c.turn.take(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
-	head, err := c.finishLast(ctx)
-	if err != nil {
-		return err
-	}
-	d, _, err := c.adoptable(ctx, head, c.Readable())
-	if d == nil {
-		return err
-	}
-	defer d.close()
-	return d.deleteGone(ctx)
-}
-
 // mayHaveDeletes takes the word of commits that call themselves rewrites. Comparing one reads
 // all its rows. The next round does that, and so finds one that is mislabelled.
-func (c *Coordinator) mayHaveDeletes(ctx context.Context) (bool, error) {
-	head, err := c.Lake.Head(ctx)
-	if err != nil || !c.Unadopted(head) {
+func (a *Adopter) mayHaveDeletes(ctx context.Context) (bool, error) {
+	head, err := a.storage.Lake.Head(ctx)
+	if err != nil || !a.Unadopted(head) {
 		return false, err
 	}
-	snapshots, err := c.Lake.Snapshots(ctx)
+	snapshots, err := a.storage.Lake.Snapshots(ctx)
 	next := head.Current.ID
 	for _, s := range slices.Backward(snapshots) {
 		if s.ID == next && s.ID != head.Tarn.ID && s.Operation == "replace" {
@@ -146,11 +110,11 @@ func (c *Coordinator) mayHaveDeletes(ctx context.Context) (bool, error) {
 }
 
 // adoptable returns the difference, for the caller to close, if there is one and it can be adopted.
-func (c *Coordinator) adoptable(ctx context.Context, head lake.Head, from *Readable) (*difference, verdict, error) {
-	if v, found := c.known(head, from); found && (v.harmless || v.objection != "") {
+func (a *Adopter) adoptable(ctx context.Context, tablets Tablets, head lake.Head, from *Readable) (*difference, assessment, error) {
+	if v, found := a.known(head, from); found && (v.harmless || v.objection != "") {
 		return nil, v, nil
 	}
-	d, v, err := c.judge(ctx, head, from)
+	d, v, err := a.assess(ctx, tablets, head, from)
 	if err == nil && (v.harmless || v.objection != "") {
 		d.close()
 		return nil, v, nil
@@ -159,8 +123,8 @@ func (c *Coordinator) adoptable(ctx context.Context, head lake.Head, from *Reada
 }
 
 // adopt takes in what other engines have moved and deleted, or stops. It sets the files that the round starts from.
-func (r *round) adopt(ctx context.Context, head lake.Head) error {
-	d, v, err := r.adoptable(ctx, head, r.from)
+func (r *round) adopt(ctx context.Context, adopter *Adopter, head lake.Head) error {
+	d, v, err := adopter.adoptable(ctx, r.term, head, r.from)
 	if d == nil {
 		return cmp.Or(err, v.err())
 	}
@@ -205,12 +169,12 @@ func (d *difference) deleteFrom(ctx context.Context, file lake.DataFile, skip *r
 	defer rows.Reset()
 	var rowIDs []ids.RowID
 	write := func() error {
-		err := d.Tablet(file.Bucket).Force(ctx, merge.Delete, rows.Rows, rowIDs)
+		err := d.tablets.Tablet(file.Bucket).Force(ctx, merge.Delete, rows.Rows, rowIDs)
 		rows.Reset()
 		rowIDs = nil
 		return err
 	}
-	err := d.salvage(ctx, reading{codec: d.settings.Codec}, d.from, file, skip, func(found fileRows) error {
+	err := d.salvage(ctx, d.tablets, reading{codec: d.settings.Codec}, d.from, file, skip, func(found fileRows) error {
 		for _, r := range found.rows {
 			rows.Add(r)
 		}
@@ -239,7 +203,7 @@ func (d *difference) writeSSTs(ctx context.Context) (files []ownFile, err error)
 			return nil, err
 		}
 		id := ids.FileID(d.Env.Uint64())
-		if err := d.Shelf().Write(ctx, id, rowIDs); err != nil {
+		if err := d.SSTs().Write(ctx, id, rowIDs); err != nil {
 			return nil, err
 		}
 		files = append(files, ownFile{p.DataFile, fileManifest{ID: id, Path: p.Path, Rows: p.Rows, Schema: schemaID}})
@@ -262,7 +226,7 @@ func (d *difference) writeStray(ctx context.Context) error {
 			}
 			for bucket := 0; bucket < len(buckets) && err == nil; bucket++ {
 				if len(buckets[bucket]) > 0 {
-					err = d.Tablet(bucket).Force(ctx, merge.Replace, buckets[bucket], nil)
+					err = d.tablets.Tablet(bucket).Force(ctx, merge.Replace, buckets[bucket], nil)
 				}
 			}
 			return err
@@ -275,13 +239,13 @@ func (d *difference) writeStray(ctx context.Context) error {
 }
 
 // Inspect says what other engines have done since Tarn's last snapshot, and changes nothing.
-func (c *Coordinator) Inspect(ctx context.Context) (Outside, error) {
-	head, from, release, err := c.latest(ctx)
+func (a *Adopter) Inspect(ctx context.Context, tablets Tablets) (Outside, error) {
+	head, from, release, err := a.leases.latest(ctx)
 	if err != nil {
 		return Outside{}, err
 	}
 	defer release()
-	d, err := c.compare(ctx, head, from, true)
+	d, err := a.storage.compare(ctx, tablets, head, from, true)
 	if err != nil {
 		return Outside{}, err
 	}
@@ -291,7 +255,7 @@ func (c *Coordinator) Inspect(ctx context.Context) (Outside, error) {
 
 // accept applies all that other engines have done as writes, but to keys that Tarn has written since.
 func (r *round) accept(ctx context.Context, head lake.Head) error {
-	d, err := r.compare(ctx, head, r.from, true)
+	d, err := r.compare(ctx, r.term, head, r.from, true)
 	if err != nil {
 		return err
 	}

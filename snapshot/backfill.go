@@ -48,11 +48,6 @@ func (d *difference) schemaFilledIn(ctx context.Context, file lake.DataFile) (in
 	return columns.ID, nil
 }
 
-// BackfillDue reports whether the next round must write a default into the readable snapshot's files.
-func (c *Coordinator) BackfillDue() bool {
-	return c.Settings().needsBackfill(c.Readable().oldestSchema)
-}
-
 // filledColumns returns the columns that every reader gets right from a snapshot's files.
 func (s Settings) filledColumns(snapshot *Readable) *schema.Schema {
 	hidden := &schema.Schema{Fields: s.unfilled(snapshot.oldestSchema)}
@@ -76,9 +71,9 @@ func (r *round) backfill(ctx context.Context) (*compaction, error) {
 	source := *r.from
 	source.files = maps.Clone(r.from.files)
 	for _, file := range r.adopted {
-		source.files[file.Path] = placedFile{file.listed, file.Bucket}
+		source.files[file.Path] = bucketFile{file.listed, file.Bucket}
 	}
-	job := &compaction{from: r.from, inputs: map[string]bool{}, urgent: true, backfills: true}
+	job := &compaction{from: r.from, inputs: map[string]bool{}, kind: backfilling}
 	var stale []candidate
 	for _, file := range files {
 		if listed := source.files[file.Path]; r.settings.needsBackfill(listed.Schema) {
@@ -89,10 +84,10 @@ func (r *round) backfill(ctx context.Context) (*compaction, error) {
 		return nil, nil
 	}
 	groups := backfillGroups(stale, r.settings.Compaction)
-	job.outputs, err = r.rewriteAll(ctx, &source, r.settings, groups, Full)
+	job.outputs, err = r.rewriteAll(ctx, r.term, &source, r.settings, groups, Full)
 	if errors.Is(err, errs.ErrCorrupt) {
 		// A repair needs a round, so a damaged file must not hold rounds up.
-		job.outputs, err = r.rewriteAll(ctx, &source, r.settings, groups, Repair)
+		job.outputs, err = r.rewriteAll(ctx, r.term, &source, r.settings, groups, Repair)
 	}
 	return job, err
 }

@@ -38,7 +38,7 @@ func (r *round) writeChangelog(ctx context.Context, head lake.Head) (err error) 
 // bringsDefault reports whether the commit rewrites every file, for a default that streams have not had.
 // To them, a backfill of adopted files alone is a compaction.
 func (r *round) bringsDefault() bool {
-	return r.job != nil && r.job.backfills && r.settings.needsBackfill(r.from.oldestSchema)
+	return r.job.is(backfilling) && r.settings.needsBackfill(r.from.oldestSchema)
 }
 
 func (r *round) changelogFiles(ctx context.Context, table lake.Streamed, head lake.Head) ([]lake.ChangelogFile, error) {
@@ -135,7 +135,7 @@ func (c *changes) add(bucket int, v version) error {
 // addTail leaves out the rows that were both made and retracted since the last round.
 func (c *changes) addTail(ctx context.Context, bucket int) error {
 	cut, codec := c.cuts[bucket], c.settings.Codec
-	return c.Tablet(bucket).Changes(ctx, cut.Start, cut.End, func(r tablet.Record) error {
+	return c.term.Tablet(bucket).Changes(ctx, cut.Start, cut.End, func(r tablet.Record) error {
 		switch {
 		case r.Op.Retracts() && r.RowID < ids.RowID(cut.Start):
 			return c.add(bucket, version{role: replaced, row: codec.Upgrade(r.Row)})
@@ -183,7 +183,7 @@ func (c *changes) adder(as role) func(fileRows) error {
 // addOwn adds what can be had of a file of Tarn's last snapshot. A nil skip means that its deletion vector is lost.
 func (c *changes) addOwn(ctx context.Context, file lake.DataFile, skip *roaring.Bitmap, as role) (err error) {
 	if how := (reading{codec: c.settings.Codec}); c.rewritten == nil {
-		err = c.salvage(ctx, how, c.from, file, skip, c.adder(as))
+		err = c.salvage(ctx, c.term, how, c.from, file, skip, c.adder(as))
 	} else if skip != nil {
 		// The table's own tablets may not open, and their RowIds may be lost.
 		err = c.readFile(ctx, how, file, skip, c.adder(as))
@@ -193,7 +193,7 @@ func (c *changes) addOwn(ctx context.Context, file lake.DataFile, skip *roaring.
 
 // addOutside adds the rows by which the head differs from Tarn's last snapshot. A head that cannot be read counts as empty.
 func (c *changes) addOutside(ctx context.Context, head lake.Head) error {
-	d := &difference{Coordinator: c.Coordinator, from: c.from, settings: c.settings}
+	d := &difference{Storage: c.Storage, tablets: c.term, from: c.from, settings: c.settings}
 	err := d.survey(ctx, head.Current.ID)
 	if err != nil && ignoreUnreadable(err) == nil {
 		d.leaving, d.arriving = nil, nil

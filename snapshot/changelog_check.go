@@ -20,8 +20,8 @@ type ChangelogDamage struct {
 }
 
 // ExamineChangelogs reads all of Tarn's changelog files that a streaming reader may yet need.
-func (c *Coordinator) ExamineChangelogs(ctx context.Context) (damage ChangelogDamage, err error) {
-	table, streamed := c.Lake.(lake.Streamed)
+func (s *Storage) ExamineChangelogs(ctx context.Context) (damage ChangelogDamage, err error) {
+	table, streamed := s.Lake.(lake.Streamed)
 	if !streamed {
 		return damage, nil
 	}
@@ -29,7 +29,7 @@ func (c *Coordinator) ExamineChangelogs(ctx context.Context) (damage ChangelogDa
 	if err != nil {
 		return damage, err
 	}
-	columns := c.Settings().Codec.Schema
+	columns := s.Settings().Codec.Schema
 	fields := slices.Clone(columns.Fields)
 	for _, column := range table.SystemColumns(columns) {
 		fields = append(fields, column.Field)
@@ -38,25 +38,25 @@ func (c *Coordinator) ExamineChangelogs(ctx context.Context) (damage ChangelogDa
 	for i := range fields {
 		fields[i].Required = false
 	}
-	for _, s := range timeline {
-		if s.Properties[ManifestProperty] == "" {
+	for _, snap := range timeline {
+		if snap.Properties[ManifestProperty] == "" {
 			continue
 		}
-		files, cause := table.Changelog(ctx, s.ID)
+		files, cause := table.Changelog(ctx, snap.ID)
 		for i := 0; i < len(files) && cause == nil; i++ {
-			cause = c.checkChangelog(ctx, files[i], fields)
+			cause = s.checkChangelog(ctx, files[i], fields)
 		}
 		if ok, err := sound(cause); err != nil {
 			return damage, err
 		} else if !ok {
-			damage.Last, damage.Causes = s.ID, append(damage.Causes, fmt.Errorf("the changelog of snapshot %d: %w", s.ID, cause))
+			damage.Last, damage.Causes = snap.ID, append(damage.Causes, fmt.Errorf("the changelog of snapshot %d: %w", snap.ID, cause))
 		}
 	}
 	return damage, nil
 }
 
-func (c *Coordinator) checkChangelog(ctx context.Context, file lake.DataFile, fields []schema.Field) error {
-	reader, err := lake.OpenFile(ctx, c.Store, file)
+func (s *Storage) checkChangelog(ctx context.Context, file lake.DataFile, fields []schema.Field) error {
+	reader, err := lake.OpenFile(ctx, s.Store, file)
 	if err != nil {
 		return err
 	}
@@ -71,27 +71,4 @@ func (c *Coordinator) checkChangelog(ctx context.Context, file lake.DataFile, fi
 		}
 	}
 	return nil
-}
-
-// ExpireChangelogs expires the snapshots up to last. A stream that has yet to read
-// them then fails, where one that found a snapshot without its changelog would miss changes.
-func (c *Coordinator) ExpireChangelogs(ctx context.Context, last ids.SnapshotID) error {
-	done, err := c.turn.take(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
-	c.expiring.Lock()
-	defer c.expiring.Unlock()
-	err = retryConflicts(func() error {
-		head, err := c.Lake.Head(ctx)
-		if err != nil {
-			return err
-		}
-		return c.Lake.Expire(ctx, lake.Expiry{Base: head, Pins: c.pins(head)})
-	})
-	if err != nil {
-		return err
-	}
-	return c.Lake.(lake.Streamed).ExpireThrough(ctx, last)
 }

@@ -43,24 +43,24 @@ func sound(err error) (bool, error) {
 }
 
 // checkFile reads a data file's live rows, and its deletion vector.
-func (c *Coordinator) checkFile(ctx context.Context, file lake.DataFile, codec *row.Codec) error {
-	skip, err := c.mask(ctx, file)
+func (s *Storage) checkFile(ctx context.Context, file lake.DataFile, codec *row.Codec) error {
+	skip, err := s.mask(ctx, file)
 	if err != nil {
 		return err
 	}
 	// Other engines read the format's own columns.
-	extra := slices.Clone(c.Lake.LineageFields())
-	for _, column := range c.Lake.SystemColumns(codec.Schema) {
+	extra := slices.Clone(s.Lake.LineageFields())
+	for _, column := range s.Lake.SystemColumns(codec.Schema) {
 		column.Required = false
 		extra = append(extra, column.Field)
 	}
-	return c.readFile(ctx, reading{codec: codec, extra: extra}, file, skip, func(fileRows) error { return nil })
+	return s.readFile(ctx, reading{codec: codec, extra: extra}, file, skip, func(fileRows) error { return nil })
 }
 
 // Examine reads all that a snapshot has of a bucket. It is ErrCorrupt if the snapshot's files cannot even be listed.
-func (c *Coordinator) Examine(ctx context.Context, snapshot *Readable, bucket int) (damage Damage, err error) {
-	settings := c.Settings()
-	files, err := c.filesOf(ctx, snapshot, settings.Codec.Schema)
+func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (damage Damage, err error) {
+	settings := s.Settings()
+	files, err := s.filesOf(ctx, snapshot, settings.Codec.Schema)
 	if err != nil {
 		return damage, err
 	}
@@ -75,16 +75,16 @@ func (c *Coordinator) Examine(ctx context.Context, snapshot *Readable, bucket in
 			}
 			return err
 		}
-		err := note(&damage.Files, c.checkFile(ctx, file, settings.Codec))
+		err := note(&damage.Files, s.checkFile(ctx, file, settings.Codec))
 		if err == nil && snapshot.Lost == nil {
-			_, cause := c.rowIDsOf(ctx, snapshot, file.Path)
+			_, cause := s.rowIDsOf(ctx, snapshot, file.Path)
 			err = note(&damage.SSTs, cause)
 		}
 		if err != nil {
 			return damage, err
 		}
 	}
-	damage.Tombstones = c.readBurials(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.Burial) error { return nil })
+	damage.Tombstones = s.readTombstones(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.Burial) error { return nil })
 	_, err = sound(damage.Tombstones)
 	return damage, err
 }
@@ -93,10 +93,10 @@ func (c *Coordinator) Examine(ctx context.Context, snapshot *Readable, bucket in
 const mostNamed = 20
 
 // CompareKV names the keys for which a tablet's KV is not the snapshot with the changelog after it.
-func (c *Coordinator) CompareKV(ctx context.Context, snapshot *Readable, bucket int, t *tablet.Tablet) (differences []string, err error) {
+func (s *Storage) CompareKV(ctx context.Context, snapshot *Readable, bucket int, t *tablet.Tablet) (differences []string, err error) {
 	cursor, end, codec := t.Frozen()
 	defer cursor.Close()
-	sorter := extsort.New(c.sorting(c.Settings()))
+	sorter := extsort.New(s.sorting(s.Settings()))
 	defer sorter.Close()
 	var key, value []byte
 	adder := func(inKV byte) func([][]byte, []ids.RowID) error {
@@ -109,7 +109,7 @@ func (c *Coordinator) CompareKV(ctx context.Context, snapshot *Readable, bucket 
 			return err
 		}
 	}
-	if err := errors.Join(c.readView(ctx, snapshot, bucket, t, end, codec, adder(0)), cursor.Select(nil, adder(1))); err != nil {
+	if err := errors.Join(s.readView(ctx, snapshot, bucket, t, end, codec, adder(0)), cursor.Select(nil, adder(1))); err != nil {
 		return nil, err
 	}
 	sorted, count := sorter.Sorted(), 0
@@ -131,15 +131,15 @@ func (c *Coordinator) CompareKV(ctx context.Context, snapshot *Readable, bucket 
 }
 
 // readView visits the rows of a bucket at end, with masks that owe nothing to the index.
-func (c *Coordinator) readView(ctx context.Context, snapshot *Readable, bucket int, t *tablet.Tablet, end ids.Offset, codec *row.Codec, visit func([][]byte, []ids.RowID) error) error {
+func (s *Storage) readView(ctx context.Context, snapshot *Readable, bucket int, t *tablet.Tablet, end ids.Offset, codec *row.Codec, visit func([][]byte, []ids.RowID) error) error {
 	base := snapshot.Bases[bucket]
 	masks, err := t.MasksFromSSTs(ctx, base.Tiered, end, base.Files)
 	if err != nil {
 		return err
 	}
-	err = c.eachFile(ctx, snapshot, bucket, codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
+	err = s.eachFile(ctx, snapshot, bucket, codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
 		skip = dv.Union(skip, masks.Lake[snapshot.files[file.Path].ID])
-		return c.readOwn(ctx, reading{codec: codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
+		return s.readOwn(ctx, reading{codec: codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
 	})
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"time"
@@ -15,8 +14,16 @@ import (
 	"github.com/tarn-db/tarn/snapshot/retention"
 )
 
-// stock is a table's snapshots and objects at one moment.
-type stock struct {
+// Collector removes the snapshots and files that nothing keeps.
+type Collector struct {
+	storage   *Storage
+	leases    *Leases
+	compactor *Compactor
+	rounds    *Rounds
+}
+
+// census is a table's snapshots and objects at one moment.
+type census struct {
 	retention.Inventory
 	history lake.History
 	pins    []ids.SnapshotID
@@ -28,32 +35,30 @@ type stock struct {
 type Local func(ctx context.Context, into *retention.Inventory, leased []ids.Offset) error
 
 // Survey returns what Collect would decide now.
-func (c *Coordinator) Survey(ctx context.Context, policy retention.Policy, local Local) (retention.Plan, error) {
-	_, plan, err := c.decide(ctx, policy, local)
+func (c *Collector) Survey(ctx context.Context, term Term, policy retention.Policy, local Local) (retention.Plan, error) {
+	_, plan, err := c.decide(ctx, term, policy, local)
 	return plan, err
 }
 
 // Collect removes the snapshots and objects that nothing keeps. It leaves what is local to its caller.
-func (c *Coordinator) Collect(ctx context.Context, policy retention.Policy, local Local) (plan retention.Plan, err error) {
-	done, err := c.turn.take(ctx)
+func (c *Collector) Collect(ctx context.Context, term Term, policy retention.Policy, local Local) (plan retention.Plan, err error) {
+	unlock, err := c.rounds.running.lock(ctx)
 	if err != nil {
 		return plan, err
 	}
-	defer done()
+	defer unlock()
 	// What an older readable snapshot needs is about to go, so a crash must not bring that one back.
-	if err := c.Store.Settle(ctx, c.Dir); err != nil {
+	if err := c.storage.Store.Settle(ctx, c.storage.Dir); err != nil {
 		return plan, err
 	}
-	var s *stock
-	err = retryConflicts(func() (err error) {
-		c.expiring.Lock()
-		defer c.expiring.Unlock()
-		if s, plan, err = c.decide(ctx, policy, local); err != nil {
+	var s *census
+	decideAndExpire := func() (err error) {
+		if s, plan, err = c.decide(ctx, term, policy, local); err != nil {
 			return err
 		}
-		return c.expire(ctx, s, policy, &plan)
-	})
-	if err != nil {
+		return c.expire(ctx, term, s, policy, &plan)
+	}
+	if err := retryConflicts(func() error { return c.leases.exclusively(decideAndExpire) }); err != nil {
 		return plan, err
 	}
 	removed := false
@@ -62,27 +67,27 @@ func (c *Coordinator) Collect(ctx context.Context, policy retention.Policy, loca
 	for i, key := range append(slices.Clip(s.Superseded), s.history.Replaced) {
 		age[key] = i + 1
 	}
-	for _, object := range slices.SortedStableFunc(slices.Values(plan.Objects), func(a, b retention.Verdict) int { return age[a.Name] - age[b.Name] }) {
+	for _, object := range slices.SortedStableFunc(slices.Values(plan.Objects), func(a, b retention.Decision) int { return age[a.Name] - age[b.Name] }) {
 		if object.Keep == "" {
-			if err := c.Store.Delete(ctx, object.Name); err != nil {
+			if err := c.storage.Store.Delete(ctx, object.Name); err != nil {
 				return plan, err
 			}
 			removed = true
 		}
 	}
 	for i := 0; removed && i < len(s.history.Dirs) && err == nil; i++ {
-		err = c.Store.Prune(ctx, s.history.Dirs[i])
+		err = c.storage.Store.Prune(ctx, s.history.Dirs[i])
 	}
 	return plan, err
 }
 
 // expire commits before any file goes, even with nothing to expire: an earlier
 // commit whose answer was lost can then no longer land and name that file.
-func (c *Coordinator) expire(ctx context.Context, s *stock, policy retention.Policy, plan *retention.Plan) error {
+func (c *Collector) expire(ctx context.Context, term Term, s *census, policy retention.Policy, plan *retention.Plan) error {
 	expiry := lake.Expiry{Base: s.history.Head, Pins: s.pins}
 	needed := slices.ContainsFunc(expiry.Base.Pins, func(id ids.SnapshotID) bool { return !slices.Contains(s.pins, id) })
-	for i, verdict := range plan.Snapshots {
-		if verdict.Keep == "" {
+	for i, decision := range plan.Snapshots {
+		if decision.Keep == "" {
 			expiry.Snapshots, needed = append(expiry.Snapshots, s.Snapshots[i].ID), true
 		}
 	}
@@ -90,10 +95,10 @@ func (c *Coordinator) expire(ctx context.Context, s *stock, policy retention.Pol
 	for _, key := range s.Superseded {
 		superseded[key] = true
 	}
-	for _, verdict := range plan.Objects {
-		if verdict.Keep == "" && superseded[verdict.Name] {
-			expiry.Metadata = append(expiry.Metadata, verdict.Name)
-		} else if verdict.Keep == "" {
+	for _, decision := range plan.Objects {
+		if decision.Keep == "" && superseded[decision.Name] {
+			expiry.Metadata = append(expiry.Metadata, decision.Name)
+		} else if decision.Keep == "" {
 			needed = true
 		}
 	}
@@ -102,18 +107,18 @@ func (c *Coordinator) expire(ctx context.Context, s *stock, policy retention.Pol
 	}
 	// The metadata file that this commit supersedes would otherwise wait for the next gc.
 	if key := s.history.Replaced; policy.Snapshot == 0 && s.Hold == "" {
-		if i := slices.IndexFunc(plan.Objects, func(v retention.Verdict) bool { return v.Name == key }); i >= 0 {
+		if i := slices.IndexFunc(plan.Objects, func(v retention.Decision) bool { return v.Name == key }); i >= 0 {
 			expiry.Metadata, plan.Objects[i].Keep = append(expiry.Metadata, key), ""
 		}
 	}
-	return c.Lake.Expire(ctx, expiry)
+	return c.storage.Lake.Expire(ctx, term.Confirm, expiry)
 }
 
-func (c *Coordinator) decide(ctx context.Context, policy retention.Policy, local Local) (*stock, retention.Plan, error) {
-	s, err := c.takeStock(ctx)
+func (c *Collector) decide(ctx context.Context, term Term, policy retention.Policy, local Local) (*census, retention.Plan, error) {
+	s, err := c.takeCensus(ctx)
 	// The files of a successor's unfinished round would look like garbage.
-	if err == nil && c.Cluster != nil {
-		err = c.Cluster.Confirm(ctx)
+	if err == nil {
+		err = term.Confirm(ctx)
 	}
 	if err == nil {
 		err = local(ctx, &s.Inventory, s.leased)
@@ -124,9 +129,9 @@ func (c *Coordinator) decide(ctx context.Context, policy retention.Policy, local
 	return s, retention.Decide(s.Inventory, policy), nil
 }
 
-func (c *Coordinator) takeStock(ctx context.Context) (s *stock, err error) {
-	s = &stock{Inventory: retention.Inventory{Busy: c.Compacting()}}
-	if s.history, err = c.Lake.History(ctx); err != nil {
+func (c *Collector) takeCensus(ctx context.Context) (s *census, err error) {
+	s = &census{Inventory: retention.Inventory{Busy: c.compactor.Running()}}
+	if s.history, err = c.storage.Lake.History(ctx); err != nil {
 		return nil, err
 	}
 	head := s.history.Head
@@ -136,15 +141,13 @@ func (c *Coordinator) takeStock(ctx context.Context) (s *stock, err error) {
 	if err := c.listObjects(ctx, s); err != nil {
 		return nil, err
 	}
-	leased := c.leasedIDs(head)
-	s.pins = c.pins(head)
-	c.mu.Lock()
-	readable, visited, fromEmpty := c.readable, maps.Clone(c.visited), slices.Contains(leased, ids.NoSnapshot)
-	c.mu.Unlock()
+	used := c.leases.inUse(head)
+	readable := used.readable
 	for _, base := range readable.Bases {
-		if s.leased = append(s.leased, base.Tiered); fromEmpty {
-			s.leased[len(s.leased)-1] = 0
-		}
+		s.leased = append(s.leased, base.Tiered)
+	}
+	if slices.Contains(used.fresh, ids.NoSnapshot) {
+		clear(s.leased)
 	}
 	if readable.ID != ids.NoSnapshot && !slices.ContainsFunc(s.history.Snapshots, func(r lake.Retained) bool { return r.ID == readable.ID }) {
 		s.Hold = retention.Unreadable
@@ -152,7 +155,8 @@ func (c *Coordinator) takeStock(ctx context.Context) (s *stock, err error) {
 	afterReadable := readable.ID == ids.NoSnapshot
 	for i, r := range s.history.Snapshots {
 		snapshot := retention.Snapshot{ID: r.ID, Replaced: replacedAt(s.history.Snapshots, i), Keys: r.Keys, Incomplete: r.Unreadable != nil}
-		fresh := slices.Contains(leased, r.ID) || afterReadable && r.ID == head.Tarn.ID
+		lakeOnly := slices.Contains(used.lakeOnly, r.ID)
+		fresh := slices.Contains(used.fresh, r.ID) || afterReadable && r.ID == head.Tarn.ID
 		switch {
 		case r.ID == readable.ID:
 			snapshot.Pin, afterReadable = retention.Readable, true
@@ -160,30 +164,30 @@ func (c *Coordinator) takeStock(ctx context.Context) (s *stock, err error) {
 			snapshot.Pin = retention.Current
 		case afterReadable || r.ID == head.Tarn.ID:
 			snapshot.Pin = retention.Pending
-		case fresh || visited[r.ID] > 0:
+		case fresh || lakeOnly:
 			snapshot.Pin = retention.Leased
 		case len(r.Refs) > 0:
 			snapshot.Pin = retention.Tagged
 		}
 		if name := r.Properties[ManifestProperty]; name != "" {
-			snapshot.Keys = append(slices.Clip(snapshot.Keys), c.manifestKey(name))
-			if err := c.stockOwn(ctx, s, &snapshot, r.Snapshot, fresh, visited[r.ID] > 0); err != nil {
+			snapshot.Keys = append(slices.Clip(snapshot.Keys), c.storage.manifestKey(name))
+			if err := c.addOwn(ctx, s, &snapshot, r.Snapshot, fresh, lakeOnly); err != nil {
 				return nil, err
 			}
 		}
 		s.Snapshots = append(s.Snapshots, snapshot)
 	}
 	// The tag of Tarn's newest commit pins that one.
-	s.pins = slices.DeleteFunc(s.pins, func(id ids.SnapshotID) bool { return id == head.Tarn.ID })
+	s.pins = slices.DeleteFunc(used.pins(), func(id ids.SnapshotID) bool { return id == head.Tarn.ID })
 	return s, nil
 }
 
-// stockOwn adds what Tarn needs to read from a snapshot: fresh with the changelog, or visited without.
-func (c *Coordinator) stockOwn(ctx context.Context, s *stock, into *retention.Snapshot, committed lake.Snapshot, fresh, visited bool) error {
-	if !fresh && !visited {
+// addOwn adds what Tarn needs to read from a snapshot: fresh with the changelog, or lakeOnly without.
+func (c *Collector) addOwn(ctx context.Context, s *census, into *retention.Snapshot, committed lake.Snapshot, fresh, lakeOnly bool) error {
+	if !fresh && !lakeOnly {
 		return nil
 	}
-	snapshot, err := c.loadCommitted(ctx, committed)
+	snapshot, err := c.storage.loadCommitted(ctx, committed)
 	if errors.Is(err, errs.ErrCorrupt) {
 		s.Hold = retention.Unreadable
 		clear(s.leased)
@@ -193,10 +197,10 @@ func (c *Coordinator) stockOwn(ctx context.Context, s *stock, into *retention.Sn
 	}
 	for bucket, t := range snapshot.manifest.Tablets {
 		for _, file := range t.Files {
-			into.WhilePinned = append(into.WhilePinned, c.Shelf().Key(file.ID))
+			into.WhilePinned = append(into.WhilePinned, c.storage.SSTs().Key(file.ID))
 		}
 		for _, file := range t.Tombstones {
-			into.WhilePinned = append(into.WhilePinned, c.burialsKey(file.Name))
+			into.WhilePinned = append(into.WhilePinned, c.storage.tombstonesKey(file.Name))
 		}
 		if fresh {
 			s.leased[bucket] = min(s.leased[bucket], t.Tiered)
@@ -213,19 +217,19 @@ func replacedAt(snapshots []lake.Retained, i int) time.Time {
 }
 
 // listObjects looks only in the table's own folders, so nothing outside them is ever removed.
-func (c *Coordinator) listObjects(ctx context.Context, s *stock) error {
+func (c *Collector) listObjects(ctx context.Context, s *census) error {
 	type folder struct{ dir, kind string }
 	folders := []folder{
-		{c.Shelf().Dir, retention.RowPosKind}, {path.Join(c.Dir, roundsDir), retention.RoundKind}, {path.Join(c.Dir, burialsDir), retention.TombstonesKind},
+		{c.storage.SSTs().Dir, retention.RowPosKind}, {path.Join(c.storage.Dir, roundsDir), retention.RoundKind}, {path.Join(c.storage.Dir, tombstonesDir), retention.TombstonesKind},
 	}
 	for _, dir := range s.history.Dirs {
 		folders = append(folders, folder{dir: dir})
 	}
 	for _, f := range folders {
-		err := c.Store.Walk(ctx, f.dir, func(key string, e store.Entry) error {
+		err := c.storage.Store.Walk(ctx, f.dir, func(key string, e store.Entry) error {
 			object := retention.Object{Key: key, Kind: f.kind, Bytes: e.Bytes, Modified: e.Modified}
 			if f.kind == "" {
-				object.Kind, object.Foreign = c.Lake.KindOf(key), !lake.WrittenByTarn(key)
+				object.Kind, object.Foreign = c.storage.Lake.KindOf(key), !lake.WrittenByTarn(key)
 			}
 			s.Objects = append(s.Objects, object)
 			return nil
@@ -235,4 +239,27 @@ func (c *Coordinator) listObjects(ctx context.Context, s *stock) error {
 		}
 	}
 	return nil
+}
+
+// ExpireChangelogs expires the snapshots up to last. A stream that has yet to read
+// them then fails, where one that found a snapshot without its changelog would miss changes.
+func (c *Collector) ExpireChangelogs(ctx context.Context, term Term, last ids.SnapshotID) error {
+	unlock, err := c.rounds.running.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return c.leases.exclusively(func() error {
+		err := retryConflicts(func() error {
+			head, err := c.storage.Lake.Head(ctx)
+			if err != nil {
+				return err
+			}
+			return c.storage.Lake.Expire(ctx, term.Confirm, lake.Expiry{Base: head, Pins: c.leases.inUse(head).pins()})
+		})
+		if err != nil {
+			return err
+		}
+		return c.storage.Lake.(lake.Streamed).ExpireThrough(ctx, last)
+	})
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -32,12 +32,43 @@ type compaction struct {
 	from    *Readable
 	inputs  map[string]bool
 	outputs []ownFile
-	// scrubs asks for a commit even with no file rewritten, since the snapshot holds traces of deleted rows.
-	scrubs bool
-	// urgent means that no commit can be made without it. backfills means that it voids any other.
-	urgent, backfills bool
-	// settled, guarded by the coordinator's mu, is set once a round has committed or abandoned it.
-	settled, abandoned bool
+	kind    compactionKind
+	// outcome is jobWaiting until a round has committed or abandoned it.
+	outcome atomic.Int32
+}
+
+type compactionKind int
+
+const (
+	merging compactionKind = iota
+	// scrubbing needs a commit even with no file rewritten, since the snapshot holds traces of deleted rows.
+	scrubbing
+	// repairing replaces files that cannot be read.
+	repairing
+	// backfilling writes a new default into the files, and so voids any other compaction.
+	backfilling
+)
+
+const (
+	jobWaiting = iota
+	jobCommitted
+	jobAbandoned
+)
+
+// is reports false for a nil compaction.
+func (job *compaction) is(kind compactionKind) bool { return job != nil && job.kind == kind }
+
+// urgent reports whether no commit can be made without the compaction.
+func (job *compaction) urgent() bool { return job.is(repairing) || job.is(backfilling) }
+
+// Compactor rewrites data files beside the rounds, and hands the new files to a round to commit.
+type Compactor struct {
+	storage *Storage
+	leases  *Leases
+	// running lets one compaction run at a time.
+	running mutex
+	// waiting is the compaction whose files are written, or nil.
+	waiting atomic.Pointer[compaction]
 }
 
 // ownFile is a data file and what a round manifest says of it.
@@ -47,30 +78,32 @@ type ownFile struct {
 }
 
 // Compact rewrites files beside any rounds, and then calls round, so that they join one.
-func (c *Coordinator) Compact(ctx context.Context, effort Effort, round func(context.Context) (Result, error)) (Compacted, error) {
-	leave, err := c.compacting.take(ctx)
+func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round func(context.Context) (Result, error)) (Compacted, error) {
+	unlock, err := c.running.lock(ctx)
 	if err != nil {
 		return Compacted{}, err
 	}
-	defer leave()
+	defer unlock()
 	if c.BackfillDue() {
 		if _, err := round(ctx); err != nil {
 			return Compacted{}, err
 		}
 	}
 	// A gc that found no compaction has now either ended, or listed its files.
-	c.expiring.RLock()
-	from, release := c.Lease()
-	c.expiring.RUnlock()
+	from, release := c.leases.leaseAfterGC()
 	defer release()
-	settings, done := c.Settings(), Compacted{Snapshot: from.ID}
+	settings, done := c.storage.Settings(), Compacted{Snapshot: from.ID}
 	groups, err := c.groups(ctx, from, settings, effort)
-	job := &compaction{from: from, inputs: map[string]bool{}, urgent: effort == Repair}
-	job.scrubs = effort == Full && (from.manifest.Emptied || c.holdsExpiredTombstones(from, settings))
-	if err != nil || len(groups) == 0 && !job.scrubs {
+	job := &compaction{from: from, inputs: map[string]bool{}}
+	if effort == Repair {
+		job.kind = repairing
+	} else if effort == Full && (from.manifest.Emptied || c.storage.holdsExpiredTombstones(from, settings)) {
+		job.kind = scrubbing
+	}
+	if err != nil || len(groups) == 0 && job.kind != scrubbing {
 		return done, err
 	}
-	if job.outputs, err = c.rewriteAll(ctx, from, settings, groups, effort); err != nil {
+	if job.outputs, err = c.storage.rewriteAll(ctx, term, from, settings, groups, effort); err != nil {
 		return done, err
 	}
 	for _, input := range slices.Concat(groups...) {
@@ -79,51 +112,68 @@ func (c *Coordinator) Compact(ctx context.Context, effort Effort, round func(con
 	for _, output := range job.outputs {
 		done.OutputFiles, done.OutputBytes = done.OutputFiles+1, done.OutputBytes+output.Bytes
 	}
-	c.offer(job)
-	defer c.offer(nil)
-	if err := c.after(Rewrite); err != nil {
+	c.waiting.Store(job)
+	defer c.waiting.Store(nil)
+	if err := c.storage.after(Rewrite); err != nil {
 		return Compacted{}, err
 	}
 	joined, err := round(ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch done.Snapshot = joined.Snapshot; {
+	switch outcome := job.outcome.Load(); {
 	case err != nil:
 		return Compacted{}, err
-	case job.abandoned:
+	case outcome == jobAbandoned:
 		return Compacted{}, ErrAbandoned
-	case !job.settled:
+	case outcome == jobWaiting:
 		return Compacted{Snapshot: joined.Snapshot}, nil
 	}
+	done.Snapshot = joined.Snapshot
 	return done, nil
 }
 
-func (c *Coordinator) offer(job *compaction) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.waiting = job
+// Scrub has round commit a snapshot, if the readable one holds traces of what it removed,
+// so that those can expire. It returns the snapshot that is then readable.
+func (c *Compactor) Scrub(ctx context.Context, round func(context.Context) (Result, error)) (ids.SnapshotID, error) {
+	unlock, err := c.running.lock(ctx)
+	if err != nil {
+		return ids.NoSnapshot, err
+	}
+	defer unlock()
+	from, release := c.leases.Lease()
+	defer release()
+	if !from.manifest.Emptied {
+		return from.ID, nil
+	}
+	c.waiting.Store(&compaction{from: from, kind: scrubbing})
+	defer c.waiting.Store(nil)
+	joined, err := round(ctx)
+	return joined.Snapshot, err
 }
 
-// Compacting reports whether a compaction is under way.
-func (c *Coordinator) Compacting() bool { return len(c.compacting) > 0 }
+// BackfillDue reports whether the next round must write a default into the readable snapshot's files.
+func (c *Compactor) BackfillDue() bool {
+	return c.storage.Settings().needsBackfill(c.leases.Readable().oldestSchema)
+}
 
-// CompactionDue reports whether a compaction that nobody asked for would find work.
-func (c *Coordinator) CompactionDue(ctx context.Context, effort Effort) (bool, error) {
-	from, release := c.Lease()
+// Running reports whether a compaction is under way.
+func (c *Compactor) Running() bool { return len(c.running) > 0 }
+
+// Due reports whether a compaction that nobody asked for would find work.
+func (c *Compactor) Due(ctx context.Context, effort Effort) (bool, error) {
+	from, release := c.leases.Lease()
 	defer release()
-	groups, err := c.groups(ctx, from, c.Settings(), effort)
+	groups, err := c.groups(ctx, from, c.storage.Settings(), effort)
 	return len(groups) > 0, err
 }
 
-func (c *Coordinator) groups(ctx context.Context, from *Readable, settings Settings, effort Effort) ([][]candidate, error) {
-	files, err := c.filesOf(ctx, from, settings.Codec.Schema)
+func (c *Compactor) groups(ctx context.Context, from *Readable, settings Settings, effort Effort) ([][]candidate, error) {
+	files, err := c.storage.filesOf(ctx, from, settings.Codec.Schema)
 	if err != nil {
 		return nil, err
 	}
 	var candidates []candidate
 	for _, file := range files {
 		if effort == Repair {
-			if err := c.checkFile(ctx, file, settings.Codec); err == nil {
+			if err := c.storage.checkFile(ctx, file, settings.Codec); err == nil {
 				continue
 			} else if !errors.Is(err, errs.ErrCorrupt) {
 				return nil, err
@@ -138,33 +188,17 @@ func (c *Coordinator) groups(ctx context.Context, from *Readable, settings Setti
 	return pick(candidates, settings.Compaction, effort), nil
 }
 
-func (c *Coordinator) rewriteAll(ctx context.Context, from *Readable, settings Settings, groups [][]candidate, effort Effort) ([]ownFile, error) {
-	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(settings.Compaction.Parallelism)
-	settings.SortBytes /= min(settings.Compaction.Parallelism, max(len(groups), 1))
-	outputs := make([][]ownFile, len(groups))
-	for i, group := range groups {
-		workers.Go(func() (err error) {
-			outputs[i], err = c.rewrite(ctx, from, settings, group, effort == Repair)
-			return err
-		})
-	}
-	err := workers.Wait()
-	return slices.Concat(outputs...), err
-}
-
-// waitingCompaction returns the compaction that can join this round, or nil.
-func (r *round) waitingCompaction() *compaction {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch job := r.waiting; {
-	case job == nil || job.settled:
+// joinable returns the waiting compaction if it can join a round that starts at from, or else nil.
+// adopts says whether that round takes in files of another engine's.
+func (c *Compactor) joinable(from *Readable, adopts bool) *compaction {
+	switch job := c.waiting.Load(); {
+	case job == nil || job.outcome.Load() != jobWaiting:
 	// A commit whose answer was lost has brought it in.
-	case slices.ContainsFunc(job.outputs, func(f ownFile) bool { return r.from.files[f.Path].ID == f.listed.ID }):
-		job.settled = true
+	case slices.ContainsFunc(job.outputs, func(f ownFile) bool { return from.files[f.Path].ID == f.listed.ID }):
+		job.outcome.Store(jobCommitted)
 	// Its rows may now be live in other files than its inputs.
-	case len(r.adopted) > 0 || job.from.manifest.Adoptions != r.from.manifest.Adoptions:
-		job.settled, job.abandoned = true, true
+	case adopts || job.from.manifest.Adoptions != from.manifest.Adoptions:
+		job.outcome.Store(jobAbandoned)
 	default:
 		return job
 	}
@@ -189,7 +223,7 @@ func (r *round) joinCompaction(ctx context.Context) error {
 		}
 		r.commit.Added = append(r.commit.Added, file.DataFile)
 		// A compaction reports its own files.
-		if r.keep(file); r.job.backfills {
+		if r.keep(file); r.job.is(backfilling) {
 			r.result.AddedFiles, r.result.AddedRows = r.result.AddedFiles+1, r.result.AddedRows+file.Rows
 		}
 	}
@@ -207,7 +241,7 @@ func (r *round) deadSince(ctx context.Context, since *Readable, files []ownFile)
 		if len(byBucket[bucket]) == 0 {
 			continue
 		}
-		masks, err := r.Tablet(bucket).MasksFromSSTs(ctx, since.Bases[bucket].Tiered, r.cuts[bucket].End, byBucket[bucket])
+		masks, err := r.term.Tablet(bucket).MasksFromSSTs(ctx, since.Bases[bucket].Tiered, r.cuts[bucket].End, byBucket[bucket])
 		if err != nil {
 			return nil, err
 		}

@@ -34,8 +34,9 @@ type Outside struct {
 // difference is how the head's rows differ from those of the readable snapshot.
 // It trusts no commit's label, and reads both sides from the lake.
 type difference struct {
-	*Coordinator
+	*Storage
 	Outside
+	tablets  Tablets
 	from     *Readable
 	settings Settings
 	// files are the head's.
@@ -78,9 +79,9 @@ func evidentObjection(head lake.Head, from *Readable) string {
 
 // compare classifies the whole difference, and changes nothing. Unless it is to be
 // exhaustive, it ends at the first objection. The caller closes the result.
-func (c *Coordinator) compare(ctx context.Context, head lake.Head, from *Readable, exhaustive bool) (_ *difference, err error) {
-	d := &difference{Coordinator: c, from: from, settings: c.Settings(), Outside: Outside{Objection: evidentObjection(head, from)}}
-	d.moved = extsort.New(c.sorting(d.settings))
+func (s *Storage) compare(ctx context.Context, tablets Tablets, head lake.Head, from *Readable, exhaustive bool) (_ *difference, err error) {
+	d := &difference{Storage: s, tablets: tablets, from: from, settings: s.Settings(), Outside: Outside{Objection: evidentObjection(head, from)}}
+	d.moved = extsort.New(s.sorting(d.settings))
 	if d.Objection == "" || exhaustive {
 		err = d.survey(ctx, head.Current.ID)
 	}
@@ -237,7 +238,7 @@ type sightFunc func(bucket int, r []byte, kind byte, place uint64) error
 func (d *difference) sight(ctx context.Context, add sightFunc) error {
 	how := reading{codec: d.settings.Codec, compared: true}
 	for _, p := range d.leaving {
-		err := d.salvage(ctx, how, d.from, p.DataFile, p.skip, func(found fileRows) (err error) {
+		err := d.salvage(ctx, d.tablets, how, d.from, p.DataFile, p.skip, func(found fileRows) (err error) {
 			for i := 0; i < len(found.rows) && err == nil; i++ {
 				err = add(p.Bucket, found.rows[i], left, uint64(found.rowIDs[i]))
 			}
@@ -277,7 +278,7 @@ func (d *difference) sightWrites(ctx context.Context, head lake.Head, add sightF
 		first = snapshots[i].Time
 	}
 	for bucket, base := range d.from.Bases {
-		t := d.Tablet(bucket)
+		t := d.tablets.Tablet(bucket)
 		end, _, err := t.Since(ctx, base.Tiered)
 		if err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
 	"github.com/tarn-db/tarn/internal/base/radix"
@@ -40,16 +41,17 @@ type run struct {
 // sortOverheadBytes is what sorting takes for each row, beyond the row.
 const sortOverheadBytes = 32
 
-// writeNewFiles writes the live rows below each tablet's cut.
-func (r *round) writeNewFiles(ctx context.Context) ([]WrittenFile, error) {
+// WriteCuts writes the live rows below cuts, which has one for each bucket. It reads no tablet whose cut has none.
+func (s *Storage) WriteCuts(ctx context.Context, tablets Tablets, cuts []dv.Masks, settings Settings) ([]WrittenFile, error) {
+	w := runWriter{Storage: s, settings: settings}
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(min(runtime.GOMAXPROCS(0), mostSorters))
 	var runs []*run
 	var readErr error
-	for bucket := 0; bucket < len(r.cuts) && readErr == nil; bucket++ {
-		readErr = r.gather(ctx, bucket, func(full *run) {
+	for bucket := 0; bucket < len(cuts) && readErr == nil; bucket++ {
+		readErr = w.gather(ctx, tablets, bucket, cuts[bucket], func(full *run) {
 			runs = append(runs, full)
-			workers.Go(func() error { return r.writeRun(ctx, full) })
+			workers.Go(func() error { return w.writeRun(ctx, full) })
 		})
 	}
 	if err := workers.Wait(); err != nil {
@@ -62,23 +64,22 @@ func (r *round) writeNewFiles(ctx context.Context) ([]WrittenFile, error) {
 	return written, readErr
 }
 
-func (r *round) gather(ctx context.Context, bucket int, hand func(*run)) error {
-	cut := r.cuts[bucket]
+func (w runWriter) gather(ctx context.Context, tablets Tablets, bucket int, cut dv.Masks, hand func(*run)) error {
 	left := int(cut.TailRows - cut.Log.Count())
 	if left == 0 {
 		return nil
 	}
 	var filling *run
-	return r.Tablet(bucket).LiveRows(ctx, cut.Start, cut.End, cut.Log, func(rows [][]byte, rowIDs []ids.RowID) error {
+	return tablets.Tablet(bucket).LiveRows(ctx, cut.Start, cut.End, cut.Log, func(rows [][]byte, rowIDs []ids.RowID) error {
 		for i, live := range rows {
 			if filling == nil {
-				expected := min(left, r.settings.SortBytes/(len(live)+sortOverheadBytes)*9/8)
+				expected := min(left, w.settings.SortBytes/(len(live)+sortOverheadBytes)*9/8)
 				filling = &run{bucket: bucket, rowIDs: make([]ids.RowID, 0, expected)}
 				filling.rows.Rows = make([][]byte, 0, expected)
 			}
-			filling.rows.Add(r.settings.Codec.Upgrade(live))
+			filling.rows.Add(w.settings.Codec.Upgrade(live))
 			filling.rowIDs = append(filling.rowIDs, rowIDs[i])
-			if left--; left == 0 || filling.rows.Bytes+sortOverheadBytes*len(filling.rowIDs) >= r.settings.SortBytes {
+			if left--; left == 0 || filling.rows.Bytes+sortOverheadBytes*len(filling.rowIDs) >= w.settings.SortBytes {
 				hand(filling)
 				filling = nil
 			}
@@ -88,13 +89,13 @@ func (r *round) gather(ctx context.Context, bucket int, hand func(*run)) error {
 }
 
 // writeRun sorts a run by partition and key, and writes one file at a time, one for each partition.
-func (r *round) writeRun(ctx context.Context, full *run) error {
+func (w runWriter) writeRun(ctx context.Context, full *run) error {
 	defer func() {
 		full.rows.Reset()
 		full.rows, full.rowIDs = row.Arena{}, nil
 	}()
-	codec, unsorted := r.settings.Codec, full.rows.Rows
-	partitions := newPartitioner(codec.Layout, r.Layout.Partitions)
+	codec, unsorted := w.settings.Codec, full.rows.Rows
+	partitions := newPartitioner(codec.Layout, w.Layout.Partitions)
 	keys := radix.MakeKeys(len(unsorted))
 	for _, live := range unsorted {
 		keys.Data = codec.AppendKey(partitions.appendKey(keys.Data, live), live)
@@ -107,7 +108,7 @@ func (r *round) writeRun(ctx context.Context, full *run) error {
 		if n < 0 {
 			n = len(order)
 		}
-		file, err := r.writeFile(ctx, full, order[:n], partitions.values(first))
+		file, err := w.writeFile(ctx, full, order[:n], partitions.values(first))
 		if err != nil {
 			return err
 		}
@@ -116,25 +117,25 @@ func (r *round) writeRun(ctx context.Context, full *run) error {
 	return nil
 }
 
-func (r *round) writeFile(ctx context.Context, full *run, order []radix.Item, partition []schema.Value) (WrittenFile, error) {
+func (w runWriter) writeFile(ctx context.Context, full *run, order []radix.Item, partition []schema.Value) (WrittenFile, error) {
 	rows, rowIDs := make([][]byte, len(order)), make([]ids.RowID, len(order))
 	for i, item := range order {
 		rows[i], rowIDs[i] = full.rows.Rows[item.Index], full.rowIDs[item.Index]
 	}
-	codec := r.settings.Codec
+	codec := w.settings.Codec
 	decoder := codec.NewDecoder(codec.Schema.Fields)
-	spec := lake.NewFile{Columns: codec.Schema, Bucket: full.bucket, Partition: partition, RowGroupRows: r.settings.RowGroupRows, Zstd: r.settings.Zstd, Sorted: true}
-	written := WrittenFile{SST: ids.FileID(r.Env.Uint64())}
+	spec := lake.NewFile{Columns: codec.Schema, Bucket: full.bucket, Partition: partition, RowGroupRows: w.settings.RowGroupRows, Zstd: w.settings.Zstd, Sorted: true}
+	written := WrittenFile{SST: ids.FileID(w.Env.Uint64())}
 	err := parallel.Both(len(rowIDs), func() (err error) {
 		batches := decodeAll(ctx, decoder, rows)
 		defer batches.Release()
-		written.DataFile, err = lake.WriteFile(ctx, r.Store, r.Lake, spec, func(yield func(arrow.RecordBatch) bool) {
+		written.DataFile, err = lake.WriteFile(ctx, w.Store, w.Lake, spec, func(yield func(arrow.RecordBatch) bool) {
 			for going := true; going && batches.Next(); going = yield(batches.RecordBatch()) {
 				batches.RecordBatch().Retain()
 			}
 		})
 		return cmp.Or(err, batches.Err())
-	}, func() error { return r.Shelf().Write(ctx, written.SST, rowIDs) })
+	}, func() error { return w.SSTs().Write(ctx, written.SST, rowIDs) })
 	return written, err
 }
 

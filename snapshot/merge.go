@@ -14,7 +14,6 @@ import (
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/radix"
-	"github.com/tarn-db/tarn/internal/data/interleave"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
@@ -73,8 +72,8 @@ func mergeable(chains [][]candidate, settings Settings, working func(lake.DataFi
 	return true, nil
 }
 
-func (c *Coordinator) workingBytes(ctx context.Context, file lake.DataFile) (int64, error) {
-	reader, err := lake.OpenFile(ctx, c.Store, file)
+func (s *Storage) workingBytes(ctx context.Context, file lake.DataFile) (int64, error) {
+	reader, err := lake.OpenFile(ctx, s.Store, file)
 	if err != nil {
 		return 0, err
 	}
@@ -89,11 +88,11 @@ type sortedRows struct {
 }
 
 // readChain yields a chain's live rows in key order.
-func (c *Coordinator) readChain(ctx context.Context, from *Readable, how reading, chain []candidate) iter.Seq2[*sortedRows, error] {
+func (s *Storage) readChain(ctx context.Context, from *Readable, how reading, chain []candidate) iter.Seq2[*sortedRows, error] {
 	stopped := errors.New("stopped")
 	return func(yield func(*sortedRows, error) bool) {
 		for _, file := range chain {
-			err := c.readInOrder(ctx, from, how, file.DataFile, func(rows *sortedRows) error {
+			err := s.readInOrder(ctx, from, how, file.DataFile, func(rows *sortedRows) error {
 				if yield(rows, nil) {
 					return ctx.Err()
 				}
@@ -109,16 +108,16 @@ func (c *Coordinator) readChain(ctx context.Context, from *Readable, how reading
 	}
 }
 
-func (c *Coordinator) readInOrder(ctx context.Context, from *Readable, how reading, file lake.DataFile, visit func(*sortedRows) error) error {
-	skip, err := c.mask(ctx, file)
+func (s *Storage) readInOrder(ctx context.Context, from *Readable, how reading, file lake.DataFile, visit func(*sortedRows) error) error {
+	skip, err := s.mask(ctx, file)
 	if err != nil {
 		return err
 	}
-	all, err := c.rowIDsOf(ctx, from, file.Path)
+	all, err := s.rowIDsOf(ctx, from, file.Path)
 	if err != nil {
 		return err
 	}
-	reader, err := lake.OpenFile(ctx, c.Store, file)
+	reader, err := lake.OpenFile(ctx, s.Store, file)
 	if err != nil {
 		return err
 	}
@@ -164,7 +163,7 @@ func inheritedLineage(inherited lake.Lineage, found fileRows, column int) arrow.
 	for i := range values {
 		values[i] = lineageAt(inherited, found, column, i)
 	}
-	return interleave.Assemble(arrow.PrimitiveTypes.Int64, len(values), nil, buffer)
+	return assemble(arrow.PrimitiveTypes.Int64, len(values), nil, buffer)
 }
 
 // chainReader is at one row of a chain.
@@ -185,10 +184,10 @@ type merger struct {
 	failure error
 }
 
-func (c *Coordinator) newMerger(ctx context.Context, from *Readable, how reading, chains [][]candidate) *merger {
+func (s *Storage) newMerger(ctx context.Context, from *Readable, how reading, chains [][]candidate) *merger {
 	m := &merger{}
 	for _, chain := range chains {
-		next, stop := iter.Pull2(c.readChain(ctx, from, how, chain))
+		next, stop := iter.Pull2(s.readChain(ctx, from, how, chain))
 		m.stops = append(m.stops, stop)
 		if r := (&chainReader{next: next}); m.refill(r) {
 			m.readers = append(m.readers, r)
@@ -242,7 +241,7 @@ func (m *merger) sink() {
 
 func (m *merger) take(most int, rowIDs *[]ids.RowID) arrow.RecordBatch {
 	var sources []arrow.RecordBatch
-	picks := make([]interleave.Pick, 0, min(most, row.BatchRows))
+	picks := make([]sourceRow, 0, min(most, row.BatchRows))
 	// A source is held until the batch is made, so one that has run out counts against the batch's size.
 	for spent := 0; m.more() && len(picks) < cap(picks) && spent < row.BatchBytes; m.sink() {
 		r := m.readers[0]
@@ -250,10 +249,10 @@ func (m *merger) take(most int, rowIDs *[]ids.RowID) arrow.RecordBatch {
 			r.rows.batch.Retain()
 			r.source, sources = len(sources), append(sources, r.rows.batch)
 		}
-		picks, *rowIDs = append(picks, interleave.Pick{Source: int32(r.source), Row: int32(r.at)}), append(*rowIDs, r.rows.rowIDs[r.at])
+		picks, *rowIDs = append(picks, sourceRow{Source: int32(r.source), Row: int32(r.at)}), append(*rowIDs, r.rows.rowIDs[r.at])
 		if r.at++; r.at < len(r.rows.rowIDs) {
 			r.key = r.rows.keys.At(r.at)
-		} else if spent += interleave.Bytes(r.rows.batch); !m.refill(r) {
+		} else if spent += batchBytes(r.rows.batch); !m.refill(r) {
 			last := len(m.readers) - 1
 			m.readers[0] = m.readers[last]
 			m.readers = m.readers[:last]
@@ -267,5 +266,5 @@ func (m *merger) take(most int, rowIDs *[]ids.RowID) arrow.RecordBatch {
 			source.Release()
 		}
 	}()
-	return interleave.Batch(sources, picks)
+	return interleave(sources, picks)
 }

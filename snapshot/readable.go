@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
@@ -45,7 +46,7 @@ type tabletManifest struct {
 	Tiered     ids.Offset              `json:"tiered"`
 	Files      []fileManifest          `json:"files"`
 	Writers    map[string]kv.LastWrite `json:"writers,omitempty"`
-	Tombstones []burialFile            `json:"tombstones,omitempty"`
+	Tombstones []tombstoneFile         `json:"tombstones,omitempty"`
 }
 
 type fileManifest struct {
@@ -64,7 +65,7 @@ type fileManifest struct {
 type pointer struct {
 	Snapshot ids.SnapshotID `json:"snapshot"`
 	Manifest string         `json:"manifest"`
-	// Epoch is that of the coordinator that published it.
+	// Epoch is that of the leader that published it.
 	Epoch uint64 `json:"epoch"`
 }
 
@@ -78,23 +79,23 @@ type Readable struct {
 	manifest manifest
 	name     string
 	epoch    uint64
-	files    map[string]placedFile
+	files    map[string]bucketFile
 	// oldestSchema is the least that any file was written under. With no file it is above all.
 	oldestSchema int
 }
 
-type placedFile struct {
+type bucketFile struct {
 	fileManifest
 	bucket int
 }
 
 func newReadable(p pointer, m manifest) *Readable {
-	r := &Readable{ID: p.Snapshot, name: p.Manifest, epoch: p.Epoch, manifest: m, files: map[string]placedFile{}, oldestSchema: math.MaxInt}
+	r := &Readable{ID: p.Snapshot, name: p.Manifest, epoch: p.Epoch, manifest: m, files: map[string]bucketFile{}, oldestSchema: math.MaxInt}
 	for bucket, t := range m.Tablets {
 		base := tablet.Base{Round: m.Round, Tiered: t.Tiered}
 		for _, file := range t.Files {
 			base.Files = append(base.Files, file.ID)
-			r.files[file.Path] = placedFile{file, bucket}
+			r.files[file.Path] = bucketFile{file, bucket}
 			r.oldestSchema = min(r.oldestSchema, file.Schema)
 		}
 		r.Bases = append(r.Bases, base)
@@ -110,19 +111,19 @@ func (r *Readable) File(path string) (id ids.FileID, bucket int, found bool) {
 
 const roundsDir = "rounds"
 
-func (c *Coordinator) pointerKey() string { return path.Join(c.Dir, "readable") }
+func (s *Storage) pointerKey() string { return path.Join(s.Dir, "readable") }
 
-func (c *Coordinator) manifestKey(name string) string {
-	return path.Join(c.Dir, roundsDir, path.Base(name))
+func (s *Storage) manifestKey(name string) string {
+	return path.Join(s.Dir, roundsDir, path.Base(name))
 }
 
-func (c *Coordinator) writeManifest(ctx context.Context, m manifest) (name string, err error) {
-	name = fmt.Sprintf("%010d-%016x", m.Round, c.Env.Uint64())
+func (s *Storage) writeManifest(ctx context.Context, m manifest) (name string, err error) {
+	name = fmt.Sprintf("%010d-%016x", m.Round, s.Env.Uint64())
 	file, err := manifestFormat.EncodeJSON(m)
 	if err != nil {
 		return "", err
 	}
-	return name, c.Store.Put(ctx, c.manifestKey(name), file)
+	return name, s.Store.Put(ctx, s.manifestKey(name), file)
 }
 
 // unfinished reports whether Tarn's last commit is later than a readable snapshot.
@@ -138,34 +139,34 @@ func roundIn(manifestName string) (round uint64) {
 	return round
 }
 
-func (c *Coordinator) loadCommitted(ctx context.Context, s lake.Snapshot) (*Readable, error) {
-	return c.load(ctx, pointer{Snapshot: s.ID, Manifest: s.Properties[ManifestProperty]})
+func (s *Storage) loadCommitted(ctx context.Context, snap lake.Snapshot) (*Readable, error) {
+	return s.load(ctx, pointer{Snapshot: snap.ID, Manifest: snap.Properties[ManifestProperty]})
 }
 
-func (c *Coordinator) load(ctx context.Context, p pointer) (*Readable, error) {
+func (s *Storage) load(ctx context.Context, p pointer) (*Readable, error) {
 	if p.Manifest == "" || path.Base(p.Manifest) != p.Manifest {
 		return nil, errs.Newf(errs.ErrStopped, "snapshot %d was not committed by Tarn", p.Snapshot)
 	}
-	key := c.manifestKey(p.Manifest)
+	key := s.manifestKey(p.Manifest)
 	var m manifest
-	if err := manifestFormat.ReadJSON(ctx, c.Store, key, &m); errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Corruptf("the round manifest %s is missing", c.Store.Location(key))
+	if err := manifestFormat.ReadJSON(ctx, s.Store, key, &m); errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Corruptf("the round manifest %s is missing", s.Store.Location(key))
 	} else if err != nil {
 		return nil, err
 	}
-	if len(m.Tablets) != c.Layout.Buckets {
-		return nil, errs.Corruptf("the round manifest %s belongs to another table", c.Store.Location(key))
+	if len(m.Tablets) != s.Layout.Buckets {
+		return nil, errs.Corruptf("the round manifest %s belongs to another table", s.Store.Location(key))
 	}
 	return newReadable(p, m), nil
 }
 
 // loadPublished returns the readable snapshot, or the empty table if there is none.
-func (c *Coordinator) loadPublished(ctx context.Context) (*Readable, error) {
+func (s *Storage) loadPublished(ctx context.Context) (*Readable, error) {
 	var p pointer
-	if err := pointerFormat.ReadJSON(ctx, c.Store, c.pointerKey(), &p); errors.Is(err, fs.ErrNotExist) {
+	if err := pointerFormat.ReadJSON(ctx, s.Store, s.pointerKey(), &p); errors.Is(err, fs.ErrNotExist) {
 		// The record is made before the first commit.
-		if head, err := c.Lake.Head(ctx); err == nil && head.Tarn.ID != ids.NoSnapshot {
-			return nil, errs.Corruptf("%s is missing", c.Store.Location(c.pointerKey()))
+		if head, err := s.Lake.Head(ctx); err == nil && head.Tarn.ID != ids.NoSnapshot {
+			return nil, errs.Corruptf("%s is missing", s.Store.Location(s.pointerKey()))
 		} else if _, err := sound(err); err != nil {
 			return nil, err
 		}
@@ -173,24 +174,16 @@ func (c *Coordinator) loadPublished(ctx context.Context) (*Readable, error) {
 		return nil, err
 	}
 	if p.Snapshot == ids.NoSnapshot {
-		return c.empty(), nil
+		return s.empty(), nil
 	}
-	return c.load(ctx, p)
+	return s.load(ctx, p)
 }
 
-func (c *Coordinator) publish(ctx context.Context, r *Readable) error {
-	file, err := pointerFormat.EncodeJSON(pointer{r.ID, r.name, c.Epoch()})
-	if err != nil {
-		return err
-	}
-	if err := c.Store.Put(ctx, c.pointerKey(), file); err != nil {
-		return err
-	}
-	if c.Cluster != nil {
-		if err := c.Cluster.Announce(ctx, r.ID, r.name); err != nil {
-			return err
-		}
-	}
-	c.moveTo(r)
-	return nil
+func (s *Storage) empty() *Readable {
+	return newReadable(pointer{}, manifest{Tablets: make([]tabletManifest, s.Layout.Buckets)})
+}
+
+// SSTs returns where the table's RowPos SSTs lie.
+func (s *Storage) SSTs() rowpos.Shelf {
+	return rowpos.Shelf{Store: s.Store, Dir: path.Join(s.Dir, "rowpos")}
 }

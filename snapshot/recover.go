@@ -18,33 +18,39 @@ import (
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
+// Recovery makes the commits that mend a damaged table. Nothing else may use the table meanwhile, so it has no lock.
+type Recovery struct {
+	storage *Storage
+	leases  *Leases
+}
+
 // OpenDamaged is Open for a recovery. It starts from Tarn's last commit, whether or
 // not that was published, and even if its round manifest is lost. stale is why
 // Republish is needed.
-func OpenDamaged(ctx context.Context, config Config) (c *Coordinator, stale, err error) {
-	c = newCoordinator(config)
-	published, stale := c.loadPublished(ctx)
+func OpenDamaged(ctx context.Context, config Config) (t *Table, stale, err error) {
+	t = Follow(config)
+	published, stale := t.Storage.loadPublished(ctx)
 	if _, err := sound(stale); err != nil {
 		return nil, nil, err
 	}
-	head, err := c.Lake.Head(ctx)
+	head, err := config.Lake.Head(ctx)
 	if _, moved := errors.AsType[*lake.MovedError](err); moved {
 		var former lake.Table
-		if former, _, err = c.Lake.Former(ctx); err == nil {
+		if former, _, err = config.Lake.Former(ctx); err == nil {
 			head, err = former.Head(ctx)
 		}
 	}
 	switch {
 	case stale == nil && (errors.Is(err, errs.ErrCorrupt) || err == nil && !unfinished(head, published)):
-		c.start(published)
-		return c, nil, nil
+		t.Leases.start(published)
+		return t, nil, nil
 	case err != nil:
 		return nil, nil, errors.Join(stale, err)
 	}
-	last := c.empty()
+	last := t.Storage.empty()
 	if head.Tarn.ID != ids.NoSnapshot {
-		if last, err = c.loadCommitted(ctx, head.Tarn); errors.Is(err, errs.ErrCorrupt) {
-			last, err = c.withoutManifest(head.Tarn, err)
+		if last, err = t.Storage.loadCommitted(ctx, head.Tarn); errors.Is(err, errs.ErrCorrupt) {
+			last, err = t.Storage.withoutManifest(head.Tarn, err)
 		}
 	}
 	if err != nil {
@@ -53,32 +59,34 @@ func OpenDamaged(ctx context.Context, config Config) (c *Coordinator, stale, err
 	if stale == nil {
 		stale, last.epoch = fmt.Errorf("snapshot %d was committed, and is not yet recorded as readable", last.ID), published.epoch
 	}
-	c.start(last)
-	return c, stale, nil
+	t.Leases.start(last)
+	return t, stale, nil
 }
 
 // withoutManifest describes a snapshot by its properties alone.
-func (c *Coordinator) withoutManifest(s lake.Snapshot, cause error) (*Readable, error) {
-	m := manifest{Round: roundOf(s)}
+func (s *Storage) withoutManifest(snap lake.Snapshot, cause error) (*Readable, error) {
+	m := manifest{Round: roundOf(snap)}
 	var err error
-	for text := range strings.SplitSeq(s.Properties[OffsetsProperty], ",") {
+	for text := range strings.SplitSeq(snap.Properties[OffsetsProperty], ",") {
 		offset, unparsed := strconv.ParseUint(text, 10, 64)
 		m.Tablets, err = append(m.Tablets, tabletManifest{Tiered: ids.Offset(offset)}), errors.Join(err, unparsed)
 	}
-	if err != nil || len(m.Tablets) != c.Layout.Buckets {
+	if err != nil || len(m.Tablets) != s.Layout.Buckets {
 		return nil, cause
 	}
-	described := newReadable(pointer{Snapshot: s.ID, Manifest: s.Properties[ManifestProperty]}, m)
+	described := newReadable(pointer{Snapshot: snap.ID, Manifest: snap.Properties[ManifestProperty]}, m)
 	described.Lost = cause
 	return described, nil
 }
 
 // Republish records the snapshot that OpenDamaged started from as readable.
-func (c *Coordinator) Republish(ctx context.Context) error { return c.publish(ctx, c.Readable()) }
+func (rc *Recovery) Republish(ctx context.Context, term Term) error {
+	return rc.leases.publish(ctx, term, rc.leases.Readable())
+}
 
 // OwnKeys returns the store keys of the record of the readable snapshot, and of its manifest.
-func (c *Coordinator) OwnKeys() (pointer, manifest string) {
-	return c.pointerKey(), c.manifestKey(c.Readable().name)
+func (rc *Recovery) OwnKeys() (pointer, manifest string) {
+	return rc.storage.pointerKey(), rc.storage.manifestKey(rc.leases.Readable().name)
 }
 
 // Restarts reports whether the snapshot is one that RewriteAll committed, so that each changelog starts at its offset.
@@ -86,14 +94,14 @@ func (r *Readable) Restarts() bool { return r.manifest.Origin }
 
 // SeedByKey is Seed for a snapshot whose RowIds are lost: it gives every row the
 // RowId 0, and leaves out what damage names. Its KV is good for RewriteAll alone.
-func (c *Coordinator) SeedByKey(bucket int, damage Damage) tablet.Seed {
-	seed, snapshot, codec := c.Seed(bucket), c.Readable(), c.Settings().Codec
+func (rc *Recovery) SeedByKey(bucket int, damage Damage) tablet.Seed {
+	seed, snapshot, codec := rc.leases.Seed(bucket), rc.leases.Readable(), rc.storage.Settings().Codec
 	if damage.Tombstones != nil {
 		seed.Tombstones = func(context.Context, func(tablet.Burial) error) error { return nil }
 	}
 	seed.Rows = func(ctx context.Context, visit func([][]byte, []ids.RowID) error) error {
-		return c.eachFile(ctx, snapshot, bucket, codec, damage.Files, func(file lake.DataFile, skip *roaring.Bitmap) error {
-			return c.readFile(ctx, reading{codec: codec}, file, skip, func(found fileRows) error { return visit(found.rows, make([]ids.RowID, len(found.rows))) })
+		return rc.storage.eachFile(ctx, snapshot, bucket, codec, damage.Files, func(file lake.DataFile, skip *roaring.Bitmap) error {
+			return rc.storage.readFile(ctx, reading{codec: codec}, file, skip, func(found fileRows) error { return visit(found.rows, make([]ids.RowID, len(found.rows))) })
 		})
 	}
 	return seed
@@ -101,15 +109,15 @@ func (c *Coordinator) SeedByKey(bucket int, damage Damage) tablet.Seed {
 
 // RewriteAll commits and publishes the rows of tablets, which nothing else may use, as
 // a new table under fresh offsets (R13). Each changelog must then start again.
-func (c *Coordinator) RewriteAll(ctx context.Context, tablets []*tablet.Tablet) error {
-	r := c.roundFromNothing()
+func (rc *Recovery) RewriteAll(ctx context.Context, term Term, tablets []*tablet.Tablet) error {
+	r := rc.roundFromNothing(term)
 	r.next.Origin, r.rewritten = true, tablets
 	for bucket, t := range tablets {
 		if err := r.rewriteTablet(ctx, bucket, t); err != nil {
 			return err
 		}
 	}
-	head, err := c.Lake.Head(ctx)
+	head, err := rc.storage.Lake.Head(ctx)
 	if err != nil {
 		return err
 	}
@@ -117,10 +125,10 @@ func (c *Coordinator) RewriteAll(ctx context.Context, tablets []*tablet.Tablet) 
 }
 
 // roundFromNothing starts a round that replaces all that the lake table has.
-func (c *Coordinator) roundFromNothing() *round {
-	r := &round{Coordinator: c, from: c.Readable(), settings: c.Settings()}
+func (rc *Recovery) roundFromNothing(term Term) *round {
+	r := &round{Storage: rc.storage, leases: rc.leases, term: term, from: rc.leases.Readable(), settings: rc.storage.Settings()}
 	r.commit = lake.Commit{Columns: r.settings.Codec.Schema, Restore: new(ids.NoSnapshot), Deletes: map[string]*roaring.Bitmap{}}
-	r.next = manifest{Round: r.from.manifest.Round + 1, Adoptions: r.from.manifest.Adoptions + 1, Tablets: make([]tabletManifest, c.Layout.Buckets)}
+	r.next = manifest{Round: r.from.manifest.Round + 1, Adoptions: r.from.manifest.Adoptions + 1, Tablets: make([]tabletManifest, rc.storage.Layout.Buckets)}
 	return r
 }
 
@@ -130,7 +138,7 @@ func (r *round) commitAlone(ctx context.Context, head lake.Head) error {
 	if err != nil {
 		return err
 	}
-	return r.publish(ctx, next)
+	return r.leases.publish(ctx, r.term, next)
 }
 
 func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet) error {
@@ -153,7 +161,7 @@ func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet)
 	}
 	// Parquet takes about a third of what rows do.
 	fileRows := rowsPerFile([]candidate{{DataFile: lake.DataFile{Rows: count, Bytes: size / 3}}}, r.settings.Compaction)
-	w, sorted := runWriter{Coordinator: r.Coordinator, settings: r.settings}, newSortedRecords(sorter, codec, nil)
+	w, sorted := runWriter{Storage: r.Storage, settings: r.settings}, newSortedRecords(sorter, codec, nil)
 	for sorted.valid {
 		first := bytes.Clone(sorted.Value[8:])
 		sorted.prefix = partitions.appendKey(nil, first)
@@ -166,7 +174,7 @@ func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet)
 			r.keep(file)
 		}
 	}
-	share, l := &r.next.Tablets[bucket], &ledger{round: r}
+	share, l := &r.next.Tablets[bucket], &tombstoneWriter{round: r}
 	share.Tiered, share.Writers = next, map[string]kv.LastWrite{}
 	err = t.Remembered(func(id string, last kv.LastWrite) { share.Writers[id] = last }, func(b tablet.Burial) error { return l.add(ctx, b) })
 	err = errors.Join(err, sorted.Err(), l.flush(ctx))
@@ -175,14 +183,14 @@ func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet)
 }
 
 // Relocate commits the readable snapshot again under the paths that its files have in a copied or moved folder.
-func (c *Coordinator) Relocate(ctx context.Context) error {
-	former, here, err := c.Lake.Former(ctx)
+func (rc *Recovery) Relocate(ctx context.Context, term Term) error {
+	former, here, err := rc.storage.Lake.Former(ctx)
 	if err != nil {
 		return err
 	}
-	r := c.roundFromNothing()
+	r := rc.roundFromNothing(term)
 	r.commit.Relocate = true
-	if c.BackfillDue() {
+	if r.settings.needsBackfill(r.from.oldestSchema) {
 		// The lake keeps its columns until a round has written the new default.
 		head, err := former.Head(ctx)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -25,36 +26,32 @@ const noLineage = -1
 
 // rewrite writes the live rows of one partition's files again, in key order, with their RowIds.
 // With salvage, the KV gives the rows that they cannot.
-func (c *Coordinator) rewrite(ctx context.Context, from *Readable, settings Settings, group []candidate, salvage bool) ([]ownFile, error) {
-	how := reading{codec: settings.Codec, extra: c.Lake.LineageFields()}
-	w := runWriter{c, settings, how.extra}
+func (s *Storage) rewrite(ctx context.Context, tablets Tablets, from *Readable, settings Settings, group []candidate, salvage bool) ([]ownFile, error) {
+	how := reading{codec: settings.Codec, extra: s.Lake.LineageFields()}
+	w := runWriter{s, settings, how.extra}
 	write := func(rows orderedRows) ([]ownFile, error) {
 		return w.write(ctx, rows, group[0].Bucket, group[0].Partition, rowsPerFile(group, settings.Compaction))
 	}
-	if chains := chainsOf(group, c.Layout.Key[0]); !salvage {
-		fits, err := mergeable(chains, settings, func(f lake.DataFile) (int64, error) { return c.workingBytes(ctx, f) })
+	if chains := chainsOf(group, s.Layout.Key[0]); !salvage {
+		fits, err := mergeable(chains, settings, func(f lake.DataFile) (int64, error) { return s.workingBytes(ctx, f) })
 		if err != nil {
 			return nil, err
 		} else if fits {
-			merged := c.newMerger(ctx, from, how, chains)
+			merged := s.newMerger(ctx, from, how, chains)
 			defer merged.close()
 			return write(merged)
 		}
 	}
-	sorter := extsort.New(c.sorting(settings))
+	sorter := extsort.New(s.sorting(settings))
 	defer sorter.Close()
-	read := c.readOwn
-	if salvage {
-		read = c.salvage
-	}
 	var key, value []byte
 	lineage := make([]int64, len(how.extra))
 	for _, file := range group {
-		skip, err := c.mask(ctx, file.DataFile)
+		skip, err := s.mask(ctx, file.DataFile)
 		if err != nil && (!salvage || !errors.Is(err, errs.ErrCorrupt)) {
 			return nil, err
 		}
-		err = read(ctx, how, from, file.DataFile, skip, func(found fileRows) error {
+		add := func(found fileRows) error {
 			for i, r := range found.rows {
 				for column := range lineage {
 					lineage[column] = lineageAt(file.Lineage, found, column, i)
@@ -65,7 +62,12 @@ func (c *Coordinator) rewrite(ctx context.Context, from *Readable, settings Sett
 				}
 			}
 			return nil
-		})
+		}
+		if salvage {
+			err = s.salvage(ctx, tablets, how, from, file.DataFile, skip, add)
+		} else {
+			err = s.readOwn(ctx, how, from, file.DataFile, skip, add)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -73,8 +75,8 @@ func (c *Coordinator) rewrite(ctx context.Context, from *Readable, settings Sett
 	return write(newSortedRecords(sorter, settings.Codec, how.extra))
 }
 
-func (c *Coordinator) sorting(settings Settings) extsort.Config {
-	return extsort.Config{TempDir: c.TempDir, MemoryBytes: settings.SortBytes}
+func (s *Storage) sorting(settings Settings) extsort.Config {
+	return extsort.Config{TempDir: s.TempDir, MemoryBytes: settings.SortBytes}
 }
 
 // lineageAt returns row i's id, for column 0, or the sequence number of its last change.
@@ -162,7 +164,7 @@ type orderedRows interface {
 
 // runWriter turns ordered rows into data files.
 type runWriter struct {
-	*Coordinator
+	*Storage
 	settings Settings
 	lineage  []schema.Field
 }
@@ -184,11 +186,26 @@ func (w runWriter) write(ctx context.Context, rows orderedRows, bucket int, part
 			return nil, err
 		}
 		id := ids.FileID(w.Env.Uint64())
-		if err := w.Shelf().Write(ctx, id, rowIDs); err != nil {
+		if err := w.SSTs().Write(ctx, id, rowIDs); err != nil {
 			return nil, err
 		}
 		run = cmp.Or(run, id)
 		files = append(files, ownFile{file, fileManifest{ID: id, Path: file.Path, Rows: file.Rows, Schema: own.ID, Run: run}})
 	}
 	return files, rows.Err()
+}
+
+func (s *Storage) rewriteAll(ctx context.Context, tablets Tablets, from *Readable, settings Settings, groups [][]candidate, effort Effort) ([]ownFile, error) {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(settings.Compaction.Parallelism)
+	settings.SortBytes /= min(settings.Compaction.Parallelism, max(len(groups), 1))
+	outputs := make([][]ownFile, len(groups))
+	for i, group := range groups {
+		workers.Go(func() (err error) {
+			outputs[i], err = s.rewrite(ctx, tablets, from, settings, group, effort == Repair)
+			return err
+		})
+	}
+	err := workers.Wait()
+	return slices.Concat(outputs...), err
 }

@@ -1,9 +1,7 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +9,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
-	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
 	"github.com/tarn-db/tarn/lake"
@@ -19,241 +16,11 @@ import (
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
-// Step is a stage of a round.
-type Step string
-
-// The steps, in order.
-const (
-	Cut     Step = "cut"
-	Write   Step = "write"
-	Commit  Step = "commit"
-	Prepare Step = "prepare"
-	Publish Step = "publish"
-	Switch  Step = "switch"
-)
-
-// Result says what a round did. Snapshot is readable when it returns.
-type Result struct {
-	Snapshot                             ids.SnapshotID
-	Committed                            bool
-	AddedFiles, RemovedFiles, NewVectors int
-	// AdoptedFiles were written by another engine.
-	AdoptedFiles          int
-	AddedRows, MaskedRows int64
-}
-
-// Stance is what a round does about other engines' commits.
-type Stance int
-
-// The stances.
-const (
-	// Adopt takes in rewrites and deletes, and stops at anything else.
-	Adopt Stance = iota
-	// Revert leaves all their commits behind.
-	Revert
-	// Accept applies what they did as writes, and then reverts.
-	Accept
-)
-
-// Round makes the lake hold every write that was acknowledged before the call.
-func (c *Coordinator) Round(ctx context.Context, stance Stance) (result Result, err error) {
-	done, err := c.turn.take(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	defer done()
-	for more := true; more && err == nil; {
-		var last Result
-		err = retryConflicts(func() (err error) {
-			last, more, err = c.attempt(ctx, stance)
-			return err
-		})
-		if result.add(last); last.Committed {
-			stance = Adopt // The stance was for the commits before that one.
-		}
-	}
-	return result, err
-}
-
-func (r *Result) add(later Result) {
-	r.Snapshot, r.Committed = cmp.Or(later.Snapshot, r.Snapshot), r.Committed || later.Committed
-	r.AddedFiles += later.AddedFiles
-	r.RemovedFiles += later.RemovedFiles
-	r.NewVectors += later.NewVectors
-	r.AdoptedFiles += later.AdoptedFiles
-	r.AddedRows += later.AddedRows
-	r.MaskedRows += later.MaskedRows
-}
-
-func retryConflicts(try func() error) error {
-	const attempts = 5
-	for attempt := 1; ; attempt++ {
-		if err := try(); !errors.Is(err, lake.ErrConflict) {
-			return err
-		} else if attempt == attempts {
-			return errs.Newf(errs.ErrRetry, "%w, %d times in a row. Try again", err, attempts)
-		}
-	}
-}
-
-// attempt makes at most one commit. more says that it left changes or a compaction to the next.
-func (c *Coordinator) attempt(ctx context.Context, stance Stance) (_ Result, more bool, err error) {
-	head, err := c.finishLast(ctx)
-	if err != nil {
-		return Result{}, false, err
-	}
-	r := &round{Coordinator: c, from: c.Readable()}
-	switch stance {
-	case Adopt:
-		err = r.adopt(ctx, head)
-	case Accept:
-		err = r.accept(ctx, head)
-	}
-	if err != nil {
-		return Result{}, false, err
-	}
-	r.restores = stance != Adopt && (head.Current.ID != r.from.ID || evidentObjection(head, r.from) != "")
-	if err = r.cut(ctx); err == nil {
-		more, err = r.chooseWork(ctx)
-	}
-	if err != nil || !r.moved() && !r.settings.AheadOf(head) && !r.adopting && r.job == nil && !r.restores {
-		return Result{Snapshot: r.from.ID}, false, err
-	}
-	result, err := r.run(ctx, head)
-	return result, more, err
-}
-
-// chooseWork gives rewritten files a commit of their own, which changes no row. Readers that
-// follow appends skip any snapshot that removes a file, and would miss the new rows in it.
-func (r *round) chooseWork(ctx context.Context) (more bool, err error) {
-	if r.job, err = r.backfill(ctx); err != nil {
-		return false, err
-	}
-	// Another engine's commit must be settled first, at a cut that has its deletes.
-	settles := r.adopting || r.restores
-	if r.job == nil {
-		r.job = r.waitingCompaction()
-	}
-	switch {
-	case r.job == nil:
-		return false, nil
-	case settles && r.job.urgent:
-		return r.job.backfills, nil
-	case settles:
-		r.job = nil
-		return true, nil
-	}
-	// The attempt after a backfill tells a waiting compaction that it is void.
-	more = r.moved() || r.job.backfills
-	for bucket, base := range r.from.Bases {
-		r.cuts[bucket] = dv.At(base.Tiered)
-	}
-	return more, nil
-}
-
-// run takes a round from its cut to its switch.
-func (r *round) run(ctx context.Context, head lake.Head) (Result, error) {
-	if err := r.after(Cut); err != nil {
-		return Result{}, err
-	}
-	if err := r.write(ctx); err != nil {
-		return Result{}, err
-	}
-	if r.commit.Replace = !r.moved() && r.job != nil && !r.restores; r.restores {
-		r.commit.Restore = &r.from.ID
-	}
-	next, err := r.commitTo(ctx, head)
-	if err != nil {
-		return Result{}, err
-	}
-	r.result.Snapshot, r.result.Committed = next.ID, true
-	r.result.RemovedFiles, r.result.NewVectors = len(r.commit.Removed), len(r.commit.Deletes)
-	if err := r.finish(ctx, next); err != nil {
-		return r.result, err
-	}
-	for bucket, writers := range r.forgotten {
-		_ = r.Tablet(bucket).Forget(ctx, writers) // They only take room, until the KV is next built.
-	}
-	return r.result, nil
-}
-
-// commitTo commits what has been written.
-func (r *round) commitTo(ctx context.Context, head lake.Head) (*Readable, error) {
-	offsets := make([]string, len(r.next.Tablets))
-	for bucket, t := range r.next.Tablets {
-		offsets[bucket] = strconv.FormatUint(uint64(t.Tiered), 10)
-	}
-	if err := r.writeChangelog(ctx, head); err != nil {
-		return nil, err
-	}
-	name, err := r.writeManifest(ctx, r.next)
-	if err == nil && r.from.ID == ids.NoSnapshot {
-		err = r.publish(ctx, r.from)
-	}
-	if err == nil {
-		err = r.after(Write)
-	}
-	if err != nil {
-		return nil, err
-	}
-	r.commit.Properties = map[string]string{ManifestProperty: name, OffsetsProperty: strings.Join(offsets, ",")}
-	r.commit.Base, r.commit.Pins, r.commit.Earlier = head, r.pins(head), r.settings.Codec.Earlier()
-	r.commit.Options = r.settings.Lake
-	committed, err := r.Lake.Commit(ctx, r.commit)
-	if err != nil {
-		return nil, err
-	}
-	if r.job != nil {
-		r.mu.Lock()
-		r.job.settled = true
-		r.mu.Unlock()
-	}
-	return newReadable(pointer{Snapshot: committed.ID, Manifest: name}, r.next), r.after(Commit)
-}
-
-// finishLast completes Tarn's last commit if it never became readable (R9).
-func (c *Coordinator) finishLast(ctx context.Context) (lake.Head, error) {
-	head, err := c.Lake.Head(ctx)
-	if err != nil || !unfinished(head, c.Readable()) {
-		return head, err
-	}
-	last, err := c.loadCommitted(ctx, head.Tarn)
-	if err != nil {
-		return head, err
-	}
-	return head, c.finish(ctx, last)
-}
-
-// finish takes a committed snapshot through the steps that can run any number of times.
-func (c *Coordinator) finish(ctx context.Context, next *Readable) error {
-	eachTablet := func(step Step) error {
-		if err := c.EachBucket(ctx, func(ctx context.Context, bucket int) error { return c.Tablet(bucket).Advance(ctx, step, next) }); err != nil {
-			return err
-		}
-		return c.after(step)
-	}
-	if err := eachTablet(Prepare); err != nil {
-		return err
-	}
-	if err := c.publish(ctx, next); err != nil {
-		return err
-	}
-	if err := c.after(Publish); err != nil {
-		return err
-	}
-	return eachTablet(Switch)
-}
-
-func (c *Coordinator) after(step Step) error {
-	if c.AfterStep == nil {
-		return nil
-	}
-	return c.AfterStep(step)
-}
-
 // round is one attempt, from its cut to the commit that it proposes.
 type round struct {
-	*Coordinator
+	*Storage
+	leases   *Leases
+	term     Term
 	from     *Readable
 	settings Settings
 	// cuts has each tablet's masks at its cut, with nothing past it (R8).
@@ -277,8 +44,89 @@ type round struct {
 	result Result
 }
 
+// chooseWork gives rewritten files a commit of their own, which changes no row. Readers that
+// follow appends skip any snapshot that removes a file, and would miss the new rows in it.
+func (r *round) chooseWork(ctx context.Context, compactor *Compactor) (more bool, err error) {
+	if r.job, err = r.backfill(ctx); err != nil {
+		return false, err
+	}
+	// Another engine's commit must be settled first, at a cut that has its deletes.
+	settles := r.adopting || r.restores
+	if r.job == nil {
+		r.job = compactor.joinable(r.from, len(r.adopted) > 0)
+	}
+	switch {
+	case r.job == nil:
+		return false, nil
+	case settles && r.job.urgent():
+		return r.job.is(backfilling), nil
+	case settles:
+		r.job = nil
+		return true, nil
+	}
+	// The attempt after a backfill tells a waiting compaction that it is void.
+	more = r.moved() || r.job.is(backfilling)
+	for bucket, base := range r.from.Bases {
+		r.cuts[bucket] = dv.At(base.Tiered)
+	}
+	return more, nil
+}
+
+// run takes a round from its cut to its commit.
+func (r *round) run(ctx context.Context, head lake.Head) (*Readable, error) {
+	if err := r.after(Cut); err != nil {
+		return nil, err
+	}
+	if err := r.write(ctx); err != nil {
+		return nil, err
+	}
+	r.commit.Replace = !r.moved() && r.job != nil && !r.restores
+	if r.restores {
+		r.commit.Restore = &r.from.ID
+	}
+	next, err := r.commitTo(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	r.result.Snapshot, r.result.Committed = next.ID, true
+	r.result.RemovedFiles, r.result.NewVectors = len(r.commit.Removed), len(r.commit.Deletes)
+	return next, nil
+}
+
+// commitTo commits what has been written.
+func (r *round) commitTo(ctx context.Context, head lake.Head) (*Readable, error) {
+	offsets := make([]string, len(r.next.Tablets))
+	for bucket, t := range r.next.Tablets {
+		offsets[bucket] = strconv.FormatUint(uint64(t.Tiered), 10)
+	}
+	if err := r.writeChangelog(ctx, head); err != nil {
+		return nil, err
+	}
+	name, err := r.writeManifest(ctx, r.next)
+	if err == nil && r.from.ID == ids.NoSnapshot {
+		err = r.leases.publish(ctx, r.term, r.from)
+	}
+	if err == nil {
+		err = r.after(Write)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.commit.Properties = map[string]string{ManifestProperty: name, OffsetsProperty: strings.Join(offsets, ",")}
+	r.commit.Base, r.commit.Pins, r.commit.Earlier = head, r.leases.inUse(head).pins(), r.settings.Codec.Earlier()
+	r.commit.Options = r.settings.Lake
+	committed, err := r.Lake.Commit(ctx, r.term.Confirm, r.commit)
+	if err != nil {
+		return nil, err
+	}
+	if r.job != nil {
+		r.job.outcome.Store(jobCommitted)
+	}
+	return newReadable(pointer{Snapshot: committed.ID, Manifest: name}, r.next), r.after(Commit)
+}
+
 func (r *round) cut(ctx context.Context) (err error) {
-	if r.cuts, err = r.cutOver(ctx, r.from); err == nil {
+	if r.cuts, err = cutOver(ctx, r.term, r.from); err == nil {
 		r.settings = r.Settings()
 	}
 	return err
@@ -290,10 +138,10 @@ func (r *round) moved() bool {
 }
 
 // cutOver returns each tablet's masks over a snapshot, up to now.
-func (c *Coordinator) cutOver(ctx context.Context, from *Readable) ([]dv.Masks, error) {
+func cutOver(ctx context.Context, tablets Tablets, from *Readable) ([]dv.Masks, error) {
 	cuts := make([]dv.Masks, len(from.Bases))
-	return cuts, c.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
-		cuts[bucket], err = c.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
+	return cuts, tablets.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+		cuts[bucket], err = tablets.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
 		return err
 	})
 }
@@ -302,7 +150,7 @@ func (c *Coordinator) cutOver(ctx context.Context, from *Readable) ([]dv.Masks, 
 func (r *round) write(ctx context.Context) error {
 	r.commit = lake.Commit{Columns: r.settings.Codec.Schema, Deletes: map[string]*roaring.Bitmap{}}
 	r.next = manifest{Round: r.from.manifest.Round + 1, Adoptions: r.from.manifest.Adoptions, Tablets: make([]tabletManifest, len(r.cuts))}
-	if r.result.AdoptedFiles = len(r.adopted); len(r.adopted) > 0 || r.job != nil && r.job.backfills {
+	if r.result.AdoptedFiles = len(r.adopted); len(r.adopted) > 0 || r.job.is(backfilling) {
 		r.next.Adoptions++
 	}
 	var written []WrittenFile
@@ -316,7 +164,7 @@ func (r *round) write(ctx context.Context) error {
 		}
 		return r.joinCompaction(ctx)
 	}, func() (err error) {
-		written, err = r.writeAtOwners(ctx)
+		written, err = r.term.WriteCuts(ctx, r.cuts, r.settings)
 		return err
 	})
 	if err != nil {
@@ -329,7 +177,7 @@ func (r *round) write(ctx context.Context) error {
 	}
 	for bucket, cut := range r.cuts {
 		r.next.Tablets[bucket].Tiered, r.result.MaskedRows = cut.End, r.result.MaskedRows+cut.Lake.Count()
-		if err := r.writeLedger(ctx, bucket); err != nil {
+		if err := r.writeWriterState(ctx, bucket); err != nil {
 			return err
 		}
 	}

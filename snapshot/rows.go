@@ -41,8 +41,8 @@ type fileRows struct {
 }
 
 // readFile visits the rows that skip lacks, one batch at a time and in no order. skip may be nil.
-func (c *Coordinator) readFile(ctx context.Context, how reading, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
-	reader, err := lake.OpenFile(ctx, c.Store, file)
+func (s *Storage) readFile(ctx context.Context, how reading, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
+	reader, err := lake.OpenFile(ctx, s.Store, file)
 	if err != nil {
 		return err
 	}
@@ -120,9 +120,9 @@ func unify[T float32 | float64](values []T) {
 }
 
 // rowIDsOf returns the RowId at each position of one of a snapshot's files.
-func (c *Coordinator) rowIDsOf(ctx context.Context, snapshot *Readable, path string) ([]ids.RowID, error) {
+func (s *Storage) rowIDsOf(ctx context.Context, snapshot *Readable, path string) ([]ids.RowID, error) {
 	file := snapshot.files[path]
-	sst, err := c.Shelf().Read(ctx, file.ID)
+	sst, err := s.SSTs().Read(ctx, file.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -130,20 +130,20 @@ func (c *Coordinator) rowIDsOf(ctx context.Context, snapshot *Readable, path str
 }
 
 // mask returns a file's deletion vector, which the caller must not change. It is never nil.
-func (c *Coordinator) mask(ctx context.Context, file lake.DataFile) (*roaring.Bitmap, error) {
+func (s *Storage) mask(ctx context.Context, file lake.DataFile) (*roaring.Bitmap, error) {
 	if file.Deletes.Path == "" {
 		return roaring.New(), nil
 	}
-	return c.Lake.ReadDeletes(ctx, file)
+	return s.Lake.ReadDeletes(ctx, file)
 }
 
 // readOwn is readFile for a file of a snapshot, and adds the RowIds.
-func (c *Coordinator) readOwn(ctx context.Context, how reading, snapshot *Readable, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
-	all, err := c.rowIDsOf(ctx, snapshot, file.Path)
+func (s *Storage) readOwn(ctx context.Context, how reading, snapshot *Readable, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
+	all, err := s.rowIDsOf(ctx, snapshot, file.Path)
 	if err != nil {
 		return err
 	}
-	return c.readFile(ctx, how, file, skip, func(found fileRows) error {
+	return s.readFile(ctx, how, file, skip, func(found fileRows) error {
 		found.rowIDs = make([]ids.RowID, len(found.positions))
 		for i, position := range found.positions {
 			found.rowIDs[i] = all[position]
@@ -154,11 +154,11 @@ func (c *Coordinator) readOwn(ctx context.Context, how reading, snapshot *Readab
 
 // salvage is readOwn, but takes from the KV whatever the file cannot give. A nil
 // skip means that the file's deletion vector is lost, and the file is not read.
-func (c *Coordinator) salvage(ctx context.Context, how reading, snapshot *Readable, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
+func (s *Storage) salvage(ctx context.Context, tablets Tablets, how reading, snapshot *Readable, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
 	seen := roaring.New()
 	if skip != nil {
 		var visitErr error
-		err := c.readOwn(ctx, how, snapshot, file, skip, func(found fileRows) error {
+		err := s.readOwn(ctx, how, snapshot, file, skip, func(found fileRows) error {
 			for _, position := range found.positions {
 				seen.Add(uint32(position))
 			}
@@ -170,7 +170,7 @@ func (c *Coordinator) salvage(ctx context.Context, how reading, snapshot *Readab
 		}
 		seen.Or(skip)
 	}
-	all, err := c.rowIDsOf(ctx, snapshot, file.Path)
+	all, err := s.rowIDsOf(ctx, snapshot, file.Path)
 	if err != nil {
 		return err
 	}
@@ -181,7 +181,7 @@ func (c *Coordinator) salvage(ctx context.Context, how reading, snapshot *Readab
 		}
 	}
 	decoder := how.codec.NewDecoder(how.codec.Schema.Fields)
-	return c.Tablet(file.Bucket).Versions(ctx, how.codec, snapshot.Bases[file.Bucket].Tiered, wanted, func(rows [][]byte, rowIDs []ids.RowID) error {
+	return tablets.Tablet(file.Bucket).Versions(ctx, how.codec, snapshot.Bases[file.Bucket].Tiered, wanted, func(rows [][]byte, rowIDs []ids.RowID) error {
 		batch := decoder.Decode(rows)
 		defer batch.Release()
 		encoded, err := how.encode(batch)
@@ -194,8 +194,8 @@ func (c *Coordinator) salvage(ctx context.Context, how reading, snapshot *Readab
 }
 
 // filesOf lists a snapshot's data files, and checks them against its manifest.
-func (c *Coordinator) filesOf(ctx context.Context, snapshot *Readable, columns *schema.Schema) ([]lake.DataFile, error) {
-	files, err := c.Lake.Files(ctx, snapshot.ID, columns)
+func (s *Storage) filesOf(ctx context.Context, snapshot *Readable, columns *schema.Schema) ([]lake.DataFile, error) {
+	files, err := s.Lake.Files(ctx, snapshot.ID, columns)
 	if err != nil {
 		return nil, err
 	}
@@ -209,4 +209,25 @@ func (c *Coordinator) filesOf(ctx context.Context, snapshot *Readable, columns *
 		return nil, errs.Corruptf("snapshot %d does not have the files that its round manifest lists", snapshot.ID)
 	}
 	return files, nil
+}
+
+// eachFile visits a bucket's data files, with their deletion vectors.
+func (s *Storage) eachFile(ctx context.Context, snapshot *Readable, bucket int, codec *row.Codec, without []DamagedFile, visit func(lake.DataFile, *roaring.Bitmap) error) error {
+	files, err := s.filesOf(ctx, snapshot, codec.Schema)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if file.Bucket != bucket || slices.ContainsFunc(without, func(d DamagedFile) bool { return d.Path == file.Path }) {
+			continue
+		}
+		skip, err := s.mask(ctx, file)
+		if err == nil {
+			err = visit(file, skip)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -26,8 +26,9 @@ const stagedProperty = "tarn.staged-on"
 // chain is the views staged over one readable snapshot, on which it holds a lease.
 // After an error it can only be retired.
 type chain struct {
-	// scratch stands in for the coordinator, so that a round's files go to the chain's folder.
-	scratch *Coordinator
+	// scratch is the table's storage with the fork for its lake table, so that new files go to the chain's folder.
+	scratch *Storage
+	tablets Tablets
 	from    *Readable
 	release func()
 	fork    lake.Fork
@@ -67,17 +68,17 @@ func snapshotOfChain(name string) ids.SnapshotID {
 }
 
 // newChain takes over the lease on from, unless it fails.
-func (c *Coordinator) newChain(ctx context.Context, root string, from *Readable, release func()) (*chain, error) {
-	table, servable := c.Lake.(lake.Servable)
+func (s *Stager) newChain(ctx context.Context, from *Readable, release func()) (*chain, error) {
+	table, servable := s.storage.Lake.(lake.Servable)
 	if !servable {
 		return nil, errs.Invalidf("the table's lake format has no live view")
 	}
-	dir := chainDir(root, from.ID, c.Env.Uint64())
+	dir := chainDir(s.root, from.ID, s.storage.Env.Uint64())
 	fork, err := table.Fork(ctx, from.ID, dir)
 	if err != nil {
 		return nil, err
 	}
-	ch := &chain{scratch: &Coordinator{Config: c.Config}, from: from, release: release, fork: fork}
+	ch := &chain{scratch: &Storage{s.storage.Config}, tablets: s.term, from: from, release: release, fork: fork}
 	ch.scratch.Lake, ch.scratch.Dir = fork, dir
 	for _, base := range from.Bases {
 		ch.buckets = append(ch.buckets, stagedBucket{cut: dv.At(base.Tiered)})
@@ -92,7 +93,7 @@ type stageCut struct {
 }
 
 func (ch *chain) cut(ctx context.Context) (cut stageCut, err error) {
-	if cut.masks, err = ch.scratch.cutOver(ctx, ch.from); err != nil {
+	if cut.masks, err = cutOver(ctx, ch.tablets, ch.from); err != nil {
 		return cut, err
 	}
 	cut.settings = ch.scratch.Settings()
@@ -140,7 +141,7 @@ func (b stagedBucket) nextSpan(cut dv.Masks) (next span, kept int) {
 func (ch *chain) bytesToStage(ctx context.Context, cut stageCut) (total int64, err error) {
 	for bucket, b := range ch.buckets {
 		if next, _ := b.nextSpan(cut.masks[bucket]); next.start < cut.masks[bucket].End {
-			_, bytes, err := ch.scratch.Tablet(bucket).Since(ctx, next.start)
+			_, bytes, err := ch.tablets.Tablet(bucket).Since(ctx, next.start)
 			if total += bytes; err != nil {
 				return 0, err
 			}
@@ -177,7 +178,7 @@ func (ch *chain) stage(ctx context.Context, cut stageCut) (dropped []string, err
 
 func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, columns *schema.Schema) (ids.SnapshotID, error) {
 	commit := lake.Commit{Base: head, Columns: columns, Options: cut.settings.Lake, Deletes: map[string]*roaring.Bitmap{}}
-	writer := &round{Coordinator: ch.scratch, from: ch.from, settings: cut.settings}
+	var unwritten []dv.Masks
 	var offsets []string
 	for bucket, masks := range cut.masks {
 		b := &ch.buckets[bucket]
@@ -188,7 +189,7 @@ func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, colum
 			}
 		}
 		b.spans = append(b.spans[:kept], next)
-		writer.cuts = append(writer.cuts, dv.Masks{
+		unwritten = append(unwritten, dv.Masks{
 			Start: next.start, End: masks.End, Log: masks.Log.From(next.start), TailRows: masks.TailRows - next.rowsBefore,
 		})
 		offsets = append(offsets, strconv.FormatUint(uint64(masks.End), 10))
@@ -196,7 +197,7 @@ func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, colum
 	if err := ch.mask(ctx, cut, &commit); err != nil {
 		return 0, err
 	}
-	written, err := writer.writeNewFiles(ctx)
+	written, err := ch.scratch.WriteCuts(ctx, ch.tablets, unwritten, cut.settings)
 	if err != nil {
 		return 0, err
 	}
@@ -209,7 +210,7 @@ func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, colum
 		ch.buckets[bucket].advance(cut.masks[bucket], commit.Removed)
 	}
 	commit.Properties = map[string]string{OffsetsProperty: strings.Join(offsets, ","), stagedProperty: strconv.FormatInt(int64(ch.from.ID), 10)}
-	committed, err := ch.fork.Commit(ctx, commit)
+	committed, err := ch.fork.Commit(ctx, lake.Unguarded, commit)
 	return committed.ID, err
 }
 
@@ -266,7 +267,7 @@ func (ch *chain) locate(ctx context.Context, spans []span, sorted []ids.RowID, f
 			if first == end {
 				break
 			}
-			sst, err := ch.scratch.Shelf().Read(ctx, file.SST)
+			sst, err := ch.scratch.SSTs().Read(ctx, file.SST)
 			if err == nil {
 				found[file.Path], err = sst.Locate(sorted[first:end])
 			}
@@ -295,7 +296,7 @@ func (ch *chain) publish(ctx context.Context, current ids.SnapshotID, columns *s
 	for _, b := range ch.buckets {
 		for _, s := range b.spans {
 			for _, file := range s.files {
-				needed = append(needed, path.Join(ch.scratch.Shelf().Dir, file.SST.String()+".sst"))
+				needed = append(needed, path.Join(ch.scratch.SSTs().Dir, file.SST.String()+".sst"))
 			}
 		}
 	}

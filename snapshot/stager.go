@@ -21,13 +21,13 @@ const stagedDir = "live"
 
 // StagerConfig says how views are staged.
 type StagerConfig struct {
-	// Term is how long a view can be read after it was last handed out.
-	Term time.Duration
+	// Lifetime is how long a view can be read after it was last handed out.
+	Lifetime time.Duration
 	// InheritedUntil is when the views that an earlier process handed out have all expired. With no server it is zero.
-	// They then last for a term from their last file, or until a collection that starts afresh.
+	// They then last for a Lifetime from their last file, or until a collection that starts afresh.
 	InheritedUntil time.Time
-	// Steady is held during a cut, which then sees no truncate half done.
-	Steady sync.Locker
+	// SchemaLock is held during a cut, which then sees no truncate half done.
+	SchemaLock sync.Locker
 	// Memory bounds the changelog bytes that the process stages at once. It holds MemoryBytes.
 	Memory      *semaphore.Weighted
 	MemoryBytes int64
@@ -37,15 +37,17 @@ type StagerConfig struct {
 // It is safe for concurrent use.
 type Stager struct {
 	StagerConfig
-	rounds *Coordinator
-	root   string
+	storage *Storage
+	leases  *Leases
+	term    Term
+	root    string
 	// stagings counts the stagings that have begun.
 	stagings atomic.Uint64
 	// collecting lets no collection return while another is still deleting.
 	collecting sync.Mutex
 
-	// turn guards the rest.
-	turn turn
+	// staging guards the rest.
+	staging mutex
 	// current is nil, or has a view, which is that of the staging numbered newest.
 	current *chain
 	newest  uint64
@@ -67,25 +69,25 @@ type leftover struct {
 	presumed bool
 }
 
-// OpenStager takes over what an earlier process staged, and the leases under it.
-func OpenStager(ctx context.Context, rounds *Coordinator, config StagerConfig) (*Stager, error) {
-	s := &Stager{StagerConfig: config, rounds: rounds, root: path.Join(rounds.Dir, stagedDir), turn: newTurn()}
-	entries, err := rounds.Store.List(ctx, s.root)
+// OpenStager takes over what an earlier process staged, and the leases under it. The stager serves until term ends.
+func OpenStager(ctx context.Context, t *Table, term Term, config StagerConfig) (*Stager, error) {
+	s := &Stager{StagerConfig: config, storage: t.Storage, leases: t.Leases, term: term, root: path.Join(t.Storage.Dir, stagedDir), staging: newMutex()}
+	entries, err := s.storage.Store.List(ctx, s.root)
 	for _, entry := range entries {
 		inherited := leftover{expires: config.InheritedUntil, dir: path.Join(s.root, entry.Name)}
 		if inherited.presumed = config.InheritedUntil.IsZero(); inherited.presumed {
 			// A server may be restarting, while engines still read what it staged.
-			err = errors.Join(err, rounds.Store.Walk(ctx, inherited.dir, func(_ string, e store.Entry) error {
-				if until := e.Modified.Add(config.Term); until.After(inherited.expires) {
+			err = errors.Join(err, s.storage.Store.Walk(ctx, inherited.dir, func(_ string, e store.Entry) error {
+				if until := e.Modified.Add(config.Lifetime); until.After(inherited.expires) {
 					inherited.expires = until
 				}
 				return nil
 			}))
 		}
-		if rounds.Env.Now().Before(inherited.expires) {
+		if s.storage.Env.Now().Before(inherited.expires) {
 			// A snapshot that is gone has no readers to spare.
 			var unheld error
-			if inherited.release, unheld = rounds.Retake(ctx, snapshotOfChain(entry.Name)); errors.Is(unheld, store.ErrUnavailable) {
+			if inherited.release, unheld = s.leases.Retake(ctx, snapshotOfChain(entry.Name)); errors.Is(unheld, store.ErrUnavailable) {
 				err = errors.Join(err, unheld)
 			}
 		}
@@ -98,11 +100,11 @@ func OpenStager(ctx context.Context, rounds *Coordinator, config StagerConfig) (
 // ctx ends only the wait. Staging, once begun, goes on for the next caller until life ends.
 func (s *Stager) Stage(ctx, life context.Context) (lake.Metadata, error) {
 	arrived := s.stagings.Load()
-	done, err := s.turn.take(ctx)
+	unlock, err := s.staging.lock(ctx)
 	if err != nil {
 		return lake.Metadata{}, err
 	}
-	defer done()
+	defer unlock()
 	// A staging that began after this call did is fresh enough.
 	if s.current == nil || s.newest <= arrived {
 		s.newest = s.stagings.Add(1)
@@ -111,17 +113,17 @@ func (s *Stager) Stage(ctx, life context.Context) (lake.Metadata, error) {
 			return lake.Metadata{}, err
 		}
 	}
-	s.expires = s.rounds.Env.Now().Add(s.Term)
+	s.expires = s.storage.Env.Now().Add(s.Lifetime)
 	return s.current.metadata, nil
 }
 
 func (s *Stager) refresh(ctx context.Context) (err error) {
 	defer errs.CatchPanic(&err)
-	if readable, release := s.rounds.Lease(); s.current != nil && s.current.from == readable && len(s.superseded) < mostSuperseded {
+	if readable, release := s.leases.Lease(); s.current != nil && s.current.from == readable && len(s.superseded) < mostSuperseded {
 		release()
 	} else {
 		s.retire()
-		if s.current, err = s.rounds.newChain(ctx, s.root, readable, release); err != nil {
+		if s.current, err = s.newChain(ctx, readable, release); err != nil {
 			release()
 			return err
 		}
@@ -147,8 +149,8 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 }
 
 func (s *Stager) cut(ctx context.Context) (stageCut, error) {
-	s.Steady.Lock()
-	defer s.Steady.Unlock()
+	s.SchemaLock.Lock()
+	defer s.SchemaLock.Unlock()
 	return s.current.cut(ctx)
 }
 
@@ -173,8 +175,8 @@ func (s *Stager) Collect(ctx context.Context, afresh bool) error {
 	}
 	for i, l := range due {
 		if err := s.remove(ctx, l); err != nil {
-			done, _ := s.turn.take(context.WithoutCancel(ctx))
-			defer done()
+			unlock, _ := s.staging.lock(context.WithoutCancel(ctx))
+			defer unlock()
 			s.retired = append(s.retired, due[i:]...)
 			return err
 		}
@@ -183,12 +185,12 @@ func (s *Stager) Collect(ctx context.Context, afresh bool) error {
 }
 
 func (s *Stager) takeDue(ctx context.Context, afresh bool) (due []leftover, _ error) {
-	done, err := s.turn.take(ctx)
+	unlock, err := s.staging.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer done()
-	now := s.rounds.Env.Now()
+	defer unlock()
+	now := s.storage.Env.Now()
 	if afresh || now.After(s.expires) {
 		s.retire()
 	}
@@ -205,20 +207,20 @@ func (s *Stager) takeDue(ctx context.Context, afresh bool) (due []leftover, _ er
 
 func (s *Stager) remove(ctx context.Context, l leftover) (err error) {
 	for _, key := range l.keys {
-		err = errors.Join(err, s.rounds.Store.Delete(ctx, key))
+		err = errors.Join(err, s.storage.Store.Delete(ctx, key))
 	}
 	if l.dir == "" {
 		return err
 	}
 	// Pruning also makes the store forget the folders.
-	err = s.rounds.Store.Walk(ctx, l.dir, func(key string, _ store.Entry) error { return s.rounds.Store.Delete(ctx, key) })
-	return errors.Join(err, s.rounds.Store.Prune(ctx, l.dir), s.rounds.Store.DeleteAll(ctx, l.dir))
+	err = s.storage.Store.Walk(ctx, l.dir, func(key string, _ store.Entry) error { return s.storage.Store.Delete(ctx, key) })
+	return errors.Join(err, s.storage.Store.Prune(ctx, l.dir), s.storage.Store.DeleteAll(ctx, l.dir))
 }
 
 // Abandon ends the stager's leases, and leaves its files to the next one.
 func (s *Stager) Abandon() {
-	done, _ := s.turn.take(context.Background())
-	defer done()
+	unlock, _ := s.staging.lock(context.Background())
+	defer unlock()
 	s.retire()
 	for _, l := range s.retired {
 		if l.release != nil {
@@ -229,11 +231,11 @@ func (s *Stager) Abandon() {
 }
 
 // Location returns the folder of all staged files.
-func (s *Stager) Location() string { return s.rounds.Store.Location(s.root) }
+func (s *Stager) Location() string { return s.storage.Store.Location(s.root) }
 
 // Bytes returns the size of all staged files.
 func (s *Stager) Bytes(ctx context.Context) (total int64, err error) {
-	err = s.rounds.Store.Walk(ctx, s.root, func(_ string, e store.Entry) error {
+	err = s.storage.Store.Walk(ctx, s.root, func(_ string, e store.Entry) error {
 		total += e.Bytes
 		return nil
 	})

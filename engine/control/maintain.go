@@ -56,7 +56,7 @@ func (s *Service) CollectGarbage(r *tarnv1.CollectGarbageRequest, stream grpc.Se
 // itemsPerMessage keeps a message far below the 4 MB that a stock client takes.
 const itemsPerMessage = 500
 
-func sendVerdicts(verdicts []retention.Verdict, send func(*tarnv1.CollectGarbageResponse) error) error {
+func sendVerdicts(verdicts []retention.Decision, send func(*tarnv1.CollectGarbageResponse) error) error {
 	byRule := map[retention.Rule][]*tarnv1.StoredItem{}
 	for _, v := range verdicts {
 		byRule[v.Keep] = append(byRule[v.Keep], &tarnv1.StoredItem{Kind: v.Kind, Name: v.Name, Bytes: v.Bytes})

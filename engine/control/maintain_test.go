@@ -14,9 +14,9 @@ import (
 func TestAHugeGCFitsAStockClient(t *testing.T) {
 	const files, stockLimit = 100_000, 4 << 20
 	rules, longPath := []retention.Rule{"", retention.Grace, retention.Readable}, strings.Repeat("p", 1024)
-	verdicts := make([]retention.Verdict, files)
+	verdicts := make([]retention.Decision, files)
 	for i := range verdicts {
-		verdicts[i] = retention.Verdict{Kind: "data", Name: longPath, Keep: rules[i%len(rules)]}
+		verdicts[i] = retention.Decision{Kind: "data", Name: longPath, Keep: rules[i%len(rules)]}
 	}
 	var order []string
 	items := 0

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/lake"
 )
 
 const (
@@ -55,7 +56,7 @@ type keeper interface {
 	load(ctx context.Context) (*version, error)
 	// swap makes next the successor of base, which is nil for a new table, or
 	// fails with lake.ErrConflict if base is out of date.
-	swap(ctx context.Context, base *version, next *metadata) error
+	swap(ctx context.Context, guard lake.Guard, base *version, next *metadata) error
 }
 
 // errNoMetadata is damage to whoever opens the table. Only Create expects it.

@@ -37,12 +37,12 @@ func TestCreate(t *testing.T) {
 	equal(t, "new head", f.now(), lake.Head{LastFieldID: 5, FormatVersion: 3, MetadataLocation: "file:///lake/db/t/metadata/v1.metadata.json"})
 	equal(t, "new table", []any{f.Location(), f.scan(), f.stored().CurrentSchema().IdentifierFieldIDs}, "[file:///lake/db/t [] [1]]")
 	s := f.add()
-	check(f.Create(ctx, f.layout, f.columns))
+	check(f.Create(ctx, lake.Unguarded, f.layout, f.columns))
 	equal(t, "head after creating again", f.now().Current.ID, s.ID)
 
 	other := f.layout
 	other.UUID = f.env.UUID().String()
-	wantError(t, f.Create(ctx, other, f.columns), errs.ErrExists, "/lake/db/t")
+	wantError(t, f.Create(ctx, lake.Unguarded, other, f.columns), errs.ErrExists, "/lake/db/t")
 	_, err := f.Open(other).Head(ctx)
 	wantError(t, err, errs.ErrCorrupt, "belongs to another table")
 	other.Name = "absent"
@@ -70,7 +70,7 @@ func TestHeadNoticesATableMadeAgain(t *testing.T) {
 	check(f.store.Delete(ctx, f.keyOf(before.location)))
 	other := f.layout
 	other.UUID = f.env.UUID().String()
-	check(f.Create(ctx, other, f.columns))
+	check(f.Create(ctx, lake.Unguarded, other, f.columns))
 	f.distrust()
 	_, err := f.Head(ctx)
 	wantError(t, err, errs.ErrCorrupt, "belongs to another table")
@@ -128,7 +128,7 @@ func TestALowerVersionIsNeverAccepted(t *testing.T) {
 	for number := 1; number <= 4; number++ {
 		check(f.store.Delete(ctx, f.catalog.key(number, plainSuffix)))
 	}
-	wantError(t, slow.catalog.swap(ctx, first, first.metadata), lake.ErrConflict, "")
+	wantError(t, slow.catalog.swap(ctx, lake.Unguarded, first, first.metadata), lake.ErrConflict, "")
 	equal(t, "the slow writer's head", slow.now(), want)
 
 	for _, reader := range []*fixture{f, f.reopen()} {
@@ -200,7 +200,7 @@ func TestCommitIsAtomicAndHeadDurable(t *testing.T) {
 		commit := lake.Commit{Base: f.now(), Columns: f.columns, Added: []lake.DataFile{f.write(record{int64(3)})}, Deletes: masks{old.Path: roaring.BitmapOf(0)}}
 
 		countdown = failAt
-		_, err := f.Commit(ctx, commit)
+		_, err := f.Commit(ctx, lake.Unguarded, commit)
 		done, countdown = countdown > 0, 0
 		if err == nil {
 			equal(t, "rows after an acknowledged commit", revive(disk.CrashClone(vfs.CrashCloneCfg{})).scan(), after)

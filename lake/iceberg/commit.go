@@ -25,7 +25,7 @@ type pendingCommit struct {
 }
 
 // Commit on a base that another engine altered restores Tarn's schema and partitioning.
-func (t *lakeTable) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, error) {
+func (t *lakeTable) Commit(ctx context.Context, guard lake.Guard, commit lake.Commit) (lake.Snapshot, error) {
 	load := t.load
 	if commit.Relocate {
 		load = t.loadRelocated
@@ -45,7 +45,7 @@ func (t *lakeTable) Commit(ctx context.Context, commit lake.Commit) (lake.Snapsh
 		c.discard(ctx)
 		return lake.Snapshot{}, err
 	}
-	snapshot, err := c.publish(ctx, base)
+	snapshot, err := c.publish(ctx, guard, base)
 	if errors.Is(err, lake.ErrConflict) {
 		c.discard(ctx)
 	}
@@ -170,7 +170,7 @@ func (c *pendingCommit) write(ctx context.Context, base *version) error {
 	return c.writeManifests(ctx, ice.ManifestContentDeletes, held.vectors, vectors, widened)
 }
 
-func (c *pendingCommit) publish(ctx context.Context, base *version) (*table.Snapshot, error) {
+func (c *pendingCommit) publish(ctx context.Context, guard lake.Guard, base *version) (*table.Snapshot, error) {
 	var conflict error
 	for range maxAttempts {
 		snapshot, err := c.writeSnapshot(ctx, base)
@@ -181,7 +181,7 @@ func (c *pendingCommit) publish(ctx context.Context, base *version) (*table.Snap
 		if err != nil {
 			return nil, err
 		}
-		if conflict = c.catalog.swap(ctx, base, next); conflict == nil {
+		if conflict = c.catalog.swap(ctx, guard, base, next); conflict == nil {
 			return snapshot, nil
 		} else if !errors.Is(conflict, lake.ErrConflict) {
 			return nil, conflict

@@ -257,7 +257,7 @@ func TestChangeDuringCommit(t *testing.T) {
 				} else {
 					c.change(f.reopen())
 				}
-				_, err := f.Commit(ctx, lake.Commit{Base: base, Columns: f.columns, Added: f.phantoms(1)})
+				_, err := f.Commit(ctx, lake.Unguarded, lake.Commit{Base: base, Columns: f.columns, Added: f.phantoms(1)})
 				if !errors.Is(err, c.want) {
 					t.Fatalf("got %v, want %v", err, c.want)
 				}
@@ -276,7 +276,7 @@ func TestOneOfRacingCommitsWins(t *testing.T) {
 		for i := range results {
 			racer := []*fixture{f, f.reopen()}[i%2]
 			racers.Go(func() {
-				_, results[i] = racer.Commit(ctx, lake.Commit{Base: base, Columns: f.columns, Added: f.phantoms(1)})
+				_, results[i] = racer.Commit(ctx, lake.Unguarded, lake.Commit{Base: base, Columns: f.columns, Added: f.phantoms(1)})
 			})
 		}
 		racers.Wait()
@@ -302,7 +302,7 @@ func TestTimeComesFromEnvAndNeverRunsBackwards(t *testing.T) {
 	f.env.Now = func() time.Time { return now }
 	f.layout.Name = "old"
 	f = f.reopen()
-	check(f.Create(ctx, f.layout, f.columns))
+	check(f.Create(ctx, lake.Unguarded, f.layout, f.columns))
 	first := f.add()
 	equal(t, "time", first.Time, now)
 	now = now.Add(-time.Hour)
@@ -372,11 +372,11 @@ func BenchmarkCommit(b *testing.B) {
 				return c
 			}
 			for range n - 1 {
-				must(f.Commit(ctx, next()))
+				must(f.Commit(ctx, lake.Unguarded, next()))
 			}
 			commit, base := next(), f.stored()
 			for b.Loop() {
-				must(f.Commit(ctx, commit))
+				must(f.Commit(ctx, lake.Unguarded, commit))
 				b.StopTimer()
 				check(f.store.Delete(ctx, f.catalog.key(base.number+1, plainSuffix)))
 				check(f.catalog.writeHint(ctx, base.number))

@@ -14,7 +14,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-func (t *lakeTable) Expire(ctx context.Context, expiry lake.Expiry) error {
+func (t *lakeTable) Expire(ctx context.Context, guard lake.Guard, expiry lake.Expiry) error {
 	base, err := t.load(ctx)
 	if err != nil {
 		return err
@@ -26,7 +26,7 @@ func (t *lakeTable) Expire(ctx context.Context, expiry lake.Expiry) error {
 		return err
 	}
 	if outside, is := t.catalog.keeper.(*restCatalog); is && expiry.Fence {
-		return outside.fence(ctx, base)
+		return outside.fence(ctx, guard, base)
 	}
 	gone := map[int64]bool{}
 	for _, id := range expiry.Snapshots {
@@ -57,7 +57,7 @@ func (t *lakeTable) Expire(ctx context.Context, expiry lake.Expiry) error {
 	if err != nil {
 		return err
 	}
-	return t.catalog.swap(ctx, base, next)
+	return t.catalog.swap(ctx, guard, base, next)
 }
 
 // without never returns nil, which JSON would spell as null.

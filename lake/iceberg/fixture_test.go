@@ -114,7 +114,7 @@ func newFixtureOn(t testing.TB, fsys vfs.FS, root string, layout catalog.Layout,
 	e := env.Seeded(1)
 	f := &fixture{t: t, columns: parseColumns(columns), lakeTable: &lakeTable{format: &format{env: e}, layout: layout}}
 	f = f.on(store.NewFolder(fsys, root, e))
-	check(f.Create(ctx, layout, f.columns))
+	check(f.Create(ctx, lake.Unguarded, layout, f.columns))
 	return f
 }
 
@@ -130,7 +130,7 @@ func (f *fixture) now() lake.Head { return must(f.Head(ctx)) }
 
 func (f *fixture) try(c lake.Commit) (lake.Snapshot, error) {
 	c.Base, c.Columns = f.now(), f.columns
-	return f.Commit(ctx, c)
+	return f.Commit(ctx, lake.Unguarded, c)
 }
 
 func (f *fixture) commit(c lake.Commit) lake.Snapshot { return must(f.try(c)) }
@@ -265,7 +265,7 @@ func (f *fixture) edit(change func(b *table.MetadataBuilder) error) {
 	base := other.stored()
 	builder := must(table.MetadataBuilderFromBase(base.Metadata, base.location))
 	check(change(builder))
-	check(other.catalog.swap(ctx, base, &metadata{Metadata: must(builder.Build())}))
+	check(other.catalog.swap(ctx, lake.Unguarded, base, &metadata{Metadata: must(builder.Build())}))
 }
 
 func newFixtureInFolder(t testing.TB, layout catalog.Layout, columns string) *fixture {

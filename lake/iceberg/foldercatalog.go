@@ -104,7 +104,7 @@ func (c *folderCatalog) followHint(ctx context.Context, hint string, notFound er
 	return v, err
 }
 
-func (c *folderCatalog) swap(ctx context.Context, base *version, next *metadata) error {
+func (c *folderCatalog) swap(ctx context.Context, guard lake.Guard, base *version, next *metadata) error {
 	data, err := next.encode()
 	if err != nil {
 		return err
@@ -126,6 +126,9 @@ func (c *folderCatalog) swap(ctx context.Context, base *version, next *metadata)
 		number = base.number + 1
 	}
 	key := c.key(number, plainSuffix)
+	if err := guard(ctx); err != nil {
+		return err
+	}
 	if err := c.store.PutIfAbsent(ctx, key, data); errors.Is(err, fs.ErrExist) {
 		return lake.ErrConflict
 	} else if err != nil {

@@ -71,7 +71,7 @@ type forkCatalog struct{ *metadataFolder }
 
 func (c forkCatalog) load(context.Context) (*version, error) { return c.last.Load(), nil }
 
-func (c forkCatalog) swap(_ context.Context, base *version, next *metadata) error {
+func (c forkCatalog) swap(_ context.Context, _ lake.Guard, base *version, next *metadata) error {
 	next, err := next.with(onlySnapshot(next.CurrentSnapshot()))
 	if err == nil {
 		c.last.Store(c.unwritten(next, base.number+1))

@@ -23,7 +23,7 @@ type snapshotIDs = []ids.SnapshotID
 func (f *fixture) history() lake.History { return must(f.History(ctx)) }
 
 func (f *fixture) expire(gone ...ids.SnapshotID) {
-	check(f.Expire(ctx, lake.Expiry{Base: f.now(), Snapshots: gone}))
+	check(f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: f.now(), Snapshots: gone}))
 }
 
 func (f *fixture) addSnapshots(n int) (added snapshotIDs) {
@@ -36,7 +36,7 @@ func (f *fixture) addSnapshots(n int) (added snapshotIDs) {
 // rewrite sets fields of the metadata that iceberg-go's builder would not.
 func (f *fixture) rewrite(fields map[string]any) {
 	base := f.stored()
-	check(f.catalog.swap(ctx, base, must(base.with(fields))))
+	check(f.catalog.swap(ctx, lake.Unguarded, base, must(base.with(fields))))
 }
 
 func idsOf(snapshots []lake.Snapshot, err error) (all snapshotIDs) {
@@ -153,11 +153,11 @@ func TestExpire(t *testing.T) {
 	h := f.history()
 	equal(t, "superseded", []any{len(h.Superseded), path.Base(h.Superseded[0])}, "[4 v1.metadata.json]")
 	for _, kept := range []ids.SnapshotID{last.ID, s[0]} {
-		wantError(t, f.Expire(ctx, lake.Expiry{Base: h.Head, Snapshots: snapshotIDs{kept}, Pins: s[:1]}), errs.ErrInvalid, "cannot expire")
+		wantError(t, f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: h.Head, Snapshots: snapshotIDs{kept}, Pins: s[:1]}), errs.ErrInvalid, "cannot expire")
 	}
 	expiry := lake.Expiry{Base: h.Head, Snapshots: s[1:2], Pins: s[:1], Metadata: h.Superseded[:3]}
-	check(f.Expire(ctx, expiry))
-	wantError(t, f.Expire(ctx, expiry), lake.ErrConflict, "")
+	check(f.Expire(ctx, lake.Unguarded, expiry))
+	wantError(t, f.Expire(ctx, lake.Unguarded, expiry), lake.ErrConflict, "")
 
 	f = f.reopen()
 	v := f.stored()

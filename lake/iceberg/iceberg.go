@@ -25,8 +25,7 @@ type format struct {
 	env   env.Env
 	cache *cache.Cache
 	// rest is nil if the tables' own folders are their catalog.
-	rest         *restClient
-	beforeCommit func(context.Context) error
+	rest *restClient
 }
 
 // New returns the format of the Iceberg tables in s. Each lies at the key
@@ -51,7 +50,7 @@ func (f *format) open(layout catalog.Layout) *lakeTable {
 	folder := &metadataFolder{store: f.store, dir: path.Join(dir, metadataDir)}
 	catalog := tableCatalog{folder, &folderCatalog{metadataFolder: folder, now: f.env.Now}}
 	if f.rest != nil {
-		catalog.keeper = &restCatalog{metadataFolder: folder, rest: f.rest, env: f.env, layout: layout, beforeCommit: f.beforeCommit}
+		catalog.keeper = &restCatalog{metadataFolder: folder, rest: f.rest, env: f.env, layout: layout}
 	} else if layout.Hosting.Location != "" {
 		catalog.keeper = hintCatalog{folder, layout}
 	}
@@ -60,7 +59,7 @@ func (f *format) open(layout catalog.Layout) *lakeTable {
 
 func (*lakeTable) SystemColumns(*schema.Schema) []lake.SystemColumn { return nil }
 
-func (f *format) Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error {
+func (f *format) Create(ctx context.Context, guard lake.Guard, layout catalog.Layout, columns *schema.Schema) error {
 	if err := f.Check(layout, columns); err != nil {
 		return err
 	}
@@ -71,7 +70,7 @@ func (f *format) Create(ctx context.Context, layout catalog.Layout, columns *sch
 	}
 	existing, err := t.catalog.load(ctx)
 	if errors.Is(err, errNoMetadata) && layout.Hosting.Location == "" {
-		conflict := t.catalog.swap(ctx, nil, first)
+		conflict := t.catalog.swap(ctx, guard, nil, first)
 		if !errors.Is(conflict, lake.ErrConflict) {
 			return conflict
 		}

@@ -27,7 +27,7 @@ func isBare(location string) bool { return strings.HasPrefix(location, "/") }
 // spell takes a location from the store.
 func (m *metadata) spell(location string) string { return store.SpellLike(m.Location(), location) }
 
-func (t *lakeTable) AddScheme(ctx context.Context) error {
+func (t *lakeTable) AddScheme(ctx context.Context, guard lake.Guard) error {
 	for range maxAttempts {
 		base, err := t.load(ctx)
 		if err != nil || store.WithScheme(base.Location()) == base.Location() {
@@ -44,7 +44,7 @@ func (t *lakeTable) AddScheme(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := t.catalog.swap(ctx, base, next); !errors.Is(err, lake.ErrConflict) {
+		if err := t.catalog.swap(ctx, guard, base, next); !errors.Is(err, lake.ErrConflict) {
 			return err
 		}
 	}

@@ -45,9 +45,9 @@ func TestAnOldTableKeepsBarePathsUntilItIsGivenAScheme(t *testing.T) {
 	f := newFixture(t, testLayout(1), "id long")
 	f.rewrite(map[string]any{"location": "/lake/db/t"})
 	wantPrefix(t, "/lake/db/t", f.locations())
-	check(f.AddScheme(ctx))
+	check(f.AddScheme(ctx, lake.Unguarded))
 	once := f.now().MetadataLocation
-	check(f.AddScheme(ctx))
+	check(f.AddScheme(ctx, lake.Unguarded))
 	equal(t, "the metadata after a second call", f.now().MetadataLocation, once)
 	wantPrefix(t, "file:///lake/db/t", f.locations())
 	equal(t, "rows", f.scan(), "[[2] [2]]")

@@ -60,8 +60,6 @@ type restCatalog struct {
 	rest   *restClient
 	env    env.Env
 	layout catalog.Layout
-	// beforeCommit may be nil.
-	beforeCommit func(context.Context) error
 
 	// A load relies on the last answer for trustFor, so that writes do not each ask the catalog.
 	// A commit's requirements make up for that.
@@ -153,7 +151,7 @@ func checkOwner(s store.Store, layout catalog.Layout, v *version) error {
 // commitIDProperty is set by a commit that may have nothing else to say.
 const commitIDProperty = "tarn.commit-id"
 
-func (c *restCatalog) swap(ctx context.Context, base *version, next *metadata) error {
+func (c *restCatalog) swap(ctx context.Context, guard lake.Guard, base *version, next *metadata) error {
 	if base == nil {
 		var result loadResult
 		err := c.register(ctx, next, &result)
@@ -164,18 +162,16 @@ func (c *restCatalog) swap(ctx context.Context, base *version, next *metadata) e
 		// If nothing changed, the catalog would keep its metadata file, which gc takes for superseded.
 		change.add(table.NewSetPropertiesUpdate(ice.Properties{commitIDProperty: c.env.UUID().String()}))
 	}
-	err := c.send(ctx, change)
+	err := c.send(ctx, guard, change)
 	if next.Version() > base.Version() && statusOf(err) != 0 && !errors.Is(err, lake.ErrConflict) {
 		err = fmt.Errorf("%w. If it cannot upgrade the table, go back with tarn alter %s.%s set iceberg.format-version=%d", err, c.layout.Namespace, c.layout.Name, base.Version())
 	}
 	return err
 }
 
-func (c *restCatalog) send(ctx context.Context, change restChange) error {
-	if c.beforeCommit != nil {
-		if err := c.beforeCommit(ctx); err != nil {
-			return err
-		}
+func (c *restCatalog) send(ctx context.Context, guard lake.Guard, change restChange) error {
+	if err := guard(ctx); err != nil {
+		return err
 	}
 	result, err := c.rest.commit(ctx, c.layout, change)
 	return c.settle(ctx, result, err)

@@ -17,7 +17,7 @@ import (
 //
 // Each commit asserts the last partition field id. That only grows, exists in an empty table too, and means
 // nothing to readers. So the fence adds a spec with one more field, and removes it in the same commit.
-func (c *restCatalog) fence(ctx context.Context, base *version) error {
+func (c *restCatalog) fence(ctx context.Context, guard lake.Guard, base *version) error {
 	fieldID, specID := lastPartitionID(base.metadata)+1, 0
 	for _, spec := range base.PartitionSpecs() {
 		specID = max(specID, spec.ID()+1)
@@ -27,11 +27,11 @@ func (c *restCatalog) fence(ctx context.Context, base *version) error {
 	change.Updates = []any{
 		object{"action": table.UpdateAddSpec, "spec": object{"spec-id": specID, "fields": []object{field}}}, table.NewRemoveSpecUpdate([]int{specID}),
 	}
-	err := c.send(ctx, change)
+	err := c.send(ctx, guard, change)
 	if isRefused(err) && statusOf(err) != http.StatusConflict {
 		// Older catalogs cannot remove a spec. One that no file uses does no harm.
 		change.Updates = slices.Clip(change.Updates[:1])
-		err = c.send(ctx, change)
+		err = c.send(ctx, guard, change)
 	}
 	if err == nil && lastPartitionID(c.last.Load().metadata) < fieldID {
 		err = fmt.Errorf("the catalog %s does not raise the table's last-partition-id", c.rest.URL)

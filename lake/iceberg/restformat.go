@@ -31,8 +31,8 @@ type cataloged struct {
 	lake store.Store
 }
 
-func (f *format) In(catalog api.Catalog, layout catalog.Layout, beforeCommit func(context.Context) error) (lake.Cataloged, error) {
-	return cataloged{format: &format{env: f.env, cache: f.cache, rest: newRESTClient(catalog), beforeCommit: beforeCommit}, lake: f.store}.at(layout)
+func (f *format) In(catalog api.Catalog, layout catalog.Layout) (lake.Cataloged, error) {
+	return cataloged{format: &format{env: f.env, cache: f.cache, rest: newRESTClient(catalog)}, lake: f.store}.at(layout)
 }
 
 // at returns the format of another table of the same catalog.

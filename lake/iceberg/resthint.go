@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // A hint names the newest metadata that Tarn has seen in a catalog, for readers that have only the files. In the
@@ -78,6 +79,6 @@ func (c hintCatalog) look(ctx context.Context) (*version, error) {
 	return v, err
 }
 
-func (hintCatalog) swap(_ context.Context, base *version, _ *metadata) error {
+func (hintCatalog) swap(_ context.Context, _ lake.Guard, base *version, _ *metadata) error {
 	return stoppedf("the table of %s is kept in another catalog, so it cannot be committed to in its folder", base.location)
 }

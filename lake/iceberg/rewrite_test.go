@@ -107,7 +107,7 @@ func TestRestoreLeavesOtherEnginesCommitsBehind(t *testing.T) {
 	head := f.now()
 	equal(t, "head", []any{head.Current.ID, head.Tarn.ID, s.Parent, head.Altered, s.Properties["total-records"]}, []any{s.ID, s.ID, own.ID, "", 3})
 	equal(t, "rows", f.scan(), "[[2 2] [3 <nil>]]")
-	_, err := f.Commit(ctx, lake.Commit{Base: stale, Columns: f.columns, Restore: &own.ID})
+	_, err := f.Commit(ctx, lake.Unguarded, lake.Commit{Base: stale, Columns: f.columns, Restore: &own.ID})
 	wantError(t, err, lake.ErrConflict, "")
 	_, err = f.try(lake.Commit{Restore: new(ids.SnapshotID(7))})
 	wantError(t, err, errs.ErrCorrupt, "no snapshot 7")

@@ -89,7 +89,7 @@ func TestFieldIDsAreKept(t *testing.T) {
 	f.layout.Name = "gaps"
 	f.evolve("id long, _ int, s struct<l list<map<string, int>>>")
 	f = f.reopen()
-	check(f.Create(ctx, f.layout, f.columns))
+	check(f.Create(ctx, lake.Unguarded, f.layout, f.columns))
 	equal(t, "ids", must(ice.IndexNameByID(f.stored().CurrentSchema())), "map[1:id 3:s 4:s.l 5:s.l.element 6:s.l.element.key 7:s.l.element.value]")
 	equal(t, "schema id and last column id", []int{f.now().SchemaID, f.stored().LastColumnID()}, "[2 7]")
 }

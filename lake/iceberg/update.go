@@ -42,7 +42,7 @@ type commitRequest struct {
 	Updates      table.Updates      `json:"updates"`
 }
 
-func (t *lakeTable) Update(ctx context.Context, body []byte) (lake.Metadata, error) {
+func (t *lakeTable) Update(ctx context.Context, guard lake.Guard, body []byte) (lake.Metadata, error) {
 	var conflict error
 	for range maxAttempts {
 		// Applying an update can change it, so each attempt has its own.
@@ -60,7 +60,7 @@ func (t *lakeTable) Update(ctx context.Context, body []byte) (lake.Metadata, err
 		} else if next == nil {
 			return base.served()
 		}
-		if conflict = t.catalog.swap(ctx, base, next); conflict == nil {
+		if conflict = t.catalog.swap(ctx, guard, base, next); conflict == nil {
 			return t.catalog.last.Load().served()
 		} else if !errors.Is(conflict, lake.ErrConflict) {
 			return lake.Metadata{}, conflict

@@ -48,7 +48,7 @@ func CommitOutside(ctx context.Context, format string, s store.Store, e env.Env,
 	if format == "paimon" {
 		disguise = paimonDisguise{s, layout}
 	}
-	return New(format, disguise, e).Open(layout).Commit(ctx, commit)
+	return New(format, disguise, e).Open(layout).Commit(ctx, lake.Unguarded, commit)
 }
 
 type icebergDisguise struct{ store.Store }

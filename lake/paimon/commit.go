@@ -25,7 +25,8 @@ const fillerUser = "tarn-filler"
 type pendingCommit struct {
 	producer
 	lake.Commit
-	base *state
+	guard lake.Guard
+	base  *state
 	// now is what other engines read, and from is what the commit changes. They differ only if it restores.
 	now, from contents
 	restored  *snapshot
@@ -34,7 +35,7 @@ type pendingCommit struct {
 }
 
 // Commit on a base that another engine altered restores Tarn's schema.
-func (t *table) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, error) {
+func (t *table) Commit(ctx context.Context, guard lake.Guard, commit lake.Commit) (lake.Snapshot, error) {
 	base, err := t.load(ctx)
 	if err == nil && !commit.Relocate {
 		err = t.checkBase(base, commit.Base)
@@ -43,7 +44,7 @@ func (t *table) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, 
 		return lake.Snapshot{}, err
 	}
 	// Tarn's ids only grow, even where a rollback has freed some.
-	c := &pendingCommit{producer: producer{table: t, id: max(base.latest.id(), base.own.id()) + 1}, Commit: commit, base: base}
+	c := &pendingCommit{producer: producer{table: t, id: max(base.latest.id(), base.own.id()) + 1}, Commit: commit, guard: guard, base: base}
 	s, err := c.write(ctx)
 	if err != nil {
 		c.discard(ctx)
@@ -52,7 +53,7 @@ func (t *table) Commit(ctx context.Context, commit lake.Commit) (lake.Snapshot, 
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	t.seen.Store(nil)
-	if err = t.publish(ctx, s, base.latest); errors.Is(err, lake.ErrConflict) {
+	if err = t.publish(ctx, guard, s, base.latest); errors.Is(err, lake.ErrConflict) {
 		c.discard(ctx)
 	}
 	if err == nil {
@@ -95,7 +96,7 @@ func (c *pendingCommit) write(ctx context.Context) (s *snapshot, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.schema, c.covered, err = c.installSchemas(ctx, c.base, c.Commit); err != nil {
+	if c.schema, c.covered, err = c.installSchemas(ctx, c.guard, c.base, c.Commit); err != nil {
 		return nil, err
 	}
 	if next, err = c.addFiles(ctx, next); err != nil {
@@ -219,11 +220,11 @@ func (c *pendingCommit) makeWay(ctx context.Context) error {
 	if latest == nil || latest.ID+1 == c.id {
 		return nil
 	}
-	return c.fill(ctx, c.base, c.now, c.id-1)
+	return c.fill(ctx, c.guard, c.base, c.now, c.id-1)
 }
 
 // fill commits snapshots that change nothing, up to the id last.
-func (t *table) fill(ctx context.Context, base *state, now contents, last int64) error {
+func (t *table) fill(ctx context.Context, guard lake.Guard, base *state, now contents, last int64) error {
 	previous := base.latest
 	p := &producer{table: t, schema: base.schema, id: previous.id() + 1}
 	filler, err := p.writeLists(ctx, now, nil, nil)
@@ -236,7 +237,7 @@ func (t *table) fill(ctx context.Context, base *state, now contents, last int64)
 	for id := p.id; id <= last; id++ {
 		next := *filler
 		next.ID = id
-		if err := t.publish(ctx, &next, previous); err != nil {
+		if err := t.publish(ctx, guard, &next, previous); err != nil {
 			return err
 		}
 		previous = &next

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // Paimon reads null for a column that a file lacks, and shows the columns of the schema file with the
@@ -16,7 +17,7 @@ import (
 const coverOption = "tarn.cover"
 
 // cover stores a cover if one of the schemas that are to follow newest adds a default. Else it returns nil.
-func (t *table) cover(ctx context.Context, newest *tableSchema, following []*schema.Schema) (*tableSchema, error) {
+func (t *table) cover(ctx context.Context, guard lake.Guard, newest *tableSchema, following []*schema.Schema) (*tableSchema, error) {
 	isNewDefault := func(f schema.Field) bool { return f.Default != nil && newest.names.Index(f.ID) < 0 }
 	if !slices.ContainsFunc(following, func(s *schema.Schema) bool { return slices.ContainsFunc(s.Fields, isNewDefault) }) {
 		return nil, nil
@@ -30,7 +31,7 @@ func (t *table) cover(ctx context.Context, newest *tableSchema, following []*sch
 	cover.Options[coverOption] = "true"
 	// A state that was seen is checked by the next id alone, which a failure here may leave free.
 	defer t.seen.Store(nil)
-	return cover, t.putSchema(ctx, cover)
+	return cover, t.putSchema(ctx, guard, cover)
 }
 
 // uncover shows the commit's columns, once its snapshot is stored. After a crash the next commit does so.
@@ -38,5 +39,5 @@ func (c *pendingCommit) uncover(ctx context.Context) error {
 	if c.covered == nil {
 		return nil
 	}
-	return c.putSchema(ctx, c.nextSchema(c.covered, c.Columns))
+	return c.putSchema(ctx, c.guard, c.nextSchema(c.covered, c.Columns))
 }

@@ -14,7 +14,7 @@ import (
 
 // Expire removes the snapshot files up to the last that expires, since Paimon
 // allows no gap. The snapshots among them that are retained live on as their tags.
-func (t *table) Expire(ctx context.Context, expiry lake.Expiry) error {
+func (t *table) Expire(ctx context.Context, guard lake.Guard, expiry lake.Expiry) error {
 	base, err := t.reload(ctx)
 	if err == nil {
 		err = t.checkBase(base, expiry.Base)
@@ -49,7 +49,7 @@ func (t *table) Expire(ctx context.Context, expiry lake.Expiry) error {
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	t.seen.Store(nil)
-	if err := t.fence(ctx, base); err != nil {
+	if err := t.fence(ctx, guard, base); err != nil {
 		return err
 	}
 	if err := t.setPins(ctx, base.own.id(), expiry.Pins); err != nil {
@@ -59,7 +59,7 @@ func (t *table) Expire(ctx context.Context, expiry lake.Expiry) error {
 }
 
 // fence takes the next snapshot's id, if a commit has written its manifests for that one and may yet land.
-func (t *table) fence(ctx context.Context, base *state) error {
+func (t *table) fence(ctx context.Context, guard lake.Guard, base *state) error {
 	manifests, err := t.store.List(ctx, t.key(manifestDir))
 	next := max(base.latest.id(), base.own.id()) + 1
 	if err != nil || !slices.ContainsFunc(manifests, func(e store.Entry) bool { return strings.HasPrefix(e.Name, namePrefix(listFile, next)) }) {
@@ -69,7 +69,7 @@ func (t *table) fence(ctx context.Context, base *state) error {
 	if err != nil {
 		return err
 	}
-	return t.fill(ctx, base, now, next)
+	return t.fill(ctx, guard, base, now, next)
 }
 
 // dropAllBefore forgets the snapshots before one, and Tarn's tags of them. Users' tags go on working, since paths are relative.

@@ -63,14 +63,14 @@ func (f *format) open(layout catalog.Layout) *table {
 
 func (t *table) Location() string { return t.store.Location(t.dir) }
 
-func (f *format) Create(ctx context.Context, layout catalog.Layout, columns *schema.Schema) error {
+func (f *format) Create(ctx context.Context, guard lake.Guard, layout catalog.Layout, columns *schema.Schema) error {
 	if err := f.Check(layout, columns); err != nil {
 		return err
 	}
 	t := f.open(layout)
 	numbers, err := t.numbered(ctx, t.key(schemaDir), schemaPrefix)
 	if err == nil && len(numbers) == 0 {
-		err = t.putSchema(ctx, t.nextSchema(nil, columns))
+		err = t.putSchema(ctx, guard, t.nextSchema(nil, columns))
 	}
 	if err != nil && !errors.Is(err, lake.ErrConflict) {
 		return err

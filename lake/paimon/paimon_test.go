@@ -113,10 +113,10 @@ func newTable(commits int) (*table, store.Store) {
 	s := store.NewMemory(e)
 	f := New(s, e).(*format)
 	t := f.open(catalog.Layout{Namespace: "db", Name: "t", UUID: "u", OwnDir: "own", Key: []int{1}, BucketKey: 1, Buckets: 1})
-	must(0, f.Create(ctx, t.layout, columns))
+	must(0, f.Create(ctx, lake.Unguarded, t.layout, columns))
 	for range commits {
 		file := lake.DataFile{Path: s.Location(t.NewDataKey(columns, 0, nil)), Rows: 3, FirstKey: []schema.Value{int64(1)}, LastKey: []schema.Value{int64(1)}}
-		must(t.Commit(ctx, lake.Commit{Base: must(t.Head(ctx)), Columns: columns, Added: []lake.DataFile{file}}))
+		must(t.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(t.Head(ctx)), Columns: columns, Added: []lake.DataFile{file}}))
 	}
 	return t, s
 }
@@ -149,7 +149,7 @@ func TestConsumersAndBranchesHoldOffGC(t *testing.T) {
 	history := must(table.History(ctx))
 	equal(t, "refs", []any{history.Snapshots[0].Refs, history.Snapshots[1].Refs, history.Frozen}, "[[] [consumer-flink] false]")
 	equal(t, "its file is kept", slices.Contains(history.Needed, table.key("consumer", "consumer-flink")), true)
-	equal(t, "an expiry", table.Expire(ctx, lake.Expiry{Base: history.Head, Snapshots: []ids.SnapshotID{1, 2}}) != nil, true)
+	equal(t, "an expiry", table.Expire(ctx, lake.Unguarded, lake.Expiry{Base: history.Head, Snapshots: []ids.SnapshotID{1, 2}}) != nil, true)
 	must(0, s.Put(ctx, table.key("branch", "branch-b", "snapshot", "snapshot-1"), []byte("{}")))
 	equal(t, "frozen by a branch", must(table.History(ctx)).Frozen, true)
 }
@@ -205,7 +205,7 @@ func deltaOf(t *table) (leaving, arriving []*entry) {
 func TestADeletingEntryEqualsTheAddingOne(t *testing.T) {
 	table, _ := newTable(1)
 	_, adding := deltaOf(table)
-	must(table.Commit(ctx, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Removed: []string{adding[0].file.Path}}))
+	must(table.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Removed: []string{adding[0].file.Path}}))
 	deleting, _ := deltaOf(table)
 	if !reflect.DeepEqual(deleting[0].File, adding[0].File) {
 		t.Errorf("%+v does not undo %+v", deleting[0].File, adding[0].File)
@@ -222,7 +222,7 @@ func TestAMaskGivesItsTreesFilesIdentitiesThatTheyNeverHad(t *testing.T) {
 			seen[e.identity()] = true
 		}
 		masks := map[string]*roaring.Bitmap{live[0].file.Path: roaring.BitmapOf(position)}
-		s := must(table.Commit(ctx, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Deletes: masks}))
+		s := must(table.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Deletes: masks}))
 		leaving, arriving := deltaOf(table)
 		equal(t, "the commit", []any{s.Operation, len(leaving), len(arriving), s.Properties["total-records"]}, "[overwrite 3 3 9]")
 	}
@@ -235,7 +235,7 @@ func TestNoSnapshotRemovesAndAddsAFileAtOneLevel(t *testing.T) {
 		for round := range uint32(6) {
 			live := must(table.contentsOf(ctx, must(table.load(ctx)).latest)).live
 			masks := map[string]*roaring.Bitmap{live[0].file.Path: roaring.BitmapOf(round % 3)}
-			must(table.Commit(ctx, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Deletes: masks}))
+			must(table.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Deletes: masks}))
 			leaving, arriving := deltaOf(table)
 			equal(t, "files renewed", len(arriving), files)
 			was := map[string]int32{}
@@ -259,9 +259,9 @@ func TestACommitSetsTheReadersOptionsAgain(t *testing.T) {
 	theirs := *must(table.load(ctx)).schema
 	theirs.ID, theirs.Options = 1, maps.Clone(theirs.Options)
 	maps.Copy(theirs.Options, map[string]string{"changelog-producer": "none", "streaming-read-overwrite": "true", "lookup.cache": "memory", "own": "kept"})
-	must(0, table.putSchema(ctx, &theirs))
+	must(0, table.putSchema(ctx, lake.Unguarded, &theirs))
 	for range 2 {
-		must(table.Commit(ctx, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn}))
+		must(table.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn}))
 	}
 	s := must(table.load(ctx)).schema
 	equal(t, "the schema", []any{s.ID, s.Options["changelog-producer"], s.Options["streaming-read-overwrite"], s.Options["lookup.cache"], s.Options["own"]}, []any{2, "lookup", "", "memory", "kept"})

@@ -127,12 +127,12 @@ func (s *tableSchema) checksum() string {
 	return fmt.Sprintf("%08x", checksummed.Checksum(fmt.Appendf(nil, "%s %q %q", dataType{Fields: s.Fields}, s.PrimaryKeys, s.PartitionKeys)))
 }
 
-func (t *table) putSchema(ctx context.Context, s *tableSchema) error {
+func (t *table) putSchema(ctx context.Context, guard lake.Guard, s *tableSchema) error {
 	data, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return err
 	}
-	return t.claim(ctx, t.schemaKey(s.ID), data)
+	return t.claim(ctx, guard, t.schemaKey(s.ID), data)
 }
 
 func (t *table) newestSchema(ctx context.Context) (*tableSchema, error) {
@@ -259,20 +259,20 @@ func fieldChanges(before, after []field) (changes []string) {
 
 // installSchemas gives the table each schema that it lacks, up to the commit's. Paimon
 // finds a file's columns by their names in its schema, so even one that no snapshot had is needed.
-func (t *table) installSchemas(ctx context.Context, base *state, commit lake.Commit) (newest, cover *tableSchema, err error) {
+func (t *table) installSchemas(ctx context.Context, guard lake.Guard, base *state, commit lake.Commit) (newest, cover *tableSchema, err error) {
 	newest = base.schema
 	lacking := slices.DeleteFunc(slices.Clone(commit.Earlier), func(s *schema.Schema) bool { return s.ID <= newest.columnsID || s.ID >= commit.Columns.ID })
 	if commit.Columns.ID != newest.columnsID || base.head.Altered != "" || base.head.Outdated {
 		lacking = append(lacking, commit.Columns)
 	}
-	if cover, err = t.cover(ctx, newest, lacking); err != nil {
+	if cover, err = t.cover(ctx, guard, newest, lacking); err != nil {
 		return nil, nil, err
 	}
 	for _, columns := range lacking {
 		if err := t.Check(t.layout, columns); err != nil {
 			return nil, nil, err
 		}
-		if err := t.putSchema(ctx, t.nextSchema(newest, columns)); err != nil {
+		if err := t.putSchema(ctx, guard, t.nextSchema(newest, columns)); err != nil {
 			return nil, nil, err
 		}
 		if newest, err = t.schemaOf(ctx, newest.ID+1); err != nil {

@@ -147,7 +147,10 @@ func (t *table) describe(s *snapshot) lake.Snapshot {
 }
 
 // claim makes the next file of a numbered series, or fails with lake.ErrConflict.
-func (t *table) claim(ctx context.Context, key string, data []byte) error {
+func (t *table) claim(ctx context.Context, guard lake.Guard, key string, data []byte) error {
+	if err := guard(ctx); err != nil {
+		return err
+	}
 	err := t.store.PutIfAbsent(ctx, key, data)
 	if !errors.Is(err, fs.ErrExist) {
 		return err
@@ -162,7 +165,7 @@ func (t *table) claim(ctx context.Context, key string, data []byte) error {
 }
 
 // publish commits s as the snapshot after previous, which may be nil.
-func (t *table) publish(ctx context.Context, s, previous *snapshot) (err error) {
+func (t *table) publish(ctx context.Context, guard lake.Guard, s, previous *snapshot) (err error) {
 	s.Version, s.UUID, s.Identifier, s.TimeMillis = snapshotVersion, t.env.UUID().String(), s.ID, t.env.Now().UnixMilli()
 	if previous != nil {
 		// Readers search snapshots by time.
@@ -172,7 +175,7 @@ func (t *table) publish(ctx context.Context, s, previous *snapshot) (err error) 
 		return err
 	}
 	s.key = t.snapshotKey(s.ID)
-	if err := t.claim(ctx, s.key, s.file); err != nil {
+	if err := t.claim(ctx, guard, s.key, s.file); err != nil {
 		return err
 	}
 	return t.checkNotExpired(ctx, s)

@@ -129,23 +129,23 @@ type Segment struct {
 	End ids.Offset
 }
 
-// Verdict says whether one thing stays.
-type Verdict struct {
+// Decision says whether one thing stays.
+type Decision struct {
 	Kind, Name string
 	Bytes      int64
 	Keep       Rule
 }
 
-// Plan has a verdict for each thing in an inventory, in the same order.
+// Plan has a decision for each thing in an inventory, in the same order.
 type Plan struct {
-	Snapshots, Objects, Aside []Verdict
-	Logs                      [][]Verdict
+	Snapshots, Objects, Aside []Decision
+	Logs                      [][]Decision
 	// Staged is for the caller to add: the files of unexpired loads from /live.
-	Staged []Verdict
+	Staged []Decision
 }
 
-// All lists the plan's verdicts.
-func (p Plan) All() []Verdict {
+// All lists the plan's decisions.
+func (p Plan) All() []Decision {
 	return slices.Concat(p.Snapshots, p.Objects, p.Staged, slices.Concat(p.Logs...), p.Aside)
 }
 
@@ -171,7 +171,7 @@ func Decide(inventory Inventory, policy Policy) (plan Plan) {
 			hold = Stronger(hold, Unreadable)
 		}
 		name(s.WhilePinned, s.Pin)
-		plan.Snapshots = append(plan.Snapshots, Verdict{Kind: SnapshotKind, Name: strconv.FormatInt(int64(s.ID), 10), Keep: keep})
+		plan.Snapshots = append(plan.Snapshots, Decision{Kind: SnapshotKind, Name: strconv.FormatInt(int64(s.ID), 10), Keep: keep})
 	}
 	recent := inventory.Superseded[max(len(inventory.Superseded)-mostMetadataFiles, 0):]
 	name(inventory.Superseded, "")
@@ -193,17 +193,17 @@ func Decide(inventory Inventory, policy Policy) (plan Plan) {
 		case o.Foreign && !policy.past(o.Modified, policy.ForeignGrace):
 			keep = ForeignGrace
 		}
-		plan.Objects = append(plan.Objects, Verdict{o.Kind, o.Key, o.Bytes, keep})
+		plan.Objects = append(plan.Objects, Decision{o.Kind, o.Key, o.Bytes, keep})
 	}
 	for _, log := range inventory.Logs {
 		plan.Logs = append(plan.Logs, decideLog(log, policy))
 	}
 	for _, o := range inventory.Aside {
-		verdict := Verdict{SetAsideKind, o.Key, o.Bytes, SetAside}
+		decision := Decision{SetAsideKind, o.Key, o.Bytes, SetAside}
 		if policy.past(o.Modified, policy.SetAside) {
-			verdict.Keep = ""
+			decision.Keep = ""
 		}
-		plan.Aside = append(plan.Aside, verdict)
+		plan.Aside = append(plan.Aside, decision)
 	}
 	return plan
 }
@@ -215,8 +215,8 @@ const (
 )
 
 // decideLog removes only a prefix.
-func decideLog(log Log, policy Policy) []Verdict {
-	verdicts := make([]Verdict, len(log.Segments))
+func decideLog(log Log, policy Policy) []Decision {
+	decisions := make([]Decision, len(log.Segments))
 	var earlier Rule
 	var underFloor []int
 	var freed int64
@@ -233,13 +233,13 @@ func decideLog(log Log, policy Policy) []Verdict {
 		if keep == "" && s.End > log.Floor {
 			underFloor, freed = append(underFloor, i), freed+s.Bytes
 		}
-		verdicts[i], earlier = Verdict{ChangelogKind, s.Key, s.Bytes, keep}, keep
+		decisions[i], earlier = Decision{ChangelogKind, s.Key, s.Bytes, keep}, keep
 	}
 	if policy.Thrifty && len(underFloor) > 0 && freed*rebuildShare < log.RebuildBytes &&
 		!policy.past(log.Segments[underFloor[0]].Modified, policy.Changelog+mostOverdue) {
 		for _, i := range underFloor {
-			verdicts[i].Keep = KV
+			decisions[i].Keep = KV
 		}
 	}
-	return verdicts
+	return decisions
 }

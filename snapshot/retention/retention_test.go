@@ -14,9 +14,9 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func ago(hours int) time.Time { return now.Add(-time.Duration(hours) * time.Hour) }
 
-func rules(verdicts []Verdict) string {
+func rules(decisions []Decision) string {
 	var all []string
-	for _, v := range verdicts {
+	for _, v := range decisions {
 		all = append(all, cmp.Or(string(v.Keep), "-"))
 	}
 	return strings.Join(all, " ")

@@ -95,7 +95,7 @@ const roundsEnded = "no round is running"
 
 // noteRoundsEnd watches the stacks, since a server logs nothing of a round that it gives up along with its table.
 func noteRoundsEnd() {
-	round := runtime.FuncForPC(reflect.ValueOf((*snapshot.Coordinator).Round).Pointer()).Name() + "("
+	round := runtime.FuncForPC(reflect.ValueOf((*snapshot.Rounds).Run).Pointer()).Name() + "("
 	for stacks := make([]byte, 8<<20); bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte(round)); {
 		time.Sleep(100 * time.Millisecond)
 	}

@@ -48,7 +48,7 @@ func (in *inspection) sealed(start []byte) error {
 		return in.changelogObject(file)
 	case "tombstones":
 		rows := in.findTable()
-		burials, err := snapshot.ParseBurials(payload)
+		burials, err := snapshot.ParseTombstones(payload)
 		for _, b := range burials {
 			in.printf("%s %s %s\n", b.Time.UTC().Format(time.RFC3339Nano), map[bool]string{false: "tombstone", true: "revived"}[b.Revived], rows.text(b.Row))
 		}

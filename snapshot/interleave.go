@@ -1,5 +1,4 @@
-// Package interleave makes one Arrow batch from rows of several.
-package interleave
+package snapshot
 
 import (
 	"github.com/apache/arrow-go/v18/arrow"
@@ -10,12 +9,12 @@ import (
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 )
 
-// Pick is a row of one of the sources.
-type Pick struct{ Source, Row int32 }
+// sourceRow is a row of one of the sources.
+type sourceRow struct{ Source, Row int32 }
 
-// Batch returns the picked rows, under 2 GB in all, of sources that share a
+// interleave returns the picked rows, under 2 GB in all, of sources that share a
 // schema. Their columns have a table's types, none of them nested.
-func Batch(sources []arrow.RecordBatch, picks []Pick) arrow.RecordBatch {
+func interleave(sources []arrow.RecordBatch, picks []sourceRow) arrow.RecordBatch {
 	columns, parts := make([]arrow.Array, sources[0].NumCols()), make([]arrow.ArrayData, len(sources))
 	for column := range columns {
 		for i, source := range sources {
@@ -27,8 +26,8 @@ func Batch(sources []arrow.RecordBatch, picks []Pick) arrow.RecordBatch {
 	return array.NewRecordBatch(sources[0].Schema(), columns, int64(len(picks)))
 }
 
-// Bytes returns the memory of a batch whose columns are not nested.
-func Bytes(batch arrow.RecordBatch) (size int) {
+// batchBytes returns the memory of a batch whose columns are not nested.
+func batchBytes(batch arrow.RecordBatch) (size int) {
 	for _, column := range batch.Columns() {
 		for _, buffer := range column.Data().Buffers() {
 			if buffer != nil {
@@ -39,8 +38,8 @@ func Bytes(batch arrow.RecordBatch) (size int) {
 	return size
 }
 
-// Assemble returns an array of these buffers, the first of which is its validity, or nil.
-func Assemble(t arrow.DataType, n int, buffers ...*memory.Buffer) arrow.Array {
+// assemble returns an array of these buffers, the first of which is its validity, or nil.
+func assemble(t arrow.DataType, n int, buffers ...*memory.Buffer) arrow.Array {
 	nulls := 0
 	if buffers[0] != nil {
 		nulls = n - bitutil.CountSetBits(buffers[0].Bytes(), 0, n)
@@ -50,7 +49,7 @@ func Assemble(t arrow.DataType, n int, buffers ...*memory.Buffer) arrow.Array {
 	return array.MakeFromData(data)
 }
 
-func pickColumn(parts []arrow.ArrayData, picks []Pick) arrow.Array {
+func pickColumn(parts []arrow.ArrayData, picks []sourceRow) arrow.Array {
 	var contents [][]byte
 	t, isFixed := parts[0].DataType().(arrow.FixedWidthDataType)
 	switch {
@@ -72,7 +71,7 @@ func pickColumn(parts []arrow.ArrayData, picks []Pick) arrow.Array {
 		buffers = append(buffers, bufpool.Buffer(content))
 		defer buffers[len(buffers)-1].Release()
 	}
-	return Assemble(parts[0].DataType(), len(picks), buffers...)
+	return assemble(parts[0].DataType(), len(picks), buffers...)
 }
 
 func bytesOf(part arrow.ArrayData, buffer int) []byte {
@@ -83,7 +82,7 @@ func bytesOf(part arrow.ArrayData, buffer int) []byte {
 }
 
 // pickBits takes a missing bitmap to have every bit set.
-func pickBits(parts []arrow.ArrayData, buffer int, picks []Pick) []byte {
+func pickBits(parts []arrow.ArrayData, buffer int, picks []sourceRow) []byte {
 	out := bufpool.Get((len(picks) + 7) / 8)
 	clear(out)
 	bitmaps, offsets := make([][]byte, len(parts)), make([]int, len(parts))
@@ -98,7 +97,7 @@ func pickBits(parts []arrow.ArrayData, buffer int, picks []Pick) []byte {
 	return out
 }
 
-func pickFixed(parts []arrow.ArrayData, width int, picks []Pick) []byte {
+func pickFixed(parts []arrow.ArrayData, width int, picks []sourceRow) []byte {
 	out, values := bufpool.Get(len(picks)*width), make([][]byte, len(parts))
 	for i, part := range parts {
 		values[i] = bytesOf(part, 1)[part.Offset()*width:]
@@ -124,7 +123,7 @@ func pickFixed(parts []arrow.ArrayData, width int, picks []Pick) []byte {
 	return out
 }
 
-func pickVariable(parts []arrow.ArrayData, picks []Pick) [][]byte {
+func pickVariable(parts []arrow.ArrayData, picks []sourceRow) [][]byte {
 	offsets, values := make([][]int32, len(parts)), make([][]byte, len(parts))
 	for i, part := range parts {
 		offsets[i], values[i] = arrow.GetOffsets[int32](part, 1), bytesOf(part, 2)

@@ -15,7 +15,25 @@ import (
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
-// Tablet is what a coordinator asks of a tablet, which may lie on another node.
+// Tablets reaches a table's tablets, wherever they lie.
+type Tablets interface {
+	Tablet(bucket int) Tablet
+	// EachBucket visits the buckets, perhaps several at once, until a visit fails.
+	EachBucket(ctx context.Context, visit func(ctx context.Context, bucket int) error) error
+}
+
+// Term is one node's time as a table's leader. Whatever commits, publishes or deletes takes one.
+type Term interface {
+	Tablets
+	// WriteCuts has Storage.WriteCuts run for each cut where its tablet lies. It returns the files in order of bucket.
+	WriteCuts(ctx context.Context, cuts []dv.Masks, settings Settings) ([]WrittenFile, error)
+	// Confirm returns nil only if no later term had begun when it was called. It is the lake.Guard of every commit.
+	Confirm(ctx context.Context) error
+	// Announce makes a snapshot the readable one for every node. It only ever moves forward.
+	Announce(ctx context.Context, id ids.SnapshotID, manifest string) error
+}
+
+// Tablet is what this package asks of a tablet, which may lie on another node.
 // Methods that tablet.Tablet also has are described there.
 type Tablet interface {
 	View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error)

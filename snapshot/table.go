@@ -1,0 +1,114 @@
+// Package snapshot runs the rounds that move a table's changelog into the lake,
+// and says which snapshot is readable. It is a part of the engine, not a stable API.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/tablet/kv"
+)
+
+// Config is describes a table.
+type Config struct {
+	Layout catalog.Layout
+	Lake   lake.Table
+	Store  store.Store
+	// Dir is the folder of Tarn's own files, outside the lake table's (R15).
+	Dir string
+	Env env.Env
+	// Settings returns the table's newest. A round asks after its cut, so the
+	// codec knows the schema of every row below the cut.
+	Settings func() Settings
+	// TempDir takes what a sort cannot keep in memory.
+	TempDir string
+	// KeepPinsUntil is when the leases that an earlier process gave out have all expired (R7).
+	KeepPinsUntil time.Time
+	// AfterStep, if set, runs between a round's steps. Its error ends the round there.
+	AfterStep func(Step) error
+}
+
+// Settings is what may change from round to round.
+type Settings struct {
+	Codec        *row.Codec
+	RowGroupRows int
+	Zstd         bool
+	Lake         catalog.LakeOptions
+	// Backfill has a column's default written into the files that are older than the column.
+	Backfill bool
+	// SortBytes bounds the rows that are sorted at once, and so a new file's rows.
+	SortBytes          int
+	BucketOf           func(r []byte) int
+	Compaction         CompactionPolicy
+	TombstoneRetention time.Duration
+	// Forgets reports whether a writer will never try a batch again.
+	Forgets func(writer string, last kv.LastWrite) bool
+}
+
+// AheadOf reports whether the lake needs a commit to take on the settings, even with no new rows.
+func (s Settings) AheadOf(head lake.Head) bool {
+	return head.SchemaID != s.Codec.Schema.ID || head.FormatVersion < s.Lake.FormatVersion || head.Outdated
+}
+
+// Storage reads and writes a table's files: those of the lake table, and Tarn's own. It has no state.
+type Storage struct{ Config }
+
+func (s *Storage) after(step Step) error {
+	if s.AfterStep == nil {
+		return nil
+	}
+	return s.AfterStep(step)
+}
+
+// Table wires together the parts that serve one table. Each is safe for concurrent use, and uses only those before it.
+//
+// Locks are taken in this order:
+//
+//  1. Stager.collecting, then Stager.staging; or Compactor.running, which is held while a compaction waits for its round
+//  2. Rounds.running
+//  3. Leases.expiring
+//  4. Leases.mu, which is never held during I/O
+type Table struct {
+	Storage   *Storage
+	Leases    *Leases
+	Adopter   *Adopter
+	Compactor *Compactor
+	Rounds    *Rounds
+	Collector *Collector
+	Recovery  *Recovery
+}
+
+// Follow returns a table that counts as empty until its Leases learn of a snapshot. It does no I/O.
+func Follow(config Config) *Table {
+	storage := &Storage{config}
+	leases := &Leases{
+		storage: storage, readable: storage.empty(), keepPinsUntil: config.KeepPinsUntil,
+		held: map[ids.SnapshotID]*lease{}, lakeOnly: map[ids.SnapshotID]int{},
+	}
+	adopter := &Adopter{storage: storage, leases: leases}
+	compactor := &Compactor{storage: storage, leases: leases, running: newMutex()}
+	rounds := &Rounds{storage, leases, adopter, compactor, newMutex()}
+	return &Table{storage, leases, adopter, compactor, rounds, &Collector{storage, leases, compactor, rounds}, &Recovery{storage, leases}}
+}
+
+// Open reads which snapshot is readable. It leaves an unfinished round to the next one.
+func Open(ctx context.Context, config Config) (*Table, error) {
+	t := Follow(config)
+	published, err := t.Storage.loadPublished(ctx)
+	if errors.Is(err, errs.ErrCorrupt) {
+		return nil, fmt.Errorf("%w. Run tarn recover", err)
+	} else if err != nil {
+		return nil, err
+	}
+	t.Leases.start(published)
+	return t, nil
+}
