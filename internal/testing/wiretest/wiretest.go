@@ -1,0 +1,77 @@
+// Package wiretest checks that a Go type survives the wire.
+package wiretest
+
+import (
+	"reflect"
+	"strconv"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tarn-db/tarn/internal/rpc/wire"
+)
+
+// RoundTrip gives every field of a V that travels a value of its own, sends it as a serialized M,
+// and fails unless it comes back equal. samples has a value for each registered type in V.
+func RoundTrip[V, M any](t *testing.T, samples ...any) {
+	t.Helper()
+	var sent V
+	f := &filler{samples: append(samples, time.Unix(1_700_000_000, 5).UTC())}
+	f.fill(reflect.ValueOf(&sent).Elem())
+	message, err := wire.To[M](sent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded, err := proto.Marshal(any(message).(proto.Message))
+	if err != nil {
+		t.Fatal(err)
+	}
+	received := new(M)
+	if err := proto.Unmarshal(encoded, any(received).(proto.Message)); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := wire.From[V](received); err != nil || !reflect.DeepEqual(got, sent) {
+		t.Errorf("%T came back as\n%+v, not\n%+v: %v", sent, got, sent, err)
+	}
+}
+
+type filler struct {
+	samples []any
+	count   int
+}
+
+func (f *filler) fill(v reflect.Value) {
+	for _, sample := range f.samples {
+		if reflect.TypeOf(sample).AssignableTo(v.Type()) {
+			v.Set(reflect.ValueOf(sample))
+			return
+		}
+	}
+	f.count = f.count%100 + 1
+	switch v.Kind() {
+	case reflect.Bool:
+		v.SetBool(true)
+	case reflect.String:
+		v.SetString(strconv.Itoa(f.count))
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		f.fill(v.Elem())
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		f.fill(v.Index(0))
+		f.fill(v.Index(1))
+	case reflect.Map:
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		f.fill(key)
+		f.fill(value)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, value)
+	case reflect.Struct:
+		for _, field := range wire.Fields(v.Type()) {
+			f.fill(v.FieldByIndex(field.Index))
+		}
+	default:
+		v.Set(reflect.ValueOf(f.count).Convert(v.Type()))
+	}
+}
