@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -23,15 +24,15 @@ import (
 // S3 is a Store under a prefix of a bucket.
 type S3 struct {
 	bucket
-	// Patience is how long a request is retried. Half of it without a byte sent or received ends an attempt.
-	// Change it before the first call only.
-	Patience time.Duration
-	client   *s3.Client
-	meter    meter
+	// timeout is how long a request is retried. Half of it without a byte sent or received ends an attempt.
+	timeout time.Duration
+	client  *s3.Client
+	meter   meter
 	// vended is nil unless the credentials are a catalog's.
 	vended *vendedCredentials
 	// partBytes is the size of an upload's parts, and pageKeys of a listing's pages.
-	partBytes, pageKeys int
+	partBytes int64
+	pageKeys  int
 }
 
 // parallelRequests bounds the requests that one call has in flight.
@@ -79,14 +80,14 @@ func newS3(config aws.Config, location string, access S3Access) (*S3, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &S3{bucket: b, Patience: 10 * time.Second, partBytes: 8 << 20, pageKeys: 1000}
+	s := &S3{bucket: b, timeout: 10 * time.Second, partBytes: 8 << 20, pageKeys: 1000}
 	s.client = s3.NewFromConfig(config, func(o *s3.Options) {
 		o.Region = cmp.Or(o.Region, "us-east-1")
 		if o.UsePathStyle = o.BaseEndpoint != nil; access.Endpoint != "" {
 			o.BaseEndpoint, o.UsePathStyle = &access.Endpoint, !access.VirtualHosted
 		}
-		// The SDK's retries would cover neither a reply's body nor a lost reply to a conditional write.
-		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		o.Retryer, o.RetryMaxAttempts = newRetryer(), 0
+		o.APIOptions = append(slices.Clip(o.APIOptions), s.addAttempts)
 		// Tarn's files have their own checksums, and many stores refuse the SDK's.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
@@ -120,10 +121,8 @@ func (s *S3) putInput(key string, data []byte) *s3.PutObjectInput {
 
 // Put implements Store.
 func (s *S3) Put(ctx context.Context, key string, data []byte) error {
-	return s.do(ctx, "write", key, func(ctx context.Context) error {
-		_, err := s.client.PutObject(ctx, s.putInput(key, data))
-		return err
-	})
+	_, err := s.client.PutObject(ctx, s.putInput(key, data))
+	return s.explain(ctx, "write", key, err)
 }
 
 // tokenName is the metadata by which a call knows an object for its own when a reply was lost.
@@ -132,34 +131,30 @@ const tokenName = "tarn-token"
 // newToken is never seeded: two processes must not draw the same.
 func newToken() map[string]string { return map[string]string{tokenName: rand.Text()} }
 
-// bears reports whether the object at key was written with this token.
-func (s *S3) bears(ctx context.Context, key string, token map[string]string) (bool, error) {
+// hasToken reports whether the object at key was written with this token.
+func (s *S3) hasToken(ctx context.Context, key string, token map[string]string) (bool, error) {
 	head, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.name, Key: s.object(key)})
 	return err == nil && head.Metadata[tokenName] == token[tokenName], err
 }
 
 // PutIfAbsent implements Store. S3 answers 412 if the key is taken, and 409 if another
 // request for it was under way, which decides nothing and is retried.
+//
+// Retries alone would give a wrong answer. If an attempt stores the object and its reply is lost, the next gets 412
+// from the call's own object. A proxy may send even a first attempt twice. So after a 412 the object's token says whose it is.
 func (s *S3) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	token := newToken()
-	var refused, inDoubt, won bool
-	err := s.do(ctx, "write", key, func(ctx context.Context) (err error) {
-		if !refused {
-			input := s.putInput(key, data)
-			input.IfNoneMatch, input.Metadata = aws.String("*"), token
-			_, err = s.client.PutObject(ctx, input)
-			if won, refused = err == nil, statusOf(err) == http.StatusPreconditionFailed; !refused {
-				inDoubt = true
-				return err
-			}
-		}
-		// Even a first attempt may have been sent twice, by a proxy.
-		won, err = s.bears(ctx, key, token)
-		return err
-	})
+	input := s.putInput(key, data)
+	input.IfNoneMatch, input.Metadata = aws.String("*"), newToken()
+	_, err := s.client.PutObject(ctx, input)
+	if statusOf(err) != http.StatusPreconditionFailed {
+		return s.explain(ctx, "write", key, err)
+	}
+	refused, _ := errors.AsType[failedAttempt](err)
+	won, err := s.hasToken(ctx, key, input.Metadata)
+	err = s.explain(ctx, "write", key, err)
 	gone := errors.Is(err, fs.ErrNotExist)
 	switch {
-	case gone && inDoubt:
+	case gone && refused.nth > 1:
 		return errs.Newf(errs.ErrRetry, "%s was made and removed while a reply was lost, so its maker is not known", s.Location(key))
 	case gone || err == nil && !won:
 		return s.taken(key)
@@ -172,10 +167,8 @@ func (s *S3) Delete(ctx context.Context, key string) error {
 	if final, id, isUpload := parseUploadKey(key); isUpload {
 		return s.abortUpload(ctx, final, id)
 	}
-	return ignoreMissing(s.do(ctx, "delete", key, func(ctx context.Context) error {
-		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.name, Key: s.object(key)})
-		return err
-	}))
+	_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.name, Key: s.object(key)})
+	return ignoreMissing(s.explain(ctx, "delete", key, err))
 }
 
 func ignoreMissing(err error) error {

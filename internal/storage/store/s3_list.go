@@ -19,14 +19,11 @@ func (s *S3) pages(ctx context.Context, dir string, input s3.ListObjectsV2Input,
 	input.Bucket, input.Prefix = &s.name, s.object(under(dir))
 	for wanted > 0 {
 		input.MaxKeys = aws.Int32(int32(min(wanted, s.pageKeys)))
-		var page *s3.ListObjectsV2Output
-		err := s.do(ctx, "list", dir, func(ctx context.Context) (err error) {
-			page, err = s.client.ListObjectsV2(ctx, &input)
-			return err
-		})
-		if err == nil {
-			wanted, err = visit(page)
+		page, err := s.client.ListObjectsV2(ctx, &input)
+		if err != nil {
+			return s.explain(ctx, "list", dir, err)
 		}
+		wanted, err = visit(page)
 		if err != nil || !aws.ToBool(page.IsTruncated) {
 			return err
 		}

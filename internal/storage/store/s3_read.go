@@ -15,6 +15,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -28,9 +30,29 @@ const (
 	pieceBytes = 4 << 20
 )
 
+// get asks for an object, or for a range of it, and calls read on the reply.
+// The SDK's retries end at a reply's headers, so read runs inside them: a body that breaks off is asked for again.
+func (s *S3) get(ctx context.Context, key string, byteRange *string, read func(*s3.GetObjectOutput) error) error {
+	readReply := func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+		out, about, err := next.HandleDeserialize(ctx, in)
+		if err != nil {
+			return out, about, err
+		}
+		reply := out.Result.(*s3.GetObjectOutput)
+		defer reply.Body.Close()
+		if err := read(reply); err != nil {
+			return out, about, &smithyhttp.RequestSendError{Err: err}
+		}
+		return out, about, nil
+	}
+	_, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(key), Range: byteRange}, s3.WithAPIOptions(func(stack *middleware.Stack) error {
+		return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("TarnReadReply", readReply), middleware.Before)
+	}))
+	return err
+}
+
 // readBody trusts a reply's stated length with a bounded allocation only.
 func readBody(reply *s3.GetObjectOutput) ([]byte, error) {
-	defer reply.Body.Close()
 	var body bytes.Buffer
 	body.Grow(int(min(max(aws.ToInt64(reply.ContentLength), 0), 64<<20)) + bytes.MinRead)
 	_, err := body.ReadFrom(reply.Body)
@@ -39,15 +61,12 @@ func readBody(reply *s3.GetObjectOutput) ([]byte, error) {
 
 // Get implements Store.
 func (s *S3) Get(ctx context.Context, key string) (data []byte, _ error) {
-	err := s.do(ctx, "read", key, func(ctx context.Context) error {
-		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(key)})
-		if err == nil {
-			data, err = readBody(reply)
-		}
+	err := s.get(ctx, key, nil, func(reply *s3.GetObjectOutput) (err error) {
+		data, err = readBody(reply)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, s.explain(ctx, "read", key, err)
 	}
 	return data, nil
 }
@@ -72,14 +91,7 @@ type window struct {
 // Open implements Store. One request brings the size and the end, which is a footer or all of a small object.
 func (s *S3) Open(ctx context.Context, key string) (Object, error) {
 	o := &s3Object{ctx: ctx, store: s, key: key}
-	err := s.do(ctx, "read", key, func(ctx context.Context) error {
-		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(key), Range: aws.String(fmt.Sprintf("bytes=-%d", windowBytes))})
-		if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
-			o.size = 0
-			return nil
-		} else if err != nil {
-			return err
-		}
+	err := s.get(ctx, key, new(fmt.Sprintf("bytes=-%d", windowBytes)), func(reply *s3.GetObjectOutput) error {
 		end, err := readBody(reply)
 		if err != nil {
 			return err
@@ -91,8 +103,9 @@ func (s *S3) Open(ctx context.Context, key string) (Object, error) {
 		o.windows = []window{{o.size - int64(len(end)), end}}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	// An empty object has no range to give.
+	if err != nil && statusOf(err) != http.StatusRequestedRangeNotSatisfiable {
+		return nil, s.explain(ctx, "read", key, err)
 	}
 	return o, nil
 }
@@ -150,22 +163,17 @@ func (o *s3Object) fillFromWindow(p []byte, at int64) bool {
 
 func (o *s3Object) fetch(ctx context.Context, p []byte, at int64) error {
 	s, span, replaced := o.store, fmt.Sprintf("%d-%d", at, at+int64(len(p))-1), false
-	err := s.do(ctx, "read", o.key, func(ctx context.Context) error {
-		reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.name, Key: s.object(o.key), Range: aws.String("bytes=" + span)})
-		if replaced = statusOf(err) == http.StatusRequestedRangeNotSatisfiable; replaced {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		defer reply.Body.Close()
+	err := s.get(ctx, o.key, new("bytes="+span), func(reply *s3.GetObjectOutput) error {
 		if replaced = aws.ToString(reply.ETag) != o.etag; replaced {
 			return nil
 		} else if sent := aws.ToString(reply.ContentRange); !strings.HasPrefix(sent, "bytes "+span+"/") {
 			return fmt.Errorf("it sent the range %q for %s", sent, span)
 		}
-		_, err = io.ReadFull(reply.Body, p)
+		_, err := io.ReadFull(reply.Body, p)
 		return err
 	})
+	replaced = replaced || statusOf(err) == http.StatusRequestedRangeNotSatisfiable
+	err = s.explain(ctx, "read", o.key, err)
 	if replaced || errors.Is(err, fs.ErrNotExist) {
 		return errs.Newf(errs.ErrRetry, "%s was replaced or removed while it was being read", s.Location(o.key))
 	}

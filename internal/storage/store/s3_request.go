@@ -11,33 +11,60 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/base/retry"
 )
 
 // ErrUnavailable, of class errs.ErrRetry, is that of a store that fails or does not answer.
 var ErrUnavailable = errs.Newf(errs.ErrRetry, "the store is unavailable")
 
-var errStalled = errors.New("it does not answer")
+var errStalled = &smithyhttp.RequestSendError{Err: errors.New("it does not answer")}
 
-// do repeats attempt until it succeeds, is refused, or has used up the store's patience.
-// Its error wraps none of the network's, in which a caller could find io.EOF and take it for a short file.
-func (s *S3) do(ctx context.Context, verb, key string, attempt func(context.Context) error) error {
-	pauses := retry.Backoff{First: s.Patience / 400, Longest: s.Patience / 10}
-	deadline, tries := time.Now().Add(s.Patience-pauses.Longest), 0
-	err := pauses.While(ctx, func(err error) bool {
-		tries++
-		// There is always a second try, since one long transfer that broke may have taken all the time.
-		return s.refusal(verb, key, err) == nil && (tries == 1 || time.Now().Before(deadline))
-	}, func() error { return s.renewing(ctx, attempt) })
-	if err == nil {
-		return nil
+// newRetryer returns the SDK's retryer, which repeats the attempts that addAttempts marks for it.
+// It has no retry quota, since that would make calls fail at once after an outage.
+func newRetryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.Retryables, o.Throttles, o.RateLimiter = []retry.IsErrorRetryable{retry.RetryableError{}}, nil, ratelimit.None
+		o.MaxAttempts, o.BaseDelay, o.MaxBackoff = 100, 25*time.Millisecond, time.Second
+	})
+}
+
+// failedAttempt is the error of a request's nth attempt.
+type failedAttempt struct {
+	error
+	nth   int
+	again bool
+}
+
+func (f failedAttempt) Unwrap() error        { return f.error }
+func (f failedAttempt) RetryableError() bool { return f.again }
+
+// addAttempts gives one request what the SDK's retryer lacks: a limit in time, an end to an
+// attempt that has stalled, and one more attempt if the store refuses credentials that can be renewed.
+func (s *S3) addAttempts(stack *middleware.Stack) error {
+	deadline, attempts, renewed := time.Now().Add(s.timeout), 0, false
+	attempt := func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (out middleware.FinalizeOutput, about middleware.Metadata, err error) {
+		used := s.vended.inUse()
+		err = s.watch(ctx, func(ctx context.Context) (err error) {
+			out, about, err = next.HandleFinalize(ctx, in)
+			return err
+		})
+		if err == nil {
+			return out, about, nil
+		}
+		attempts++
+		renewed = !renewed && used.refuse(err)
+		// There is always a second attempt, since one long transfer that broke may have taken all the time.
+		inTime := attempts == 1 || time.Now().Before(deadline)
+		return out, about, failedAttempt{err, attempts, renewed || inTime && s.refusal("", "", err) == nil}
 	}
-	return cmp.Or(ctx.Err(), s.refusal(verb, key, err), fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err)))
+	return stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("TarnAttempt", attempt), "Retry", middleware.After)
 }
 
 type progressKey struct{}
@@ -46,13 +73,22 @@ type progressKey struct{}
 func (s *S3) watch(ctx context.Context, attempt func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	timer := time.AfterFunc(s.Patience/2, cancel)
+	timer := time.AfterFunc(s.timeout/2, cancel)
 	defer timer.Stop()
-	err := attempt(context.WithValue(ctx, progressKey{}, func() { timer.Reset(s.Patience / 2) }))
+	err := attempt(context.WithValue(ctx, progressKey{}, func() { timer.Reset(s.timeout / 2) }))
 	if err != nil && ctx.Err() != nil {
 		return errStalled
 	}
 	return err
+}
+
+// explain turns the SDK's error into the store's. The result wraps none of the
+// network's errors, in which a caller could find io.EOF and take it for a short file.
+func (s *S3) explain(ctx context.Context, verb, key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), s.refusal(verb, key, err), fmt.Errorf("cannot %s %s: %w: %s", verb, s.Location(key), ErrUnavailable, cause(err)))
 }
 
 func responseOf(err error) *http.Response {
@@ -91,7 +127,6 @@ func (s *S3) refusal(verb, key string, err error) error {
 		return errs.Newf(errs.ErrDenied, "cannot %s %s: found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (%v)", verb, location, missing.error)
 	}
 	_, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
-	_, fromSDK := errors.AsType[*smithy.OperationError](err)
 	switch {
 	case code == "NoSuchBucket":
 		return errs.Invalidf("cannot %s %s: there is no bucket %s. Create it, or check AWS_ENDPOINT_URL", verb, location, s.name)
@@ -102,7 +137,7 @@ func (s *S3) refusal(verb, key string, err error) error {
 		return errs.Invalidf("cannot %s %s: the bucket is in another region. Set AWS_REGION=%s", verb, location, region)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, code == "ExpiredToken", code == "InvalidToken":
 		return errs.Newf(errs.ErrDenied, "cannot %s %s: the store refused the AWS credentials (%s)", verb, location, cause(err))
-	case status == http.StatusNotImplemented, status == 0 && fromSDK && !unsent:
+	case status == http.StatusNotImplemented, status == 0 && !unsent:
 	case status < 300, status >= 500, code == "RequestTimeout", code == "IncompleteBody",
 		slices.Contains([]int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests}, status):
 		return nil

@@ -100,7 +100,7 @@ func TestFailingStoreIsNeitherDamageNorAbsence(t *testing.T) {
 		wantError(t, s.Put(ctx, "big", large()[:2*windowBytes]), nil)
 		object, err := s.Open(ctx, "big")
 		wantError(t, err, nil)
-		s.Patience = 100 * time.Millisecond
+		s.timeout = 100 * time.Millisecond
 		server.Hook(func(request) fault { return f })
 		_, readErr := object.ReadAt(make([]byte, 1), 0)
 		w, _ := s.Create(ctx, "new")
@@ -205,5 +205,45 @@ func TestS3Locations(t *testing.T) {
 		if key, err := s.Key(location); key != want || (err == nil) != (want != "") {
 			t.Errorf("%s has the key %q: %v", location, key, err)
 		}
+	}
+}
+
+func TestFailedUploadIsAborted(t *testing.T) {
+	t.Parallel()
+	for name, method := range map[string]string{"a part": http.MethodPut, "completing": http.MethodPost} {
+		t.Run(name, func(t *testing.T) {
+			server, s := fakeS3(t)
+			server.Hook(func(r request) fault {
+				if r.Method == method && r.Query.Has("uploadId") {
+					return fault{Status: http.StatusForbidden}
+				}
+				return fault{}
+			})
+			w, err := s.Create(ctx, "k")
+			wantError(t, err, nil)
+			_, _ = w.Write(large()) // It may or may not hear of the failure.
+			wantError(t, w.Commit(), errs.ErrDenied)
+			wantWalk(t, s, "")
+		})
+	}
+}
+
+func TestWriterWaitsForItsParts(t *testing.T) {
+	t.Parallel()
+	server, s := fakeS3(t)
+	s.timeout = time.Second
+	server.Hook(func(r request) fault {
+		if r.Method == http.MethodPut {
+			return fault{Delay: time.Hour}
+		}
+		return fault{}
+	})
+	w, err := s.Create(ctx, "k")
+	wantError(t, err, nil)
+	defer w.Abort()
+	taken, err := w.Write(make([]byte, 8*s.partBytes))
+	// The part that is read when the failure frees a buffer is one more.
+	if wantError(t, err, errs.ErrRetry); int64(taken) > 5*s.partBytes {
+		t.Fatalf("it took %d bytes while no part could be stored", taken)
 	}
 }

@@ -1,17 +1,18 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
+	"io"
 	"io/fs"
 	"path"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
@@ -19,27 +20,14 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-// partsInFlight bounds a writer's memory: it holds these parts, and the one that it is filling.
+// partsInFlight bounds a writer's memory: the SDK's uploader holds this many parts, the one that it is filling, and the first.
 const partsInFlight = 2
 
-// s3Writer makes an object of one part with one PUT, and a larger one with a multipart upload.
+// s3Writer pipes an object to the SDK's uploader, which stores less than a part with one PUT, and more with a multipart upload.
 type s3Writer struct {
-	ctx    context.Context
+	*io.PipeWriter
 	cancel context.CancelFunc
-	store  *S3
-	key    string
-	buffer []byte
-	// err is the first failure, which every later call returns.
-	err error
-
-	// id names the upload, from its start until it is completed or aborted.
-	id    string
-	token map[string]string
-	parts []*types.CompletedPart
-	// sending ends when a part fails, and free returns the buffers of parts that are sent.
-	senders *errgroup.Group
-	sending context.Context
-	free    chan []byte
+	upload errgroup.Group
 }
 
 // Create implements Store.
@@ -47,132 +35,77 @@ func (s *S3) Create(ctx context.Context, key string) (Writer, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	w := &s3Writer{store: s, key: key}
-	w.ctx, w.cancel = context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	body, pipe := io.Pipe()
+	w := &s3Writer{PipeWriter: pipe, cancel: cancel}
+	w.upload.Go(func() error {
+		err := s.upload(ctx, key, body)
+		body.CloseWithError(err)
+		return err
+	})
 	return w, nil
 }
 
-func (w *s3Writer) Write(p []byte) (written int, _ error) {
-	for w.err == nil && written < len(p) {
-		if len(w.buffer) == w.store.partBytes {
-			w.err = w.sendPart()
-			continue
-		}
-		n := min(len(p)-written, w.store.partBytes-len(w.buffer))
-		w.buffer, written = append(w.buffer, p[written:written+n]...), written+n
-	}
-	return written, w.err
-}
-
-func (w *s3Writer) start() error {
-	s := w.store
-	w.token, w.free = newToken(), make(chan []byte, partsInFlight+1)
-	w.senders, w.sending = errgroup.WithContext(w.ctx)
-	for range partsInFlight {
-		w.free <- nil
-	}
-	return s.do(w.ctx, "write", w.key, func(ctx context.Context) error {
-		upload, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &s.name, Key: s.object(w.key), Metadata: w.token})
-		if err == nil {
-			w.id = aws.ToString(upload.UploadId)
-		}
-		return err
-	})
-}
-
-// sendPart starts to send the buffer, and waits for an empty one.
-func (w *s3Writer) sendPart() error {
-	if w.id == "" {
-		if err := w.start(); err != nil {
-			return err
-		}
-	}
-	s, data, part := w.store, w.buffer, &types.CompletedPart{PartNumber: aws.Int32(int32(len(w.parts) + 1))}
-	w.parts, w.buffer = append(w.parts, part), (<-w.free)[:0]
-	w.senders.Go(func() error {
-		defer func() { w.free <- data }()
-		return s.do(w.sending, "write", w.key, func(ctx context.Context) error {
-			sent, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
-				Bucket: &s.name, Key: s.object(w.key), UploadId: &w.id, PartNumber: part.PartNumber, Body: bytes.NewReader(data),
-			})
-			if err == nil {
-				part.ETag = sent.ETag
-			}
-			return err
-		})
-	})
-	if w.sending.Err() != nil {
-		return w.explain(cmp.Or(w.senders.Wait(), w.sending.Err()))
-	}
-	return nil
-}
-
-// explain keeps an upload that has gone from passing for a missing object.
-func (w *s3Writer) explain(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return errs.Newf(errs.ErrRetry, "the upload of %s was aborted by someone else", w.store.Location(w.key))
-	}
-	return err
-}
-
 func (w *s3Writer) Commit() error {
-	if w.err != nil {
-		return w.err
-	} else if w.id == "" {
-		w.err = w.store.Put(w.ctx, w.key, w.buffer)
-	} else if w.err = w.sendPart(); w.err == nil {
-		w.err = w.explain(w.complete())
-	}
-	err := w.err
-	w.Abort()
-	return err
-}
-
-func (w *s3Writer) complete() error {
-	if err := w.senders.Wait(); err != nil {
-		return err
-	}
-	s, upload := w.store, new(types.CompletedMultipartUpload)
-	for _, part := range w.parts {
-		upload.Parts = append(upload.Parts, *part)
-	}
-	err := s.do(w.ctx, "write", w.key, func(ctx context.Context) error {
-		_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
-			Bucket: &s.name, Key: s.object(w.key), UploadId: &w.id, MultipartUpload: upload,
-		})
-		// An attempt whose reply was lost may have completed it.
-		if codeOf(err) == "NoSuchUpload" {
-			if own, unknown := s.bears(ctx, w.key, w.token); own || unknown != nil {
-				return unknown
-			}
-		}
-		return err
-	})
-	if err == nil {
-		w.id = ""
-	}
-	return err
+	defer w.cancel()
+	w.CloseWithError(io.EOF)
+	return w.upload.Wait()
 }
 
 func (w *s3Writer) Abort() {
 	w.cancel()
-	w.buffer, w.err = nil, cmp.Or(w.err, fs.ErrClosed)
-	if w.id == "" {
-		return
+	w.CloseWithError(fs.ErrClosed)
+	_ = w.upload.Wait()
+}
+
+func (s *S3) upload(ctx context.Context, key string, body io.Reader) error {
+	client := &uploadClient{Client: s.client, store: s, key: key, token: newToken()}
+	_, err := transfermanager.New(client, func(o *transfermanager.Options) {
+		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = s.partBytes, s.partBytes, partsInFlight
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+	}).UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &s.name, Key: s.object(key), Body: body, Metadata: client.token})
+	// An upload that has gone must not pass for a missing object.
+	if err = s.explain(ctx, "write", key, cmp.Or(err, client.incomplete)); errors.Is(err, fs.ErrNotExist) {
+		return errs.Newf(errs.ErrRetry, "the upload of %s was aborted by someone else", s.Location(key))
 	}
-	_ = w.senders.Wait()
-	// The store may be down. Then gc finds the upload later.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), w.store.Patience/5)
+	return err
+}
+
+// uploadClient is the SDK's client, with Tarn's own ways to end one multipart upload.
+type uploadClient struct {
+	*s3.Client
+	store *S3
+	key   string
+	token map[string]string
+	// incomplete is why completing failed. The uploader is not told, since it would print the error to the process's log.
+	incomplete error
+}
+
+func (c *uploadClient) CompleteMultipartUpload(ctx context.Context, in *s3.CompleteMultipartUploadInput, options ...func(*s3.Options)) (*s3.CompleteMultipartUploadOutput, error) {
+	_, c.incomplete = c.Client.CompleteMultipartUpload(ctx, in, options...)
+	// An attempt whose reply was lost may have completed it.
+	if codeOf(c.incomplete) == "NoSuchUpload" {
+		if own, unknown := c.store.hasToken(ctx, c.key, c.token); own || unknown != nil {
+			c.incomplete = unknown
+		}
+	}
+	if c.incomplete != nil {
+		_, _ = c.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{UploadId: in.UploadId})
+	}
+	return new(s3.CompleteMultipartUploadOutput), nil
+}
+
+// AbortMultipartUpload never fails, so that it hides no earlier error. If the store is down, gc finds the upload later.
+func (c *uploadClient) AbortMultipartUpload(ctx context.Context, in *s3.AbortMultipartUploadInput, _ ...func(*s3.Options)) (*s3.AbortMultipartUploadOutput, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.store.timeout/5)
 	defer cancel()
-	_ = w.store.abortUpload(ctx, w.key, w.id)
-	w.id = ""
+	_ = c.store.abortUpload(ctx, c.key, *in.UploadId)
+	return new(s3.AbortMultipartUploadOutput), nil
 }
 
 func (s *S3) abortUpload(ctx context.Context, key, id string) error {
-	return ignoreMissing(s.do(ctx, "abort the upload of", key, func(ctx context.Context) error {
-		_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.name, Key: s.object(key), UploadId: &id})
-		return err
-	}))
+	_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.name, Key: s.object(key), UploadId: &id})
+	return ignoreMissing(s.explain(ctx, "abort the upload of", key, err))
 }
 
 // uploadKey returns the key that Walk gives an upload, and by which Delete aborts it.
@@ -191,14 +124,10 @@ func parseUploadKey(key string) (final, id string, ok bool) {
 
 func (s *S3) walkUploads(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
 	input := &s3.ListMultipartUploadsInput{Bucket: &s.name, Prefix: s.object(under(dir)), MaxUploads: aws.Int32(int32(s.pageKeys))}
-	for {
-		var page *s3.ListMultipartUploadsOutput
-		err := s.do(ctx, "list the uploads in", dir, func(ctx context.Context) (err error) {
-			page, err = s.client.ListMultipartUploads(ctx, input)
-			return err
-		})
+	for pages := s3.NewListMultipartUploadsPaginator(s.client, input); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return err
+			return s.explain(ctx, "list the uploads in", dir, err)
 		}
 		for _, upload := range page.Uploads {
 			key, entry, err := s.describeUpload(ctx, upload)
@@ -211,11 +140,8 @@ func (s *S3) walkUploads(ctx context.Context, dir string, visit func(key string,
 				return err
 			}
 		}
-		if !aws.ToBool(page.IsTruncated) {
-			return nil
-		}
-		input.KeyMarker, input.UploadIdMarker = page.NextKeyMarker, page.NextUploadIdMarker
 	}
+	return nil
 }
 
 // describeUpload dates an upload by its newest part, so that a slow one does not look abandoned.
@@ -225,21 +151,15 @@ func (s *S3) describeUpload(ctx context.Context, upload types.MultipartUpload) (
 	entry := Entry{Name: path.Base(key), Modified: aws.ToTime(upload.Initiated), Unfinished: true}
 	pages := s3.NewListPartsPaginator(s.client, &s3.ListPartsInput{Bucket: &s.name, Key: upload.Key, UploadId: upload.UploadId})
 	for pages.HasMorePages() {
-		err := s.do(ctx, "list the parts of", final, func(ctx context.Context) error {
-			page, err := pages.NextPage(ctx)
-			if err != nil {
-				return err
-			}
-			for _, part := range page.Parts {
-				entry.Bytes += aws.ToInt64(part.Size)
-				if sent := aws.ToTime(part.LastModified); sent.After(entry.Modified) {
-					entry.Modified = sent
-				}
-			}
-			return nil
-		})
+		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return "", Entry{}, err
+			return "", Entry{}, s.explain(ctx, "list the parts of", final, err)
+		}
+		for _, part := range page.Parts {
+			entry.Bytes += aws.ToInt64(part.Size)
+			if sent := aws.ToTime(part.LastModified); sent.After(entry.Modified) {
+				entry.Modified = sent
+			}
 		}
 	}
 	// Some stores do not say when an upload began. With no part, it takes no room.

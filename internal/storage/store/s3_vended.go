@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -112,20 +113,23 @@ func (v *vendedCredentials) Retrieve(ctx context.Context) (aws.Credentials, erro
 	return fresh, err
 }
 
-// renewing runs attempt, and once more with new credentials if the store refuses those that a catalog vended.
+// inUse returns nil if the store's credentials are not a catalog's.
+func (v *vendedCredentials) inUse() *grant {
+	if v == nil {
+		return nil
+	}
+	return v.current.Load()
+}
+
+// refuse reports whether err may mean that the store has turned the credentials down, and if so has them renewed.
 // They can be revoked, clocks differ, and a catalog need not say when they expire.
-func (s *S3) renewing(ctx context.Context, attempt func(context.Context) error) error {
-	if s.vended == nil {
-		return s.watch(ctx, attempt)
-	}
-	used := s.vended.current.Load()
-	err := s.watch(ctx, attempt)
+func (g *grant) refuse(err error) bool {
 	// A reply to HEAD has no code, and S3's status for an expired token is 400.
-	if status := statusOf(err); status != http.StatusBadRequest && status != http.StatusUnauthorized && status != http.StatusForbidden {
-		return err
+	if g == nil || !slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}, statusOf(err)) {
+		return false
 	}
-	used.refused.Store(true)
-	return s.watch(ctx, attempt)
+	g.refused.Store(true)
+	return true
 }
 
 // vendingError keeps the catalog's words, but none of the network's errors that they wrap.
