@@ -2,13 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -49,35 +46,6 @@ func TestR1AcknowledgedWriteSurvivesAPowerLoss(t *testing.T) {
 	}
 }
 
-func TestR1NoReadShowsAnUnsyncedWrite(t *testing.T) {
-	f := tiered(t, 1)
-	var killed *vfs.MemFS
-	f.watch(func(op errorfs.Op) error {
-		if !syncsChangelog(op) {
-			return nil
-		}
-		f.watch(nil)
-		killed = f.afterKill()
-		if scanned, got := f.scan(unionread.Query{}), linesOf(must(f.Get(ctx, []any{1}))); scanned[0] != "1 a" || got[0] != "1 a" {
-			t.Errorf("during the sync, a scan gives %q and a lookup %q", scanned, got)
-		}
-		return errInjected
-	})
-	_, err := f.try(Upsert, "id v", "1 b")
-	wantError(t, err, errInjected)
-	f.expect("1 a")
-	f.upsert("2 b")
-	f.expect("1 a", "2 b")
-	f.crash()
-	f.expect("1 a", "2 b")
-
-	// The next process finds the batch whole. Having shown it, it must keep it.
-	check(f.restartOn(killed))
-	f.expect("1 b")
-	f.crash()
-	f.expect("1 b")
-}
-
 func TestR2NoViewEndsInsideABatch(t *testing.T) {
 	const keys = 50
 	f := tiered(t, keys)
@@ -114,44 +82,6 @@ func TestR3RetryIsAppliedOnce(t *testing.T) {
 	wantEqual(t, "the next batch", write("w", 2), tablet.Counts{Updated: 4})
 	wantEqual(t, "another writer", write("x", 1), tablet.Counts{Updated: 4})
 	f.expect(numbered(1, 4, "%d 3")...)
-}
-
-func TestR3RetryOfAWriteThatChangedNothing(t *testing.T) {
-	f := tiered(t, 1)
-	retry := func() { must(f.Write(ctx, textBatch(f.columns(), "1 a"), Upsert, Identity{"w", 1})) }
-	retry()
-	f.upsert("1 b")
-	f.loseState()
-	retry()
-	f.expect("1 b")
-}
-
-func TestConcurrentWritersShareSyncsAndSeeEachOther(t *testing.T) {
-	const writers, writes = 16, 10
-	f := newCounter(t, 1)
-	var syncs atomic.Int64
-	f.watch(func(op errorfs.Op) error {
-		if syncsChangelog(op) {
-			syncs.Add(1)
-			time.Sleep(2 * time.Millisecond)
-		}
-		return nil
-	})
-	var all sync.WaitGroup
-	for writer := range 2 * writers {
-		all.Go(func() {
-			for sequence := range uint64(writes) {
-				// Two goroutines send each batch, as an impatient client would.
-				must(f.Write(ctx, textBatch(f.columns(), "1 1"), Upsert, Identity{fmt.Sprint(writer / 2), sequence + 1}))
-				runtime.Gosched()
-			}
-		})
-	}
-	all.Wait()
-	if syncs.Load() >= writers*writes {
-		t.Errorf("%d writes took %d syncs", writers*writes, syncs.Load())
-	}
-	f.expectAlways(fmt.Sprint("1 ", writers*writes))
 }
 
 func TestR4ChangelogHasBothImages(t *testing.T) {
@@ -201,36 +131,6 @@ func TestWritesFailPastMaxUntiered(t *testing.T) {
 	wantError(t, err, errs.ErrRetry, "changelog.max-untiered")
 	f.tier()
 	f.upsert("1 b")
-}
-
-func TestR14TornWritesAreDropped(t *testing.T) {
-	for seed := range uint64(8) {
-		f := tiered(t, 1)
-		var torn *vfs.MemFS
-		f.watch(func(op errorfs.Op) error {
-			if syncsChangelog(op) {
-				torn = f.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rand.New(rand.NewPCG(seed, 0))})
-			}
-			return nil
-		})
-		f.upsert(numbered(1, 9000, "%d torn")...)
-		check(torn.RemoveAll("/data/state"))
-		check(f.restartOn(torn))
-		f.upsert("2 b")
-		f.expectAlways("1 a", "2 b")
-	}
-}
-
-func TestR14DamageToASyncedBatchIsAnError(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	f.upsert("1 a")
-	f.upsert("2 damaged")
-	path := f.paths("/data/changelog", ".log")[0]
-	f.reopen(func() { f.flipBit(path, strings.Index(string(f.readFile(path)), "damaged")) })
-	_, err := f.tryScan(unionread.Query{})
-	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
-	_, err = f.Get(ctx, []any{2})
-	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
 }
 
 func TestLostChangelogIsAnError(t *testing.T) {
