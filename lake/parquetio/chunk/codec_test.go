@@ -3,7 +3,6 @@ package chunk
 import (
 	"bytes"
 	"encoding/binary"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/parquet-go/parquet-go/format"
@@ -15,37 +14,6 @@ func longs(n int, value func(i int) uint64) (data []byte) {
 		data = binary.LittleEndian.AppendUint64(data, value(i))
 	}
 	return data
-}
-
-func TestHuffmanFramesAreZstd(t *testing.T) {
-	r := rand.New(rand.NewPCG(1, 1))
-	data := longs(pageBytes/8+1, func(int) uint64 { return r.Uint64N(1 << 20) })
-	for _, size := range []int{sampleBytes, zstdBlockBytes - 1, zstdBlockBytes, zstdBlockBytes + 1, len(data)} {
-		var buffer []byte
-		frame, ok := compressHuffman(&buffer, data[:size])
-		got := make([]byte, size)
-		if err := decompress(format.Zstd, got, frame); !ok || err != nil || !bytes.Equal(got, data[:size]) {
-			t.Errorf("%d bytes did not come back: %t, %v", size, ok, err)
-		}
-	}
-}
-
-func TestMatchesAreDroppedOnlyWhereTheySaveLittle(t *testing.T) {
-	r := rand.New(rand.NewPCG(1, 1))
-	for name, c := range map[string]struct {
-		value func(int) uint64
-		want  bool
-	}{
-		"unordered": {func(int) uint64 { return r.Uint64N(1 << 20) }, true},
-		"ascending": {func(i int) uint64 { return uint64(i) }, false},
-		"noise":     {func(int) uint64 { return r.Uint64() }, false},
-		"zeros":     {func(int) uint64 { return 0 }, false},
-	} {
-		var buffer []byte
-		if got := huffmanSuffices(&buffer, longs(pageRows, c.value)); got != c.want {
-			t.Errorf("%s: got %t", name, got)
-		}
-	}
 }
 
 func TestLZ4WithAndWithoutHadoopFrames(t *testing.T) {

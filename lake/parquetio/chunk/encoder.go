@@ -52,9 +52,7 @@ type encoder struct {
 	values   Values
 	encoding format.Encoding
 	indexer  indexer
-	// The first large page is sampled, and decides whether the chunk needs matches.
-	sampled, huffmanOnly bool
-	buffers              struct{ stored, raw, runs, compressed []byte }
+	buffers  struct{ stored, raw, runs, compressed []byte }
 }
 
 // cursor is the start of a row.
@@ -261,16 +259,6 @@ func (e *encoder) compress(raw []byte) ([]byte, error) {
 	buffer := &e.buffers.compressed
 	if e.Meta.Codec == format.Snappy {
 		return compressSnappy(buffer, raw), nil
-	}
-	if len(raw) >= sampleBytes && e.encoding == format.Plain {
-		if !e.sampled {
-			e.sampled, e.huffmanOnly = true, huffmanSuffices(buffer, raw)
-		}
-		if e.huffmanOnly {
-			if body, ok := compressHuffman(buffer, raw); ok {
-				return body, nil
-			}
-		}
 	}
 	return compressZstd(buffer, raw)
 }
