@@ -88,3 +88,11 @@ func OpenFile(ctx context.Context, s store.Store, file DataFile) (*FileReader, e
 
 // Close closes the file.
 func (r *FileReader) Close() error { return r.object.Close() }
+
+// MissingIsCorrupt classes the failure to open a file that a table's metadata names.
+func MissingIsCorrupt(location string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return errs.Corruptf("%s is missing: %w", location, err)
+	}
+	return err
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/murmur3"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 func (*format) Bucketer(key schema.Type, buckets int) func(plain []byte) int {
@@ -42,19 +43,5 @@ func hashDecimal(plain []byte) uint32 {
 		n = decimal128.New(schema.PlainInt(plain[8:]), n.LowBits())
 	}
 	var buffer [16]byte
-	return murmur3.Sum32(shortestBigEndian(&buffer, n))
+	return murmur3.Sum32(lake.EncodeDecimal(&buffer, n))
 }
-
-// shortestBigEndian returns the part of buffer that holds n in two's complement.
-func shortestBigEndian(buffer *[16]byte, n decimal128.Num) []byte {
-	binary.BigEndian.PutUint64(buffer[:], uint64(n.HighBits()))
-	binary.BigEndian.PutUint64(buffer[8:], n.LowBits())
-	b := buffer[:]
-	for len(b) > 1 && b[0] == signByte(b[1]) {
-		b = b[1:]
-	}
-	return b
-}
-
-// signByte returns the byte that extends a number whose first byte is b.
-func signByte(b byte) byte { return byte(int8(b) >> 7) }

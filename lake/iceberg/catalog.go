@@ -89,8 +89,8 @@ func (f *metadataFolder) writeHint(ctx context.Context, number int) error {
 
 // putHint also makes the names beside the hint durable.
 func (f *metadataFolder) putHint(ctx context.Context, hint string) error {
-	// Hadoop keeps a checksum beside each file that it writes, and would refuse the new hint by it.
-	if err := f.store.Delete(ctx, path.Join(f.dir, "."+hintName+".crc")); err != nil {
+	// Hadoop would refuse the new hint by the old one's checksum.
+	if err := f.store.Delete(ctx, hadoopChecksumKey(path.Join(f.dir, hintName))); err != nil {
 		return err
 	}
 	return f.store.Put(ctx, path.Join(f.dir, hintName), []byte(hint))
@@ -114,6 +114,9 @@ func (f *metadataFolder) read(ctx context.Context, number int, mark fileMark) (*
 	v.location = v.spell(v.location)
 	return v, nil
 }
+
+// hadoopChecksumKey names the checksum that Hadoop keeps beside each file that it writes.
+func hadoopChecksumKey(key string) string { return path.Join(path.Dir(key), "."+path.Base(key)+".crc") }
 
 func inflate(gzipped []byte) ([]byte, error) {
 	r, err := gzip.NewReader(bytes.NewReader(gzipped))

@@ -1,7 +1,6 @@
 package iceberg
 
 import (
-	"io/fs"
 	"math"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // metadataColumns are Iceberg's own. Spark refuses to select a table's column of such a name.
@@ -21,12 +21,7 @@ var metadataColumns = []string{
 }
 
 func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
-	for _, name := range []string{layout.Namespace, layout.Name} {
-		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
-			return errs.Invalidf("%q cannot name a folder of the lake", name)
-		}
-	}
-	if err := schema.Check(columns.Fields); err != nil {
+	if err := lake.CheckLayout(layout, columns); err != nil {
 		return err
 	}
 	if err := checkFields(columns.Fields, map[int]bool{}); err != nil {
@@ -40,8 +35,8 @@ func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
 			return errs.Invalidf("column %q ends in %s, which marks this table's partition fields", f.Name, suffix)
 		}
 	}
-	if err := checkKey(layout, columns); err != nil {
-		return err
+	if f := columns.Fields[columns.Index(layout.BucketKey)]; layout.Buckets > 1 && f.Type.Kind == schema.Boolean {
+		return errs.Invalidf("Iceberg cannot hash the boolean column %q into buckets. Choose another bucket key", f.Name)
 	}
 	if err := checkPartitions(layout.Partitions, columns); err != nil {
 		return err
@@ -90,37 +85,8 @@ func isStorableDefault(f schema.Field) bool {
 	return true
 }
 
-func checkKey(layout catalog.Layout, columns *schema.Schema) error {
-	for i, id := range layout.Key {
-		if columns.Index(id) < 0 {
-			return errs.Invalidf("the key's column %d is not among the columns", i+1)
-		}
-		f := columns.Fields[columns.Index(id)]
-		switch {
-		case f.Type.Nested() || f.Type.Floating():
-			return errs.Invalidf("column %q is a %s, which cannot be part of a key", f.Name, f.Type)
-		case slices.Contains(layout.Key[:i], id):
-			return errs.Invalidf("column %q is in the key twice", f.Name)
-		case id == layout.BucketKey && layout.Buckets > 1 && f.Type.Kind == schema.Boolean:
-			return errs.Invalidf("Iceberg cannot hash the boolean column %q into buckets. Choose another bucket key", f.Name)
-		}
-	}
-	switch {
-	case len(layout.Key) == 0:
-		return errs.Invalidf("the table needs a key")
-	case !slices.Contains(layout.Key, layout.BucketKey):
-		return errs.Invalidf("the bucket key must be a column of the key")
-	case layout.Buckets < 1 || layout.Buckets > math.MaxInt32:
-		return errs.Invalidf("a table cannot have %d buckets", layout.Buckets)
-	}
-	return nil
-}
-
 func checkPartitions(partitions []schema.Partition, columns *schema.Schema) error {
 	for i, p := range partitions {
-		if columns.Index(p.FieldID) < 0 {
-			return errs.Invalidf("the table is partitioned by a column that it would not have (field id %d)", p.FieldID)
-		}
 		f, transform := columns.Fields[columns.Index(p.FieldID)], toIcebergTransform(p)
 		switch {
 		case transform == nil:

@@ -8,6 +8,7 @@ import (
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -70,7 +71,7 @@ func (t *lakeTable) checkBase(v *version, seen lake.Head) error {
 
 func (t *lakeTable) checkWritable(v *version) error {
 	if v.laterFormat != 0 || v.Version() < oldestVersion {
-		return stoppedf("Tarn writes only Iceberg format versions %d and %d, and %s", oldestVersion, newestVersion, t.alterations(v))
+		return errs.Stoppedf("Tarn writes only Iceberg format versions %d and %d, and %s", oldestVersion, newestVersion, t.alterations(v))
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func (t *lakeTable) begin(base *version, commit lake.Commit) (*pendingCommit, er
 	if !isLayoutSpec(t.layout, &c.spec) {
 		first := layoutSpec(t.layout, base.metadata)
 		if first == nil {
-			return nil, stoppedf("%s no longer holds Tarn's partition spec", base.location)
+			return nil, errs.Stoppedf("%s no longer holds Tarn's partition spec", base.location)
 		}
 		c.spec = *first
 	}

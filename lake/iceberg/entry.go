@@ -90,8 +90,6 @@ func (c *codec) checkFile(f lake.DataFile) error {
 	return nil
 }
 
-func stoppedf(format string, args ...any) error { return errs.Newf(errs.ErrStopped, format, args...) }
-
 // decode fails with errs.ErrStopped for what Tarn cannot read.
 func (c *codec) decode(stored ice.ManifestEntry) (*entry, error) {
 	d := stored.DataFile()
@@ -101,7 +99,7 @@ func (c *codec) decode(stored ice.ManifestEntry) (*entry, error) {
 	}
 	switch {
 	case d.ContentType() == ice.EntryContentEqDeletes:
-		return nil, stoppedf("%s holds equality deletes, which Tarn does not read", d.FilePath())
+		return nil, errs.Stoppedf("%s holds equality deletes, which Tarn does not read", d.FilePath())
 	case holdsVector(d):
 		e.file.Path, e.file.Deletes = decodeVectorEntry(d)
 		e.puffinBytes = d.FileSizeBytes()
@@ -114,7 +112,7 @@ func (c *codec) decode(stored ice.ManifestEntry) (*entry, error) {
 	}
 	c.decodePartition(&e.file, d.Partition())
 	if err := c.checkFile(e.file); err != nil {
-		return nil, stoppedf("Tarn cannot use %s: %w", d.FilePath(), err)
+		return nil, errs.Stoppedf("Tarn cannot use %s: %w", d.FilePath(), err)
 	}
 	return e, nil
 }
@@ -131,9 +129,9 @@ func holdsVector(d ice.DataFile) bool {
 func checkReadable(d ice.DataFile) error {
 	switch {
 	case len(d.KeyMetadata()) > 0:
-		return stoppedf("%s is encrypted, and Tarn does not read such files", d.FilePath())
+		return errs.Stoppedf("%s is encrypted, and Tarn does not read such files", d.FilePath())
 	case !holdsVector(d) && !hasFormat(d, ice.ParquetFile):
-		return stoppedf("%s is an %s file, and Tarn reads only Parquet", d.FilePath(), strings.ToUpper(string(d.FileFormat())))
+		return errs.Stoppedf("%s is an %s file, and Tarn reads only Parquet", d.FilePath(), strings.ToUpper(string(d.FileFormat())))
 	case holdsVector(d) && (d.ReferencedDataFile() == nil || d.ContentOffset() == nil || d.ContentSizeInBytes() == nil):
 		return fmt.Errorf("a deletion vector in %s lacks its data file, offset or size", d.FilePath())
 	}

@@ -36,7 +36,7 @@ func (t *lakeTable) Expire(ctx context.Context, guard lake.Guard, expiry lake.Ex
 	maps.DeleteFunc(refs, func(name string, _ table.SnapshotRef) bool { return isPinTag(name) })
 	for _, pin := range expiry.Pins {
 		if id := int64(pin); base.SnapshotByID(id) != nil {
-			refs[pinTag(id)] = table.SnapshotRef{SnapshotID: id, SnapshotRefType: table.TagRef, MaxRefAgeMs: new(tagAgeMs)}
+			refs[pinTag(id)] = tagOn(id)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(refs)) {

@@ -53,13 +53,7 @@ func (t *lakeTable) Files(ctx context.Context, id ids.SnapshotID, columns *schem
 	if err != nil {
 		return nil, err
 	}
-	v := t.catalog.last.Load()
-	if v == nil || t.checkOwn(v) != nil || v.SnapshotByID(int64(id)) == nil {
-		if v, err = t.load(ctx); err != nil {
-			return nil, err
-		}
-	}
-	snapshot, err := v.snapshot(id)
+	v, snapshot, err := t.findSnapshot(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +68,18 @@ func (t *lakeTable) Files(ctx context.Context, id ids.SnapshotID, columns *schem
 		}
 	}
 	return files, err
+}
+
+// findSnapshot asks the catalog only if the last version seen lacks the snapshot, since a snapshot never changes.
+func (t *lakeTable) findSnapshot(ctx context.Context, id ids.SnapshotID) (v *version, s *table.Snapshot, err error) {
+	v = t.catalog.last.Load()
+	if v == nil || t.checkOwn(v) != nil || id != ids.NoSnapshot && v.SnapshotByID(int64(id)) == nil {
+		if v, err = t.load(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	s, err = v.snapshot(id)
+	return v, s, err
 }
 
 // snapshot returns nil for NoSnapshot.
@@ -119,7 +125,7 @@ func (t *lakeTable) listFiles(ctx context.Context, c contents) ([]lake.DataFile,
 	for _, m := range c.data {
 		for _, e := range m.entries {
 			if _, listed := l.places[e.file.Path]; listed {
-				return nil, stoppedf("the data file %s is in the table twice", e.file.Path)
+				return nil, errs.Stoppedf("the data file %s is in the table twice", e.file.Path)
 			}
 			l.places[e.file.Path] = len(l.files)
 			l.files, l.sequences = append(l.files, e.file), append(l.sequences, e.sequence)
@@ -132,7 +138,7 @@ func (t *lakeTable) listFiles(ctx context.Context, c contents) ([]lake.DataFile,
 				continue
 			}
 			if other := file.Deletes.Path; other != "" {
-				return nil, stoppedf("the data file %s has two deletion vectors, in %s and %s", e.file.Path, other, e.file.Deletes.Path)
+				return nil, errs.Stoppedf("the data file %s has two deletion vectors, in %s and %s", e.file.Path, other, e.file.Deletes.Path)
 			}
 			file.Deletes = e.file.Deletes
 		}
@@ -199,7 +205,7 @@ func (t *lakeTable) readManifest(ctx context.Context, v *version, listed ice.Man
 	err = t.readEntries(ctx, listed, func(s ice.ManifestEntry) error {
 		// Equality deletes are often unpartitioned, and are the better reason to give.
 		if d := s.DataFile(); !ownSpec && d.ContentType() != ice.EntryContentEqDeletes {
-			return stoppedf("%s was written under partition spec %d, which is not Tarn's", d.FilePath(), d.SpecID())
+			return errs.Stoppedf("%s was written under partition spec %d, which is not Tarn's", d.FilePath(), d.SpecID())
 		}
 		e, err := c.decode(s)
 		if err != nil {
@@ -255,11 +261,11 @@ func (e *entry) memoryBytes() int {
 func (t *lakeTable) readAvro(ctx context.Context, location string, decode func(data []byte) error) error {
 	key, err := t.store.Key(location)
 	if err != nil {
-		return stoppedf("%w", err)
+		return errs.Stoppedf("%w", err)
 	}
 	data, err := t.store.Get(ctx, key)
 	if err != nil {
-		return missingIsCorrupt(location, err)
+		return lake.MissingIsCorrupt(location, err)
 	}
 	if named := avroChecksum.FindStringSubmatch(key); named != nil && named[1] != checksumText(data) {
 		return errs.Corruptf("%s is damaged: its checksum does not match", location)

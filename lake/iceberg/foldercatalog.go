@@ -34,12 +34,16 @@ type folderCatalog struct {
 
 func isRecent(then, now time.Time) bool { return !now.Before(then) && now.Sub(then) < trustFor }
 
-// load looks again if a gc deletes the version that it has found.
-func (c *folderCatalog) load(ctx context.Context) (v *version, err error) {
+func (c *folderCatalog) load(ctx context.Context) (*version, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return lookAgainIfDeleted(ctx, c.look)
+}
+
+// lookAgainIfDeleted repeats a search for the newest version if a gc deletes the one that it has found.
+func lookAgainIfDeleted(ctx context.Context, look func(context.Context) (*version, error)) (v *version, err error) {
 	for range maxAttempts {
-		if v, err = c.look(ctx); !errors.Is(err, fs.ErrNotExist) {
+		if v, err = look(ctx); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
@@ -115,7 +119,7 @@ func (c *folderCatalog) swap(ctx context.Context, guard lake.Guard, base *versio
 	number := 1
 	if base != nil {
 		if base.number == 0 {
-			return stoppedf("the table of %s is kept in another catalog, so it cannot be committed to in its folder", base.location)
+			return errKeptElsewhere(base)
 		}
 		// Old versions are deleted in order, so while base exists its successor's name has not been freed.
 		if _, err := c.probe(ctx, base.number); errors.Is(err, fs.ErrNotExist) {
@@ -195,8 +199,7 @@ func (c *folderCatalog) highestListed(ctx context.Context) (int, error) {
 	}
 	highest := 0
 	for _, e := range entries {
-		digits, _, _ := strings.Cut(strings.TrimPrefix(e.Name, "v"), ".")
-		number, _ := strconv.Atoi(digits)
+		number := versionOf(e.Name)
 		if key := path.Join(c.dir, e.Name); key == c.key(number, plainSuffix) || key == c.key(number, gzippedSuffix) {
 			highest = max(highest, number)
 		}

@@ -65,7 +65,7 @@ func (t *lakeTable) Foreign(ctx context.Context, id ids.SnapshotID, columns *sch
 func (t *lakeTable) checkInside(locations ...string) error {
 	for _, location := range locations {
 		if _, err := t.store.Key(location); err != nil {
-			return stoppedf("%w", err)
+			return errs.Stoppedf("%w", err)
 		}
 	}
 	return nil
@@ -129,7 +129,7 @@ func (h *foreignContents) add(c *codec, spec *ice.PartitionSpec, e ice.ManifestE
 		return nil
 	}
 	if f.Rows < 0 || f.Rows > math.MaxUint32 {
-		return stoppedf("Tarn cannot use %s: it has %d rows", f.Path, f.Rows)
+		return errs.Stoppedf("Tarn cannot use %s: it has %d rows", f.Path, f.Rows)
 	}
 	if c.decodePartition(&f.DataFile, d.Partition()); !isLayoutSpec(h.layout, spec) || c.checkFile(f.DataFile) != nil {
 		f.Bucket, f.Partition = -1, nil

@@ -157,7 +157,7 @@ func (h *foreignContents) equalityFields(d *foreignFile) ([]schema.Field, error)
 			}
 		}
 		if field.Name == "" || field.Type.Nested() {
-			return nil, stoppedf("%s deletes by the field with id %d, and Tarn compares only whole columns of simple types", d.Path, id)
+			return nil, errs.Stoppedf("%s deletes by the field with id %d, and Tarn compares only whole columns of simple types", d.Path, id)
 		}
 		fields = append(fields, field)
 	}

@@ -19,14 +19,7 @@ const unknownSchemaID = -1
 type fork struct{ *lakeTable }
 
 func (t *lakeTable) Fork(ctx context.Context, from ids.SnapshotID, dir string) (lake.Fork, error) {
-	// A snapshot never changes, so a fork need not wait for the catalog.
-	v, err := t.catalog.last.Load(), error(nil)
-	if v == nil || t.checkOwn(v) != nil || from != ids.NoSnapshot && v.SnapshotByID(int64(from)) == nil {
-		if v, err = t.load(ctx); err != nil {
-			return nil, err
-		}
-	}
-	snapshot, err := v.snapshot(from)
+	v, snapshot, err := t.findSnapshot(ctx, from)
 	if err != nil {
 		return nil, err
 	}

@@ -31,6 +31,12 @@ const (
 
 func pinTag(id int64) string { return pinPrefix + strconv.FormatInt(id, 10) }
 
+func tagOn(id int64) table.SnapshotRef {
+	return table.SnapshotRef{SnapshotID: id, SnapshotRefType: table.TagRef, MaxRefAgeMs: new(tagAgeMs)}
+}
+
+func isOwnTag(name string) bool { return name == tarnTag || isPinTag(name) }
+
 func isPinTag(name string) bool {
 	id, _ := strconv.ParseInt(strings.TrimPrefix(name, pinPrefix), 10, 64)
 	return name == pinTag(id)

@@ -40,7 +40,7 @@ func (t *lakeTable) History(ctx context.Context) (lake.History, error) {
 	h.Frozen = isSet && !strings.EqualFold(enabled, "true") || v.laterFormat != 0
 	finder := keyFinder{lakeTable: t, shared: map[string]string{}, manifests: map[string][]string{}}
 	for _, key := range finder.add([]string{path.Join(t.dir, metadataDir, hintName)}, v.location) {
-		h.Needed = append(h.Needed, key, path.Join(path.Dir(key), "."+path.Base(key)+".crc"))
+		h.Needed = append(h.Needed, key, hadoopChecksumKey(key))
 	}
 	if h.Superseded, err = finder.superseded(ctx, v); err != nil {
 		return lake.History{}, err
@@ -60,8 +60,8 @@ func (t *lakeTable) History(ctx context.Context) (lake.History, error) {
 	}
 	// The manifests of expired snapshots would otherwise stay until the cache is full.
 	t.cache.Forget(func(location string) bool {
-		key, err := t.store.Key(location)
-		return err == nil && strings.HasPrefix(key, t.dir+"/") && finder.shared[key] == "" && finder.manifests[location] == nil
+		key, _ := t.store.Key(location)
+		return t.holds(location) && finder.shared[key] == "" && finder.manifests[location] == nil
 	})
 	return h, ctx.Err()
 }
@@ -74,7 +74,7 @@ func (m *metadata) usersRefs(nowMs int64) map[int64][]string {
 	}
 	keepers, refs := map[int64][]string{}, maps.Collect(m.Refs())
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
-		if name == table.MainBranch || name == tarnTag || isPinTag(name) {
+		if name == table.MainBranch || isOwnTag(name) {
 			continue
 		}
 		ref, kept := refs[name], 0

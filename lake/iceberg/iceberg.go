@@ -8,7 +8,6 @@ package iceberg
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"path"
 
 	"github.com/tarn-db/tarn/internal/base/env"
@@ -85,12 +84,4 @@ func (f *format) Create(ctx context.Context, guard lake.Guard, layout catalog.La
 		return errs.Newf(errs.ErrExists, "another Iceberg table already exists at %s", t.Location())
 	}
 	return t.checkOwn(existing)
-}
-
-// missingIsCorrupt classes the failure to open a file that the table's metadata names.
-func missingIsCorrupt(location string, err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return errs.Corruptf("%s is missing: %w", location, err)
-	}
-	return err
 }

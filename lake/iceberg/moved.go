@@ -47,14 +47,11 @@ func (t *lakeTable) loadRelocated(ctx context.Context) (*version, error) {
 	if err != nil {
 		return nil, err
 	}
-	none := []any{}
-	properties := maps.Clone(v.Properties())
+	properties, fields := maps.Clone(v.Properties()), onlySnapshot(nil)
 	delete(properties, table.WriteDataPathKey)
 	delete(properties, table.WriteMetadataPathKey)
-	moved, err := v.with(map[string]any{
-		"location": t.newLocation(), "properties": properties, "current-snapshot-id": nil, "refs": map[string]any{},
-		"snapshots": none, "snapshot-log": none, "metadata-log": none, "statistics": none, "partition-statistics": none,
-	})
+	fields["location"], fields["properties"] = t.newLocation(), properties
+	moved, err := v.with(fields)
 	if err != nil {
 		return nil, err
 	}

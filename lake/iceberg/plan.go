@@ -38,13 +38,19 @@ func setOf(entries []*entry) map[*entry]bool {
 // planChanges checks a commit against the head's contents, and returns what it
 // does to data files and to deletion vectors. New vectors have no place yet.
 func planChanges(held contents, commit lake.Commit, c *codec) (data, vectors change, err error) {
-	added, removed := map[string]*entry{}, map[string]bool{}
-	for _, f := range commit.Added {
-		if err := checkAdded(f, commit, c); err != nil {
-			return data, vectors, err
+	removed, err := commit.Check(func(path string) (int64, bool) {
+		if found := find(held.data, path); len(found) > 0 {
+			return found[0].file.Rows, true
 		}
-		if added[f.Path] != nil || len(find(held.data, f.Path)) > 0 {
-			return data, vectors, errs.Invalidf("the commit would put %s in the table twice", f.Path)
+		return 0, false
+	})
+	if err != nil {
+		return data, vectors, err
+	}
+	added := map[string]*entry{}
+	for _, f := range commit.Added {
+		if err := c.checkFile(f); err != nil {
+			return data, vectors, errs.Invalidf("the commit cannot add %s: %w", f.Path, err)
 		}
 		f.Deletes = lake.DeletionVector{}
 		added[f.Path] = &entry{file: f}
@@ -53,12 +59,7 @@ func planChanges(held contents, commit lake.Commit, c *codec) (data, vectors cha
 		vectors.removed = append(vectors.removed, find(held.vectors, f.Path)...)
 	}
 	for _, path := range commit.Removed {
-		found := find(held.data, path)
-		if len(found) == 0 || removed[path] {
-			return data, vectors, errs.Invalidf("the commit removes %s, which is not in the table", path)
-		}
-		removed[path] = true
-		data.removed = append(data.removed, found...)
+		data.removed = append(data.removed, find(held.data, path)...)
 		vectors.removed = append(vectors.removed, find(held.vectors, path)...)
 	}
 	for _, path := range slices.Sorted(maps.Keys(commit.Deletes)) {
@@ -67,36 +68,14 @@ func planChanges(held contents, commit lake.Commit, c *codec) (data, vectors cha
 		}
 		target := added[path]
 		if target == nil {
-			found := find(held.data, path)
-			if len(found) == 0 {
-				return data, vectors, errs.Invalidf("the commit masks rows of %s, which is not in the table", path)
-			}
-			target = found[0]
+			target = find(held.data, path)[0]
 			vectors.removed = append(vectors.removed, find(held.vectors, path)...)
 		}
-		mask, f := commit.Deletes[path], target.file
-		if mask == nil || mask.IsEmpty() {
-			continue
+		if mask := commit.Deletes[path]; mask != nil && !mask.IsEmpty() {
+			vectors.added = append(vectors.added, &entry{file: lake.DataFile{Path: path, Bucket: target.file.Bucket, Partition: target.file.Partition}})
 		}
-		if int64(mask.Maximum()) >= f.Rows {
-			return data, vectors, errs.Invalidf("the commit masks position %d of %s, which has %d rows", mask.Maximum(), path, f.Rows)
-		}
-		vectors.added = append(vectors.added, &entry{file: lake.DataFile{Path: path, Bucket: f.Bucket, Partition: f.Partition}})
 	}
 	return data, vectors, nil
-}
-
-func checkAdded(f lake.DataFile, commit lake.Commit, c *codec) error {
-	if f.Path == "" {
-		return errs.Invalidf("the commit adds a file without a path")
-	}
-	if _, masked := commit.Deletes[f.Path]; !masked && f.Deletes != (lake.DeletionVector{}) {
-		return errs.Invalidf("the commit adds %s without the positions of its deletion vector", f.Path)
-	}
-	if err := c.checkFile(f); err != nil {
-		return errs.Invalidf("the commit cannot add %s: %w", f.Path, err)
-	}
-	return nil
 }
 
 // planManifests returns the manifests that a commit reuses, and the entries that

@@ -91,7 +91,7 @@ func (t *lakeTable) readPositions(ctx context.Context, file lake.DataFile) (*roa
 	}
 	data, err := t.store.Get(ctx, key)
 	if err != nil {
-		return nil, missingIsCorrupt(file.Deletes.Path, err)
+		return nil, lake.MissingIsCorrupt(file.Deletes.Path, err)
 	}
 	mask, err := decodePositions(data, file)
 	if err != nil {

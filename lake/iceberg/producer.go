@@ -15,6 +15,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -58,15 +59,12 @@ func (p *producer) writeFile(ctx context.Context, dir, pattern string, fill func
 }
 
 func (p *producer) create(ctx context.Context, key string, fill func(out *countingWriter, location string) error) error {
-	w, err := p.store.Create(ctx, key)
-	if err != nil {
-		return err
-	}
-	defer w.Abort()
-	if err := fill(&countingWriter{Writer: w}, p.first.spell(p.store.Location(key))); err != nil {
-		return fmt.Errorf("write %s: %w", p.store.Location(key), err)
-	}
-	return w.Commit()
+	return store.Write(ctx, p.store, key, func(w io.Writer) error {
+		if err := fill(&countingWriter{Writer: w}, p.first.spell(p.store.Location(key))); err != nil {
+			return fmt.Errorf("write %s: %w", p.store.Location(key), err)
+		}
+		return nil
+	})
 }
 
 // discard removes the files of a snapshot that is certain never to be committed.

@@ -140,7 +140,7 @@ func (f cataloged) Abandon(ctx context.Context) error {
 		}
 		for _, location := range locations {
 			if key, err := placed.store.Key(location); err == nil && strings.HasPrefix(key, f.Dir(f.layout)+"/") {
-				keys = append(keys, key, path.Join(path.Dir(key), "."+path.Base(key)+".crc"))
+				keys = append(keys, key, hadoopChecksumKey(key))
 			}
 		}
 		// That fetches the credentials while the catalog has the table.

@@ -2,8 +2,6 @@ package iceberg
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"path"
 	"strings"
 
@@ -51,14 +49,8 @@ type hintCatalog struct {
 	layout catalog.Layout
 }
 
-// load looks again if a gc deletes the version that it has found.
-func (c hintCatalog) load(ctx context.Context) (v *version, err error) {
-	for range maxAttempts {
-		if v, err = c.look(ctx); !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
-	}
-	return v, err
+func (c hintCatalog) load(ctx context.Context) (*version, error) {
+	return lookAgainIfDeleted(ctx, c.look)
 }
 
 func (c hintCatalog) look(ctx context.Context) (*version, error) {
@@ -80,5 +72,9 @@ func (c hintCatalog) look(ctx context.Context) (*version, error) {
 }
 
 func (hintCatalog) swap(_ context.Context, _ lake.Guard, base *version, _ *metadata) error {
-	return stoppedf("the table of %s is kept in another catalog, so it cannot be committed to in its folder", base.location)
+	return errKeptElsewhere(base)
+}
+
+func errKeptElsewhere(base *version) error {
+	return errs.Stoppedf("the table of %s is kept in another catalog, so it cannot be committed to in its folder", base.location)
 }

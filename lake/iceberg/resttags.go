@@ -17,8 +17,6 @@ import (
 // tagsProperty holds such as "tarn=7,tarn-pin-5=5".
 const tagsProperty = "tarn.tags"
 
-func isOwnTag(name string) bool { return name == tarnTag || isPinTag(name) }
-
 // tagProperties returns the properties that stand for Tarn's tags among refs.
 func tagProperties(refs map[string]table.SnapshotRef) ice.Properties {
 	var tags []string
@@ -43,7 +41,7 @@ func (m *metadata) withTagsFromProperties() (*metadata, error) {
 	for tag := range strings.SplitSeq(properties[tagsProperty], ",") {
 		name, digits, _ := strings.Cut(tag, "=")
 		if id, err := strconv.ParseInt(digits, 10, 64); err == nil && isOwnTag(name) && m.SnapshotByID(id) != nil {
-			refs[name] = table.SnapshotRef{SnapshotID: id, SnapshotRefType: table.TagRef, MaxRefAgeMs: new(tagAgeMs)}
+			refs[name] = tagOn(id)
 		}
 	}
 	delete(properties, tagsProperty)

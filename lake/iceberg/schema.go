@@ -197,15 +197,9 @@ func widens(previous, next *ice.Schema) (bool, error) {
 }
 
 func canWiden(from, to ice.Type) bool {
-	switch from := from.(type) {
-	case ice.Int32Type:
-		return to.Equals(ice.Int64Type{})
-	case ice.Float32Type:
-		return to.Equals(ice.Float64Type{})
-	case ice.DecimalType:
+	if from, isDecimal := from.(ice.DecimalType); isDecimal {
 		wider, isDecimal := to.(ice.DecimalType)
 		return isDecimal && wider.Scale() == from.Scale() && wider.Precision() > from.Precision()
-	default:
-		return false
 	}
+	return from.Equals(ice.Int32Type{}) && to.Equals(ice.Int64Type{}) || from.Equals(ice.Float32Type{}) && to.Equals(ice.Float64Type{})
 }

@@ -187,7 +187,7 @@ func checkTags(base, next *metadata) error {
 		for name := range refs {
 			old, had := before[name]
 			switch {
-			case name != tarnTag && !isPinTag(name) || old.Equals(after[name]):
+			case !isOwnTag(name) || old.Equals(after[name]):
 			case had && next.SnapshotByID(old.SnapshotID) == nil:
 				// The engine may have planned its expiry before the tag was set.
 				return fmt.Errorf("%w: snapshot %d cannot expire, since the tag %s names it", lake.ErrConflict, old.SnapshotID, name)
@@ -211,16 +211,14 @@ func (t *lakeTable) outsideError(location string) error {
 
 // checkPaths keeps a commit from leading Tarn to read, and later to delete, files that are not the table's.
 func (t *lakeTable) checkPaths(ctx context.Context, base, next *metadata) error {
-	var locations []string
 	for s := range next.Statistics() {
-		locations = append(locations, s.StatisticsPath)
+		if !t.holds(s.StatisticsPath) {
+			return t.outsideError(s.StatisticsPath)
+		}
 	}
 	for s := range next.PartitionStatistics() {
-		locations = append(locations, s.StatisticsPath)
-	}
-	for _, location := range locations {
-		if !t.holds(location) {
-			return t.outsideError(location)
+		if !t.holds(s.StatisticsPath) {
+			return t.outsideError(s.StatisticsPath)
 		}
 	}
 	checked := map[string]bool{}
@@ -267,7 +265,7 @@ func (t *lakeTable) checkSnapshot(ctx context.Context, s *table.Snapshot, checke
 			} else if outside == nil && e.Status() == ice.EntryStatusADDED {
 				// A gc may have taken it for an orphan while the engine was still at work.
 				object, err := store.OpenLocation(ctx, t.store, location)
-				if outside = missingIsCorrupt(location, err); err == nil {
+				if outside = lake.MissingIsCorrupt(location, err); err == nil {
 					outside = object.Close()
 				}
 			}

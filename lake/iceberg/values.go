@@ -1,7 +1,6 @@
 package iceberg
 
 import (
-	"encoding/binary"
 	"math"
 	"unicode/utf8"
 
@@ -10,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // maxBoundBytes keeps manifests small, and still tells apart keys with a long common prefix.
@@ -45,7 +45,7 @@ func isPlainOf(t schema.Type, plain []byte) bool {
 // encodeBound returns the spec's binary form of a value. Only a decimal's differs from the plain form.
 func encodeBound(t schema.Type, v schema.Value) []byte {
 	if n, isDecimal := v.(decimal128.Num); isDecimal {
-		return shortestBigEndian(new([16]byte), n)
+		return lake.EncodeDecimal(new([16]byte), n)
 	}
 	return schema.AppendPlain([]byte{}, t, v)
 }
@@ -53,7 +53,7 @@ func encodeBound(t schema.Type, v schema.Value) []byte {
 // decodeBound returns nil for a bound that says nothing about a column of type t.
 func decodeBound(t schema.Type, b []byte) schema.Value {
 	if t.Kind == schema.Decimal {
-		return decodeDecimal(b)
+		return lake.DecodeDecimal(b)
 	}
 	if !isPlainOf(t, b) {
 		return nil
@@ -63,18 +63,6 @@ func decodeBound(t schema.Type, b []byte) schema.Value {
 		return nil
 	}
 	return v
-}
-
-func decodeDecimal(b []byte) schema.Value {
-	var wide [16]byte
-	if len(b) == 0 || len(b) > len(wide) {
-		return nil
-	}
-	for i := range wide {
-		wide[i] = signByte(b[0])
-	}
-	copy(wide[len(wide)-len(b):], b)
-	return decimal128.New(int64(binary.BigEndian.Uint64(wide[:])), binary.BigEndian.Uint64(wide[8:]))
 }
 
 // storedBounds returns short bounds that enclose those given. Either is nil if there is none.

@@ -3,12 +3,12 @@ package paimon
 import (
 	"encoding/binary"
 	"errors"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/twmb/murmur3"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // Paimon hashes keys, and stores keys, partitions and bounds, as binary rows:
@@ -44,13 +44,7 @@ func setSlot(row []byte, at int, t schema.Type, plain []byte) []byte {
 		le.PutUint64(row[at:], offset|uint64(remainder*1000))
 		return le.AppendUint64(row, uint64(millis))
 	case t.Kind == schema.Decimal && len(plain) > slotBytes:
-		var whole [2 * slotBytes]byte
-		copy(whole[:], plain)
-		slices.Reverse(whole[:])
-		digits := whole[:]
-		for len(digits) > 1 && digits[0] == byte(int8(digits[1])>>7) {
-			digits = digits[1:]
-		}
+		digits := lake.EncodeDecimal(new([16]byte), decimal128.New(schema.PlainInt(plain[8:]), le.Uint64(plain)))
 		le.PutUint64(row[at:], offset|uint64(len(digits)))
 		return append(append(row, digits...), padding[len(digits):]...)
 	case t.Kind != schema.String && t.Kind != schema.Binary:
@@ -121,12 +115,8 @@ func slotValue(row, slot []byte, t schema.Type) schema.Value {
 			return schema.PlainInt(rest[:slotBytes])*1000 + int64(size/1000)
 		}
 	case width > slotBytes:
-		if 0 < size && size <= uint64(min(width, len(rest))) {
-			n := decimal128.FromI64(int64(int8(rest[0])))
-			for _, b := range rest[1:size] {
-				n = decimal128.New(n.HighBits()<<8|int64(n.LowBits()>>56), n.LowBits()<<8|uint64(b))
-			}
-			return n
+		if size <= uint64(len(rest)) {
+			return lake.DecodeDecimal(rest[:size])
 		}
 	case width > 0:
 		return schema.FromPlain(t, slot[:width])

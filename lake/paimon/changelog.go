@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -46,7 +47,7 @@ func (t *table) Changelog(ctx context.Context, id ids.SnapshotID) (files []lake.
 	for _, m := range manifests {
 		for _, e := range m.entries {
 			if !strings.HasSuffix(e.key, ".parquet") {
-				return nil, stoppedf("another engine added %s, and Tarn reads only Parquet files within the lake", e.file.Path)
+				return nil, errs.Stoppedf("another engine added %s, and Tarn reads only Parquet files within the lake", e.file.Path)
 			}
 			files = append(files, e.file)
 		}

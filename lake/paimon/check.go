@@ -1,14 +1,13 @@
 package paimon
 
 import (
-	"io/fs"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 var reservedNames = []string{sequenceField.Name, kindField.Name, "_LEVEL", "_ROW_ID", "ROWKIND"}
@@ -21,16 +20,11 @@ var lacking = map[schema.Kind]string{
 }
 
 func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
-	for _, name := range []string{layout.Namespace, layout.Name} {
-		if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, `/\`) {
-			return errs.Invalidf("%q cannot name a folder of the lake", name)
-		}
+	if err := lake.CheckLayout(layout, columns); err != nil {
+		return err
 	}
 	if layout.Namespace == "sys" {
 		return errs.Invalidf("Paimon keeps the namespace sys for its system tables")
-	}
-	if err := schema.Check(columns.Fields); err != nil {
-		return err
 	}
 	for _, f := range columns.Fields {
 		if name := strings.ToUpper(f.Name); slices.Contains(reservedNames, name) || strings.HasPrefix(name, keyPrefix) {
@@ -40,7 +34,7 @@ func (*format) Check(layout catalog.Layout, columns *schema.Schema) error {
 			return errs.Invalidf("column %q is a %s, and %s", f.Name, f.Type, reason)
 		}
 	}
-	if err := checkKey(layout, columns); err != nil {
+	if err := checkBucketKey(layout, columns); err != nil {
 		return err
 	}
 	return checkPartitions(layout, columns)
@@ -55,21 +49,8 @@ func lacks(t schema.Type) string {
 	return lacking[t.Kind]
 }
 
-func checkKey(layout catalog.Layout, columns *schema.Schema) error {
-	for i, id := range layout.Key {
-		if columns.Index(id) < 0 {
-			return errs.Invalidf("the key's column %d is not among the columns", i+1)
-		}
-		if f := fieldOf(columns, id); f.Type.Nested() || f.Type.Floating() {
-			return errs.Invalidf("column %q is a %s, which cannot be part of a key", f.Name, f.Type)
-		}
-	}
-	switch {
-	case !slices.Contains(layout.Key, layout.BucketKey):
-		return errs.Invalidf("the bucket key must be a column of the key")
-	case layout.Buckets < 1 || layout.Buckets > math.MaxInt32:
-		return errs.Invalidf("a table cannot have %d buckets", layout.Buckets)
-	case layout.Buckets == 1:
+func checkBucketKey(layout catalog.Layout, columns *schema.Schema) error {
+	if layout.Buckets == 1 {
 		return nil
 	}
 	name := fieldOf(columns, layout.BucketKey).Name
@@ -83,9 +64,6 @@ func checkKey(layout catalog.Layout, columns *schema.Schema) error {
 
 func checkPartitions(layout catalog.Layout, columns *schema.Schema) error {
 	for i, p := range layout.Partitions {
-		if columns.Index(p.FieldID) < 0 {
-			return errs.Invalidf("the table is partitioned by a column that it would not have (field id %d)", p.FieldID)
-		}
 		switch f := fieldOf(columns, p.FieldID); {
 		case p.Transform != schema.Identity:
 			return errs.Invalidf("Paimon partitions by a column's own values, and has no %s(%s). Add a column that holds that", p.Transform, f.Name)

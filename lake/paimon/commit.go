@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -151,29 +150,11 @@ func (c *pendingCommit) survivors() ([]*entry, error) {
 	for _, e := range c.from.live {
 		rows[e.file.Path] = e.file.Rows
 	}
-	removed := map[string]bool{}
-	for _, path := range c.Removed {
-		if _, found := rows[path]; !found || removed[path] {
-			return nil, errs.Invalidf("the commit removes %s, which is not in the table", path)
-		}
-		removed[path] = true
-	}
-	for _, f := range c.Added {
-		if _, found := rows[f.Path]; found {
-			return nil, errs.Invalidf("the commit would put %s in the table twice", f.Path)
-		} else if _, masked := c.Deletes[f.Path]; !masked && f.Deletes != (lake.DeletionVector{}) {
-			return nil, errs.Invalidf("the commit adds %s without the positions of its deletion vector", f.Path)
-		}
-		rows[f.Path] = f.Rows
-	}
-	for _, path := range slices.Sorted(maps.Keys(c.Deletes)) {
-		if count, found := rows[path]; !found {
-			return nil, errs.Invalidf("the commit masks rows of %s, which is not in the table", path)
-		} else if mask := c.Deletes[path]; !removed[path] && mask != nil && !mask.IsEmpty() && int64(mask.Maximum()) >= count {
-			return nil, errs.Invalidf("the commit masks position %d of %s, which has %d rows", mask.Maximum(), path, count)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(c.from.live), func(e *entry) bool { return removed[e.file.Path] }), nil
+	removed, err := c.Commit.Check(func(path string) (int64, bool) {
+		count, found := rows[path]
+		return count, found
+	})
+	return slices.DeleteFunc(slices.Clone(c.from.live), func(e *entry) bool { return removed[e.file.Path] }), err
 }
 
 func (c *pendingCommit) addFiles(ctx context.Context, files []*entry) ([]*entry, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
@@ -188,7 +189,7 @@ func (t *table) list(ctx context.Context, id ids.SnapshotID, preferOwn bool) (li
 			f := e.file
 			switch f.Deletes = vectors[e.fileName()]; {
 			case e.key == "" || !strings.HasSuffix(e.key, ".parquet"):
-				return l, 0, stoppedf("another engine added %s, and Tarn reads only Parquet files within the lake", f.Path)
+				return l, 0, errs.Stoppedf("another engine added %s, and Tarn reads only Parquet files within the lake", f.Path)
 			case f.Deletes.Rows > f.Rows:
 				return l, 0, t.damaged(t.key(manifestDir, s.Index), fmt.Sprintf("it masks %d of the %d rows of %s", f.Deletes.Rows, f.Rows, f.Path))
 			case seen[f.Path]:
@@ -214,7 +215,7 @@ func (t *table) list(ctx context.Context, id ids.SnapshotID, preferOwn bool) (li
 func (t *table) Files(ctx context.Context, id ids.SnapshotID, _ *schema.Schema) ([]lake.DataFile, error) {
 	l, err := t.list(ctx, id, true)
 	if err == nil && l.objection != "" {
-		return nil, stoppedf("%s", l.objection)
+		return nil, errs.Stoppedf("%s", l.objection)
 	}
 	return l.files, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/zeebo/xxh3"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -44,7 +45,7 @@ func (t *table) Foreign(ctx context.Context, id ids.SnapshotID, columns *schema.
 			}
 		}
 		if unmergedRows > mostUnmergedRows {
-			return nil, "", stoppedf("%s. They are too many for Tarn to merge: run that compaction", l.objection)
+			return nil, "", errs.Stoppedf("%s. They are too many for Tarn to merge: run that compaction", l.objection)
 		}
 		// The newest come first.
 		slices.SortStableFunc(members, func(i, j int) int {

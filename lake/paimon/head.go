@@ -196,7 +196,7 @@ func (t *table) rolledBack(ctx context.Context, s *state, pinned bool) (bool, er
 
 func (s *state) checkWritable() error {
 	if s.schema.Version > schemaVersion || s.latest != nil && s.latest.Version > snapshotVersion {
-		return stoppedf("another engine wrote a later version of Paimon's format than %d, which is the one that Tarn writes", snapshotVersion)
+		return errs.Stoppedf("another engine wrote a later version of Paimon's format than %d, which is the one that Tarn writes", snapshotVersion)
 	}
 	return nil
 }

@@ -114,10 +114,7 @@ func (*table) LineageFields() []schema.Field { return nil }
 // read returns a file that the table's metadata names, so one that is missing is damage.
 func (t *table) read(ctx context.Context, key string) ([]byte, error) {
 	data, err := t.store.Get(ctx, key)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Corruptf("%s is missing: %w", t.store.Location(key), err)
-	}
-	return data, err
+	return data, lake.MissingIsCorrupt(t.store.Location(key), err)
 }
 
 func (t *table) exists(ctx context.Context, key string) (bool, error) {
@@ -133,5 +130,3 @@ func (t *table) exists(ctx context.Context, key string) (bool, error) {
 func (t *table) damaged(key string, cause any) error {
 	return errs.Corruptf("%s is damaged: %v", t.store.Location(key), cause)
 }
-
-func stoppedf(format string, args ...any) error { return errs.Newf(errs.ErrStopped, format, args...) }

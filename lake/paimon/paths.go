@@ -13,6 +13,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -100,7 +101,7 @@ func partitionText(t schema.Type, v schema.Value) string {
 			return blankPartition
 		}
 	case decimal128.Num:
-		return decimalText(v, t.Scale)
+		return string(text.Append(nil, t, v))
 	case int64:
 		if t.Kind == schema.Timestamp || t.Kind == schema.TimestampTZ {
 			return timestampText(time.UnixMicro(v).UTC())
@@ -111,17 +112,6 @@ func partitionText(t schema.Type, v schema.Value) string {
 
 func isJavaSpace(r rune) bool {
 	return 0x1c <= r && r <= 0x1f || unicode.IsSpace(r) && !strings.ContainsRune("\u0085\u00a0\u2007\u202f", r)
-}
-
-func decimalText(n decimal128.Num, scale int) string {
-	digits := n.Abs().BigInt().String()
-	if digits = strings.Repeat("0", max(scale+1-len(digits), 0)) + digits; scale > 0 {
-		digits = digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]
-	}
-	if n.Sign() < 0 {
-		return "-" + digits
-	}
-	return digits
 }
 
 func timestampText(at time.Time) string {
@@ -140,9 +130,9 @@ func timestampText(at time.Time) string {
 	return at.Format(layout)
 }
 
-func escape(text string) string {
+func escape(name string) string {
 	var escaped strings.Builder
-	for _, b := range []byte(text) {
+	for _, b := range []byte(name) {
 		if b < ' ' || strings.IndexByte("\"#%'*/:=?\\\x7f{}[]^", b) >= 0 {
 			fmt.Fprintf(&escaped, "%%%02X", b)
 		} else {

@@ -3,10 +3,12 @@ package paimon
 import (
 	"cmp"
 	"context"
+	"io"
 	"slices"
 	"strconv"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -35,16 +37,11 @@ func writeRecords[T any](ctx context.Context, p *producer, kind avroFile, record
 	}
 	name = namePrefix(kind, p.id) + id.String() + checksumSuffix(data)
 	key := p.key(manifestDir, name)
-	object, err := p.store.Create(ctx, key)
-	if err != nil {
-		return "", 0, err
-	}
-	defer object.Abort()
-	if _, err := object.Write(data); err != nil {
-		return "", 0, err
-	}
 	p.written = append(p.written, key)
-	return name, int64(len(data)), object.Commit()
+	return name, int64(len(data)), store.Write(ctx, p.store, key, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
 // discard removes what was written for a snapshot that is known not to exist. gc finds any that stay.

@@ -3,11 +3,12 @@ package paimon
 import (
 	"context"
 	"fmt"
+	"io"
 	"math"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
@@ -66,31 +67,34 @@ func (p *producer) writeIndex(ctx context.Context, files []*entry, maskOf func(*
 		Name: "index-" + lake.FileUUID(p.env).String() + "-0", Count: int64(len(files)),
 	}
 	key := p.key(indexDir, index.Name)
-	object, err := p.store.Create(ctx, key)
-	if err != nil {
-		return index, err
-	}
-	defer object.Abort()
-	for lead := []byte{vectorFileVersion}; len(files) > 0; files, lead = files[1:], nil {
-		mask, err := maskOf(files[0])
-		if err != nil {
-			return index, err
-		}
-		blob, err := dvblob.Encode(mask, dvblob.Narrow)
-		if err != nil {
-			return index, err
-		}
-		index.Vectors = append(index.Vectors, &storedVector{
-			DataFile: files[0].File.Name, Offset: int32(index.Bytes) + int32(len(lead)),
-			Bytes: int32(len(blob) - dvblob.FrameBytes), Rows: new(int64(mask.GetCardinality())),
-		})
-		if index.Bytes += int64(len(lead) + len(blob)); index.Bytes > math.MaxInt32 {
-			return index, fmt.Errorf("the deletion vectors of bucket %d outgrow the 2 GB of a Paimon index file. Compact the table", index.Bucket)
-		}
-		if _, err := object.Write(slices.Concat(lead, blob)); err != nil {
-			return index, err
-		}
-	}
 	p.written = append(p.written, key)
-	return index, object.Commit()
+	err := store.Write(ctx, p.store, key, func(w io.Writer) error {
+		index.Bytes = 1
+		_, err := w.Write([]byte{vectorFileVersion})
+		for i := 0; i < len(files) && err == nil; i++ {
+			err = index.appendVector(w, files[i], maskOf)
+		}
+		return err
+	})
+	return index, err
+}
+
+// appendVector writes a data file's deletion vector at the end of the index file, and records where it lies.
+func (index *storedIndex) appendVector(w io.Writer, file *entry, maskOf func(*entry) (*roaring.Bitmap, error)) error {
+	mask, err := maskOf(file)
+	if err != nil {
+		return err
+	}
+	blob, err := dvblob.Encode(mask, dvblob.Narrow)
+	if err != nil {
+		return err
+	}
+	index.Vectors = append(index.Vectors, &storedVector{
+		DataFile: file.File.Name, Offset: int32(index.Bytes), Bytes: int32(len(blob) - dvblob.FrameBytes), Rows: new(int64(mask.GetCardinality())),
+	})
+	if index.Bytes += int64(len(blob)); index.Bytes > math.MaxInt32 {
+		return fmt.Errorf("the deletion vectors of bucket %d outgrow the 2 GB of a Paimon index file. Compact the table", index.Bucket)
+	}
+	_, err = w.Write(blob)
+	return err
 }

@@ -65,13 +65,6 @@ func Grow(b []byte, n int) []byte {
 // Buffer hands a buffer from Get to Arrow, which recycles it on its last Release.
 func Buffer(b []byte) *memory.Buffer { return memory.NewBufferWithAllocator(b, recycler{}) }
 
-type recycler struct{}
+type recycler struct{ *memory.GoAllocator }
 
-func (recycler) Allocate(n int) []byte { return make([]byte, n) }
-func (recycler) Free(b []byte)         { Put(b) }
-
-func (recycler) Reallocate(n int, b []byte) []byte {
-	grown := make([]byte, n)
-	copy(grown, b)
-	return grown
-}
+func (recycler) Free(b []byte) { Put(b) }

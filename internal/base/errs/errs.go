@@ -48,6 +48,9 @@ func Invalidf(format string, args ...any) error { return Newf(ErrInvalid, format
 // Corruptf returns an error of class ErrCorrupt.
 func Corruptf(format string, args ...any) error { return Newf(ErrCorrupt, format, args...) }
 
+// Stoppedf returns an error of class ErrStopped.
+func Stoppedf(format string, args ...any) error { return Newf(ErrStopped, format, args...) }
+
 // CatchPanic, deferred, logs a panic and turns it into an error, so that one call cannot end a server.
 func CatchPanic(err *error) {
 	if cause := recover(); cause != nil {

@@ -23,17 +23,12 @@ func Clone(ctx context.Context, s Store, from, to string) error {
 		return err
 	}
 	defer func() { _ = source.Close() }()
-	clone, err := s.Create(ctx, to)
-	if err != nil {
+	return Write(ctx, s, to, func(clone io.Writer) error {
+		const mostBytesPerRead = 8 << 20
+		buffer := make([]byte, min(source.Size()+1, mostBytesPerRead))
+		_, err := io.CopyBuffer(clone, io.NewSectionReader(source, 0, source.Size()), buffer)
 		return err
-	}
-	defer clone.Abort()
-	const mostBytesPerRead = 8 << 20
-	buffer := make([]byte, min(source.Size()+1, mostBytesPerRead))
-	if _, err := io.CopyBuffer(clone, io.NewSectionReader(source, 0, source.Size()), buffer); err != nil {
-		return err
-	}
-	return clone.Commit()
+	})
 }
 
 func (f *Folder) link(ctx context.Context, from, to string) error {

@@ -111,6 +111,19 @@ func IsEmpty(ctx context.Context, s Store, dir string) (bool, error) {
 	return true, err
 }
 
+// Write makes an object of what fill writes, under a key that has never been used. If fill fails, there is none.
+func Write(ctx context.Context, s Store, key string, fill func(io.Writer) error) error {
+	w, err := s.Create(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer w.Abort()
+	if err := fill(w); err != nil {
+		return err
+	}
+	return w.Commit()
+}
+
 // OpenLocation opens an object by the name that Location gave it.
 func OpenLocation(ctx context.Context, s Store, location string) (Object, error) {
 	key, err := s.Key(location)

@@ -18,7 +18,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -148,10 +147,8 @@ func Read(ctx context.Context, s store.Store, file lake.DataFile) (*roaring.Bitm
 		return vector.Resolved.Clone(), nil
 	}
 	object, err := store.OpenLocation(ctx, s, vector.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Corruptf("%s is missing: %w", vector.Path, err)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, lake.MissingIsCorrupt(vector.Path, err)
 	}
 	defer func() { _ = object.Close() }()
 	damaged := func(cause error) error {
