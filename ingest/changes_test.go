@@ -76,7 +76,7 @@ func TestAStreamCountsARunOfEqualPositionsAcrossChunks(t *testing.T) {
 		rows = append(rows, event("r", "null", `{"id":1,"n":`+n+"}", 0, 100))
 	}
 	for _, content := range []string{strings.Join(rows[:3], ""), strings.Join(rows, "")} {
-		_, err := applyStream(table, content, debezium, tarn.LoadOptions{Source: "pg"})
+		_, err := applyStream(table, content, asEvents, tarn.LoadOptions{Source: "pg"})
 		wantEqual(t, "the end", err, io.EOF)
 	}
 	wantRows(t, table, "1 15")
@@ -85,7 +85,7 @@ func TestAStreamCountsARunOfEqualPositionsAcrossChunks(t *testing.T) {
 func TestAStreamHoldsADeleteBackOnceAndLosesNothingToADeadline(t *testing.T) {
 	table := create(openFolder(t), "id long, body string", tarn.TableSpec{})
 	r, w := io.Pipe()
-	s := must(OpenStream("-", FileOptions{Stdin: r, Changes: debezium.Changes}))
+	s := must(OpenStream("-", FileOptions{Stdin: r, Changes: asEvents.Changes}))
 	defer func() { check(errors.Join(w.Close(), s.Close())) }()
 	next := func(events string, wantLines int64) {
 		must(io.WriteString(w, events))
@@ -117,7 +117,7 @@ func (endless) Read(p []byte) (int, error) {
 }
 
 func TestALineThatNeverEndsIsRefusedAtTheLimit(t *testing.T) {
-	s := must(OpenStream("-", FileOptions{Stdin: endless{}, Changes: debezium.Changes}))
+	s := must(OpenStream("-", FileOptions{Stdin: endless{}, Changes: asEvents.Changes}))
 	defer func() { check(s.Close()) }()
 	_, err := s.Next(ctx, 0)
 	wantError(t, err, tarn.ErrInvalid, "line 1", "limit of 16 MB")

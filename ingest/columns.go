@@ -9,34 +9,30 @@ import (
 	"github.com/tarn-db/tarn/ingest/input"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
+	"github.com/tarn-db/tarn/source/debezium"
 )
 
 // columns is a table's columns, numbered from 1.
 type columns struct {
-	fields []schema.Field
-	// all, key and version are ids. version is empty unless the table is versioned.
-	all, key, version []int
-	aggregates        bool
-	// evolved says that fields has columns or types that the table does not.
-	evolved bool
-	mapping input.Mapping
+	source.Columns
+	mapping *debezium.Mapping
 }
 
 func columnsOf(table *tarn.Table) (c columns, err error) {
-	if c.fields, err = conform.Fields(table.Schema()); err != nil {
+	if c.Fields, err = conform.Fields(table.Schema()); err != nil {
 		return c, err
 	}
 	description := table.Describe()
-	c.aggregates = description.Merge == "aggregate"
-	for i := range c.fields {
-		f := &c.fields[i]
+	c.Aggregates = description.Merge == "aggregate"
+	for i := range c.Fields {
+		f := &c.Fields[i]
 		f.ID = i + 1
-		c.all = append(c.all, f.ID)
 		if slices.Contains(description.Key, f.Name) {
-			c.key = append(c.key, f.ID)
+			c.Key = append(c.Key, f.ID)
 		}
 		if version, versioned := strings.CutPrefix(description.Merge, "versioned:"); versioned && version == f.Name {
-			c.version = []int{f.ID}
+			c.Version = f.ID
 		}
 	}
 	return c, nil
@@ -47,45 +43,34 @@ func (f *Files) columnsFor(ctx context.Context, table *tarn.Table, options tarn.
 	c, err := columnsOf(table)
 	switch {
 	case err != nil || options.Delete:
-	case f.changes != nil && f.changes.Debezium:
+	case f.options.Changes != nil && f.options.Changes.Debezium:
 		err = f.followSource(ctx, table, &c, options)
 	case options.Evolve:
 		var added []schema.Field
-		added, err = f.input.NewColumns(ctx, c.fields, func(name string) bool {
-			return f.describesChange(name) || f.changes != nil && strings.EqualFold(name, f.changes.PositionColumn)
-		})
-		c.add(added)
+		added, err = f.input.NewColumns(ctx, c.Fields)
+		c.Add(added...)
 	}
 	return c, err
 }
 
-// add appends columns that the table lacks.
-func (c *columns) add(added []schema.Field) {
-	for _, f := range added {
-		f.ID = len(c.fields) + 1
-		c.fields, c.all, c.evolved = append(c.fields, f), append(c.all, f.ID), true
-	}
-}
-
 // read says which columns a load reads, and how.
 func (c *columns) read(changes *ChangeFormat, options tarn.LoadOptions) input.Read {
-	read := input.Read{Table: c.fields, Want: input.Want{Required: c.all, Key: c.key}}
+	read := input.Read{Columns: c.Columns}
 	switch want := &read.Want; {
 	case changes != nil:
-		read.Changes = &input.Changes{
-			OpColumn: changes.OpColumn, PositionColumn: changes.PositionColumn,
-			Placed: options.Source != "", Partial: options.Partial, Retracts: c.aggregates, Key: c.key, Mapping: c.mapping,
-		}
-		for _, id := range c.version {
-			read.Changes.Version = id
-		}
+		read.Changes = &input.Changes{Positioned: options.Source != "", Partial: options.Partial, Mapping: c.mapping}
 	case options.Delete:
-		for _, id := range c.version {
-			c.fields[id-1].Required = false
+		want.Required, want.Only = c.Key, c.Key
+		if c.Version != 0 {
+			c.Fields[c.Version-1].Required = false
+			want.Optional = []int{c.Version}
 		}
-		want.Required, want.Only, want.Optional = c.key, c.key, c.version
 	case options.Partial:
-		want.Required, want.MarkAbsent = slices.Concat(c.key, c.version), true
+		want.Required, want.MarkAbsent = append(slices.Clone(c.Key), c.Version), true
+	default:
+		for _, f := range c.Fields {
+			want.Required = append(want.Required, f.ID)
+		}
 	}
 	return read
 }

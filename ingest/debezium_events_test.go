@@ -97,13 +97,13 @@ func TestAnUnchangedValueThatTheTableLacksIsRefused(t *testing.T) {
 			wantError(t, applyEvents(table, insert, keep("u", id)), tarn.ErrInvalid, "line 3", fmt.Sprintf(`key (%d), column "body"`, id), "tarn upsert")
 			wantRows(t, table)
 		}
-		must(load(table, insert+keep("u", 3)+keep("u", 1), withSkip(debezium), tarn.LoadOptions{}))
+		must(load(table, insert+keep("u", 3)+keep("u", 1), withSkip(asEvents), tarn.LoadOptions{}))
 		for _, old := range []string{`{"id":8}`, `{"id":2}`} {
 			rekey := event("c", "null", `{"id":7,"body":"x"}`, 1, 2) + event("d", old, "null", 3, 4) + keep("c", 9)
 			wantError(t, applyEvents(table, rekey), tarn.ErrInvalid, "line 3", "key (9)", "old key")
 			wantRows(t, table, `1 "long"`, "2 null")
 		}
-		must(load(table, event("d", `{"id":8}`, "null", 3, 4)+keep("c", 9)+keep("u", 9), withSkip(debezium), tarn.LoadOptions{}))
+		must(load(table, event("d", `{"id":8}`, "null", 3, 4)+keep("c", 9)+keep("u", 9), withSkip(asEvents), tarn.LoadOptions{}))
 		// The key changes, and is then updated.
 		check(applyEvents(table, event("d", `{"id":1}`, "null", 3, 4), keep("c", 5), keep("u", 5)))
 		wantRows(t, table, "2 null", `5 "long"`)
@@ -227,7 +227,7 @@ func TestABlockingSnapshotDoesNotMoveThePosition(t *testing.T) {
 func TestNoRepeatIsAddedTwiceToASum(t *testing.T) {
 	a, b, c, next := logged(10, 20, 1, 1, 1), logged(10, 20, 1, 1, 2), logged(10, 20, 1, 1, 4), logged(30, 40, 2, 2, 8)
 	table := create(openFolder(t), "id long, n long", sums)
-	result := must(load(table, a+a+b+a+b+c+next+b+c+next, debezium, fromSource))
+	result := must(load(table, a+a+b+a+b+c+next+b+c+next, asEvents, fromSource))
 	wantEqual(t, "passed over", result.Replayed, 6)
 	wantRows(t, table, "1 7", "2 8")
 

@@ -22,7 +22,7 @@ func applyAs(table *tarn.Table, format ChangeFormat, source string, events ...st
 }
 
 func createFrom(t *testing.T, events ...string) (*tarn.Table, error) {
-	db, files := openFolder(t), opened(strings.Join(events, ""), debezium)
+	db, files := openFolder(t), opened(strings.Join(events, ""), asEvents)
 	defer func() { check(files.Close()) }()
 	if _, err := files.Create(ctx, db, "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}); err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func TestIgnoredColumnsOfEventsAreNotRead(t *testing.T) {
 	table := must(createFrom(t, typed(intA, `{"id":1,"a":1}`)))
 	events := typed(`{"type":"string","field":"a"},{"type":"int32","optional":false,"field":"b"}`, `{"id":1,"a":"x","b":2}`) +
 		event("u", "null", `{"id":2,"b":`+unchanged+"}", 1, 2)
-	must(load(table, events, FileOptions{Changes: debezium.Changes, IgnoreColumns: []string{"a", "b"}}, tarn.LoadOptions{Evolve: true}))
+	must(load(table, events, FileOptions{Changes: asEvents.Changes, IgnoreColumns: []string{"a", "b"}}, tarn.LoadOptions{Evolve: true}))
 	wantRows(t, table, "1 1", "2 null")
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/tarn-db/tarn"
 )
 
-var debezium = FileOptions{Changes: &ChangeFormat{Debezium: true}}
+var asEvents = FileOptions{Changes: &ChangeFormat{Debezium: true}}
 
 const unchanged = `"__debezium_unavailable_value"`
 
@@ -52,7 +52,7 @@ func TestDebeziumsEncodings(t *testing.T) {
 		columns, want = append(columns, fmt.Sprintf("c%d %s", i, c.columnType)), append(want, c.want)
 	}
 	db := openFolder(t)
-	files := opened(withSchema(strings.Join(fields, ","), event("c", "null", `{"id":1,`+strings.Join(values, ",")+"}", 1, 2)), debezium)
+	files := opened(withSchema(strings.Join(fields, ","), event("c", "null", `{"id":1,`+strings.Join(values, ",")+"}", 1, 2)), asEvents)
 	must(files.Create(ctx, db, "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}))
 	check(files.Close())
 	table := must(db.Table(ctx, "t"))
@@ -62,7 +62,7 @@ func TestDebeziumsEncodings(t *testing.T) {
 	for value, cause := range map[string]string{
 		`"c10":1001`: "--round-nanos", `"c8":9223372036825200001`: "out of range", `"c0":"*"`: "not base64", `"c0":"f/////8="`: "out of range",
 	} {
-		_, err := load(table, withSchema(strings.Join(fields, ","), event("c", "null", `{"id":2,`+value+"}", 1, 2)), debezium, tarn.LoadOptions{})
+		_, err := load(table, withSchema(strings.Join(fields, ","), event("c", "null", `{"id":2,`+value+"}", 1, 2)), asEvents, tarn.LoadOptions{})
 		wantError(t, err, tarn.ErrInvalid, "line 1, column", cause)
 	}
 }
@@ -101,12 +101,12 @@ func TestAnUpdateThatMarksALargeColumnAsUnchangedKeepsIt(t *testing.T) {
 			event("u", `{"id":2}`, `{"id":3,"n":4,`+same, 31, 40),
 		}
 		for n := range events {
-			must(load(table, strings.Join(events[:n+1], ""), debezium, tarn.LoadOptions{Source: "pg"}))
+			must(load(table, strings.Join(events[:n+1], ""), asEvents, tarn.LoadOptions{Source: "pg"}))
 			wantRows(t, table, fmt.Sprintf(`%d %d "long" "01" ["a"]`, max(n, 1), n+1))
 			must(table.Tier(ctx))
 			if n == 1 { // This run ends half-way through the change of key.
 				half, _, _ := strings.Cut(events[2], "null\n")
-				must(load(table, half, debezium, tarn.LoadOptions{Source: "pg"}))
+				must(load(table, half, asEvents, tarn.LoadOptions{Source: "pg"}))
 				wantRows(t, table)
 			}
 		}
@@ -125,10 +125,10 @@ func TestEachEventIsAppliedOnceByItsOwnPosition(t *testing.T) {
 			event("d", `{"id":2}`, "null", 160, 170), event("c", "null", row(2, 16), 180, 190),
 		}
 		for n := range events {
-			must(load(table, strings.Join(events[:n+1], ""), debezium, tarn.LoadOptions{Source: "pg"}))
+			must(load(table, strings.Join(events[:n+1], ""), asEvents, tarn.LoadOptions{Source: "pg"}))
 		}
 		// A connector that resumes starts at another line.
-		result := must(load(table, strings.Join(events[6:], "")+event("c", "null", row(1, 32), 200, 210), debezium, tarn.LoadOptions{Source: "pg"}))
+		result := must(load(table, strings.Join(events[6:], "")+event("c", "null", row(1, 32), 200, 210), asEvents, tarn.LoadOptions{Source: "pg"}))
 		wantEqual(t, "the counts", result.WriteResult, tarn.WriteResult{Updated: 1, Replayed: 3})
 		wantRows(t, table, "1 43", "2 16")
 	})
@@ -139,10 +139,10 @@ func TestEventsEvolveTheTableOnlyIfAllAreValid(t *testing.T) {
 		table := create(db, "id long, n int", tarn.TableSpec{})
 		events := withSchema(`{"type":"int32","field":"n"}`, event("c", "null", `{"id":1,"n":1}`, 1, 2)) +
 			withSchema(`{"type":"int64","field":"n"},{"type":"boolean","field":"ok"}`, event("c", "null", `{"id":2,"n":5000000000,"ok":true}`, 3, 4))
-		_, err := load(table, events+event("c", "null", `{"id":null}`, 5, 6), debezium, tarn.LoadOptions{})
+		_, err := load(table, events+event("c", "null", `{"id":null}`, 5, 6), asEvents, tarn.LoadOptions{})
 		wantError(t, err, tarn.ErrInvalid, "line 3", `"id"`)
 		wantEqual(t, "the columns", columnsText(must(db.Table(ctx, "t"))), "id long not null, n int")
-		must(load(table, events, debezium, tarn.LoadOptions{}))
+		must(load(table, events, asEvents, tarn.LoadOptions{}))
 		wantRows(t, table, "1 1 null", "2 5000000000 true")
 	})
 }
@@ -160,7 +160,7 @@ func TestWhatIsNotThisTablesEventIsRefused(t *testing.T) {
 		`{"op":"c","after":{"id":3}}`:       "needs the event's position",
 		`{"op":"c","after":{"id":3},"sourc`: "ends in the middle",
 	} {
-		_, err := load(table, ours+line, debezium, tarn.LoadOptions{Source: "pg"})
+		_, err := load(table, ours+line, asEvents, tarn.LoadOptions{Source: "pg"})
 		wantError(t, err, tarn.ErrInvalid, "line 2", cause)
 	}
 	must(load(table, ours+theirs, FileOptions{Changes: &ChangeFormat{Debezium: true, Table: "public.other"}}, tarn.LoadOptions{}))

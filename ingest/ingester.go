@@ -120,13 +120,13 @@ func newIngester(table flusher, c columns, refusesDeletes bool, options Ingester
 	options.MaxBytes, options.MaxRows = cmp.Or(options.MaxBytes, 128<<20), cmp.Or(options.MaxRows, 1_000_000)
 	options.Interval, options.MinRows = cmp.Or(options.Interval, time.Minute), cmp.Or(options.MinRows, 100)
 	g := &Ingester{
-		table: table, options: options, upserts: rowShape(c.fields), key: c.key, writer: engine.LentWriterPrefix + rand.Text(),
+		table: table, options: options, upserts: rowShape(c.Fields), key: c.Key, writer: engine.LentWriterPrefix + rand.Text(),
 		turn: make(chan struct{}, 1), room: make(chan struct{}), wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
-	optional := slices.Clone(c.fields)
+	optional := slices.Clone(c.Fields)
 	for i, f := range optional {
-		isKey := slices.Contains(c.key, f.ID)
-		optional[i].Required, g.identifying = isKey, append(g.identifying, isKey || slices.Contains(c.version, f.ID))
+		isKey := slices.Contains(c.Key, f.ID)
+		optional[i].Required, g.identifying = isKey, append(g.identifying, isKey || f.ID == c.Version)
 	}
 	if !refusesDeletes {
 		g.deletes = rowShape(optional)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
 )
 
 type audit struct{ PlacedAt time.Time }
@@ -143,7 +144,7 @@ func (g *gated) Upsert(_ context.Context, batch arrow.RecordBatch, _ ...tarn.Wri
 func gatedIngester(options IngesterOptions) (*gated, *Ingester) {
 	fields, _ := schema.AssignIDs(must(schema.ParseColumns("id long not null, n int")), 0)
 	table := &gated{outcomes: make(chan error)}
-	return table, newIngester(table, columns{fields: fields, key: []int{1}}, false, options)
+	return table, newIngester(table, columns{Columns: source.Columns{Fields: fields, Key: []int{1}}}, false, options)
 }
 
 func TestIngesterFlushesAtTheFirstTickThatFindsEnoughRows(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/source"
 )
 
 // lookupKeys keeps one call's rows within a table's limit, unless they average over 64 KB.
@@ -19,7 +20,7 @@ func (f *Files) Lookup(ctx context.Context, table *tarn.Table, emit func(arrow.R
 	if err != nil {
 		return 0, err
 	}
-	keys, err := f.input.Read(ctx, input.Read{Table: columns.fields, Want: input.Want{Required: columns.key, Only: columns.key}})
+	keys, err := f.input.Read(ctx, input.Read{Columns: source.Columns{Fields: columns.Fields}, Want: input.Want{Required: columns.Key, Only: columns.Key}})
 	if err != nil {
 		return 0, err
 	}

@@ -7,22 +7,11 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest/input"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/source"
 )
 
-// Rejection is a row that was skipped.
-type Rejection struct {
-	File string
-	// Line counts from 1. In a file that is not text it counts rows.
-	Line int64
-	// Column is empty if the fault is not in one value as it was read.
-	Column string
-	Reason error
-	// Row is a JSON object of the values as the file spells them, or else the malformed text.
-	Row string
-}
-
-func (f *Files) rejectRow(bad *input.RowError) error {
-	return f.reject(Rejection{File: bad.File, Line: bad.Number, Column: bad.Column, Reason: bad.Err, Row: bad.Text})
+func (f *Files) rejectRow(bad *source.RowError) error {
+	return f.options.Reject(Rejection{File: bad.At.Input, Line: bad.At.Number, Column: bad.Column, Reason: bad.Err, Row: bad.Text})
 }
 
 // mostRefusals bounds the memory of the rows that only the table can find bad.
@@ -30,7 +19,7 @@ const mostRefusals = 100_000
 
 // loadAndLocate finds the file and the line of each row that the table refuses.
 func (f *Files) loadAndLocate(ctx context.Context, table *tarn.Table, read input.Read, options tarn.LoadOptions) (tarn.LoadResult, error) {
-	if options.SkipRefused = f.reject != nil; options.SkipRefused {
+	if options.SkipRefused = f.options.Reject != nil; options.SkipRefused {
 		if options.DeleteMissing {
 			return tarn.LoadResult{}, errs.Invalidf("--delete-missing would delete the keys of skipped rows, so it does not go with --on-error skip")
 		}
@@ -59,7 +48,7 @@ func (f *Files) loadAndLocate(ctx context.Context, table *tarn.Table, read input
 		err = f.input.Locate(ctx, read, refused, f.rejectRow)
 	case errors.Is(err, tarn.ErrInvalid) && !options.SkipRefused:
 		// If the row cannot be found again, the error still has its number.
-		_ = f.input.Locate(ctx, read, refused, func(bad *input.RowError) error {
+		_ = f.input.Locate(ctx, read, refused, func(bad *source.RowError) error {
 			err = bad
 			return nil
 		})

@@ -70,6 +70,6 @@ func TestSkippingBadRowsOfArrow(t *testing.T) {
 func TestSkippingBadEvents(t *testing.T) {
 	table := create(openFolder(t), "id long, n int not null", tarn.TableSpec{})
 	content := event("c", "null", `{"id":1,"n":"x"}`, 1, 2) + "garbage\n" + event("c", "null", `{"id":2,"n":null}`, 1, 3) + event("c", "null", `{"id":3,"n":3}`, 1, 4)
-	wantEqual(t, "rejected", must(skipping(table, content, debezium)), "1:n 2: 3:")
+	wantEqual(t, "rejected", must(skipping(table, content, asEvents)), "1:n 2: 3:")
 	wantRows(t, table, "3 3")
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source"
 )
 
 var roundTrips = flag.Int("round-trips", 200, "how many random tables go out through each format and back")
@@ -147,7 +148,7 @@ func loadBack(db *tarn.DB, printed string, spec tarn.TableSpec, marked []bool) (
 	}
 	fields, _ := schema.AssignIDs(must(conform.Fields(spec.Schema)), 0)
 	fields[0].Required = true
-	rows, err := files.input.Read(ctx, input.Read{Table: fields})
+	rows, err := files.input.Read(ctx, input.Read{Columns: source.Columns{Fields: fields}})
 	if err != nil {
 		return "", err
 	}

@@ -40,10 +40,10 @@ func TestAPositionThatFallsIsRefusedUnlessItsEventIsARepeat(t *testing.T) {
 	_, err := load(table, "op,pos,id,n\nc,5,1,1\nc,3,2,1\n", byPosition, fromSource)
 	wantError(t, err, tarn.ErrInvalid, `line 3, column "pos"`, "below")
 	first, second, third := event("c", "null", `{"id":1,"n":1}`, 10, 20), event("c", "null", `{"id":1,"n":2}`, 30, 40), event("c", "null", `{"id":1,"n":4}`, 50, 60)
-	_, err = load(table, first+third+second, withSkip(debezium), fromSource)
+	_, err = load(table, first+third+second, withSkip(asEvents), fromSource)
 	wantError(t, err, tarn.ErrInvalid, "line 3", "partition")
 	wantRows(t, table)
-	_, err = applyStream(table, first+second+first+second+third, debezium, fromSource)
+	_, err = applyStream(table, first+second+first+second+third, asEvents, fromSource)
 	wantEqual(t, "the end", err, io.EOF)
 	wantRows(t, table, "1 7")
 }
@@ -52,14 +52,14 @@ func TestOtherRowsOfAnIncrementalSnapshotMayFollowARepeatedEvent(t *testing.T) {
 	table := create(openFolder(t), "id long", tarn.TableSpec{Buckets: 1})
 	for _, row := range []string{`{"id":2}`, `{"id":3}`} {
 		read := strings.Replace(event("r", "null", row, 10, 30), `"lsn":30`, `"snapshot":"incremental"`, 1)
-		must(load(table, event("c", "null", `{"id":1}`, 10, 20)+read, debezium, fromSource))
+		must(load(table, event("c", "null", `{"id":1}`, 10, 20)+read, asEvents, fromSource))
 	}
 	wantRows(t, table, "1", "2", "3")
 }
 
 func TestTwoSpellingsOfAKeyAreNoChangeOfKey(t *testing.T) {
 	table := create(openFolder(t), "id decimal(9,2), v string", tarn.TableSpec{})
-	must(load(table, event("u", `{"id":1.0}`, `{"id":1.00,"v":"b"}`, 1, 2), debezium, tarn.LoadOptions{}))
+	must(load(table, event("u", `{"id":1.0}`, `{"id":1.00,"v":"b"}`, 1, 2), asEvents, tarn.LoadOptions{}))
 	wantRows(t, table, `1.00 "b"`)
 }
 

@@ -18,7 +18,7 @@ func UpdateWhere(ctx context.Context, table *tarn.Table, where string, set map[s
 	if err != nil {
 		return tarn.LoadResult{}, err
 	}
-	row := rowShape(columns.fields)
+	row := rowShape(columns.Fields)
 	given, err := row.findMembers(reflect.ValueOf(set))
 	if err != nil {
 		return tarn.LoadResult{}, errs.Invalidf("%w", err)
@@ -31,9 +31,9 @@ func UpdateWhere(ctx context.Context, table *tarn.Table, where string, set map[s
 		}
 		converted, err := row.parts[at].convert(v)
 		if err != nil {
-			return tarn.LoadResult{}, errs.Invalidf("column %q: %w", columns.fields[at].Name, err)
+			return tarn.LoadResult{}, errs.Invalidf("column %q: %w", columns.Fields[at].Name, err)
 		}
-		fields, values = append(fields, columns.fields[at]), append(values, converted)
+		fields, values = append(fields, columns.Fields[at]), append(values, converted)
 	}
 	if len(fields) == 0 {
 		return tarn.LoadResult{}, errs.Invalidf("an update needs a column to set")

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/ingest/input"
+	"github.com/tarn-db/tarn/source"
 )
 
 // The exit statuses.
@@ -57,7 +57,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		if status = exitBadCall; command.GroupID == writingGroup {
 			message = followedBy(message, "Nothing was written.")
 		}
-		if bad, isRow := errors.AsType[*input.RowError](err); isRow && bad.IsBadValue() && command.Flags().Lookup("rejects") != nil {
+		if bad, isRow := errors.AsType[*source.RowError](err); isRow && bad.IsBadValue() && command.Flags().Lookup("rejects") != nil {
 			message += "\nMend the row, or write the others with --on-error skip --rejects FILE."
 		}
 	}

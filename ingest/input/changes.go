@@ -19,32 +19,25 @@ import (
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source/debezium"
 )
 
-// Changes says how to read a change stream, from Debezium or from rows with an operation column.
+// Changes says how a table takes a change stream.
 type Changes struct {
-	OpColumn string
-	// PositionColumn is empty if the rows have none, or have those that "tarn changes" prints.
-	PositionColumn string
-	// Placed asks for the rows' positions.
-	Placed bool
+	// Positioned asks for the rows' positions.
+	Positioned bool
 	// Partial leaves what a row lacks as it is.
 	Partial bool
-	// Retracts says that the table takes a -U row out of its sums.
-	Retracts bool
-	// Key and Version are field ids.
-	Key     []int
-	Version int
-	// Mapping is for Debezium's events, and comes from Evolve.
-	Mapping Mapping
+	// Mapping is for Debezium's events.
+	Mapping *debezium.Mapping
 }
 
 // The columns that "tarn changes" prints beside its operation column.
 var changelogColumns = [...]string{"_bucket", "_offset", "_rowid"}
 
-// Describes reports whether a column of the input is about the change, not the row.
-func (c *Changes) Describes(name string) bool {
-	return foldName(name) == foldName(c.OpColumn) || slices.Contains(changelogColumns[:], name)
+// describesChange reports whether a column of the input is about the change, and not part of the row.
+func (o *settings) describesChange(name string) bool {
+	return o.Changes != nil && o.debezium == nil && (foldName(name) == foldName(o.Changes.OpColumn) || slices.Contains(changelogColumns[:], name))
 }
 
 func parseOp(word string) (change.Op, error) {
@@ -59,129 +52,119 @@ func parseOp(word string) (change.Op, error) {
 	return 0, fmt.Errorf("%s is not an operation: +I, -U, +U or -D, or c, u, d or r", text.Quote(word))
 }
 
-// opColumns has the names, among the columns that are read, of those that describe a change.
-type opColumns struct{ op, lane, position string }
-
-// changeRead returns the read that yields a change stream's columns: the table's, and then the others.
+// changeRead returns the read that yields a change stream's columns: the table's, and then the others, whose ids are negative.
 // Whether a row needs a value depends on its operation, so that is left to the table.
-func (in *Input) changeRead(read Read) (_ Read, names opColumns, err error) {
-	c, table := read.Changes, slices.Clone(read.Table)
-	for i := range table {
-		table[i].Required = in.opt.Debezium == nil && slices.Contains(c.Key, table[i].ID)
+func (in *Input) changeRead(read Read) (Read, error) {
+	matcher := conform.NewCaseMatcher(read.Fields)
+	read.Fields, read.Want.Required = slices.Clone(read.Fields), nil
+	for i, f := range read.Fields {
+		read.Fields[i].Required = in.opt.debezium == nil && slices.Contains(read.Key, f.ID)
 	}
-	matcher := conform.NewCaseMatcher(read.Table)
-	column := func(name string, kind schema.Kind, required bool) *schema.Field {
+	add := func(name string, kind schema.Kind) int {
+		read.Fields = append(read.Fields, schema.Field{ID: -len(read.Fields), Name: name, Type: schema.Type{Kind: kind}})
+		return len(read.Fields) - 1
+	}
+	require := func(name string, kind schema.Kind) schema.Field {
 		at := matcher.Index(name)
 		if at < 0 {
-			at, table = len(table), append(table, schema.Field{ID: -len(table), Name: name, Type: schema.Type{Kind: kind}})
+			at = add(name, kind)
 		}
-		if table[at].Required = required; required {
-			read.Want.Required = append(read.Want.Required, table[at].ID)
+		read.Fields[at].Required = true
+		read.Want.Required = append(read.Want.Required, read.Fields[at].ID)
+		return read.Fields[at]
+	}
+	if in.opt.debezium != nil {
+		require(change.MarkField.Name, schema.Binary)
+		read.Want.MarkAbsent = true
+		return read, nil
+	}
+	read.Want.Required, read.Want.MarkAbsent = slices.Clone(read.Key), read.Changes.Partial
+	op := require(in.opt.Changes.OpColumn, schema.String)
+	if op.Type.Kind != schema.String {
+		return read, errs.Invalidf("column %q of the table is not a string, so it cannot hold the operation", op.Name)
+	}
+	read.opID = op.ID
+	names := changelogColumns
+	for i := range names {
+		for slices.ContainsFunc(read.Fields, func(f schema.Field) bool { return strings.EqualFold(f.Name, names[i]) }) {
+			names[i] = "_" + names[i]
 		}
-		return &table[at]
+		add(names[i], schema.Long)
 	}
-	if read.Want.Required = nil; in.opt.Debezium != nil {
-		column(change.MarkField.Name, schema.Binary, true)
-		read.Table, read.Want.MarkAbsent = table, true
-		return read, names, nil
+	if in.opt.Changes.PositionColumn == "" {
+		read.partitionName, read.positionName = names[0], names[1]
+		return read, nil
 	}
-	read.Want.Required, read.Want.MarkAbsent = slices.Clone(c.Key), c.Partial
-	op := column(c.OpColumn, schema.String, true)
-	if names.op, read.Want.op = op.Name, op.ID; op.Type.Kind != schema.String {
-		return read, names, errs.Invalidf("column %q of the table is not a string, so it cannot hold the operation", op.Name)
+	matcher = conform.NewCaseMatcher(read.Fields)
+	position := require(in.opt.Changes.PositionColumn, schema.Long)
+	if !slices.Contains([]schema.Kind{schema.Int, schema.Long, schema.Date, schema.Timestamp, schema.TimestampTZ}, position.Type.Kind) {
+		return read, errs.Invalidf("column %q is %s, and a position is an integer, a date or a timestamp", position.Name, text.Article(position.Type))
 	}
-	for i, name := range changelogColumns {
-		for slices.ContainsFunc(table, func(f schema.Field) bool { return strings.EqualFold(f.Name, name) }) {
-			name = "_" + name
-		}
-		table = append(table, schema.Field{ID: -len(table), Name: name, Type: schema.Type{Kind: schema.Long}})
-		if into := []*string{&names.lane, &names.position, new(string)}[i]; c.PositionColumn == "" {
-			*into = name
-		}
-	}
-	if c.PositionColumn != "" {
-		matcher = conform.NewCaseMatcher(table)
-		position := column(c.PositionColumn, schema.Long, true)
-		ordered := []schema.Kind{schema.Int, schema.Long, schema.Date, schema.Timestamp, schema.TimestampTZ}
-		if names.position = position.Name; !slices.Contains(ordered, position.Type.Kind) {
-			return read, names, errs.Invalidf("column %q is %s, and a position is an integer, a date or a timestamp", position.Name, text.Article(position.Type))
-		}
-	}
-	read.Table = table
-	return read, names, nil
+	read.positionName = position.Name
+	return read, nil
 }
 
 // A marker turns the operation and position columns of a reader's batches into change.MarkField.
 type marker struct {
-	*Changes
-	in   *Input
+	*plan
 	rows *reader
 	// fields are the table's columns, which come first in rows' batches.
 	fields []schema.Field
-	// The places of columns in those batches, or -1.
-	op, lane, position int
-	key                []int
-	schema             *arrow.Schema
-	counter            change.Counter
-	spelled            []byte
-	// rejected is how many rejected rows counter has left room for.
-	rejected int64
+	// The indexes of columns in those batches, or -1. The source partition is the _bucket of "tarn changes".
+	op, partition, position int
+	key                     []int
+	schema                  *arrow.Schema
+	counter                 change.Counter
+	hashed                  []byte
+	// skipped is how many rejected rows counter has left room for.
+	skipped int64
 	// unpaired is the last row if that is a -U which waits for its +U, and beforeUnpaired the counter without it.
-	unpaired       *origin
+	unpaired       *rowTrace
 	beforeUnpaired change.Counter
 }
 
 // A tracedBatch knows where its rows are from.
 type tracedBatch struct {
 	arrow.RecordBatch
-	origins []origin
+	traces []rowTrace
 }
 
-func (in *Input) readChanges(ctx context.Context, read Read) (array.RecordReader, error) {
-	_, names, err := in.changeRead(read)
-	if err != nil {
-		return nil, err
+// withMarks takes over a reader of rows with an operation column.
+func withMarks(ctx context.Context, rows *reader) array.RecordReader {
+	p := rows.plan
+	m := &marker{plan: p, rows: rows, counter: p.in.before.counter}
+	columns := rows.schema.Fields()
+	index := func(name string) int {
+		return slices.IndexFunc(columns, func(f arrow.Field) bool { return f.Name == name })
 	}
-	rows, err := in.newReader(ctx, read)
-	if err != nil {
-		return nil, err
-	}
-	fields := rows.schema.Fields()
-	if in.opt.Debezium != nil {
-		for i, f := range fields {
-			if value, has := read.Changes.Mapping.Defaults[f.Name]; has {
-				fields[i].Metadata = arrow.NewMetadata([]string{change.DefaultKey}, []string{value})
-			}
+	m.partition, m.position = index(p.partitionName), index(p.positionName)
+	for at, f := range p.Fields {
+		if f.ID == p.opID {
+			m.op = index(f.Name)
 		}
-		rows.schema = arrow.NewSchema(fields, nil)
-		return rows, nil
-	}
-	place := func(name string) int {
-		return slices.IndexFunc(fields, func(f arrow.Field) bool { return f.Name == name })
-	}
-	m := &marker{Changes: read.Changes, in: in, rows: rows, op: place(names.op), lane: place(names.lane), position: place(names.position), counter: in.before.counter}
-	for at, f := range read.Table {
-		if rows.plan.present[at] {
-			if m.fields = append(m.fields, f); slices.Contains(m.Key, f.ID) {
-				m.key = append(m.key, len(m.fields)-1)
-			}
+		if slices.Contains(p.Key, f.ID) {
+			m.key = append(m.key, index(f.Name))
+		}
+		if p.present[at] && f.ID > 0 {
+			m.fields = append(m.fields, f)
 		}
 	}
-	kept := append(slices.Clone(fields[:len(m.fields)]), change.MarkField)
-	if m.Partial {
+	kept := append(slices.Clone(columns[:len(m.fields)]), change.MarkField)
+	if p.Changes.Partial {
 		kept = append(kept, schema.AbsentField)
 	}
 	m.schema = arrow.NewSchema(kept, nil)
-	return tasks.Run(ctx, m.schema, []tasks.Task{m.run}, -1, rows.Release), nil
+	return tasks.Run(ctx, m.schema, []tasks.Task{m.run}, -1, rows.Release)
 }
 
 // run stays a batch ahead, because a -U row means what the row after it says.
 func (m *marker) run(ctx context.Context, emit tasks.Emit) error {
 	var held *tracedBatch
-	for m.rows.ctx = ctx; ; {
+	m.rows.ctx = ctx
+	for {
 		var next *tracedBatch
 		if m.rows.Next() {
-			next = &tracedBatch{m.rows.batch, m.rows.plan.origins}
+			next = &tracedBatch{m.rows.batch, m.traces}
 			next.Retain()
 			if err := m.checkWhole(next); err != nil {
 				return err
@@ -191,7 +174,8 @@ func (m *marker) run(ctx context.Context, emit tasks.Emit) error {
 		}
 		if held != nil {
 			marked, err := m.mark(held, next)
-			if held.Release(); err == nil {
+			held.Release()
+			if err == nil {
 				err = emit(marked)
 			}
 			if err != nil {
@@ -206,10 +190,10 @@ func (m *marker) run(ctx context.Context, emit tasks.Emit) error {
 }
 
 func (m *marker) endState() streamState {
-	if m.unpaired != nil && m.unpaired.rejected == m.rows.plan.rejected {
+	if m.unpaired != nil && m.unpaired.rejected == m.rejected {
 		return streamState{counter: m.beforeUnpaired, unpaired: m.unpaired.number}
 	}
-	m.counter.Skip(m.rows.plan.rejected - m.rejected)
+	m.counter.Skip(m.rejected - m.skipped)
 	return streamState{counter: m.counter}
 }
 
@@ -221,16 +205,16 @@ func (m *marker) opAt(batch arrow.RecordBatch, i int) change.Op {
 // checkWhole lets only a file of deletes do without some of the table's columns.
 func (m *marker) checkWhole(batch arrow.RecordBatch) error {
 	f := m.rows.files[0]
-	for i := 0; m.rows.plan.lacking[f] != nil && i < int(batch.NumRows()); i++ {
+	for i := 0; m.lacking[f] != nil && i < int(batch.NumRows()); i++ {
 		if m.opAt(batch, i) == change.Upsert {
-			return f.blame(m.rows.plan.lacking[f])
+			return f.classify(m.lacking[f])
 		}
 	}
 	return nil
 }
 
 func (m *marker) mark(batch, next *tracedBatch) (arrow.RecordBatch, error) {
-	if m.Placed && m.position < 0 && m.in.chunked {
+	if m.Changes.Positioned && m.position < 0 && m.in.chunked {
 		return nil, errs.Invalidf("the rows of a stream need a position of their own to be applied once. Name its column with --position-column")
 	}
 	builder := array.NewBinaryBuilder(memory.DefaultAllocator, arrow.BinaryTypes.Binary)
@@ -238,17 +222,18 @@ func (m *marker) mark(batch, next *tracedBatch) (arrow.RecordBatch, error) {
 	var encoded []byte
 	for i := range int(batch.NumRows()) {
 		mark := change.Mark{Op: m.opAt(batch, i)}
-		// A rejected row keeps its place, so that mending it renumbers no other.
-		from := &batch.origins[i]
-		m.counter.Skip(from.rejected - m.rejected)
-		m.rejected, m.unpaired = from.rejected, nil
-		if mark.Op == change.Retract && !m.Retracts && m.lane < 0 {
-			if m.unpaired, m.beforeUnpaired = from, m.counter; m.changesKey(batch, next, i) {
+		// A rejected row keeps its position, so that mending it renumbers no other.
+		from := &batch.traces[i]
+		m.counter.Skip(from.rejected - m.skipped)
+		m.skipped, m.unpaired = from.rejected, nil
+		if mark.Op == change.Retract && !m.Aggregates && m.partition < 0 {
+			m.unpaired, m.beforeUnpaired = from, m.counter
+			if m.changesKey(batch, next, i) {
 				mark.Op = change.Delete
 			}
 		}
-		if m.Placed && m.position >= 0 {
-			if err := m.place(&mark, batch, i); err != nil {
+		if m.Changes.Positioned && m.position >= 0 {
+			if err := m.setPosition(&mark, batch, i); err != nil {
 				return nil, err
 			}
 		}
@@ -258,7 +243,7 @@ func (m *marker) mark(batch, next *tracedBatch) (arrow.RecordBatch, error) {
 	marks := builder.NewArray()
 	defer marks.Release()
 	columns := append(slices.Clone(batch.Columns()[:len(m.fields)]), marks)
-	if m.Partial {
+	if m.Changes.Partial {
 		columns = append(columns, batch.Column(int(batch.NumCols())-1))
 	}
 	return array.NewRecordBatch(m.schema, columns, batch.NumRows()), nil
@@ -270,7 +255,7 @@ func (m *marker) changesKey(batch, next *tracedBatch, i int) bool {
 	if j == int(batch.NumRows()) {
 		after, j = next, 0
 	}
-	if after == nil || after.origins[j].rejected != batch.origins[i].rejected ||
+	if after == nil || after.traces[j].rejected != batch.traces[i].rejected ||
 		!strings.EqualFold(strings.TrimSpace(after.Column(m.op).(*array.String).Value(j)), "+U") {
 		return false
 	}
@@ -281,22 +266,23 @@ func (m *marker) changesKey(batch, next *tracedBatch, i int) bool {
 
 var errPositionFalls = errors.New("the position is below that of the row before, so --source would take the row for applied. Sort the rows by it")
 
-func (m *marker) place(mark *change.Mark, batch *tracedBatch, i int) error {
-	offset, placed := schema.ValueAt(batch.Column(m.position), i).(int64)
-	if !placed {
+func (m *marker) setPosition(mark *change.Mark, batch *tracedBatch, i int) error {
+	offset, given := schema.ValueAt(batch.Column(m.position), i).(int64)
+	if !given {
 		return errs.Invalidf("a row has no value in %q, which is its position", batch.ColumnName(m.position))
 	}
 	const signBit = 1 << 63
-	if mark.Position.Offset = uint64(offset) ^ signBit; m.PositionColumn == "" {
-		lane := int64(0)
-		if m.lane >= 0 {
-			lane, _ = schema.ValueAt(batch.Column(m.lane), i).(int64)
+	mark.Position.Offset = uint64(offset) ^ signBit
+	if m.in.opt.Changes.PositionColumn == "" {
+		partition := int64(0)
+		if m.partition >= 0 {
+			partition, _ = schema.ValueAt(batch.Column(m.partition), i).(int64)
 		}
-		mark.SourcePartition, mark.Position.Order = uint32(lane), 1
+		mark.SourcePartition, mark.Position.Order = uint32(partition), 1
 		return nil
 	}
-	if from := batch.origins[i]; mark.Position.Offset < m.counter.Last().Offset {
-		return from.file.rowError(from.number, batch.ColumnName(m.position), errPositionFalls)
+	if from := batch.traces[i]; mark.Position.Offset < m.counter.Last().Offset {
+		return from.file.at(from.number).Fault(batch.ColumnName(m.position), errPositionFalls)
 	}
 	mark.Position = m.counter.Next(mark.Position, func() uint64 { return m.hash(batch, i) })
 	return nil
@@ -304,34 +290,34 @@ func (m *marker) place(mark *change.Mark, batch *tracedBatch, i int) error {
 
 // hash leaves nulls out and takes values as text, so that it outlasts added and widened columns.
 func (m *marker) hash(batch arrow.RecordBatch, i int) uint64 {
-	m.spelled = m.spelled[:0]
+	m.hashed = m.hashed[:0]
 	for column, f := range m.fields {
 		if values := batch.Column(column); values.IsValid(i) {
-			m.spelled = append(text.AppendJSON(binary.AppendUvarint(m.spelled, uint64(f.ID)), f.Type, values, i), 0)
+			m.hashed = append(text.AppendJSON(binary.AppendUvarint(m.hashed, uint64(f.ID)), f.Type, values, i), 0)
 		}
 	}
-	return xxh3.HashSeed(m.spelled, uint64(m.opAt(batch, i)))
+	return xxh3.HashSeed(m.hashed, uint64(m.opAt(batch, i)))
 }
 
-// planChanges notes what a file with an operation column lacks, which only its deletes can do without.
-func (p *plan) planChanges(in *Input, f *file, has []bool) {
+// noteLacking notes what a file with an operation column lacks, which only its deletes can do without.
+func (p *plan) noteLacking(f *file, has []bool) {
 	var names []string
-	for at, field := range p.table {
+	for at, field := range p.Fields {
 		if field.ID > 0 && !has[at] {
 			names = append(names, text.Quote(field.Name))
 		}
 	}
 	// A JSON row may leave its nulls out, and a chunk may have only such rows.
-	if names != nil && (!in.chunked || f.format != formatJSON) {
+	if names != nil && (!p.in.chunked || f.format != formatJSON) {
 		p.lacking[f] = errs.Newf(ErrMissingColumn, "it has no column %s", strings.Join(names, ", "))
 	}
 }
 
 // checkText refuses a value that its column's type alone would take.
 func (p *plan) checkText(at int, s string) (err error) {
-	if id := p.table[at].ID; id == p.want.op && id != 0 {
+	if id := p.Fields[at].ID; id == p.opID && id != 0 {
 		_, err = parseOp(s)
-	} else if len(s) > conform.MaxKeyBytes && p.table[at].Type.Kind == schema.String && slices.Contains(p.want.Key, id) {
+	} else if len(s) > conform.MaxKeyBytes && p.Fields[at].Type.Kind == schema.String && slices.Contains(p.Key, id) {
 		err = conform.KeyTooLong(len(s))
 	}
 	return err

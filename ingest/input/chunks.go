@@ -13,6 +13,8 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/source"
+	"github.com/tarn-db/tarn/source/cell"
 )
 
 // maxChunkBytes ends a chunk early when the rows come faster than they are written.
@@ -21,7 +23,7 @@ const maxChunkBytes = 8 << 20
 // Chunks cuts an endless text of CSV or JSON Lines into inputs, each of whole rows.
 type Chunks struct {
 	name   string
-	opt    Options
+	opt    *settings
 	closer io.Closer
 	stop   context.CancelFunc
 	// reads carries the text as it comes. failure is set before it is closed.
@@ -42,16 +44,19 @@ type Chunks struct {
 	decided, isJSON bool
 	header          []byte
 	lines           int64
-	last            *Input
+	// last is the latest chunk, and lastText its bytes.
+	last     *Input
+	lastText []byte
 }
 
 // OpenChunks starts to read a file, a pipe or "-".
-func OpenChunks(path string, opt Options) (*Chunks, error) {
-	if err := opt.check(); err != nil {
+func OpenChunks(path string, options Options) (*Chunks, error) {
+	opt, err := options.settle()
+	if err != nil {
 		return nil, err
 	}
-	c := &Chunks{name: stdinName, opt: opt, reads: make(chan []byte, 64), fieldStart: true, decided: opt.Debezium != nil, isJSON: opt.Debezium != nil}
-	source := cmp.Or[io.Reader](opt.Stdin, os.Stdin)
+	c := &Chunks{name: stdinName, opt: opt, reads: make(chan []byte, 64), fieldStart: true, decided: opt.debezium != nil, isJSON: opt.debezium != nil}
+	r := cmp.Or[io.Reader](opt.Stdin, os.Stdin)
 	ctx, stop := context.WithCancel(context.Background())
 	if path != "-" {
 		opened, err := openStream(ctx, path)
@@ -59,10 +64,10 @@ func OpenChunks(path string, opt Options) (*Chunks, error) {
 			stop()
 			return nil, err
 		}
-		c.name, c.closer, source = path, opened, opened
+		c.name, c.closer, r = path, opened, opened
 	}
 	c.stop = stop
-	go c.read(ctx, source)
+	go c.read(ctx, r)
 	return c, nil
 }
 
@@ -78,12 +83,12 @@ func openStream(ctx context.Context, path string) (io.ReadCloser, error) {
 }
 
 // read cannot be interrupted while it waits for standard input, so after Close it is left to end at its next bytes.
-func (c *Chunks) read(ctx context.Context, source io.Reader) {
+func (c *Chunks) read(ctx context.Context, r io.Reader) {
 	defer close(c.reads)
-	source, c.converted = decode(source, c.opt.encoding())
+	r, c.converted = decode(r, c.opt.encoding)
 	for buffer := make([]byte, chunkBytes); c.failure == nil; {
 		var n int
-		n, c.failure = source.Read(buffer)
+		n, c.failure = r.Read(buffer)
 		select {
 		case c.reads <- bytes.Clone(buffer[:n]):
 		case <-ctx.Done():
@@ -94,7 +99,8 @@ func (c *Chunks) read(ctx context.Context, source io.Reader) {
 
 // Close stops reading.
 func (c *Chunks) Close() error {
-	if c.stop(); c.closer == nil {
+	c.stop()
+	if c.closer == nil {
 		return nil
 	}
 	return c.closer.Close()
@@ -135,7 +141,7 @@ func (c *Chunks) Next(ctx context.Context, wait time.Duration) (*Input, error) {
 // firstHalf matches a row that may need the next: a delete that starts a change of key, or a -U.
 var firstHalf = regexp.MustCompile(`"op"\s*:\s*"d"|-U`)
 
-// cut returns where the next chunk ends. It keeps a first half back, once.
+// cut returns where the next chunk ends. It keeps a last row back if that is a first half, but not for a second chunk.
 func (c *Chunks) cut() int {
 	if (c.lastRow > 0 || c.held == 0) && firstHalf.Match(c.pending[c.lastRow:c.whole]) {
 		c.held = c.whole - c.lastRow
@@ -161,7 +167,7 @@ func (c *Chunks) finish() (*Input, error) {
 }
 
 func (c *Chunks) fault(err error) error {
-	return &RowError{File: c.name, Unit: "line", Number: c.lines + int64(bytes.Count(c.pending[:c.whole], []byte("\n"))) + 1, Err: err}
+	return (&file{name: c.name}).at(c.lines+countLines(c.pending[:c.whole])+1).Fault("", err)
 }
 
 // scan finds the ends of rows in what has come.
@@ -180,7 +186,7 @@ func (c *Chunks) scan() error {
 		row := bytes.TrimSpace(c.pending[c.whole:c.scanned])
 		switch {
 		case !c.isJSON && !c.opt.NoHeader && c.header == nil && len(row) > 0:
-			c.lines += int64(bytes.Count(c.pending[:c.scanned], []byte("\n")))
+			c.lines += countLines(c.pending[:c.scanned])
 			c.header, c.pending = bytes.Clone(c.pending[c.whole:c.scanned]), c.pending[c.scanned:]
 			c.whole, c.scanned = 0, 0
 			continue
@@ -189,11 +195,13 @@ func (c *Chunks) scan() error {
 		}
 		c.whole = c.scanned
 	}
-	if len(c.pending)-c.whole > maxRowBytes {
-		return c.fault(errRowTooLong)
+	if len(c.pending)-c.whole > source.MaxRowBytes {
+		return c.fault(source.ErrRowTooLong)
 	}
 	return nil
 }
+
+func countLines(text []byte) int64 { return int64(bytes.Count(text, []byte("\n"))) }
 
 func isTombstone(line []byte) bool {
 	return string(line) == "null" || bytes.HasSuffix(line, []byte(`"payload":null}`))
@@ -203,14 +211,16 @@ func isTombstone(line []byte) bool {
 func (c *Chunks) findEnd() bool {
 	if c.isJSON {
 		n := bytes.IndexByte(c.pending[c.scanned:], '\n')
-		if c.scanned += n + 1; n < 0 {
+		c.scanned += n + 1
+		if n < 0 {
 			c.scanned = len(c.pending)
 		}
 		return n >= 0
 	}
-	for d := c.opt.dialect(); c.scanned < len(c.pending); {
+	for d := c.opt.dialect; c.scanned < len(c.pending); {
 		b := c.pending[c.scanned]
-		switch c.scanned++; {
+		c.scanned++
+		switch {
 		case c.escaped || b == d.escape && b != 0:
 			c.escaped, c.fieldStart = !c.escaped, false
 		case b == d.quote && b != 0 && (c.quoted || c.fieldStart):
@@ -232,27 +242,30 @@ func (c *Chunks) unpaired() []byte {
 	if c.last == nil || c.last.after.unpaired == 0 {
 		return nil
 	}
-	f, start := c.last.files[0], 0
-	for _, end := range lineEnd.FindAllIndex(f.data, int(c.last.after.unpaired-1-f.linesBefore)) {
+	start := 0
+	for _, end := range lineEnd.FindAllIndex(c.lastText, int(c.last.after.unpaired-1-c.last.files[0].linesBefore)) {
 		start = end[1]
 	}
-	return f.data[start:]
+	return c.lastText[start:]
 }
 
 // take makes an input of the first bytes that are pending.
 func (c *Chunks) take(end int) (*Input, error) {
 	lead := slices.Concat(c.header, c.unpaired())
-	f := &file{name: c.name, converted: c.converted, data: append(lead, c.pending[:end]...), linesBefore: c.lines - int64(bytes.Count(lead, []byte("\n")))}
-	if f.size = int64(len(f.data)); c.isJSON {
+	c.lastText = append(lead, c.pending[:end]...)
+	f := &file{name: c.name, content: bytes.NewReader(c.lastText), size: int64(len(c.lastText)), converted: c.converted, linesBefore: c.lines - countLines(lead)}
+	if c.isJSON {
 		f.format = formatJSON
 	}
-	in := &Input{opt: c.opt, files: []*file{f}, totalBytes: f.size, chunked: true, spellings: map[int]spelling{}}
+	in := &Input{opt: c.opt, files: []*file{f}, totalBytes: f.size, chunked: true, spellings: map[int]cell.Spelling{}}
 	if c.last != nil {
 		in.before, in.spellings = c.last.after, c.last.spellings
 	}
 	in.before.unpaired = 0
-	in.after, c.last = in.before, in
-	if c.lines += int64(bytes.Count(c.pending[:end], []byte("\n"))); c.pending[end-1] != '\n' {
+	in.after = in.before
+	c.last = in
+	c.lines += countLines(c.pending[:end])
+	if c.pending[end-1] != '\n' {
 		c.lines++
 	}
 	c.pending = c.pending[:copy(c.pending, c.pending[end:])]

@@ -9,15 +9,18 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/source"
+	"github.com/tarn-db/tarn/source/cell"
 )
 
 type csvRows struct {
 	*stream
-	file        *file
-	window      window
-	splitter    *splitter
-	place       layout
-	header      []string
+	file     *file
+	window   window
+	splitter *splitter
+	found    layout
+	header   []string
+	// quotedNames marks the names that the header has in quotes. It is nil without a header.
 	quotedNames []bool
 	// unread means that the last record is data that next has not returned.
 	unread bool
@@ -33,7 +36,7 @@ type csvRows struct {
 // excelHint is a first line that tells Excel the delimiter.
 var excelHint = regexp.MustCompile(`^"?sep=([^"\r\n[:^ascii:]])"?(\r\n|\r|\n)`)
 
-func openCSV(f *file, s *stream, opt *Options, known *conform.Matcher) (_ *csvRows, err error) {
+func openCSV(f *file, s *stream, opt *settings, known *conform.Matcher) (_ *csvRows, err error) {
 	r := &csvRows{stream: s, file: f, window: window{r: f.text(s)}, nextLine: 1 + f.linesBefore}
 	if err := r.window.fill(); err != nil {
 		return nil, err
@@ -47,26 +50,29 @@ func openCSV(f *file, s *stream, opt *Options, known *conform.Matcher) (_ *csvRo
 		delimiters = []byte{byte(opt.Delimiter)}
 	}
 	if !opt.NoHeader {
-		r.place = chooseLayout(&r.window, opt.dialect(), delimiters, known)
-	} else if r.place, err = chooseDelimiter(&r.window, opt.dialect(), delimiters); err != nil {
+		r.found = chooseLayout(&r.window, opt.dialect, delimiters, known)
+	} else if r.found, err = chooseDelimiter(&r.window, opt.dialect, delimiters); err != nil {
 		return nil, err
 	}
-	r.splitter = newSplitter(opt.dialect(), r.place.delimiter, r.place.padded)
-	for i := 0; i <= r.place.header || countFilled(r.splitter.record) == 0; i++ {
+	r.splitter = newSplitter(opt.dialect, r.found.delimiter, r.found.padded)
+	for i := 0; i <= r.found.header || countFilled(r.splitter.record) == 0; i++ {
 		if err := r.read(); err == io.EOF {
 			return nil, errNoHeader
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if r.place.underRows {
-		return nil, f.rowError(r.line, "", errRowsAbove)
+	if r.found.underRows {
+		return nil, f.at(r.line).Fault("", errRowsAbove)
 	}
 	if opt.NoHeader {
 		r.header, r.named, r.unread = numberedNames(len(r.splitter.record)), len(r.splitter.record), true
 		return r, nil
 	}
-	r.header, r.quotedNames = headerNames(r.splitter.record), quotedNames(r.splitter.record)
+	r.header = headerNames(r.splitter.record)
+	for _, name := range r.splitter.record {
+		r.quotedNames = append(r.quotedNames, name.Form == cell.Quoted)
+	}
 	for r.named = len(r.header); r.header[r.named-1] == ""; {
 		r.named--
 	}
@@ -77,7 +83,7 @@ func openCSV(f *file, s *stream, opt *Options, known *conform.Matcher) (_ *csvRo
 }
 
 // sampleOf returns the first records, and whether a space follows each delimiter in them.
-func sampleOf(w *window, d dialect, delimiter byte) (sample [][]cell, padded []bool) {
+func sampleOf(w *window, d dialect, delimiter byte) (sample [][]cell.Cell, padded []bool) {
 	p, exact := newSplitter(d, delimiter, true), newSplitter(d, delimiter, false)
 	for rest := w.text; rest != "" && len(sample) < sampleRecords; {
 		size, err := p.split(rest, w.atEnd)
@@ -87,18 +93,19 @@ func sampleOf(w *window, d dialect, delimiter byte) (sample [][]cell, padded []b
 		_, _ = exact.split(rest[:size], true) // The fields before an error are enough.
 		spaces := 0
 		for _, c := range exact.record[min(1, len(exact.record)):] {
-			if c.form == written && c.text[0] == ' ' {
+			if c.Form == cell.Written && c.Text[0] == ' ' {
 				spaces++
 			}
 		}
-		sample, padded, rest = append(sample, slices.Clone(p.record)), append(padded, spaces >= len(p.record)-1), rest[size:]
+		sample, padded = append(sample, slices.Clone(p.record)), append(padded, spaces >= len(p.record)-1)
+		rest = rest[size:]
 	}
 	return sample, padded
 }
 
 // cutsQuotes reports whether a record was split inside a field that follows a comma and is in quotes.
-func cutsQuotes(record []cell) bool {
-	return slices.ContainsFunc(record, func(c cell) bool { return c.form == written && strings.Contains(c.text, `,"`) })
+func cutsQuotes(record []cell.Cell) bool {
+	return slices.ContainsFunc(record, func(c cell.Cell) bool { return c.Form == cell.Written && strings.Contains(c.Text, `,"`) })
 }
 
 func chooseLayout(w *window, d dialect, delimiters []byte, known *conform.Matcher) (chosen layout) {
@@ -120,7 +127,7 @@ func chooseDelimiter(w *window, d dialect, delimiters []byte) (layout, error) {
 	chosen, best, rival := layout{delimiter: delimiters[len(delimiters)-1]}, 0, byte(0)
 	for _, delimiter := range delimiters {
 		sample, padded := sampleOf(w, d, delimiter)
-		first := slices.IndexFunc(sample, func(record []cell) bool { return countFilled(record) > 0 })
+		first := slices.IndexFunc(sample, func(record []cell.Cell) bool { return countFilled(record) > 0 })
 		if first < 0 || len(sample[first]) == 1 || len(delimiters) > 1 && delimiter != ',' && cutsQuotes(sample[first]) {
 			continue
 		}
@@ -158,13 +165,13 @@ func (r *csvRows) read() error {
 			r.nextLine += 1 + int64(r.splitter.breaks)
 			return r.file.checkEncoding(r.line, r.raw)
 		}
-		if err == errShort {
-			if err = r.window.fill(); err != errRowTooLong && err != nil {
+		if err == source.ErrShort {
+			if err = r.window.fill(); err != source.ErrRowTooLong && err != nil {
 				return err
 			}
 		}
-		if err == errRowTooLong {
-			return r.file.rowError(r.line, "", err)
+		if err == source.ErrRowTooLong {
+			return r.file.at(r.line).Fault("", err)
 		} else if err != nil {
 			r.nextLine++
 			return r.window.skipLine(r.file, r.line, err)
@@ -180,14 +187,14 @@ func (r *csvRows) bareText() string {
 }
 
 // next leaves it to the caller to skip an empty row that has every field.
-func (r *csvRows) next() ([]cell, error) {
+func (r *csvRows) next() ([]cell.Cell, error) {
 	for {
 		if err := r.read(); err != nil {
 			return nil, err
 		}
 		record, width := r.splitter.record, len(r.header)
 		if r.headerText != "" && r.bareText() == r.headerText {
-			return nil, r.file.malformed(r.line, "", r.raw, errHeaderAgain)
+			return nil, r.file.at(r.line).BadRow("", r.raw, errHeaderAgain)
 		}
 		if len(record) == width {
 			return record, nil
@@ -196,9 +203,9 @@ func (r *csvRows) next() ([]cell, error) {
 			continue
 		}
 		if len(record) < r.named || len(record) > width && countFilled(record[width:]) > 0 {
-			return nil, r.file.malformed(r.line, "", r.raw, r.wrongWidth(len(record)))
+			return nil, r.file.at(r.line).BadRow("", r.raw, r.wrongWidth(len(record)))
 		}
-		return padRecord(record, width)[:width], nil
+		return cell.Pad(record, width)[:width], nil
 	}
 }
 
@@ -208,9 +215,9 @@ func (r *csvRows) wrongWidth(fields int) error {
 		noun = "field"
 	}
 	if fields > r.named {
-		advice = fmt.Sprintf("Quote any value that holds %q, or pass --delimiter", string(r.place.delimiter))
+		advice = fmt.Sprintf("Quote any value that holds %q, or pass --delimiter", string(r.found.delimiter))
 	}
-	if r.splitter.escape == 0 && (strings.Contains(r.raw, `\"`) || strings.Contains(r.raw, `\`+string(r.place.delimiter))) {
+	if r.splitter.escape == 0 && (strings.Contains(r.raw, `\"`) || strings.Contains(r.raw, `\`+string(r.found.delimiter))) {
 		advice += ". " + escapeAdvice
 	} else if r.splitter.breaks > 0 {
 		advice += ". If the file's quotes are ordinary characters, pass --quote none"
@@ -224,4 +231,4 @@ func (r *csvRows) wrongWidth(fields int) error {
 
 func (r *csvRows) names() []string { return r.header }
 func (r *csvRows) number() int64   { return r.line }
-func (r *csvRows) layout() layout  { return r.place }
+func (r *csvRows) layout() layout  { return r.found }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-)
 
-// maxFields is the width of a spreadsheet, which may export its empty columns.
-const maxFields = 16384
+	"github.com/tarn-db/tarn/source"
+	"github.com/tarn-db/tarn/source/cell"
+)
 
 // A dialect is how a CSV file protects the delimiters and line ends in its values. Zero means no such character.
 type dialect struct{ quote, escape byte }
@@ -20,7 +20,7 @@ type splitter struct {
 	padded    bool
 	// endBits is 1 for the bytes that end a field.
 	endBits [256]uint8
-	record  []cell
+	record  []cell.Cell
 	// breaks counts the line ends inside the last record.
 	breaks int
 }
@@ -34,11 +34,11 @@ func newSplitter(d dialect, delimiter byte, padded bool) *splitter {
 // split puts the first record of s in p.record, and returns its size.
 func (p *splitter) split(s string, atEnd bool) (int, error) {
 	p.record, p.breaks = p.record[:0], 0
-	for i := 0; len(p.record) < maxFields; i++ {
+	for i := 0; len(p.record) < cell.MaxPerRow; i++ {
 		for p.padded && i < len(s) && s[i] == ' ' {
 			i++
 		}
-		c := cell{form: null}
+		c := cell.Cell{Form: cell.Null}
 		if start := i; i < len(s) && s[i] == p.quote && p.quote != 0 {
 			var err error
 			if c, i, err = p.quoted(s, i+1, atEnd); err != nil {
@@ -48,21 +48,21 @@ func (p *splitter) split(s string, atEnd bool) (int, error) {
 			c, i = p.escaped(s, i)
 		} else {
 			if i += p.plainLength(s[i:]); i > start {
-				c = cell{s[start:i], written}
+				c = cell.Written.Of(s[start:i])
 			}
 		}
 		p.record = append(p.record, c)
 		switch {
 		case i < len(s) && s[i] == p.delimiter:
 		case !atEnd && (i == len(s) || s[i:] == "\r"):
-			return 0, errShort
+			return 0, source.ErrShort
 		case strings.HasPrefix(s[i:], "\r\n"):
 			return i + 2, nil
 		default:
 			return min(i+1, len(s)), nil
 		}
 	}
-	return 0, fmt.Errorf("the row has more than %d fields. Check the delimiter and the line ends", maxFields)
+	return 0, fmt.Errorf("the row has more than %d fields. Check the delimiter and the line ends", cell.MaxPerRow)
 }
 
 // plainLength returns how far s goes before a delimiter or a line end. It is the hot loop of a load, so it tests four bytes at a time.
@@ -85,7 +85,7 @@ func (p *splitter) escapesAt(s string, i int) bool {
 }
 
 // escaped reads a field that has no quotes and may have escapes, and returns where it ends.
-func (p *splitter) escaped(s string, start int) (cell, int) {
+func (p *splitter) escaped(s string, start int) (cell.Cell, int) {
 	end := start
 	for ; end < len(s) && !p.ends(s[end]); end++ {
 		if p.escapesAt(s, end) {
@@ -93,10 +93,10 @@ func (p *splitter) escaped(s string, start int) (cell, int) {
 		}
 	}
 	if end == start {
-		return cell{form: null}, end
+		return cell.Cell{Form: cell.Null}, end
 	}
 	p.breaks += countBreaks(s[start:end])
-	return cell{p.unescape(s[start:end], false), written}, end
+	return cell.Written.Of(p.unescape(s[start:end], false)), end
 }
 
 func (p *splitter) unescape(s string, inQuotes bool) string {
@@ -135,15 +135,15 @@ func (p *splitter) nextQuote(s string, start int) int {
 var errOpenQuote = errors.New("a quote is opened and never closed")
 
 // quoted reads a field from after its opening quote, and returns where it ends.
-func (p *splitter) quoted(s string, start int, atEnd bool) (cell, int, error) {
+func (p *splitter) quoted(s string, start int, atEnd bool) (cell.Cell, int, error) {
 	end, escaped := p.nextQuote(s, start), p.escape != 0
 	for end >= 0 && end+1 < len(s) && s[end+1] == p.quote {
 		end, escaped = p.nextQuote(s, end+2), true
 	}
 	if end < 0 && atEnd {
-		return cell{}, 0, fmt.Errorf("%w. %s", errOpenQuote, p.quoteAdvice(s[start:]))
+		return cell.Cell{}, 0, fmt.Errorf("%w. %s", errOpenQuote, p.quoteAdvice(s[start:]))
 	} else if end < 0 {
-		return cell{}, 0, errShort
+		return cell.Cell{}, 0, source.ErrShort
 	}
 	value := s[start:end]
 	p.breaks += countBreaks(value)
@@ -152,10 +152,10 @@ func (p *splitter) quoted(s string, start int, atEnd bool) (cell, int, error) {
 	}
 	for end++; end < len(s) && !p.ends(s[end]); end++ {
 		if s[end] != ' ' {
-			return cell{}, 0, fmt.Errorf("field %d goes on after its closing quote. %s", len(p.record)+1, p.quoteAdvice(s[start:end]))
+			return cell.Cell{}, 0, fmt.Errorf("field %d goes on after its closing quote. %s", len(p.record)+1, p.quoteAdvice(s[start:end]))
 		}
 	}
-	return cell{value, quoted}, end, nil
+	return cell.Quoted.Of(value), end, nil
 }
 
 const escapeAdvice = `If a backslash protects the character after it, pass --escape '\'`

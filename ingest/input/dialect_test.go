@@ -145,17 +145,3 @@ func TestBareNaNIsReadAtEveryPlaceInAWindow(t *testing.T) {
 		load{table: "a double, b list<double>, s string"}.of(t, spaces+strings.Repeat(row, rows)).gives(t, want)
 	}
 }
-
-func TestTheQuickReadingAgreesWithInference(t *testing.T) {
-	words := strings.Fields("NA n/a NaN NaT nil None NULL Err:502 TRUE false inf Infinity")
-	for i := range 12 {
-		words = append(words, time.Date(2024, time.Month(i+1), 1, 0, 0, 0, 0, time.UTC).Format("January 2 2006"),
-			time.Date(2024, 1, i+1, 0, 0, 0, 0, time.UTC).Format("Mon, 2 Jan 2006"))
-	}
-	for _, s := range words {
-		p := newProfile(&Options{})
-		if p.observe(cell{s, written}); p.kinds == 0 || ReadingOf(s) == AsString {
-			t.Errorf("%q is taken for a string", s)
-		}
-	}
-}

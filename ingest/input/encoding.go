@@ -71,5 +71,5 @@ func (f *file) checkEncoding(line int64, raw string) error {
 		}
 		err = fmt.Errorf("the byte 0x%02X is not UTF-8. Name the file's encoding, as in --encoding windows-1252", raw[at])
 	}
-	return f.malformed(line+int64(countBreaks(raw[:at])), "", raw, err)
+	return f.at(line+int64(countBreaks(raw[:at]))).BadRow("", raw, err)
 }

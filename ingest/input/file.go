@@ -15,7 +15,6 @@ import (
 	"golang.org/x/text/encoding"
 
 	"github.com/tarn-db/tarn/internal/rpc/safeipc"
-	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
 type format uint8
@@ -48,10 +47,9 @@ const (
 
 // A file is one file of an Input.
 type file struct {
-	// name is for messages, and the bytes are in temp from tempAt on, or else at path.
+	// name is for messages, and the bytes are in content, or else at path.
 	name, path        string
-	temp              *disk.Unnamed
-	tempAt            int64
+	content           io.ReaderAt
 	size, bytesBefore int64
 	format            format
 	compression       compression
@@ -61,15 +59,12 @@ type file struct {
 	converted bool
 	// fromPandas is set once a file with a schema has been opened.
 	fromPandas bool
-	// found is what inference has learned of the file's columns.
-	found []finding
-	// survey is the furthest look at the file's values so far.
+	// columns is what inference has learned of the file's columns.
+	columns []column
+	// survey is the one that has read furthest into the file so far.
 	survey *survey
-	// data has the bytes of a chunk, and linesBefore counts the stream's lines that it leaves out.
-	data        []byte
+	// linesBefore counts the lines of a stream that come before this chunk of it.
 	linesBefore int64
-	// before is the state of a change stream after the file before this.
-	before *streamState
 }
 
 // A stream is a file's bytes, decompressed.
@@ -84,25 +79,16 @@ type rawFile interface {
 	io.ReaderAt
 }
 
-func (f *file) stat() (os.FileInfo, error) {
-	if f.temp != nil {
-		return f.temp.Stat()
-	}
-	return os.Stat(f.path)
-}
+// A sectionFile reads shared content at a position of its own, and leaves that content open.
+type sectionFile struct{ *io.SectionReader }
 
-func (f *file) openRaw() (rawFile, error) {
-	if f.data != nil {
-		return tempReader{io.NewSectionReader(bytes.NewReader(f.data), 0, f.size)}, nil
-	} else if f.temp != nil {
-		return tempReader{io.NewSectionReader(f.temp, f.tempAt, f.size)}, nil
-	}
-	return os.Open(f.path)
-}
+func (sectionFile) Close() error { return nil }
 
-func (f *file) open() (*stream, error) {
-	raw, err := f.openRaw()
-	if err != nil {
+func (f *file) open() (_ *stream, err error) {
+	var raw rawFile
+	if f.content != nil {
+		raw = sectionFile{io.NewSectionReader(f.content, 0, f.size)}
+	} else if raw, err = os.Open(f.path); err != nil {
 		return nil, err
 	}
 	s := &stream{Reader: raw, raw: raw, release: func() {}}
@@ -126,8 +112,8 @@ func (s *stream) Close() error {
 	return s.raw.Close()
 }
 
-// doneBytes returns how much of the file as stored has been read.
-func (s *stream) doneBytes() int64 {
+// DoneBytes returns how much of the file as stored has been read.
+func (s *stream) DoneBytes() int64 {
 	at, _ := s.raw.Seek(0, io.SeekCurrent) // It only feeds a progress bar.
 	return at
 }

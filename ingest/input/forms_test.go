@@ -9,6 +9,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
+
+	"github.com/tarn-db/tarn/source"
 )
 
 const (
@@ -215,7 +217,7 @@ func TestRefusals(t *testing.T) {
 
 func TestOverlongRowIsRefusedWithoutReadingIt(t *testing.T) {
 	// The damage after the limit would give another error, if it were reached.
-	long := strings.Repeat("x", maxRowBytes+(2<<20))
+	long := strings.Repeat("x", source.MaxRowBytes+(2<<20))
 	for _, start := range []string{"a\n", "a\n\"", "\n{\"a\":\""} {
 		packed := zstdOf(start + long)
 		_ = load{table: "a string"}.of(t, packed[:len(packed)-4]).refuses(t, "line 2", "limit of 16 MB")

@@ -9,6 +9,8 @@ import (
 
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source/cell"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // sampleRecords is how far down a header is looked for.
@@ -16,8 +18,8 @@ const sampleRecords = 50
 
 var errNoHeader = errors.New("it has no header and no rows. Check what wrote it, or leave it out")
 
-func errHeadless(value cell) error {
-	return fmt.Errorf("%s is in a column that has no header. Give the column one", text.Quote(value.text))
+func errHeadless(value cell.Cell) error {
+	return fmt.Errorf("%s is in a column that has no header. Give the column one", text.Quote(value.Text))
 }
 
 // A heading is the likeliest header in the first records of a file, under one
@@ -38,7 +40,7 @@ func (h heading) compare(other heading) int {
 
 // findHeading takes the record with the most known names. With none, it goes by
 // the shape of the records.
-func findHeading(sample [][]cell, known *conform.Matcher) heading {
+func findHeading(sample [][]cell.Cell, known *conform.Matcher) heading {
 	h := heading{index: headerByShape(sample)}
 	if h.index < 0 {
 		return heading{}
@@ -60,11 +62,11 @@ func findHeading(sample [][]cell, known *conform.Matcher) heading {
 	return h
 }
 
-func countKnown(record []cell, known *conform.Matcher) int {
+func countKnown(record []cell.Cell, known *conform.Matcher) int {
 	seen := map[int]bool{}
 	for _, c := range record {
-		if known != nil && !c.blank() {
-			seen[known.Index(c.text)] = true
+		if known != nil && !c.IsBlank() {
+			seen[known.Index(c.Text)] = true
 		}
 	}
 	delete(seen, -1)
@@ -73,7 +75,7 @@ func countKnown(record []cell, known *conform.Matcher) int {
 
 // headerByShape returns the first record that is not blank, unless it is plainly
 // a title: to skip a real header would turn a row of data into names.
-func headerByShape(sample [][]cell) int {
+func headerByShape(sample [][]cell.Cell) int {
 	header, widestAbove := -1, 0
 	for i, record := range sample {
 		filled := countFilled(record)
@@ -82,7 +84,7 @@ func headerByShape(sample [][]cell) int {
 		} else if filled > widestAbove && !slices.ContainsFunc(record, isData) {
 			setApart := countFilled(sample[i-1]) == 0
 			overData := i+1 < len(sample) && slices.ContainsFunc(sample[i+1], isData)
-			underTitle := len(sample[header]) >= len(record) && !sample[header][0].blank() && widestAbove == 1 && filled > 2
+			underTitle := len(sample[header]) >= len(record) && !sample[header][0].IsBlank() && widestAbove == 1 && filled > 2
 			if setApart && filled > 1 || underTitle || overData && 2*widestAbove <= filled {
 				header = i
 			}
@@ -93,25 +95,18 @@ func headerByShape(sample [][]cell) int {
 }
 
 // isData reports whether a cell is more likely a value than a name.
-func isData(c cell) bool {
-	if c.blank() {
-		return false
-	}
-	p := newProfile(&Options{})
-	p.observe(c)
-	return p.kinds != 0
-}
+func isData(c cell.Cell) bool { return !c.IsBlank() && infer.ShareType(c) }
 
 const noHeaderAdvice = "If the file has no header, pass --no-header"
 
 // readsAsData reports whether a name is more likely a value.
-func readsAsData(name string) bool { return ReadingOf(name) >= AsNumber }
+func readsAsData(name string) bool { return infer.ReadingOf(name) >= infer.AsNumber }
 
-func headerNames(record []cell) []string {
+func headerNames(record []cell.Cell) []string {
 	names := make([]string, len(record))
 	for i, c := range record {
-		if !c.blank() {
-			names[i] = strings.Clone(c.text)
+		if !c.IsBlank() {
+			names[i] = strings.Clone(c.Text)
 		}
 	}
 	return names

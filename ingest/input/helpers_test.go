@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source"
 )
 
 func must[T any](v T, err error) T {
@@ -80,7 +81,7 @@ func (l load) read(t testing.TB, in *Input) (columns, rows string, err error) {
 	if l.want == nil {
 		l.want = new(wantAll(table))
 	}
-	r, err := in.Read(t.Context(), Read{Table: table, Want: *l.want})
+	r, err := in.Read(t.Context(), Read{Columns: source.Columns{Fields: table}, Want: *l.want})
 	if err != nil {
 		return "", "", err
 	}
@@ -111,8 +112,11 @@ func (l load) read(t testing.TB, in *Input) (columns, rows string, err error) {
 // of makes the load read one file with this content.
 func (l load) of(t testing.TB, content string) load {
 	t.Helper()
-	inFolder(t, "in", content)
-	l.paths = []string{"in"}
+	// The path of t.TempDir has the test's name, which a check of a message could then find, or a load take for a partition.
+	dir := must(os.MkdirTemp("", "tarn-test-"))
+	t.Cleanup(func() { must(0, os.RemoveAll(dir)) })
+	l.paths = []string{filepath.Join(dir, "in")}
+	must(0, os.WriteFile(l.paths[0], []byte(content), 0o644))
 	return l
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source"
 )
 
 func TestFoldersAndGlobs(t *testing.T) {
@@ -34,15 +36,23 @@ func TestPartitionFoldersSupplyColumns(t *testing.T) {
 	load{paths: []string{"d"}, table: "n long"}.gives(t, "1\n2")
 }
 
+// useTempDir makes a new folder the system's temporary one.
+func useTempDir(t *testing.T) string {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	t.Setenv("TMP", dir)
+	return dir
+}
+
 func TestStandardInputIsSpooledAndRemoved(t *testing.T) {
-	temp := t.TempDir()
-	load{paths: []string{"-"}, opt: Options{Stdin: strings.NewReader(cleanCSV), TempDir: temp}}.infers(t, cleanColumns, cleanRows)
-	_ = load{paths: []string{"-"}, table: "n long", opt: Options{Stdin: strings.NewReader("n\nx"), TempDir: temp}}.refuses(t, "standard input line 2")
+	temp := useTempDir(t)
+	load{paths: []string{"-"}, opt: Options{Stdin: strings.NewReader(cleanCSV)}}.infers(t, cleanColumns, cleanRows)
+	_ = load{paths: []string{"-"}, table: "n long", opt: Options{Stdin: strings.NewReader("n\nx")}}.refuses(t, "standard input line 2")
 	stalled, writer := io.Pipe()
 	defer func() { _ = writer.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Open(ctx, []string{"-"}, Options{Stdin: stalled, TempDir: temp}); !errors.Is(err, context.Canceled) {
+	if _, err := Open(ctx, []string{"-"}, Options{Stdin: stalled}); !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v from a cancelled Open", err)
 	}
 	if left := must(os.ReadDir(temp)); len(left) > 0 {
@@ -55,8 +65,8 @@ func TestCopiesHaveNoNameToOutliveTheProcess(t *testing.T) {
 		t.Skip("Windows cannot remove an open file")
 	}
 	for name, content := range map[string]string{"text": cleanCSV, "compressed workbook": gzipOf(workbookOf(false, textRow("a")+textRow("x")))} {
-		temp := t.TempDir()
-		in := must(Open(t.Context(), []string{"-"}, Options{Stdin: strings.NewReader(content), TempDir: temp}))
+		temp := useTempDir(t)
+		in := must(Open(t.Context(), []string{"-"}, Options{Stdin: strings.NewReader(content)}))
 		_, err := in.Infer(t.Context())
 		left := must(os.ReadDir(temp))
 		if err := errors.Join(err, in.Close()); err != nil || len(left) > 0 {
@@ -115,7 +125,7 @@ func TestAbsentDiffersFromNull(t *testing.T) {
 
 func TestRowErrorSaysWhere(t *testing.T) {
 	err := load{table: "a long, b long"}.of(t, "a,b\n1,2\n3,x").refuses(t)
-	if bad, ok := errors.AsType[*RowError](err); !ok || bad.File != "in" || bad.Number != 3 || bad.Column != "b" {
+	if bad, ok := errors.AsType[*source.RowError](err); !ok || filepath.Base(bad.At.Input) != "in" || bad.At.Number != 3 || bad.Column != "b" {
 		t.Fatalf("got %#v", err)
 	}
 }

@@ -8,22 +8,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/ingest/input/columnar"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/rpc/safeipc"
 )
 
-// batches reads a file of Parquet or Arrow IPC.
-type batches interface {
-	schema() *arrow.Schema
-	// next returns these columns, the same in each call, of 1 to limit rows, or
-	// io.EOF. The caller releases the batch.
-	next(columns []int, limit int) (arrow.RecordBatch, error)
-	doneBytes() int64
-	Close() error
-}
-
-func openBatches(ctx context.Context, f *file) (opened batches, err error) {
+func openBatches(ctx context.Context, f *file) (opened columnar.Reader, err error) {
 	s, err := f.open()
 	if err != nil {
 		return nil, err
@@ -34,14 +25,18 @@ func openBatches(ctx context.Context, f *file) (opened batches, err error) {
 		}
 	}()
 	defer safeipc.CatchDamage(&err)
-	if f.format == formatParquet {
-		return openParquet(ctx, f, s)
+	switch {
+	case f.format == formatParquet:
+		opened, f.fromPandas, err = columnar.OpenParquet(ctx, s, s.raw, f.size)
+	case f.format == formatArrowFile:
+		opened, f.fromPandas, err = columnar.OpenIPC(s, s.raw, f.size)
+	case f.compression == plain:
+		opened, f.fromPandas, err = columnar.OpenIPC(s, nil, f.size)
+	default:
+		opened, f.fromPandas, err = columnar.OpenIPC(s, nil, columnar.MaxBufferBytes)
 	}
-	return openIPC(f, s)
+	return opened, err
 }
-
-// maxBufferBytes bounds one buffer of a file, whatever size the file claims.
-const maxBufferBytes = 1 << 30
 
 func columnNames(s *arrow.Schema) []string {
 	names := make([]string, s.NumFields())
@@ -53,13 +48,12 @@ func columnNames(s *arrow.Schema) []string {
 
 // A batchLoader converts a file of batches.
 type batchLoader struct {
-	batches
-	in   *Input
+	columnar.Reader
 	file *file
 	plan *plan
-	// Column columns[i] of the file is fields[i], at places[i] in the table.
-	columns, places []int
-	fields          []schema.Field
+	// Column columns[i] of the file is fields[i], at indexes[i] in the table.
+	columns, indexes []int
+	fields           []schema.Field
 	// limit follows the size of the rows so far, which a file does not declare.
 	limit    int
 	doneRows int64
@@ -67,19 +61,19 @@ type batchLoader struct {
 
 const firstBatchRows = 64
 
-func newBatchLoader(ctx context.Context, in *Input, f *file, p *plan) (loader, error) {
+func newBatchLoader(ctx context.Context, f *file, p *plan) (loader, error) {
 	b, err := openBatches(ctx, f)
 	if err != nil {
 		return nil, err
 	}
-	places, err := p.places(f, columnNames(b.schema()))
+	indexes, err := p.indexes(f, columnNames(b.Schema()))
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	l := &batchLoader{batches: b, in: in, file: f, plan: p, limit: firstBatchRows}
-	for i, at := range places {
+	l := &batchLoader{Reader: b, file: f, plan: p, limit: firstBatchRows}
+	for i, at := range indexes {
 		if at != ignored {
-			l.columns, l.places, l.fields = append(l.columns, i), append(l.places, at), append(l.fields, p.table[at])
+			l.columns, l.indexes, l.fields = append(l.columns, i), append(l.indexes, at), append(l.fields, p.Fields[at])
 		}
 	}
 	return l, nil
@@ -93,9 +87,9 @@ func (l *batchLoader) convert(foreign arrow.RecordBatch) (arrow.RecordBatch, err
 	}
 	for i, f := range l.fields {
 		texts, isText := batch.Column(i).(*array.String)
-		checked := isText && (f.ID == l.plan.want.op || slices.Contains(l.plan.want.Key, f.ID))
+		checked := isText && (f.ID == l.plan.opID || slices.Contains(l.plan.Key, f.ID))
 		for row := 0; checked && row < texts.Len(); row++ {
-			if err := l.plan.checkText(l.places[i], texts.Value(row)); err != nil {
+			if err := l.plan.checkText(l.indexes[i], texts.Value(row)); err != nil {
 				batch.Release()
 				return nil, &conform.RowError{Row: row, Column: f.Name, Err: err}
 			}
@@ -113,13 +107,14 @@ func (l *batchLoader) load(arrays []arrow.Array) (count int, err error) {
 		}
 	}()
 	for len(parts) == 0 {
-		foreign, err := l.next(l.columns, l.limit)
+		foreign, err := l.Next(l.columns, l.limit)
 		if err != nil {
 			return 0, err
 		}
-		parts, err = l.sift(parts, foreign, l.doneRows)
+		parts, err = l.convertGood(parts, foreign, l.doneRows)
 		l.doneRows += foreign.NumRows()
-		if foreign.Release(); err != nil {
+		foreign.Release()
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -127,7 +122,7 @@ func (l *batchLoader) load(arrays []arrow.Array) (count int, err error) {
 		count += int(part.NumRows())
 	}
 	size := 1
-	for i, at := range l.places {
+	for i, at := range l.indexes {
 		if arrays[at], err = concatenate(parts, i); err != nil {
 			return 0, err
 		}

@@ -9,11 +9,12 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source/cell"
+	"github.com/tarn-db/tarn/source/convert"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // A cellLoader converts a file of cells.
@@ -23,32 +24,33 @@ type cellLoader struct {
 	in   *Input
 	file *file
 	plan *plan
-	// columns has one for each of the file's names so far, or nil to ignore it.
-	columns []*column
-	places  []int
+	// columns has one for each of the file's names so far, or nil to ignore it. indexes says where each is in the table.
+	columns []*convert.Column
+	indexes []int
 	// rowBytes is what a row takes in a batch, apart from its text.
 	rowBytes int
 	// started means that a row has been read.
 	started bool
 	// trial has the columns in which rows are tried before they are taken, and failed counts the bad ones.
-	trial  []*column
+	trial  []*convert.Column
 	failed int
 	// unmet names a required column that the rows so far have lacked.
 	unmet string
-	// labelledAt is the place of the last row so far, if that may hold totals.
+	// labelledAt is the number of the last row so far, if that may hold totals.
 	labelledAt int64
 }
 
-func newCellLoader(ctx context.Context, in *Input, f *file, p *plan) (loader, error) {
-	open := func() (rows, error) { return in.openRows(ctx, f, p.matcher) }
-	if in.opt.Debezium != nil {
-		open = func() (rows, error) { return in.openEventRows(f, p) }
+func newCellLoader(ctx context.Context, f *file, p *plan) (_ loader, err error) {
+	var r rows
+	if p.in.opt.debezium != nil {
+		r, err = openEventRows(f, p)
+	} else {
+		r, err = p.in.openRows(ctx, f, p.matcher)
 	}
-	r, err := open()
 	if err != nil {
 		return nil, err
 	}
-	return &cellLoader{rows: r, ctx: ctx, in: in, file: f, plan: p, unmet: p.unmetColumn(f, nil)}, nil
+	return &cellLoader{rows: r, ctx: ctx, in: p.in, file: f, plan: p, unmet: p.unmetColumn(f, nil)}, nil
 }
 
 func (l *cellLoader) load(arrays []arrow.Array) (int, error) {
@@ -60,49 +62,45 @@ func (l *cellLoader) load(arrays []arrow.Array) (int, error) {
 		}
 		if err == io.EOF && count > 0 {
 			break
-		} else if err != nil {
-			if err = cmp.Or(l.in.reject(l.plan, err), l.ctx.Err()); err != nil {
-				return 0, err
-			}
-			continue
-		}
-		if len(row) > len(l.columns) {
+		} else if err == nil && len(row) > len(l.columns) {
 			if err := l.addColumns(count); err != nil {
 				return 0, err
 			}
 		}
-		if l.isEmptyRow(row) {
+		if err == nil && l.isEmptyRow(row) {
 			continue
-		} else if l.in.opt.SkipBadRows {
-			if err := l.try(row); err != nil {
-				if err = cmp.Or(l.in.reject(l.plan, err), l.ctx.Err()); err != nil {
-					return 0, err
-				}
-				continue
+		} else if err == nil && l.in.opt.Reject != nil {
+			err = l.try(row)
+		}
+		if err != nil {
+			if err = cmp.Or(l.plan.reject(err), l.ctx.Err()); err != nil {
+				return 0, err
 			}
+			continue
 		}
 		l.started = true
 		l.noteLabel(row)
 		for i, v := range row {
 			if err := l.put(l.columns[i], count, i, v); err != nil {
-				return 0, l.file.rowError(l.number(), nameOf(l.names(), i), err)
+				return 0, l.file.at(l.number()).Fault(nameOf(l.names(), i), err)
 			}
-			size += len(v.text)
+			size += len(v.Text)
 		}
 		if l.plan.refused != nil {
-			if err := l.plan.took(func(reason error) error { return l.badRow(row, "", reason) }); err != nil {
+			if err := l.plan.yield(func(reason error) error { return l.badRow(row, "", reason) }); err != nil {
 				return 0, err
 			}
 		}
-		l.plan.note(l.file, l.number())
-		count, size = count+1, size+l.rowBytes
+		l.plan.trace(l.file, l.number())
+		count++
+		size += l.rowBytes
 	}
 	clear(l.trial)
 	for i, c := range l.columns {
 		if c != nil {
-			arrays[l.places[i]] = finish(c.builder, count)
+			arrays[l.indexes[i]] = finish(c.Builder, count)
 			if l.in.chunked {
-				l.in.spellings[c.field.ID] = c.spelling
+				l.in.spellings[c.Field.ID] = c.Spelling
 			}
 		}
 	}
@@ -122,85 +120,83 @@ func finish(builder array.Builder, count int) arrow.Array {
 
 // isEmptyRow reports whether a row of CSV is only spacing. It is data if it has
 // an empty string, or is the only way to write a null in a file of one column.
-func (l *cellLoader) isEmptyRow(row []cell) bool {
+func (l *cellLoader) isEmptyRow(row []cell.Cell) bool {
 	if l.file.format != formatCSV {
 		return false
 	}
 	for i, v := range row {
 		c := l.columns[i]
-		holdsText := c != nil && (c.field.Type.Kind == schema.String || c.field.Type.Kind == schema.Binary)
-		if !v.blank() || holdsText && v.form != null || len(row) == 1 && c != nil && !c.field.Required {
+		holdsText := c != nil && (c.Field.Type.Kind == schema.String || c.Field.Type.Kind == schema.Binary)
+		if !v.IsBlank() || holdsText && v.Form != cell.Null || len(row) == 1 && c != nil && !c.Field.Required {
 			return false
 		}
 	}
 	return true
 }
 
-func (l *cellLoader) put(c *column, row, i int, v cell) error {
+func (l *cellLoader) put(c *convert.Column, row, i int, v cell.Cell) error {
 	switch {
-	case c == nil && (len(l.plan.want.Only) > 0 || v.blank() || l.names()[i] != "" || l.in.opt.ignores(nameOf(l.names(), i))):
+	case c == nil && (len(l.plan.Want.Only) > 0 || v.IsBlank() || l.names()[i] != "" || l.in.opt.ignores(nameOf(l.names(), i))):
 		return nil
 	case c == nil:
 		return fmt.Errorf("%w, or pass --ignore-columns %s", errHeadless(v), nameOf(l.names(), i))
-	case v.form == absent && l.plan.mayLack(l.places[i]):
-		c.builder.AppendNull()
-		l.plan.gaps = append(l.plan.gaps, gap{l.places[i], row, row + 1})
+	case v.Form == cell.Absent && l.plan.mayLack(l.indexes[i]):
+		c.Builder.AppendNull()
+		l.plan.gaps = append(l.plan.gaps, gap{l.indexes[i], row, row + 1})
 		return nil
-	case v.form > null && (c.isOp || len(v.text) > conform.MaxKeyBytes):
-		if err := l.plan.checkText(l.places[i], v.text); err != nil {
+	case !v.IsNull() && (c.Field.ID == l.plan.opID || len(v.Text) > conform.MaxKeyBytes):
+		if err := l.plan.checkText(l.indexes[i], v.Text); err != nil {
 			return err
 		}
 	}
-	return c.put(v)
+	return c.Put(v)
 }
 
-func (l *cellLoader) newColumn(i int) *column {
-	field := l.plan.table[l.places[i]]
-	c := newColumn(field, array.NewBuilder(memory.DefaultAllocator, field.Type.Arrow()), &l.in.opt)
-	c.nulls, c.loader, c.place, c.isOp = l.in.opt.Nulls, l, i, field.ID == l.plan.want.op
-	if texts, isString := c.builder.(*array.StringBuilder); isString && l.file.format == formatCSV {
-		c.parse = func(s string) text.Fault { texts.Append(s); return text.OK } // The whole row is known to be UTF-8.
+func (l *cellLoader) newColumn(i int) *convert.Column {
+	c := convert.New(l.plan.Fields[l.indexes[i]], l.in.opt.cells)
+	if l.file.format != formatXLSX {
+		c.AssumeUTF8()
 	}
-	if settled, known := l.in.spellings[field.ID]; known {
-		c.spelling = settled
+	if l.in.opt.debezium == nil {
+		c.LookAhead(l, i)
 	}
-	if l.in.opt.Debezium != nil {
-		c.loader, c.mark = nil, '.'
+	if settled, known := l.in.spellings[c.Field.ID]; known {
+		c.Spelling = settled
 	}
 	return c
 }
 
 // addColumns starts the columns whose names are new, after count rows of a batch.
 func (l *cellLoader) addColumns(count int) (err error) {
-	if l.places, err = l.plan.places(l.file, l.names()); err != nil {
-		return l.file.rowError(l.number(), "", err)
+	if l.indexes, err = l.plan.indexes(l.file, l.names()); err != nil {
+		return l.file.at(l.number()).Fault("", err)
 	}
-	for i := len(l.columns); i < len(l.places); i++ {
-		at := l.places[i]
-		if l.columns = append(l.columns, nil); at == ignored {
+	for i := len(l.columns); i < len(l.indexes); i++ {
+		at := l.indexes[i]
+		l.columns = append(l.columns, nil)
+		if at == ignored {
 			continue
 		}
-		field := l.plan.table[at]
+		field := l.plan.Fields[at]
 		if l.plan.mayLack(at) {
 			l.plan.gaps = append(l.plan.gaps, gap{at, 0, count})
 		} else if l.started && field.Required {
-			return l.file.rowError(l.number(), field.Name, errors.New("a value is required, and the rows before this one lack it"))
+			return l.file.at(l.number()).Fault(field.Name, errors.New("a value is required, and the rows before this one lack it"))
 		}
 		c := l.newColumn(i)
-		c.builder.AppendNulls(count)
-		l.columns[i], l.rowBytes = c, l.rowBytes+max(field.Type.PlainWidth(), 4)
+		c.Builder.AppendNulls(count)
+		l.columns[i] = c
+		l.rowBytes += max(field.Type.PlainWidth(), 4)
 	}
-	l.unmet = l.plan.unmetColumn(l.file, l.places)
+	l.unmet = l.plan.unmetColumn(l.file, l.indexes)
 	return nil
 }
 
-// lookAhead surveys the file until enough is true of one column.
-func (l *cellLoader) lookAhead(place int, enough func(*profile) bool) (*survey, error) {
-	return l.in.surveyUntil(l.ctx, l.file, l.plan.matcher, func(s *survey, _ rows) bool {
-		return place < len(s.profiles) && enough(s.profiles[place])
-	})
+// SurveyUntil and HoldsNumbers make the loader a convert.Lookahead.
+func (l *cellLoader) SurveyUntil(enough func(*infer.Survey) bool) (*infer.Survey, error) {
+	return l.in.surveyUntil(l.ctx, l.file, l.plan.matcher, func(s *infer.Survey, _ rows) bool { return enough(s) })
 }
 
-func (l *cellLoader) holdsNumbers(place int) bool {
-	return place < len(l.columns) && l.columns[place] != nil && l.columns[place].isNumber
+func (l *cellLoader) HoldsNumbers(i int) bool {
+	return i < len(l.columns) && l.columns[i] != nil && l.columns[i].Field.Type.Numeric()
 }

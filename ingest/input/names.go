@@ -13,9 +13,9 @@ import (
 // This file decides which of a table's columns each of a file's columns is.
 
 const (
-	// ignored is the place of a column that is not read.
+	// ignored is the index of a column that is not read.
 	ignored = -1
-	// unknown is the place of a column that the table lacks.
+	// unknown is the index of a column that the table lacks.
 	unknown = -2
 )
 
@@ -24,7 +24,7 @@ func (in *Input) matcherFor(f *file, fields []schema.Field) *conform.Matcher {
 	switch {
 	case f.format.hasHeader():
 		return conform.NewHeaderMatcher(fields)
-	case f.format == formatJSON && in.opt.Debezium == nil:
+	case f.format == formatJSON && in.opt.debezium == nil:
 		return conform.NewCaseMatcher(fields)
 	default:
 		return conform.NewMatcher(fields)
@@ -39,10 +39,10 @@ func fieldsNamed(names []string) []schema.Field {
 	return fields
 }
 
-func (o *Options) ignores(name string) bool { return slices.Contains(o.IgnoreColumns, name) }
+func (o *settings) ignores(name string) bool { return slices.Contains(o.IgnoreColumns, name) }
 
 // ignoredAmong marks the names that the options leave out.
-func (o *Options) ignoredAmong(f *file, names []string) []bool {
+func (o *settings) ignoredAmong(f *file, names []string) []bool {
 	marks, matcher := make([]bool, len(names)), conform.NewCaseMatcher(fieldsNamed(o.IgnoreColumns))
 	for i, at := range matcher.Assign(names) {
 		marks[i] = o.ignores(names[i]) || at >= 0 && f.format.hasHeader()
@@ -55,51 +55,52 @@ var pandasIndex = regexp.MustCompile(`^__index_level_\d+__$`)
 
 func (f *file) isRowLabel(name string) bool { return f.fromPandas && pandasIndex.MatchString(name) }
 
-// assign returns, for each of a file's names, a place in the table, or ignored, or unknown.
+// assign returns, for each of a file's names, an index in the table, or ignored, or unknown.
 func (p *plan) assign(f *file, names []string) ([]int, error) {
-	matcher, marks := p.in.matcherFor(f, p.table), p.in.opt.ignoredAmong(f, names)
+	matcher, marks := p.in.matcherFor(f, p.Fields), p.in.opt.ignoredAmong(f, names)
 	names = slices.Clone(names)
 	for i := range names {
 		if marks[i] {
 			names[i] = "" // It must not keep a column from a name that is less close.
 		}
 	}
-	places := matcher.Assign(names)
-	for i, at := range places {
+	indexes := matcher.Assign(names)
+	for i, at := range indexes {
 		switch {
 		case marks[i], at < 0 && f.isRowLabel(names[i]):
-			places[i] = ignored
-		case at < 0, p.table[at].ID < 0 && !p.requires(p.table[at]) && p.table[at].Name != names[i]:
-			places[i] = unknown // A column called offset is not the _offset of a change.
+			indexes[i] = ignored
+		case at < 0, p.Fields[at].ID < 0 && !p.requires(p.Fields[at]) && p.Fields[at].Name != names[i]:
+			indexes[i] = unknown // A column called offset is not the _offset of a change.
 		}
 	}
 	if p.in.opt.NoHeader && f.format.hasHeader() {
-		return places, p.assignInOrder(f, places)
+		return indexes, p.assignInOrder(f, indexes)
 	}
-	return places, nil
+	return indexes, nil
 }
 
 // assignInOrder gives the table's columns, in order, to the columns of a file that has no header.
-func (p *plan) assignInOrder(f *file, places []int) error {
+func (p *plan) assignInOrder(f *file, indexes []int) error {
 	var open, all, keys, keysAndOptional []int
-	for i, at := range places {
+	for i, at := range indexes {
 		if at == unknown {
 			open = append(open, i)
 		}
 	}
-	for at, field := range p.table {
-		if field.ID < 0 || slices.Contains(places, at) || p.inPath(f, at) {
+	for at, field := range p.Fields {
+		if field.ID < 0 || slices.Contains(indexes, at) || p.inPath(f, at) {
 			continue
 		}
-		if all = append(all, at); p.reads(at) {
+		all = append(all, at)
+		if p.reads(at) {
 			keysAndOptional = append(keysAndOptional, at)
 		}
-		if slices.Contains(p.want.Only, field.ID) {
+		if slices.Contains(p.Want.Only, field.ID) {
 			keys = append(keys, at)
 		}
 	}
 	switch {
-	case len(p.want.Only) == 0, len(open) == len(all):
+	case len(p.Want.Only) == 0, len(open) == len(all):
 	case len(open) == len(keys):
 		all = keys
 	case len(open) == len(keysAndOptional):
@@ -109,47 +110,47 @@ func (p *plan) assignInOrder(f *file, places []int) error {
 			"Leave the others out, as in --ignore-columns column_2", len(keys), len(all), len(open))
 	}
 	for n := range min(len(open), len(all)) {
-		places[open[n]] = all[n]
+		indexes[open[n]] = all[n]
 	}
 	return nil
 }
 
-// places returns the place in the table of each of a file's columns, or ignored.
-// It refuses a column that has no place, and two columns for one.
-func (p *plan) places(f *file, header []string) ([]int, error) {
+// indexes returns the index in the table of each of a file's columns, or ignored.
+// It refuses a column that the table lacks, and two columns for one.
+func (p *plan) indexes(f *file, header []string) ([]int, error) {
 	names := make([]string, len(header))
 	for i := range names {
 		names[i] = nameOf(header, i)
 	}
-	places, err := p.assign(f, names)
+	indexes, err := p.assign(f, names)
 	if err != nil {
 		return nil, err
 	}
 	taken := make(map[int]string, len(names))
-	for i, at := range places {
-		if at == unknown && len(p.want.Only) == 0 && header[i] != "" {
+	for i, at := range indexes {
+		if at == unknown && len(p.Want.Only) == 0 && header[i] != "" {
 			return nil, p.unknownColumn(f, names[i])
 		} else if at < 0 || !p.reads(at) {
-			places[i] = ignored
+			indexes[i] = ignored
 		} else if other, doubled := taken[at]; doubled {
-			return nil, fmt.Errorf("column %q is there twice, as %q and %q. Rename one, or leave it out with --ignore-columns", p.table[at].Name, other, names[i])
+			return nil, fmt.Errorf("column %q is there twice, as %q and %q. Rename one, or leave it out with --ignore-columns", p.Fields[at].Name, other, names[i])
 		} else {
 			taken[at] = names[i]
 		}
 	}
-	return places, nil
+	return indexes, nil
 }
 
 func (p *plan) unknownColumn(f *file, name string) error {
 	const advice = "To add it, pass --evolve; to leave it out, pass --ignore-columns"
-	at, err := p.in.matcherFor(f, p.table).Find(name)
+	at, err := p.in.matcherFor(f, p.Fields).Find(name)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w %s", endSentence(err), advice)
-	case foldName(name) == foldName(p.table[at].Name):
-		return fmt.Errorf("column %q is there twice, also as %q. Rename one, or leave it out with --ignore-columns", p.table[at].Name, name)
+	case foldName(name) == foldName(p.Fields[at].Name):
+		return fmt.Errorf("column %q is there twice, also as %q. Rename one, or leave it out with --ignore-columns", p.Fields[at].Name, name)
 	default:
-		return fmt.Errorf("the table has no column %q, only %q. %s", name, p.table[at].Name, advice)
+		return fmt.Errorf("the table has no column %q, only %q. %s", name, p.Fields[at].Name, advice)
 	}
 }
 
@@ -162,12 +163,12 @@ func endSentence(err error) error {
 
 // reads reports whether a column of the table is wanted.
 func (p *plan) reads(at int) bool {
-	id := p.table[at].ID
-	return len(p.want.Only) == 0 || slices.Contains(p.want.Only, id) || slices.Contains(p.want.Optional, id)
+	id := p.Fields[at].ID
+	return len(p.Want.Only) == 0 || slices.Contains(p.Want.Only, id) || slices.Contains(p.Want.Optional, id)
 }
 
-// place returns the place of the column that a partition's folder names, or ignored.
-func (p *plan) place(name string) int {
+// folderIndex returns the index of the column that a partition's folder names, or ignored.
+func (p *plan) folderIndex(name string) int {
 	if at := p.folders.Index(name); at >= 0 && p.reads(at) {
 		return at
 	}

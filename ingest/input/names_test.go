@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
 )
 
 func longsNamed(json string, names ...string) arrow.RecordBatch {
@@ -23,7 +24,7 @@ func newColumnsOf(t *testing.T, l load) string {
 	t.Helper()
 	in := must(Open(t.Context(), l.paths, l.opt))
 	defer func() { _ = in.Close() }()
-	return schema.FormatColumns(must(in.NewColumns(t.Context(), tableOf(l.table), func(string) bool { return false })))
+	return schema.FormatColumns(must(in.NewColumns(t.Context(), tableOf(l.table))))
 }
 
 func TestNearNamesAreTwoColumns(t *testing.T) {
@@ -60,10 +61,10 @@ func TestNearNamesAreTwoColumns(t *testing.T) {
 }
 
 func TestAColumnIsNotTakenForAChangesOffset(t *testing.T) {
-	l := load{}.of(t, "op,id,offset\nc,1,5")
+	l := load{opt: Options{Changes: &ChangeFormat{OpColumn: "op"}}}.of(t, "op,id,offset\nc,1,5")
 	in := must(Open(t.Context(), l.paths, l.opt))
 	defer func() { _ = in.Close() }()
-	_, err := in.Read(t.Context(), Read{Table: tableOf("id long"), Changes: &Changes{OpColumn: "op", Key: []int{1}}})
+	_, err := in.Read(t.Context(), Read{Columns: source.Columns{Fields: tableOf("id long"), Key: []int{1}}, Changes: &Changes{}})
 	if err == nil || !strings.Contains(err.Error(), `no column "offset"`) {
 		t.Fatal(err)
 	}
@@ -107,7 +108,7 @@ func TestAnErrorValueIsABadRow(t *testing.T) {
 	for _, bad := range []string{"#DIV/0!", "#NAME?", "#WERT!", "#¡VALOR!", "#####"} {
 		for _, content := range []string{"id,n\n1," + bad + "\n2,0.5", workbookOf(false, textRow("id", "n")+textRow("1", bad)+textRow("2", "0.5"))} {
 			_ = load{}.of(t, content).refuses(t, ` 2, column "n"`, "error value", "--null")
-			load{opt: Options{SkipBadRows: true}}.of(t, content).infers(t, "id long, n double", "2 0.5")
+			load{opt: Options{Reject: func(Rejection) error { return nil }}}.of(t, content).infers(t, "id long, n double", "2 0.5")
 		}
 	}
 	load{}.of(t, "s\n#REF!\nx").gives(t, "\"#REF!\"\n\"x\"")

@@ -44,7 +44,7 @@ func TestOldListsOfLists(t *testing.T) {
 
 func int96Of(year int, clock time.Duration) (v parquet.Int96) {
 	binary.LittleEndian.PutUint64(v[:], uint64(clock))
-	binary.LittleEndian.PutUint32(v[8:], uint32(time.Date(year, 1, 2, 0, 0, 0, 0, time.UTC).Unix()/86400+julianDay1970))
+	binary.LittleEndian.PutUint32(v[8:], uint32(time.Date(year, 1, 2, 0, 0, 0, 0, time.UTC).Unix()/86400+2_440_588))
 	return v
 }
 

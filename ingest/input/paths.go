@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/source/cell"
 )
 
 const stdinName = "standard input"
@@ -37,9 +37,7 @@ func (in *Input) addPath(ctx context.Context, path string) error {
 	matches := []string{path}
 	if _, err := os.Stat(path); err != nil && isPattern(path) {
 		matches, _ = filepath.Glob(path) // A malformed pattern matches nothing.
-		matches = slices.DeleteFunc(matches, func(match string) bool {
-			return hasClutter(match, path)
-		})
+		matches = slices.DeleteFunc(matches, func(match string) bool { return hasClutter(match, path) })
 		if len(matches) == 0 {
 			return errs.Invalidf("no file matches %s", path)
 		}
@@ -89,7 +87,7 @@ func (in *Input) addExisting(ctx context.Context, path string) error {
 // column=value, where Spark, Hive and DuckDB put it.
 type partition struct {
 	name  string
-	value cell
+	value cell.Cell
 }
 
 // partitionsOf reads every folder of a path, since a shell may have expanded a glob into single files.
@@ -106,9 +104,9 @@ func partitionsOf(folders string) (partitions []partition) {
 		if !ok || name == "" {
 			continue
 		}
-		part := partition{unescape(name), cell{unescape(value), written}}
+		part := partition{unescape(name), cell.Written.Of(unescape(value))}
 		if value == "__HIVE_DEFAULT_PARTITION__" {
-			part.value = cell{form: null}
+			part.value = cell.Cell{Form: cell.Null}
 		}
 		partitions = append(slices.DeleteFunc(partitions, func(outer partition) bool { return foldName(outer.name) == foldName(part.name) }), part)
 	}
@@ -141,7 +139,16 @@ func (localTree) list(_ context.Context, dir string) (entries []store.Entry, _ e
 }
 
 func (t localTree) add(ctx context.Context, path string, _ int64) error {
-	return t.in.addFile(ctx, &file{name: path, path: path, partitions: partitionsOf(filepath.ToSlash(filepath.Dir(path)))})
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return errs.Invalidf("%w", err)
+	} else if !info.Mode().IsRegular() {
+		return errs.Invalidf("%s is not a regular file", path)
+	}
+	return t.in.addFile(ctx, &file{name: path, path: path, size: info.Size(), partitions: partitionsOf(filepath.ToSlash(filepath.Dir(path)))})
 }
 
 func addFolder(ctx context.Context, t tree, folder string) error {
@@ -191,74 +198,21 @@ func compareNaturally(a, b string) int {
 	return cmp.Or(cmp.Compare(digitRun.ReplaceAllStringFunc(a, pad), digitRun.ReplaceAllStringFunc(b, pad)), cmp.Compare(a, b))
 }
 
-func (in *Input) addPipe(ctx context.Context, name string, open func() (io.ReadCloser, error)) error {
-	temp, err := in.spool(ctx, open)
-	if tooLong, isRow := errors.AsType[*RowError](err); isRow {
-		tooLong.File = name
-	}
-	if err != nil {
-		return err
-	}
-	return in.addFile(ctx, &file{name: name, temp: temp})
-}
-
-// spool copies a stream to a temporary file. Nothing can interrupt a read of a
-// pipe, so when ctx ends the copy is left to fail at its next write.
-func (in *Input) spool(ctx context.Context, open func() (io.ReadCloser, error)) (*disk.Unnamed, error) {
-	temp, err := in.createTemp()
-	if err != nil {
-		return nil, err
-	}
-	done := make(chan error, 1)
-	go func() {
-		stream, err := open()
-		if err == nil {
-			// The wrappers keep the copy out of the kernel, where Close would wait for it.
-			_, err = io.Copy(&rowGuard{out: temp}, struct{ io.Reader }{stream})
-			err = cmp.Or(err, stream.Close())
-		}
-		done <- err
-	}()
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	if err != nil {
-		return nil, cmp.Or(err, temp.Close())
-	}
-	in.copies = append(in.copies, temp)
-	return temp, nil
-}
-
 func (in *Input) addFile(ctx context.Context, f *file) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	info, err := f.stat()
-	if err != nil {
-		return errs.Invalidf("%w", err)
-	}
-	if !info.Mode().IsRegular() {
-		return errs.Invalidf("%s is not a regular file", f.name)
-	}
-	f.size = info.Size()
-	return in.addSized(ctx, f)
-}
-
-func (in *Input) addSized(ctx context.Context, f *file) error {
-	f.bytesBefore, f.encoding = in.totalBytes, in.opt.encoding()
+	f.bytesBefore, f.encoding = in.totalBytes, in.opt.encoding
 	f.partitions = slices.DeleteFunc(f.partitions, func(part partition) bool { return in.opt.ignores(part.name) })
-	if err := f.detect(in.opt.Debezium != nil); err != nil {
-		return f.blame(err)
+	if err := f.detect(in.opt.debezium != nil); err != nil {
+		return f.classify(err)
 	}
 	if f.compression != plain && f.format.needsSeeking() {
-		temp, err := in.spool(ctx, func() (io.ReadCloser, error) { return f.open() })
+		decompressed, err := in.spool(ctx, f.name, func() (io.ReadCloser, error) { return f.open() })
 		if err != nil {
-			return f.blame(err)
+			return f.classify(err)
 		}
-		return in.addFile(ctx, &file{name: f.name, temp: temp, partitions: f.partitions})
+		decompressed.partitions = f.partitions
+		return in.addFile(ctx, decompressed)
 	}
-	in.files, in.totalBytes = append(in.files, f), in.totalBytes+f.size
+	in.files = append(in.files, f)
+	in.totalBytes += f.size
 	return nil
 }

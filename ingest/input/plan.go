@@ -12,6 +12,8 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
+	"github.com/tarn-db/tarn/source/debezium"
 )
 
 // Want says which of a table's columns a Read is for, by field id.
@@ -25,59 +27,59 @@ type Want struct {
 	// other columns are ignored, whether the table has them or not.
 	Only     []int
 	Optional []int
-	// Key has the columns whose values conform.MaxKeyBytes limits.
-	Key []int
 	// Reject hears of each row that is skipped. Its error ends the read.
-	Reject func(*RowError) error
-
-	// op is the operation column, or 0.
-	op int
+	Reject func(*source.RowError) error
 }
 
 // ErrMissingColumn is wrapped by the error for input that lacks a required column.
 var ErrMissingColumn = errors.New("missing column")
 
-// A plan maps the columns of any file to those of the batches.
+// A plan is the state of one read. It maps the columns of any file to those of the batches.
 type plan struct {
-	in    *Input
-	table []schema.Field
-	// matcher helps to find a header, and folders finds the columns of partitions.
+	Read
+	in *Input
+	// matcher helps to find a header, and folders finds the columns that folders name.
 	matcher, folders *conform.Matcher
-	want             Want
-	// gaps lists what the rows of the batch being read lack, if that is wanted.
-	gaps []gap
 	// present marks the table's columns that the batches have.
 	present []bool
-	// changes is set for a change stream, and lacking then says which files lack columns.
-	changes *Changes
-	lacking map[*file]error
-	// refused has the rows to locate, and taken counts the rows so far.
-	refused map[int64]error
-	taken   int64
-	// origins has one for each row of the batch being read, if it has an operation column. rejected counts the rows skipped so far.
-	origins  []origin
+	// gaps lists what the rows of the batch being read lack, if that is wanted.
+	gaps []gap
+	// rejected counts the rows skipped so far.
 	rejected int64
+
+	// For rows with an operation column: lacking has the error for each file that lacks
+	// columns, and traces has one for each row of the batch being read.
+	lacking map[*file]error
+	traces  []rowTrace
+	// For Debezium's events: the state after the last file that was read.
+	events debezium.State
+	// For Locate: the rows to find, and how many rows the read has yielded.
+	refused map[int64]error
+	yielded int64
 }
 
-// An origin is a row's line or number in its file, and how many rows were rejected before it.
-type origin struct {
+// A gap is the rows [from, to) of a batch, which lack the table's column at.
+type gap struct{ at, from, to int }
+
+// A rowTrace is a row's line or number in its file, and how many rows were rejected before it.
+type rowTrace struct {
 	file             *file
 	number, rejected int64
 }
 
-func (p *plan) note(f *file, number int64) {
-	if p.want.op != 0 {
-		p.origins = append(p.origins, origin{f, number, p.rejected})
+func (p *plan) trace(f *file, number int64) {
+	if p.opID != 0 {
+		p.traces = append(p.traces, rowTrace{f, number, p.rejected})
 	}
 }
 
 // supplied marks the table's columns that a file has, itself or in its path.
-func (p *plan) supplied(f *file, places []int) []bool {
-	has := make([]bool, len(p.table))
+func (p *plan) supplied(f *file, indexes []int) []bool {
+	has := make([]bool, len(p.Fields))
 	for _, part := range f.partitions {
-		places = append(slices.Clip(places), p.place(part.name))
+		indexes = append(slices.Clip(indexes), p.folderIndex(part.name))
 	}
-	for _, at := range places {
+	for _, at := range indexes {
 		if at != ignored {
 			has[at] = true
 		}
@@ -87,40 +89,40 @@ func (p *plan) supplied(f *file, places []int) []bool {
 
 func (in *Input) emptyPlan(read Read) *plan {
 	return &plan{
-		in: in, table: read.Table, matcher: conform.NewHeaderMatcher(read.Table), folders: conform.NewCaseMatcher(read.Table),
-		want: read.Want, changes: read.Changes, lacking: map[*file]error{},
+		Read: read, in: in, matcher: conform.NewHeaderMatcher(read.Fields), folders: conform.NewCaseMatcher(read.Fields),
+		lacking: map[*file]error{}, events: in.before.events,
 	}
 }
 
 func (in *Input) newPlan(ctx context.Context, read Read) (*plan, error) {
-	table, want := read.Table, read.Want
+	table, want := read.Fields, read.Want
 	p := in.emptyPlan(read)
-	if in.opt.Debezium != nil {
+	if in.opt.debezium != nil {
 		p.present = slices.Repeat([]bool{true}, len(table))
 		return p, nil
 	}
-	whole := p.changes != nil && !p.changes.Partial
-	var first *file
+	whole := p.Changes != nil && !p.Changes.Partial
 	for _, f := range in.files {
-		has, err := in.columnsOf(ctx, f, p)
+		has, err := p.columnsOf(ctx, f)
 		if err == nil && has != nil {
-			if err = p.checkPresent(has); whole {
-				p.planChanges(in, f, has)
+			err = p.checkPresent(has)
+			if whole {
+				p.noteLacking(f, has)
 			}
 		}
 		switch {
 		case err != nil:
-			return nil, f.blame(err)
+			return nil, f.classify(err)
 		case has == nil:
-		case first == nil:
-			first, p.present = f, has
+		case p.present == nil:
+			p.present = has
 		default:
 			for at := range has {
 				p.present[at] = p.present[at] || has[at]
 			}
 		}
 	}
-	if first == nil {
+	if p.present == nil {
 		p.present = make([]bool, len(table))
 		for at, f := range table {
 			p.present[at] = p.requires(f) || len(want.Required) == 0 && p.reads(at)
@@ -132,18 +134,27 @@ func (in *Input) newPlan(ctx context.Context, read Read) (*plan, error) {
 	return p, nil
 }
 
-func (p *plan) requires(f schema.Field) bool { return slices.Contains(p.want.Required, f.ID) }
+// mayLack reports whether a row can do without a column that cannot be null.
+func (p *plan) mayLack(at int) bool { return p.Want.MarkAbsent && !p.requires(p.Fields[at]) }
+
+func (p *plan) inPath(f *file, at int) bool {
+	return slices.ContainsFunc(f.partitions, func(part partition) bool { return p.folderIndex(part.name) == at })
+}
+
+func (p *plan) requires(f schema.Field) bool { return slices.Contains(p.Want.Required, f.ID) }
 
 func (p *plan) checkPresent(has []bool) error {
-	missing := make([]bool, len(p.table))
-	for at, f := range p.table {
-		missing[at] = !has[at] && p.requires(f)
+	var missing []string
+	for at, f := range p.Fields {
+		if !has[at] && p.requires(f) {
+			missing = append(missing, strconv.Quote(f.Name))
+		}
 	}
-	switch names := p.list(missing); {
-	case strings.Contains(names, `", "`):
-		return errs.Newf(ErrMissingColumn, "the columns %s are missing", names)
-	case names != "":
-		return errs.Newf(ErrMissingColumn, "the column %s is missing", names)
+	switch {
+	case len(missing) > 1:
+		return errs.Newf(ErrMissingColumn, "the columns %s are missing", strings.Join(missing, ", "))
+	case len(missing) == 1:
+		return errs.Newf(ErrMissingColumn, "the column %s is missing", missing[0])
 	case !slices.Contains(has, true):
 		return errs.Newf(ErrMissingColumn, "it has none of the columns to read")
 	default:
@@ -151,49 +162,39 @@ func (p *plan) checkPresent(has []bool) error {
 	}
 }
 
-func (p *plan) list(marked []bool) string {
-	var names []string
-	for at, f := range p.table {
-		if marked[at] {
-			names = append(names, strconv.Quote(f.Name))
-		}
-	}
-	return strings.Join(names, ", ")
-}
-
 // columnsOf marks the table's columns that a file has. It returns nil for JSON
 // with no rows, which says nothing about columns.
-func (in *Input) columnsOf(ctx context.Context, f *file, p *plan) ([]bool, error) {
+func (p *plan) columnsOf(ctx context.Context, f *file) ([]bool, error) {
 	if f.format.hasSchema() {
 		b, err := openBatches(ctx, f)
 		if err != nil {
 			return nil, err
 		}
 		defer func() { _ = b.Close() }()
-		places, err := p.places(f, columnNames(b.schema()))
-		return p.supplied(f, places), err
+		indexes, err := p.indexes(f, columnNames(b.Schema()))
+		return p.supplied(f, indexes), err
 	}
-	r, err := in.openRows(ctx, f, p.matcher)
+	r, err := p.in.openRows(ctx, f, p.matcher)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = r.Close() }()
 	if f.format == formatJSON {
-		return in.membersOf(ctx, f, p, r)
+		return p.membersOf(ctx, f, r)
 	}
-	places, err := p.places(f, r.names())
+	indexes, err := p.indexes(f, r.names())
 	if err == nil {
-		err = p.checkPresent(p.supplied(f, places))
+		err = p.checkPresent(p.supplied(f, indexes))
 	}
 	isKnown := func(name string) bool { return p.matcher.Index(name) >= 0 }
-	if err != nil && !in.opt.NoHeader && (slices.ContainsFunc(r.names(), readsAsData) || !slices.ContainsFunc(r.names(), isKnown)) {
+	if err != nil && !p.in.opt.NoHeader && (slices.ContainsFunc(r.names(), readsAsData) || !slices.ContainsFunc(r.names(), isKnown)) {
 		err = fmt.Errorf("%w %s", endSentence(err), noHeaderAdvice)
 	}
-	return p.supplied(f, places), err
+	return p.supplied(f, indexes), err
 }
 
 func (p *plan) wantsMore(has []bool) bool {
-	for at := range p.table {
+	for at := range p.Fields {
 		if !has[at] && p.reads(at) {
 			return true
 		}
@@ -202,19 +203,19 @@ func (p *plan) wantsMore(has []bool) bool {
 }
 
 // membersOf reads rows until later ones can add nothing.
-func (in *Input) membersOf(ctx context.Context, f *file, p *plan, r rows) (has []bool, err error) {
-	var places []int
+func (p *plan) membersOf(ctx context.Context, f *file, r rows) (has []bool, err error) {
+	var indexes []int
 	for more := true; more; {
-		if _, err := in.nextWellFormed(r); err == io.EOF {
+		if _, err := p.in.nextWellFormed(r); err == io.EOF {
 			break
 		} else if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		if has == nil || len(r.names()) > len(places) {
-			if places, err = p.places(f, r.names()); err != nil {
-				return nil, f.rowError(r.number(), "", err)
+		if has == nil || len(r.names()) > len(indexes) {
+			if indexes, err = p.indexes(f, r.names()); err != nil {
+				return nil, f.at(r.number()).Fault("", err)
 			}
-			has = p.supplied(f, places)
+			has = p.supplied(f, indexes)
 			more = p.wantsMore(has)
 		}
 	}

@@ -5,21 +5,23 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/source/cell"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // This file tells titles above a header, which are skipped, from rows of data, which must not be.
 
 var errRowsAbove = errors.New("this looks like a header, but there are rows of data above it. Remove them, or give each table its own file")
 
-// typedRows values of one type under a name make a column, whatever else they look like.
+// typedRows is how many values of one type under a name prove a column, whatever else they look like.
 const typedRows = 3
 
-func hasRowsAbove(sample [][]cell, header int, known *conform.Matcher) bool {
+func hasRowsAbove(sample [][]cell.Cell, header int, known *conform.Matcher) bool {
 	names := map[string]bool{}
 	for _, c := range sample[header] {
-		names[foldName(c.text)] = true
+		names[foldName(c.Text)] = true
 	}
-	isName := func(c cell) bool { return names[foldName(c.text)] || known != nil && known.Index(c.text) >= 0 }
+	isName := func(c cell.Cell) bool { return names[foldName(c.Text)] || known != nil && known.Index(c.Text) >= 0 }
 	above, below := trimRecords(sample[:header]), trimRecords(sample[header+1:])
 	for i, record := range above {
 		if opensTable(record, above[i+1:], isName) || len(below) > 0 && isRowLike(record, below[0]) {
@@ -30,9 +32,9 @@ func hasRowsAbove(sample [][]cell, header int, known *conform.Matcher) bool {
 }
 
 // trimRecords leaves out empty records, and the empty cells that end the others.
-func trimRecords(records [][]cell) (trimmed [][]cell) {
+func trimRecords(records [][]cell.Cell) (trimmed [][]cell.Cell) {
 	for _, record := range records {
-		for len(record) > 0 && record[len(record)-1].blank() {
+		for len(record) > 0 && record[len(record)-1].IsBlank() {
 			record = record[:len(record)-1]
 		}
 		if len(record) > 0 {
@@ -44,14 +46,14 @@ func trimRecords(records [][]cell) (trimmed [][]cell) {
 
 // opensTable reports whether a record is a plausible header of the records under it.
 // Titles have one cell and export details are a label and a value, so those widths need more proof.
-func opensTable(record []cell, under [][]cell, isName func(cell) bool) bool {
+func opensTable(record []cell.Cell, under [][]cell.Cell, isName func(cell.Cell) bool) bool {
 	if len(under) == 0 || slices.ContainsFunc(record, isData) {
 		return false
 	}
-	filled := slices.DeleteFunc(slices.Clone(record), cell.blank)
+	filled := slices.DeleteFunc(slices.Clone(record), cell.Cell.IsBlank)
 	width := len(filled)
 	mostlyNames := 2*len(slices.DeleteFunc(filled, isName)) < width
-	if wider := slices.IndexFunc(under, func(row []cell) bool { return len(row) > len(record) }); wider >= 0 {
+	if wider := slices.IndexFunc(under, func(row []cell.Cell) bool { return len(row) > len(record) }); wider >= 0 {
 		under = under[:wider]
 	}
 	switch {
@@ -69,22 +71,22 @@ func opensTable(record []cell, under [][]cell, isName func(cell) bool) bool {
 }
 
 // holdsValues reports whether a record is more than a title, or a label and its value.
-func holdsValues(record []cell) bool {
-	filled := slices.DeleteFunc(slices.Clone(record), cell.blank)
+func holdsValues(record []cell.Cell) bool {
+	filled := slices.DeleteFunc(slices.Clone(record), cell.Cell.IsBlank)
 	return len(filled) > 2 || len(filled) == 2 && isData(filled[0])
 }
 
-func endInOneType(records [][]cell) bool {
-	p := newProfile(&Options{})
+func endInOneType(records [][]cell.Cell) bool {
+	var last []cell.Cell
 	for _, record := range records {
-		p.observe(record[len(record)-1])
+		last = append(last, record[len(record)-1])
 	}
-	return p.kinds != 0
+	return infer.ShareType(last...)
 }
 
 // isRowLike reports whether a record has values and text just where a row has them, as when a file
 // was sorted with its header.
-func isRowLike(record, row []cell) bool {
+func isRowLike(record, row []cell.Cell) bool {
 	return holdsValues(record) && slices.ContainsFunc(record, isData) &&
-		slices.EqualFunc(record, row, func(a, b cell) bool { return a.blank() || b.blank() || isData(a) == isData(b) })
+		slices.EqualFunc(record, row, func(a, b cell.Cell) bool { return a.IsBlank() || b.IsBlank() || isData(a) == isData(b) })
 }

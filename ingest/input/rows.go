@@ -3,67 +3,32 @@ package input
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/source/cell"
 )
 
-// A form says what a cell's format knows about its text.
-type form uint8
-
-const (
-	// absent is a member that a JSON row lacks.
-	absent form = iota
-	null
-	// written is text that may spell a value of any type, in any country's way.
-	written
-	// quoted is written text that CSV has in quotes.
-	quoted
-	// jsonString is text that its writer chose not to make a number or a boolean.
-	jsonString
-	// markedString is a jsonString that its writer marked as no date or time either.
-	markedString
-	// literal is a number or a boolean as JSON spells it.
-	literal
-	// nestedJSON is the text of an array or an object.
-	nestedJSON
-)
-
-type cell struct {
-	text string
-	form form
-}
-
-func (c cell) blank() bool { return c.form <= null || strings.TrimSpace(c.text) == "" }
-
-func countFilled(row []cell) int {
+func countFilled(row []cell.Cell) int {
 	filled := 0
 	for _, c := range row {
-		if !c.blank() {
+		if !c.IsBlank() {
 			filled++
 		}
 	}
 	return filled
 }
 
-func padRecord(record []cell, width int) []cell {
-	for len(record) < width {
-		record = append(record, cell{form: null})
-	}
-	return record
-}
-
 // rows reads a file of CSV, JSON or .xlsx.
 type rows interface {
 	// next returns a cell for each name, valid until the next call, or io.EOF.
-	next() ([]cell, error)
+	next() ([]cell.Cell, error)
 	// names grows as JSON rows bring new members. An empty name is a column with
 	// no header.
 	names() []string
 	// number is the line or row at which the last row began.
 	number() int64
 	layout() layout
-	doneBytes() int64
+	DoneBytes() int64
 	Close() error
 }
 
@@ -89,11 +54,11 @@ func (in *Input) openRows(ctx context.Context, f *file, known *conform.Matcher) 
 	var opened rows
 	switch f.format {
 	case formatXLSX:
-		opened, err = openXLSX(ctx, in, f, s, known)
+		opened, err = openSheet(ctx, f, s, in.opt.NoHeader, known)
 	case formatJSON:
 		opened = newJSONRows(f, s)
 	default:
-		opened, err = openCSV(f, s, &in.opt, known)
+		opened, err = openCSV(f, s, in.opt, known)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())

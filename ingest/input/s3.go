@@ -25,8 +25,8 @@ const (
 // s3Tree finds the objects that a URL names. Its paths are keys.
 type s3Tree struct {
 	bucket store.Store
-	keys   []string
-	files  []*file
+	// files have their keys as paths.
+	files []*file
 }
 
 func (t *s3Tree) join(dir, name string) string { return path.Join(dir, name) }
@@ -37,7 +37,7 @@ func (t *s3Tree) list(ctx context.Context, dir string) ([]store.Entry, error) {
 }
 
 func (t *s3Tree) add(_ context.Context, key string, size int64) error {
-	t.keys, t.files = append(t.keys, key), append(t.files, &file{name: t.name(key), size: size, partitions: partitionsOf(path.Dir(key))})
+	t.files = append(t.files, &file{name: t.name(key), path: key, size: size, partitions: partitionsOf(path.Dir(key))})
 	return nil
 }
 
@@ -58,12 +58,11 @@ func (in *Input) addURL(ctx context.Context, url string) error {
 	if err != nil {
 		return err
 	}
-	in.copies = append(in.copies, temp)
 	if err := t.download(ctx, temp); err != nil {
 		return err
 	}
 	for _, f := range t.files {
-		if err := in.addSized(ctx, f); err != nil {
+		if err := in.addFile(ctx, f); err != nil {
 			return err
 		}
 	}
@@ -118,18 +117,20 @@ func (t *s3Tree) match(ctx context.Context, dir string, pattern []string) error 
 func (t *s3Tree) download(ctx context.Context, temp *disk.Unnamed) error {
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(downloads)
-	var at int64
-	for i, f := range t.files {
-		f.temp, f.tempAt, at = temp, at, at+f.size
+	var end int64
+	for _, f := range t.files {
+		at := end
+		end += f.size
+		f.content = io.NewSectionReader(temp, at, f.size)
 		all.Go(func() error {
-			object, err := t.bucket.Open(ctx, t.keys[i])
+			object, err := t.bucket.Open(ctx, f.path)
 			if errors.Is(err, fs.ErrNotExist) || err == nil && object.Size() != f.size {
 				return errs.Newf(errs.ErrRetry, "%s was replaced or removed while it was being read", f.name)
 			} else if err != nil {
 				return err
 			}
 			buffer := make([]byte, min(f.size+1, downloadBytes))
-			_, err = io.CopyBuffer(io.NewOffsetWriter(temp, f.tempAt), io.NewSectionReader(object, 0, f.size), buffer)
+			_, err = io.CopyBuffer(io.NewOffsetWriter(temp, at), io.NewSectionReader(object, 0, f.size), buffer)
 			return errors.Join(err, object.Close())
 		})
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/ingest/input"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // heldBytes bounds the rows that wait for the header.
@@ -67,11 +67,11 @@ func (f *csvFile) appendField(c *csvColumn, values arrow.Array, row int) {
 	switch f.pending = text.AppendAt(f.pending, c.Type, values, row); {
 	case c.Type.Kind == schema.String && values.IsValid(row):
 		s := values.(*array.String).Value(row)
-		reading := input.ReadingOf(s)
+		reading := infer.ReadingOf(s)
 		if c.unproved {
 			f.observe(c, s, reading)
 		}
-		f.pending = quoteFrom(f.pending, start, reading >= input.AsNumber || c == &f.columns[0] && f.misleadsAboutRow(s))
+		f.pending = quoteFrom(f.pending, start, reading >= infer.AsNumber || c == &f.columns[0] && f.misleadsAboutRow(s))
 	case (c.Type.Kind == schema.Binary || c.Type.Nested()) && values.IsValid(row):
 		f.pending = quoteFrom(f.pending, start, false)
 	}
@@ -80,13 +80,13 @@ func (f *csvFile) appendField(c *csvColumn, values arrow.Array, row int) {
 // misleadsAboutRow reports whether a row that starts with s could be taken for a second header or for
 // totals, or, with no comma to show otherwise, for a row with another delimiter.
 func (f *csvFile) misleadsAboutRow(s string) bool {
-	return s == f.columns[0].Name || input.IsTotalsLabel(s) || len(f.columns) == 1 && strings.ContainsAny(s, ";|\t")
+	return s == f.columns[0].Name || infer.IsTotalsLabel(s) || len(f.columns) == 1 && strings.ContainsAny(s, ";|\t")
 }
 
-func (f *csvFile) observe(c *csvColumn, s string, reading input.Reading) {
+func (f *csvFile) observe(c *csvColumn, s string, reading infer.Reading) {
 	switch {
-	case reading == input.AsNothing:
-	case reading == input.AsString, !input.ExplainsQuotes(s):
+	case reading == infer.AsNothing:
+	case reading == infer.AsString, !infer.ExplainsQuotes(s):
 		c.unproved = false
 		f.unproved--
 	default:
@@ -100,7 +100,7 @@ func (f *csvFile) show(last bool) error {
 		var header []byte
 		for _, c := range f.columns {
 			marked := c.unproved && (c.misleading || !last)
-			header = append(quoteFrom(append(header, c.Name...), len(header), marked || input.NameNeedsQuotes(c.Name)), ',')
+			header = append(quoteFrom(append(header, c.Name...), len(header), marked || infer.NameNeedsQuotes(c.Name)), ',')
 		}
 		header[len(header)-1] = '\n'
 		f.pending, f.started = append(header, f.pending...), true

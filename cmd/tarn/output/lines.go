@@ -5,9 +5,9 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/ingest/input"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // lines encodes a format that has one line a row.
@@ -41,7 +41,7 @@ func newJSONLines(w io.Writer, fields []schema.Field) Writer {
 	keys[0][0] = '{'
 	return &lines{w: w, appendRow: func(dst []byte, columns []arrow.Array, row int) []byte {
 		for i, values := range columns {
-			dst = text.AppendJSONWith(input.AppendJSONString, append(dst, keys[i]...), fields[i].Type, values, row)
+			dst = text.AppendJSONWith(infer.AppendJSONString, append(dst, keys[i]...), fields[i].Type, values, row)
 		}
 		return append(dst, '}')
 	}}

@@ -101,7 +101,7 @@ func (t *table) print(row []cell) error {
 	line, owed := t.line[:0], 0
 	for i, c := range row {
 		before, after := 0, t.widths[i]-c.width
-		if isNumber(t.fields[i].Type) {
+		if t.fields[i].Type.Numeric() {
 			before, after = after, before
 		}
 		if owed += before; c.text != "" {
@@ -112,10 +112,6 @@ func (t *table) print(row []cell) error {
 	t.line = append(line, '\n')
 	_, err := t.w.Write(t.line)
 	return err
-}
-
-func isNumber(t schema.Type) bool {
-	return t.Kind == schema.Int || t.Kind == schema.Long || t.Kind == schema.Decimal || t.Floating()
 }
 
 func appendRepeated(dst []byte, c byte, count int) []byte {

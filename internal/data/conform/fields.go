@@ -26,7 +26,7 @@ func Fields(s *arrow.Schema) ([]schema.Field, error) {
 func fieldsOf(foreign []arrow.Field, label string) ([]schema.Field, error) {
 	fields := make([]schema.Field, len(foreign))
 	for i, f := range foreign {
-		t, err := typeOf(f.Type)
+		t, err := TypeOf(f.Type)
 		if err != nil {
 			return nil, fmt.Errorf("%s %q: %w", label, f.Name, err)
 		}
@@ -46,18 +46,19 @@ var kinds = map[arrow.Type]schema.Kind{
 	arrow.BINARY: schema.Binary, arrow.LARGE_BINARY: schema.Binary, arrow.BINARY_VIEW: schema.Binary,
 }
 
-func typeOf(foreign arrow.DataType) (schema.Type, error) {
+// TypeOf returns the type that Fields gives a column. It does not check the type against the limits of a table.
+func TypeOf(foreign arrow.DataType) (schema.Type, error) {
 	switch t := foreign.(type) {
 	case *extensions.UUIDType:
 		return schema.Type{Kind: schema.UUID}, nil
 	case *extensions.Bool8Type:
 		return schema.Type{Kind: schema.Boolean}, nil
 	case arrow.ExtensionType:
-		return typeOf(t.StorageType())
+		return TypeOf(t.StorageType())
 	case *arrow.DictionaryType:
-		return typeOf(t.ValueType)
+		return TypeOf(t.ValueType)
 	case *arrow.RunEndEncodedType:
-		return typeOf(t.Encoded())
+		return TypeOf(t.Encoded())
 	case *arrow.Uint64Type:
 		return schema.Type{Kind: schema.Decimal, Precision: len("18446744073709551615")}, nil
 	case arrow.DecimalType:

@@ -8,17 +8,19 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
-	// These make the test run again when the packages change.
 	_ "github.com/tarn-db/tarn"
 	_ "github.com/tarn-db/tarn/ingest"
 	"github.com/tarn-db/tarn/internal/testing/released"
 )
 
 const module = "github.com/tarn-db/tarn"
+
+var qualifiedName = regexp.MustCompile(regexp.QuoteMeta(module) + `[\w/]*\.\w+`)
 
 func TestTheGoAPIKeepsItsPromises(t *testing.T) {
 	if testing.Short() {
@@ -31,7 +33,7 @@ func TestTheGoAPIKeepsItsPromises(t *testing.T) {
 		}
 		return os.Open(strings.TrimSpace(string(compiled)))
 	})
-	var lines []string
+	var lines, aliases []string
 	for _, path := range []string{module, module + "/ingest"} {
 		pkg, err := load.Import(path)
 		if err != nil {
@@ -40,12 +42,22 @@ func TestTheGoAPIKeepsItsPromises(t *testing.T) {
 		for _, name := range pkg.Scope().Names() {
 			if object := pkg.Scope().Lookup(name); object.Exported() {
 				lines = append(lines, describe(pkg.Name()+"."+name, object)...)
+				if alias, isAlias := object.(*types.TypeName); isAlias && alias.IsAlias() {
+					aliases = append(aliases, spell(types.Unalias(alias.Type())), pkg.Name()+"."+name)
+				}
 			}
 		}
 	}
-	for _, line := range lines {
-		if strings.Contains(line, module) {
-			t.Errorf("this shows a part of the engine, which may change: %s", line)
+	for i := range lines {
+		// Users know a type of another package by its alias.
+		lines[i] = qualifiedName.ReplaceAllStringFunc(lines[i], func(name string) string {
+			if at := slices.Index(aliases, name); at >= 0 {
+				return aliases[at+1]
+			}
+			return name
+		})
+		if strings.Contains(lines[i], module) {
+			t.Errorf("this shows a part of the engine, which may change: %s", lines[i])
 		}
 	}
 	released.Check(t, "go.txt", lines, released.Shown(t))
