@@ -50,7 +50,7 @@ type Cataloged interface {
 	// Find returns the UUID of the table that has this one's name in the catalog, or nothing.
 	Find(ctx context.Context) (uuid string, err error)
 	// Establish has the catalog take an empty table, and refuses a catalog that cannot keep it.
-	// After an error, Abandon is due. The result then has the UUID of what was made, if that is known.
+	// After an error, the caller must call Abandon. The result then has the UUID of what was made, if that is known.
 	Establish(ctx context.Context, columns *schema.Schema) (catalog.Established, error)
 	// Abandon undoes what an Establish of this UUID has done in the catalog, if anything.
 	Abandon(ctx context.Context) error

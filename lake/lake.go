@@ -95,8 +95,8 @@ type Table interface {
 	// KindOf says whether a key under History.Dirs is "data", "deletes", "manifest" or "metadata",
 	// or "stream" for a changelog file.
 	KindOf(key string) string
-	// Expire changes metadata alone. Even if it has nothing to expire, no commit that is
-	// under way can afterwards land unawares. It deletes no file that a retained snapshot needs.
+	// Expire changes metadata alone. Even if it has nothing to expire, a commit that is under
+	// way must afterwards load the table again before it can land. It deletes no file that a retained snapshot needs.
 	// It fails with ErrConflict if the table has changed since the expiry's Base.
 	Expire(ctx context.Context, guard Guard, expiry Expiry) error
 }
@@ -255,6 +255,6 @@ type Expiry struct {
 	Snapshots, Pins []ids.SnapshotID
 	// Metadata holds keys of superseded metadata files, which the table no longer lists.
 	Metadata []string
-	// Fence asks for nothing but the end of commits that are under way, even in someone else's catalog.
+	// Fence expires nothing, and only makes the commits that are under way fail, even in someone else's catalog.
 	Fence bool
 }

@@ -41,7 +41,8 @@ func WriteFile(ctx context.Context, s store.Store, table Table, file NewFile, ba
 	}
 	for batch := range batches {
 		err := errors.Join(system.write(writer, batch), ctx.Err())
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return DataFile{}, err
 		}
 	}

@@ -24,6 +24,7 @@ import (
 type masks = map[string]*roaring.Bitmap
 
 func TestCreateIsRepeatableButNotForAnotherTable(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		check(f.format.Create(ctx, lake.Unguarded, f.layout, f.columns))
 		head := f.head()
@@ -38,6 +39,7 @@ func TestCreateIsRepeatableButNotForAnotherTable(t *testing.T) {
 }
 
 func TestFilesComeBackWithTheirPartitionsAndBounds(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		long := strings.Repeat("é/ ", 200)
 		written := []lake.DataFile{f.write("north", 3, 5, 9), f.write("", -4), f.write(long, 1, 2)}
@@ -58,6 +60,7 @@ func TestFilesComeBackWithTheirPartitionsAndBounds(t *testing.T) {
 }
 
 func TestEverySnapshotAgreesWithAModel(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		random, history := rand.New(rand.NewPCG(1, 2)), map[ids.SnapshotID][]int64{}
 		live, gone := map[string][]int64{}, masks{}
@@ -98,6 +101,7 @@ func TestEverySnapshotAgreesWithAModel(t *testing.T) {
 }
 
 func TestBadCommitsChangeNothing(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		file := f.write("north", 1, 2)
 		s := f.commit(lake.Commit{Added: []lake.DataFile{file}})
@@ -120,6 +124,7 @@ func TestBadCommitsChangeNothing(t *testing.T) {
 }
 
 func TestCommitLosesToAnotherEngineAndCanRestore(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		file := f.write("north", 1, 2, 3)
 		own := f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(0)}})
@@ -138,6 +143,7 @@ func TestCommitLosesToAnotherEngineAndCanRestore(t *testing.T) {
 }
 
 func TestSchemaChangeRewritesNothing(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		f.commit(lake.Commit{Added: []lake.DataFile{f.write("north", -1, 2)}})
 		before := f.columns
@@ -158,6 +164,7 @@ func TestSchemaChangeRewritesNothing(t *testing.T) {
 }
 
 func TestHistoryNamesAllThatRetainedSnapshotsNeed(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		var all []ids.SnapshotID
 		var previous []string
@@ -204,6 +211,7 @@ func (s *lateStore) PutIfAbsent(ctx context.Context, key string, data []byte) er
 }
 
 func TestCommitWhoseAnswerIsLost(t *testing.T) {
+	t.Parallel()
 	for _, atOnce := range []bool{true, false} {
 		eachFormat(t, func(f *fixture) {
 			first := f.commit(lake.Commit{Added: []lake.DataFile{f.write("north", 1)}})
@@ -223,6 +231,7 @@ func TestCommitWhoseAnswerIsLost(t *testing.T) {
 }
 
 func TestDamagedManifestsAndVectorsAreNamed(t *testing.T) {
+	t.Parallel()
 	eachFormat(t, func(f *fixture) {
 		file := f.write("north", 1, 2)
 		s := f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(1)}})

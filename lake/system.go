@@ -49,7 +49,8 @@ func (w *systemWriter) write(to *parquetio.Writer, batch arrow.RecordBatch) erro
 		}
 		columns[i] = array.MakeFromData(array.NewData(w.schema.Field(i).Type, rows, []*memory.Buffer{nil, memory.NewBufferBytes(w.zeros)}, nil, 0, 0))
 	}
-	if w.last = w.keyAt(batch, rows-1); w.first == nil {
+	w.last = w.keyAt(batch, rows-1)
+	if w.first == nil {
 		w.first = w.keyAt(batch, 0)
 	}
 	whole := array.NewRecordBatch(w.schema, append(columns, batch.Columns()...), int64(rows))

@@ -22,8 +22,8 @@ const (
 	hintName      = "version-hint.text"
 	plainSuffix   = ".metadata.json"
 	gzippedSuffix = ".gz.metadata.json"
-	// leadBytes of a metadata file hold its table's UUID, as every known writer orders it.
-	leadBytes = 512
+	// prefixBytes of a metadata file hold its table's UUID, as every known writer orders it.
+	prefixBytes = 512
 	// maxInflatedBytes bounds what a compressed metadata file may expand to.
 	maxInflatedBytes = 1 << 30
 )
@@ -34,24 +34,25 @@ type version struct {
 	// number is the N of vN.metadata.json, or 0 in a catalog that names files otherwise.
 	number   int
 	location string
-	mark     fileMark
+	mark     fingerprint
 }
 
-// fileMark tells a metadata file from that of an earlier table in the same folder.
-type fileMark struct {
-	key   string
-	bytes int64
-	lead  string
+// fingerprint tells a metadata file from that of an earlier table in the same folder.
+type fingerprint struct {
+	key    string
+	bytes  int64
+	prefix string
 }
 
 // tableCatalog says which metadata is a table's newest, and replaces it.
 type tableCatalog struct {
 	*metadataFolder
-	keeper
+	versionKeeper
 }
 
-// keeper is where the name of the newest metadata is kept. It keeps the folder's last up to date.
-type keeper interface {
+// versionKeeper records which metadata file is the newest: a folder, a REST catalog, a hint or a fork's memory.
+// Each load and swap also stores its result in metadataFolder.last.
+type versionKeeper interface {
 	// load returns the newest version, which is durable, or errNoMetadata.
 	load(ctx context.Context) (*version, error)
 	// swap makes next the successor of base, which is nil for a new table, or
@@ -96,7 +97,7 @@ func (f *metadataFolder) putHint(ctx context.Context, hint string) error {
 	return f.store.Put(ctx, path.Join(f.dir, hintName), []byte(hint))
 }
 
-func (f *metadataFolder) read(ctx context.Context, number int, mark fileMark) (*version, error) {
+func (f *metadataFolder) read(ctx context.Context, number int, mark fingerprint) (*version, error) {
 	data, err := f.store.Get(ctx, mark.key)
 	if err != nil {
 		return nil, err

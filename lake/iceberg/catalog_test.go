@@ -28,11 +28,12 @@ func (f *fixture) read(key string) []byte { return must(f.store.Get(ctx, key)) }
 
 // distrust lets the time pass for which a catalog relies on what it has seen.
 func (f *fixture) distrust() {
-	c := f.catalog.keeper.(*folderCatalog)
-	c.checked = c.checked.Add(-trustFor)
+	c := f.catalog.versionKeeper.(*folderCatalog)
+	c.checked = c.checked.Add(-headTTL)
 }
 
 func TestCreate(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(2), "id long, m map<string, list<int>>")
 	equal(t, "new head", f.now(), lake.Head{LastFieldID: 5, FormatVersion: 3, MetadataLocation: "file:///lake/db/t/metadata/v1.metadata.json"})
 	equal(t, "new table", []any{f.Location(), f.scan(), f.stored().CurrentSchema().IdentifierFieldIDs}, "[file:///lake/db/t [] [1]]")
@@ -51,6 +52,7 @@ func TestCreate(t *testing.T) {
 }
 
 func TestHeadRefusesACopiedFolder(t *testing.T) {
+	t.Parallel()
 	f := newFixtureInFolder(t, testLayout(1), "id long")
 	s, root := f.add(), t.TempDir()
 	check(os.CopyFS(root, os.DirFS(f.store.Location(""))))
@@ -62,6 +64,7 @@ func TestHeadRefusesACopiedFolder(t *testing.T) {
 }
 
 func TestHeadNoticesATableMadeAgain(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	before := f.stored()
 	if f.stored() != before {
@@ -77,6 +80,7 @@ func TestHeadNoticesATableMadeAgain(t *testing.T) {
 }
 
 func TestHeadRepairsTheHint(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	for range 11 {
 		f.add()
@@ -101,13 +105,14 @@ func TestHeadRepairsTheHint(t *testing.T) {
 }
 
 func TestUnchangedHeadOnlyProbesForItsFileAndTheNext(t *testing.T) {
+	t.Parallel()
 	var ops []string
 	now := time.Now()
 	f := newFixtureOn(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 		ops = append(ops, path.Base(op.Path))
 		return nil
 	})), "/lake", testLayout(1), "id long")
-	f.catalog.keeper.(*folderCatalog).now = func() time.Time { return now }
+	f.catalog.versionKeeper.(*folderCatalog).now = func() time.Time { return now }
 	f.add()
 	ops = nil
 	f.now()
@@ -118,6 +123,7 @@ func TestUnchangedHeadOnlyProbesForItsFileAndTheNext(t *testing.T) {
 
 // Once old metadata is deleted, a writer that slept since version 1 can make version 2 again.
 func TestALowerVersionIsNeverAccepted(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	slow := f.reopen()
 	first := slow.stored()
@@ -144,6 +150,7 @@ func TestALowerVersionIsNeverAccepted(t *testing.T) {
 }
 
 func TestCommitFollowsCompressedMetadata(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	var zipped bytes.Buffer
 	w := gzip.NewWriter(&zipped)
@@ -154,6 +161,7 @@ func TestCommitFollowsCompressedMetadata(t *testing.T) {
 }
 
 func TestDamagedFilesAreNamed(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(2), "id long")
 	s := f.add(f.phantoms(3)...)
 	for _, location := range []string{f.now().MetadataLocation, f.stored().CurrentSnapshot().ManifestList, f.manifests()[0].FilePath()} {
@@ -179,6 +187,7 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 // Each run fails one file operation of a commit, and cuts the power at that
 // moment, after the commit returned, and after the Head that follows.
 func TestCommitIsAtomicAndHeadDurable(t *testing.T) {
+	t.Parallel()
 	const before, after = "[[1] [2]]", "[[2] [3]]"
 	for failAt, done := 1, false; !done; failAt++ {
 		disk, countdown := vfs.NewCrashableMem(), 0

@@ -190,7 +190,7 @@ func (c *pendingCommit) publish(ctx context.Context, guard lake.Guard, base *ver
 		if base, err = c.load(ctx); err != nil {
 			return nil, err
 		}
-		// A store that repeats a request whose answer was lost finds its own object in the way.
+		// The conflict may be with this very commit, if a request was repeated after its reply was lost.
 		if landed := base.SnapshotByID(c.snapshotID); landed != nil {
 			return landed, nil
 		}

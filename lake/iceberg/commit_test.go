@@ -30,6 +30,7 @@ type modelFile struct {
 }
 
 func TestHistoryAgreesWithModel(t *testing.T) {
+	t.Parallel()
 	region := schema.Partition{FieldID: 2, Transform: schema.Identity}
 	for seed, layout := range []catalog.Layout{testLayout(1), testLayout(3, region)} {
 		random := rand.New(rand.NewPCG(uint64(seed), 7))
@@ -133,6 +134,7 @@ func checkLineage(f *fixture, seen map[string]string) {
 }
 
 func TestOperationsAndSummaries(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	files := f.phantoms(3)
 	a, b := files[0].Path, files[1].Path
@@ -167,6 +169,7 @@ func TestOperationsAndSummaries(t *testing.T) {
 }
 
 func TestBadCommitWritesNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(2), "id long")
 	files := f.phantoms(2)
 	old, fresh := files[0], files[1]
@@ -197,6 +200,7 @@ func TestBadCommitWritesNothing(t *testing.T) {
 }
 
 func TestTags(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	first, second := f.add().ID, f.add().ID
 	f.edit(func(b *table.MetadataBuilder) error {
@@ -219,6 +223,7 @@ func TestTags(t *testing.T) {
 }
 
 func TestChangeDuringCommit(t *testing.T) {
+	t.Parallel()
 	setRef := func(name string, kind table.RefType) func(*fixture) {
 		return func(f *fixture) {
 			f.edit(func(b *table.MetadataBuilder) error {
@@ -269,6 +274,7 @@ func TestChangeDuringCommit(t *testing.T) {
 }
 
 func TestOneOfRacingCommitsWins(t *testing.T) {
+	t.Parallel()
 	f := newFixtureInFolder(t, testLayout(1), "id long")
 	for round := range 5 {
 		base, results := f.now(), make([]error, 4)
@@ -287,6 +293,7 @@ func TestOneOfRacingCommitsWins(t *testing.T) {
 }
 
 func TestCommitFindsItsOwnMetadataInTheWay(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.spy.putIfAbsent = func(key string, data []byte) error {
 		return errors.Join(f.spy.Store.PutIfAbsent(ctx, key, data), fs.ErrExist)
@@ -297,6 +304,7 @@ func TestCommitFindsItsOwnMetadataInTheWay(t *testing.T) {
 }
 
 func TestTimeComesFromEnvAndNeverRunsBackwards(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	now := time.Date(2001, 2, 3, 4, 5, 6, 0, time.Local)
 	f.env.Now = func() time.Time { return now }
@@ -310,6 +318,7 @@ func TestTimeComesFromEnvAndNeverRunsBackwards(t *testing.T) {
 }
 
 func TestCommitCostFollowsItsChange(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(4), "id long")
 	bulk := f.phantoms(3 * maxManifestEntries)
 	f.add(bulk...)
@@ -344,6 +353,7 @@ func TestCommitCostFollowsItsChange(t *testing.T) {
 }
 
 func TestCacheStaysWithinItsBudget(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.cache = cache.New(8 << 10)
 	for i := range 30 {

@@ -35,14 +35,14 @@ func writePuffin(out io.Writer, location string, vectors []*entry, byPath map[st
 			return err
 		}
 		rows := int64(mask.GetCardinality())
-		placed, err := w.AddBlob(puffin.BlobMetadataInput{
+		stored, err := w.AddBlob(puffin.BlobMetadataInput{
 			Type: puffin.BlobTypeDeletionVector, SnapshotID: -1, SequenceNumber: -1, Fields: []int32{rowPositionFieldID},
 			Properties: map[string]string{"referenced-data-file": e.file.Path, "cardinality": strconv.FormatInt(rows, 10)},
 		}, blob)
 		if err != nil {
 			return err
 		}
-		e.file.Deletes = lake.DeletionVector{Path: location, Offset: placed.Offset, Bytes: placed.Length, Rows: rows}
+		e.file.Deletes = lake.DeletionVector{Path: location, Offset: stored.Offset, Bytes: stored.Length, Rows: rows}
 	}
 	return w.Finish()
 }

@@ -19,6 +19,7 @@ import (
 )
 
 func TestVectorsAgreeWithIcebergGo(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, count := range []int{1, 3, 100, 5000} {
 		ours, theirs := roaring.BitmapOf(math.MaxUint32-1), dv.NewRoaringPositionBitmap()
@@ -39,6 +40,7 @@ func TestVectorsAgreeWithIcebergGo(t *testing.T) {
 }
 
 func TestOnePuffinFileHoldsACommitsVectors(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	added := f.phantoms(2)
 	f.commit(lake.Commit{Added: added, Deletes: masks{added[0].Path: roaring.BitmapOf(1), added[1].Path: roaring.BitmapOf(1, 2)}})
@@ -53,6 +55,7 @@ func TestOnePuffinFileHoldsACommitsVectors(t *testing.T) {
 }
 
 func TestReadDeletesChecksTheVector(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	good := must(dvblob.Encode(roaring.BitmapOf(1, 7), dvblob.Wide))
 	// changed returns the blob with one byte changed and a checksum to match.
@@ -93,6 +96,7 @@ func TestReadDeletesChecksTheVector(t *testing.T) {
 }
 
 func TestFileWithoutVectorNeedsNoStore(t *testing.T) {
+	t.Parallel()
 	positions := must(New(nil, newFixture(t, testLayout(1), "id long").env).Open(testLayout(1)).ReadDeletes(ctx, lake.DataFile{Rows: 3}))
 	equal(t, "positions", positions, "{}")
 }

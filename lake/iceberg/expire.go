@@ -25,7 +25,7 @@ func (t *lakeTable) Expire(ctx context.Context, guard lake.Guard, expiry lake.Ex
 	if err := t.checkWritable(base); err != nil {
 		return err
 	}
-	if outside, is := t.catalog.keeper.(*restCatalog); is && expiry.Fence {
+	if outside, is := t.catalog.versionKeeper.(*restCatalog); is && expiry.Fence {
 		return outside.fence(ctx, guard, base)
 	}
 	gone := map[int64]bool{}
@@ -70,7 +70,8 @@ func without[T any](all iter.Seq[T], drop func(T) bool) []T {
 func snapshotLogWithout(base *version, gone map[int64]bool) []table.SnapshotLogEntry {
 	log := []table.SnapshotLogEntry{}
 	for e := range base.SnapshotLogs() {
-		if log = append(log, e); gone[e.SnapshotID] {
+		log = append(log, e)
+		if gone[e.SnapshotID] {
 			log = log[:0]
 		}
 	}

@@ -91,7 +91,7 @@ func (v *version) snapshot(id ids.SnapshotID) (*table.Snapshot, error) {
 	return s, nil
 }
 
-// listing is a snapshot's data files, while their deletes are being added.
+// listing is a snapshot's data files, while their deletes are being added. sequences has each file's sequence number, and places its index by path.
 type listing struct {
 	files     []lake.DataFile
 	sequences []int64

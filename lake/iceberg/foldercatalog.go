@@ -15,8 +15,8 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-// trustFor is how long a catalog relies on its last thorough look. Every write asks for the head.
-const trustFor = time.Second
+// headTTL is how long a catalog trusts its last full search for the newest version, since every write asks for that.
+const headTTL = time.Second
 
 // folderCatalog is Iceberg's Hadoop catalog: making the file vN.metadata.json is
 // the commit. The hint is written only after that file is durable, so a hint that
@@ -27,12 +27,12 @@ type folderCatalog struct {
 	now func() time.Time
 
 	mu sync.Mutex
-	// checked is when last and the hint were found in order. It is zero after any failure.
+	// checked is when last was found to be the newest version, with the hint naming it. It is zero after any failure.
 	checked    time.Time
 	hintFailed bool
 }
 
-func isRecent(then, now time.Time) bool { return !now.Before(then) && now.Sub(then) < trustFor }
+func isRecent(then, now time.Time) bool { return !now.Before(then) && now.Sub(then) < headTTL }
 
 func (c *folderCatalog) load(ctx context.Context) (*version, error) {
 	c.mu.Lock()
@@ -53,7 +53,7 @@ func lookAgainIfDeleted(ctx context.Context, look func(context.Context) (*versio
 func (c *folderCatalog) look(ctx context.Context) (*version, error) {
 	last := c.last.Load()
 	if isRecent(c.checked, c.now()) {
-		if number, _, err := c.walk(ctx, last.number); err == nil && number == last.number {
+		if number, _, err := c.lastConsecutive(ctx, last.number); err == nil && number == last.number {
 			return last, nil
 		}
 	}
@@ -78,11 +78,11 @@ func (c *folderCatalog) look(ctx context.Context) (*version, error) {
 	if last != nil && number < last.number && newest.TableUUID() == last.TableUUID() {
 		return nil, errs.Corruptf("%s is gone, and the older %s cannot take its place", last.location, newest.location)
 	}
-	return newest, c.settle(ctx, newest, c.hintFailed || hint != strconv.Itoa(number))
+	return newest, c.remember(ctx, newest, c.hintFailed || hint != strconv.Itoa(number))
 }
 
-// settle records the newest version, once the hint names it.
-func (c *folderCatalog) settle(ctx context.Context, newest *version, hintIsWrong bool) error {
+// remember records the newest version, once the hint names it.
+func (c *folderCatalog) remember(ctx context.Context, newest *version, hintIsWrong bool) error {
 	if hintIsWrong {
 		err := c.writeHint(ctx, newest.number)
 		if c.hintFailed = err != nil; c.hintFailed {
@@ -99,7 +99,7 @@ func (c *folderCatalog) followHint(ctx context.Context, hint string, notFound er
 	if !fs.ValidPath(hint) || strings.ContainsAny(hint, "/\\\x00") {
 		return nil, notFound
 	}
-	v, err := c.read(ctx, 0, fileMark{key: path.Join(c.dir, hint+plainSuffix)})
+	v, err := c.read(ctx, 0, fingerprint{key: path.Join(c.dir, hint+plainSuffix)})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notFound
 	} else if err == nil {
@@ -146,38 +146,38 @@ func (c *folderCatalog) swap(ctx context.Context, guard lake.Guard, base *versio
 			return err
 		}
 	}
-	mark := fileMark{key, int64(len(data)), string(data[:min(len(data), leadBytes)])}
-	return c.settle(ctx, &version{next, number, next.spell(c.store.Location(key)), mark}, true)
+	mark := fingerprint{key, int64(len(data)), string(data[:min(len(data), prefixBytes)])}
+	return c.remember(ctx, &version{next, number, next.spell(c.store.Location(key)), mark}, true)
 }
 
 // findNewest goes on from the last version seen, and lists the folder if that leads nowhere or falls short of the hint.
-func (c *folderCatalog) findNewest(ctx context.Context, last *version, hinted int) (int, fileMark, error) {
+func (c *folderCatalog) findNewest(ctx context.Context, last *version, hinted int) (int, fingerprint, error) {
 	if last != nil {
-		if number, mark, err := c.walk(ctx, last.number); !errors.Is(err, fs.ErrNotExist) && (err != nil || number >= hinted) {
+		if number, mark, err := c.lastConsecutive(ctx, last.number); !errors.Is(err, fs.ErrNotExist) && (err != nil || number >= hinted) {
 			return number, mark, err
 		}
 	}
 	number, err := c.highestListed(ctx)
 	if err != nil {
-		return 0, fileMark{}, err
+		return 0, fingerprint{}, err
 	}
-	return c.walk(ctx, number)
+	return c.lastConsecutive(ctx, number)
 }
 
-// walk returns the last of the consecutive versions from number on.
-func (c *folderCatalog) walk(ctx context.Context, number int) (int, fileMark, error) {
+// lastConsecutive returns the last of the consecutive versions from number on.
+func (c *folderCatalog) lastConsecutive(ctx context.Context, number int) (int, fingerprint, error) {
 	for ; ; number++ {
 		if _, err := c.probe(ctx, number+1); errors.Is(err, fs.ErrNotExist) {
 			// Versions are deleted in order, so if this one is still there, the next was not made and deleted.
 			mark, err := c.probe(ctx, number)
 			return number, mark, err
 		} else if err != nil {
-			return 0, fileMark{}, err
+			return 0, fingerprint{}, err
 		}
 	}
 }
 
-func (c *folderCatalog) probe(ctx context.Context, number int) (fileMark, error) {
+func (c *folderCatalog) probe(ctx context.Context, number int) (fingerprint, error) {
 	key := c.key(number, plainSuffix)
 	object, err := c.store.Open(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -185,11 +185,11 @@ func (c *folderCatalog) probe(ctx context.Context, number int) (fileMark, error)
 		object, err = c.store.Open(ctx, key)
 	}
 	if err != nil {
-		return fileMark{}, err
+		return fingerprint{}, err
 	}
 	defer func() { _ = object.Close() }()
-	lead, err := io.ReadAll(io.NewSectionReader(object, 0, min(object.Size(), leadBytes)))
-	return fileMark{key, object.Size(), string(lead)}, err
+	prefix, err := io.ReadAll(io.NewSectionReader(object, 0, min(object.Size(), prefixBytes)))
+	return fingerprint{key, object.Size(), string(prefix)}, err
 }
 
 func (c *folderCatalog) highestListed(ctx context.Context) (int, error) {

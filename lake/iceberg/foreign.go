@@ -35,7 +35,7 @@ func (f *foreignFile) mask(by string) *roaring.Bitmap {
 	return f.Deletes.Resolved
 }
 
-// foreignContents are the files of a snapshot that Files objects to.
+// foreignContents are the files of a snapshot that Files refuses, for holding what Tarn never writes.
 type foreignContents struct {
 	*lakeTable
 	version *version
@@ -85,7 +85,8 @@ func (t *lakeTable) resolveForeign(ctx context.Context, id ids.SnapshotID, colum
 	}
 	files := make([]lake.DataFile, len(held.data))
 	for i, f := range held.data {
-		if files[i] = f.DataFile; f.Deletes.Resolved != nil {
+		files[i] = f.DataFile
+		if f.Deletes.Resolved != nil {
 			files[i].Deletes.Rows = int64(f.Deletes.Resolved.GetCardinality())
 		}
 	}

@@ -59,6 +59,7 @@ func (f *fixture) repartitionForeign() {
 }
 
 func TestIcebergGoCommitsToTheFolder(t *testing.T) {
+	t.Parallel()
 	f := newFixtureInFolder(t, testLayout(1), "id long, v string")
 	first := f.write(record{int64(1), "a"}, record{int64(2), "b"}, record{int64(3), "c"})
 	own := f.commit(lake.Commit{Added: []lake.DataFile{first}, Deletes: masks{first.Path: roaring.BitmapOf(0)}})
@@ -87,6 +88,7 @@ func TestIcebergGoCommitsToTheFolder(t *testing.T) {
 }
 
 func TestFilesStopsAtWhatItCannotDescribe(t *testing.T) {
+	t.Parallel()
 	for words, change := range map[string]func(f *fixture){
 		"eq holds equality deletes": func(f *fixture) {
 			f.commitForeign("main", 0, f.foreignFile(ice.EntryContentEqDeletes, "eq", ice.ParquetFile).EqualityFieldIDs([]int{1}).Build())
@@ -116,6 +118,7 @@ func TestFilesStopsAtWhatItCannotDescribe(t *testing.T) {
 }
 
 func TestDanglingVectorMasksNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.add()
 	f.commitForeign("main", 0, f.foreignVector("one", "a"))
@@ -128,6 +131,7 @@ func TestDanglingVectorMasksNothing(t *testing.T) {
 }
 
 func TestAlteredSaysWhatChanged(t *testing.T) {
+	t.Parallel()
 	alter := func(columns string) func(*fixture) { return func(f *fixture) { f.alterForeign(columns) } }
 	for want, change := range map[string]func(*fixture){
 		`column "extra" was added`:                         alter("id long, n int, extra int"),
@@ -155,6 +159,7 @@ func TestAlteredSaysWhatChanged(t *testing.T) {
 }
 
 func TestLaterFormatVersionStopsCommits(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	data := must(f.store.Get(ctx, f.catalog.key(1, plainSuffix)))
 	check(f.store.Put(ctx, f.catalog.key(2, plainSuffix), bytes.Replace(data, []byte(`"format-version":3`), []byte(`"format-version" : 4`), 1)))

@@ -46,6 +46,7 @@ func (f *fixture) wantForeign(objection, want string) {
 }
 
 func TestForeignResolvesEveryKindOfDelete(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long, v string")
 	rows := []record{{int64(0), "a"}, {int64(1), ""}, {int64(2), nil}, {int64(3), "b"}, {int64(4), "c"}}
 	first := f.write(rows...)
@@ -76,6 +77,7 @@ func TestForeignResolvesEveryKindOfDelete(t *testing.T) {
 }
 
 func TestEqualityDeletesOnAColumnThatTarnLacks(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.add(f.write(record{int64(1)}))
 	f.alterForeign("id long, extra string")
@@ -87,6 +89,7 @@ func TestEqualityDeletesOnAColumnThatTarnLacks(t *testing.T) {
 }
 
 func TestEqualityDeletesBeyondTheBudget(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.add(f.write(record{int64(0)}, record{int64(1)}, record{int64(2)}, record{int64(3)}))
 	f.commitFile(ice.EntryContentEqDeletes, f.write(record{int64(3)}, record{int64(0)}, record{int64(2)}), nil, 1)
@@ -97,6 +100,7 @@ func TestEqualityDeletesBeyondTheBudget(t *testing.T) {
 }
 
 func TestForeignJoinsTwoVectors(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	file := f.phantoms(1)[0]
 	f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(1)}})
@@ -108,6 +112,7 @@ func TestForeignJoinsTwoVectors(t *testing.T) {
 }
 
 func TestForeignStopsAtWhatItCannotRead(t *testing.T) {
+	t.Parallel()
 	for words, change := range map[string]func(f *fixture){
 		"ORC": func(f *fixture) { f.commitForeign("main", 0, f.foreignData("x", ice.OrcFile)) },
 		"encrypted": func(f *fixture) {

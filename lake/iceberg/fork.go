@@ -56,7 +56,7 @@ func onlySnapshot(s *table.Snapshot) map[string]any {
 
 func (f *metadataFolder) unwritten(m *metadata, number int) *version {
 	key := f.key(number, plainSuffix)
-	return &version{m, number, m.spell(f.store.Location(key)), fileMark{key: key}}
+	return &version{m, number, m.spell(f.store.Location(key)), fingerprint{key: key}}
 }
 
 // forkCatalog keeps the newest version in memory, for one writer.

@@ -72,7 +72,8 @@ func (t *lakeTable) Timeline(ctx context.Context) ([]lake.Snapshot, error) {
 	for e := range v.SnapshotLogs() {
 		s := describe(v.SnapshotByID(e.SnapshotID))
 		s.Time = time.UnixMilli(e.TimestampMs)
-		if timeline = append(timeline, s); s.ID == ids.NoSnapshot {
+		timeline = append(timeline, s)
+		if s.ID == ids.NoSnapshot {
 			timeline = nil
 		}
 	}

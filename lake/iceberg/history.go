@@ -95,7 +95,7 @@ func (m *metadata) usersRefs(nowMs int64) map[int64][]string {
 // keyFinder finds the store keys of snapshots. It reads a manifest once, however small the cache.
 type keyFinder struct {
 	*lakeTable
-	// shared has one copy of each key.
+	// shared interns the keys, which many snapshots repeat.
 	shared map[string]string
 	// manifests has, by location, a manifest's own key and those of its live files.
 	manifests map[string][]string
@@ -138,7 +138,8 @@ func (f *keyFinder) ofManifest(ctx context.Context, listed ice.ManifestFile) ([]
 		keys, known, size := f.add(nil, listed.FilePath()), len(f.shared), listedManifestBytes
 		err := f.readEntries(ctx, listed, func(e ice.ManifestEntry) error {
 			location := e.DataFile().FilePath()
-			if keys = f.add(keys, location); len(f.shared) > known {
+			keys = f.add(keys, location)
+			if len(f.shared) > known {
 				known, size = len(f.shared), size+len(location)
 			}
 			return nil

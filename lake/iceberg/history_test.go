@@ -67,6 +67,7 @@ func (f *fixture) sweep() map[string]int {
 }
 
 func TestHistoryNamesWhatSnapshotsNeedAndNoMore(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	a, b := f.write(record{int64(1)}, record{int64(2)}), f.write(record{int64(3)}, record{int64(4)})
 	first := f.commit(lake.Commit{Added: []lake.DataFile{a}, Deletes: masks{a.Path: roaring.BitmapOf(0)}})
@@ -79,6 +80,7 @@ func TestHistoryNamesWhatSnapshotsNeedAndNoMore(t *testing.T) {
 }
 
 func TestHistoryKeepsOtherEnginesFiles(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.add(lake.DataFile{Path: "/elsewhere/x.parquet"})
 	f.commitForeign("main", 0, f.foreignData("db/t/data/x.orc", ice.OrcFile))
@@ -105,6 +107,7 @@ func TestHistoryKeepsOtherEnginesFiles(t *testing.T) {
 }
 
 func TestHistoryReadsEachManifestOnce(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.add(f.phantoms(600)...)
 	f.addSnapshots(20)
@@ -116,6 +119,7 @@ func TestHistoryReadsEachManifestOnce(t *testing.T) {
 }
 
 func TestHistoryOutlastsALostManifest(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.addSnapshots(1)
 	lost := f.keyOf(f.manifests()[0].FilePath())
@@ -127,6 +131,7 @@ func TestHistoryOutlastsALostManifest(t *testing.T) {
 }
 
 func TestUsersRefsKeepSnapshots(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	s := f.addSnapshots(5)
 	f.commit(lake.Commit{Restore: &s[2], Pins: s[:1]})
@@ -145,6 +150,7 @@ func TestUsersRefsKeepSnapshots(t *testing.T) {
 }
 
 func TestExpire(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long, d double")
 	f.evolve("id long, d double")
 	f.setDefault("d", 1.0)
@@ -175,6 +181,7 @@ func TestExpire(t *testing.T) {
 }
 
 func TestCommitRetriesAfterAnExpiry(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	s := f.addSnapshots(3)
 	expireFirst := func(id ids.SnapshotID) {

@@ -49,9 +49,9 @@ func (f *format) open(layout catalog.Layout) *lakeTable {
 	folder := &metadataFolder{store: f.store, dir: path.Join(dir, metadataDir)}
 	catalog := tableCatalog{folder, &folderCatalog{metadataFolder: folder, now: f.env.Now}}
 	if f.rest != nil {
-		catalog.keeper = &restCatalog{metadataFolder: folder, rest: f.rest, env: f.env, layout: layout}
+		catalog.versionKeeper = &restCatalog{metadataFolder: folder, rest: f.rest, env: f.env, layout: layout}
 	} else if layout.Hosting.Location != "" {
-		catalog.keeper = hintCatalog{folder, layout}
+		catalog.versionKeeper = hintCatalog{folder, layout}
 	}
 	return &lakeTable{format: f, layout: layout, dir: dir, catalog: catalog}
 }

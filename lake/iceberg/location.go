@@ -24,7 +24,7 @@ func (t *lakeTable) newLocation() string { return store.WithScheme(t.store.Locat
 
 func isBare(location string) bool { return strings.HasPrefix(location, "/") }
 
-// spell takes a location from the store.
+// spell writes a location from the store as the table's own is written: with a scheme, or without.
 func (m *metadata) spell(location string) string { return store.SpellLike(m.Location(), location) }
 
 func (t *lakeTable) AddScheme(ctx context.Context, guard lake.Guard) error {

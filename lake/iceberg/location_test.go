@@ -34,6 +34,7 @@ func wantPrefix(t *testing.T, prefix string, locations []string) {
 }
 
 func TestLocationsOfANewTable(t *testing.T) {
+	t.Parallel()
 	for root, prefix := range map[string]string{"/a b/100%/%20": "file:///a b/100%/%20/db/t", "/a#b": "/a#b/db/t"} {
 		f := newFixtureOn(t, vfs.NewMem(), root, testLayout(1), "id long")
 		wantPrefix(t, prefix, f.locations())
@@ -42,6 +43,7 @@ func TestLocationsOfANewTable(t *testing.T) {
 }
 
 func TestAnOldTableKeepsBarePathsUntilItIsGivenAScheme(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.rewrite(map[string]any{"location": "/lake/db/t"})
 	wantPrefix(t, "/lake/db/t", f.locations())
@@ -54,6 +56,7 @@ func TestAnOldTableKeepsBarePathsUntilItIsGivenAScheme(t *testing.T) {
 }
 
 func TestACopyIsNotTakenForTheOriginalByItsEscapes(t *testing.T) {
+	t.Parallel()
 	disk := vfs.NewMem()
 	f := newFixtureOn(t, disk, "/a%20b", testLayout(1), "id long")
 	must(vfs.Clone(disk, disk, "/a%20b", "/a b"))
@@ -62,6 +65,7 @@ func TestACopyIsNotTakenForTheOriginalByItsEscapes(t *testing.T) {
 }
 
 func TestHistoryKeepsAFileUnderEverySpelling(t *testing.T) {
+	t.Parallel()
 	f := newFixtureOn(t, vfs.NewMem(), "/my lake", testLayout(1), "id long")
 	f.add()
 	for _, root := range []string{"/my lake", "file:/my lake", "file:///my lake", "file://localhost/my lake", "file:///my%20lake"} {

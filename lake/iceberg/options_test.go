@@ -11,6 +11,7 @@ import (
 )
 
 func TestTheCodecFollowsTheOptionUntilAUserSetsOne(t *testing.T) {
+	t.Parallel()
 	layout := testLayout(1)
 	layout.Options.Compression = "snappy"
 	f := newFixture(t, layout, "id long")
@@ -40,6 +41,7 @@ func (f *fixture) claimedOrders() map[string]any {
 }
 
 func TestOnlySortedFilesClaimTheKeysOrder(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	files := f.phantoms(3)
 	files[0].Sorted, files[2].Sorted = true, true
@@ -56,6 +58,7 @@ func TestOnlySortedFilesClaimTheKeysOrder(t *testing.T) {
 }
 
 func TestTheOrderEndsBeforeAUUID(t *testing.T) {
+	t.Parallel()
 	layout := testLayout(1)
 	layout.Key = []int{1, 2, 3}
 	equal(t, "fields", newFixture(t, layout, "a long, b uuid, c long").stored().SortOrder().Len(), 1)
@@ -64,6 +67,7 @@ func TestTheOrderEndsBeforeAUUID(t *testing.T) {
 }
 
 func TestAnOldTableGainsItsOrderAndCodec(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.rewrite(map[string]any{"sort-orders": []table.SortOrder{table.UnsortedSortOrder}, "default-sort-order-id": 0})
 	f.commit(lake.Commit{Options: catalog.LakeOptions{Compression: "snappy"}})

@@ -75,7 +75,8 @@ func encodePositions(out io.Writer, path string, mask *roaring.Bitmap, zstd bool
 		}
 		batch := builder.NewRecordBatch()
 		err := w.Write(batch)
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

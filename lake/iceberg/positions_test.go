@@ -44,6 +44,7 @@ func (f *fixture) deleteFiles() (files []ice.DataFile) {
 }
 
 func TestEachMaskedFileHasOnePositionDeleteFile(t *testing.T) {
+	t.Parallel()
 	f := newVersion2(t, testLayout(1, by(2, schema.Identity, 0)), "id long, zone string")
 	zone := strings.Repeat("z", 40)
 	file := f.write(record{int64(0), zone}, record{int64(1), zone}, record{int64(2), zone})
@@ -68,6 +69,7 @@ func TestEachMaskedFileHasOnePositionDeleteFile(t *testing.T) {
 }
 
 func TestPositionsAreChecked(t *testing.T) {
+	t.Parallel()
 	mask := roaring.New()
 	mask.AddRange(5, 300_000)
 	var out bytes.Buffer
@@ -86,6 +88,7 @@ func TestPositionsAreChecked(t *testing.T) {
 }
 
 func TestACommitReplacesOtherEnginesPositionDeletes(t *testing.T) {
+	t.Parallel()
 	f := newVersion2(t, testLayout(1), "id long")
 	a, b, c := f.writeIDs(0, 1, 2), f.writeIDs(3, 4, 5), f.writeIDs(6, 7)
 	f.commit(lake.Commit{Added: []lake.DataFile{a, b, c}, Deletes: masks{a.Path: roaring.BitmapOf(0), c.Path: roaring.BitmapOf(0)}})
@@ -107,6 +110,7 @@ func TestACommitReplacesOtherEnginesPositionDeletes(t *testing.T) {
 }
 
 func TestUpgradeBringsVectorsLineageAndDefaults(t *testing.T) {
+	t.Parallel()
 	for _, byTarn := range []bool{true, false} {
 		f := newVersion2(t, testLayout(1), "id long")
 		f.evolve("id long, n int")
@@ -134,6 +138,7 @@ func TestUpgradeBringsVectorsLineageAndDefaults(t *testing.T) {
 }
 
 func TestDamagedPositionsDoNotHoldUpAnUpgrade(t *testing.T) {
+	t.Parallel()
 	f := newVersion2(t, testLayout(1), "id long")
 	file := f.writeIDs(0, 1)
 	f.commit(lake.Commit{Added: []lake.DataFile{file}, Deletes: masks{file.Path: roaring.BitmapOf(0)}})

@@ -150,14 +150,14 @@ func (p *producer) writeManifest(ctx context.Context, content ice.ManifestConten
 	if err := w.Close(); err != nil {
 		return err
 	}
-	data := mendVersion(mendScale(encoded.Bytes()), encodedAs, p.formatVersion())
+	data := fixVersion(fixScale(encoded.Bytes()), encodedAs, p.formatVersion())
 	location, err := p.writeAvro(ctx, "", data, "-m0")
 	if err != nil {
 		return err
 	}
 	listed, err := w.ToManifestFile(location, int64(len(data)))
 	if err == nil {
-		p.manifests = append(p.manifests, mendListed(listed, p.formatVersion()))
+		p.manifests = append(p.manifests, fixListed(listed, p.formatVersion()))
 	}
 	return err
 }

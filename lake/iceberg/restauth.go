@@ -69,13 +69,13 @@ func (c *restClient) tokenURL() string { return cmp.Or(c.TokenURL, c.URL+"/v1/oa
 // tokenError says why no token was given. It has no status, which could pass for that of the call that needed one.
 func (c *restClient) tokenError(refused *oauth2.RetrieveError) error {
 	status := refused.Response.StatusCode
-	said := (&refusal{status, cmp.Or(strings.TrimSpace(refused.ErrorCode+" "+refused.ErrorDescription), messageOf(refused.Body))}).Error()
+	said := (&statusError{status, cmp.Or(strings.TrimSpace(refused.ErrorCode+" "+refused.ErrorDescription), messageOf(refused.Body))}).Error()
 	switch {
-	case isPassing(status):
+	case isTransient(status):
 		return errs.Newf(errs.ErrRetry, "%s, which gives the catalog's tokens, is not available: %s", c.tokenURL(), said)
 	case refused.ErrorCode == invalidScope:
 		return errs.Newf(errs.ErrDenied, "%s gives no token of that scope: %s. Name another with --catalog-set scope=SCOPE", c.tokenURL(), said)
-	case isUnrouted(status) || status < http.StatusBadRequest:
+	case isUnsupported(status) || status < http.StatusBadRequest:
 		return errs.Invalidf("%s gives no tokens: %s. Name the place that does with --catalog-set token-url=URL", c.tokenURL(), said)
 	}
 	return errs.Newf(errs.ErrDenied, "%s gives no token for $TARN_CATALOG_CREDENTIAL: %s", c.tokenURL(), said)

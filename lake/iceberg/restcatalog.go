@@ -61,8 +61,8 @@ type restCatalog struct {
 	env    env.Env
 	layout catalog.Layout
 
-	// A load relies on the last answer for trustFor, so that writes do not each ask the catalog.
-	// A commit's requirements make up for that.
+	// A load relies on the last answer for headTTL, so that writes do not each ask the catalog.
+	// A commit from a stale answer fails the requirements that it sends.
 	mu     sync.Mutex
 	answer atomic.Pointer[restAnswer]
 	// tag is the catalog's ETag for the last version.
@@ -138,7 +138,8 @@ func (c *restCatalog) accept(ctx context.Context, result loadResult) error {
 	return nil
 }
 
-// checkOwner stands in for the check of the table's location, which does not move with the lake if a catalog chose it.
+// checkOwner refuses a copy of the lake that would commit to the original's table. Elsewhere the table's
+// location shows a copy, but one that a catalog chose is the same for both.
 func checkOwner(s store.Store, layout catalog.Layout, v *version) error {
 	owner, isSet := v.Properties()[ownerProperty]
 	if key, _ := s.Key(owner); !isSet || layout.Hosting.Location == "" || key == layout.OwnDir || v.TableUUID().String() != layout.UUID {
@@ -155,7 +156,7 @@ func (c *restCatalog) swap(ctx context.Context, guard lake.Guard, base *version,
 	if base == nil {
 		var result loadResult
 		err := c.register(ctx, next, &result)
-		return c.settle(ctx, result, err)
+		return c.finishCommit(ctx, result, err)
 	}
 	change := describeChange(base.metadata, next, c.layout.Hosting.NoTags)
 	if len(next.Snapshots()) == len(base.Snapshots()) {
@@ -174,14 +175,15 @@ func (c *restCatalog) send(ctx context.Context, guard lake.Guard, change restCha
 		return err
 	}
 	result, err := c.rest.commit(ctx, c.layout, change)
-	return c.settle(ctx, result, err)
+	return c.finishCommit(ctx, result, err)
 }
 
-// settle takes in the answer to a commit.
-func (c *restCatalog) settle(ctx context.Context, result loadResult, err error) error {
+// finishCommit takes in the answer to a commit.
+func (c *restCatalog) finishCommit(ctx context.Context, result loadResult, err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.answer.Store(nil); statusOf(err) == http.StatusConflict {
+	c.answer.Store(nil)
+	if statusOf(err) == http.StatusConflict {
 		return fmt.Errorf("%w: %w", lake.ErrConflict, err)
 	} else if err == nil {
 		err = c.accept(ctx, result)

@@ -24,7 +24,8 @@ func requireAsIn(base *metadata, noTags bool) restChange {
 		table.AssertTableUUID(base.TableUUID()), table.AssertCurrentSchemaID(base.CurrentSchema().ID),
 		table.AssertDefaultSpecID(base.DefaultPartitionSpec()), table.AssertLastAssignedPartitionID(lastPartitionID(base)),
 	}}
-	if c.requireRef(base, table.MainBranch); !noTags {
+	c.requireRef(base, table.MainBranch)
+	if !noTags {
 		c.requireRef(base, tarnTag)
 	}
 	return c

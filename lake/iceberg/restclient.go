@@ -24,9 +24,9 @@ import (
 
 const (
 	// Writes may wait for a read of the catalog, but not for a commit.
-	readPatience   = 10 * time.Second
-	commitPatience = time.Minute
-	maxReplyBytes  = 256 << 20
+	readTimeout   = 10 * time.Second
+	commitTimeout = time.Minute
+	maxReplyBytes = 256 << 20
 	// statusTokenExpired is the specification's own.
 	statusTokenExpired = 419
 )
@@ -64,30 +64,30 @@ func newRESTClient(c api.Catalog) *restClient {
 	}}
 }
 
-// refusal is a catalog's answer other than success.
-type refusal struct {
+// statusError is a catalog's answer other than success.
+type statusError struct {
 	status  int
 	message string
 }
 
-func (r *refusal) Error() string {
+func (r *statusError) Error() string {
 	return fmt.Sprintf("%d %s: %.1000s", r.status, http.StatusText(r.status), r.message)
 }
 
 func statusOf(err error) int {
-	if r, is := errors.AsType[*refusal](err); is {
+	if r, is := errors.AsType[*statusError](err); is {
 		return r.status
 	}
 	return 0
 }
 
-// isPassing reports whether the same request may get another status later.
-func isPassing(status int) bool {
+// isTransient reports whether the same request may get another status later.
+func isTransient(status int) bool {
 	return status >= http.StatusInternalServerError && status != http.StatusNotImplemented ||
 		status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 }
 
-func isUnrouted(status int) bool {
+func isUnsupported(status int) bool {
 	return status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
 }
 
@@ -98,7 +98,7 @@ func isUnauthenticated(status int) bool {
 // isRefused reports whether the catalog knew who asked, did nothing, and would answer the same again.
 func isRefused(err error) bool {
 	status := statusOf(err)
-	return status >= http.StatusBadRequest && !isPassing(status) && !isUnauthenticated(status)
+	return status >= http.StatusBadRequest && !isTransient(status) && !isUnauthenticated(status)
 }
 
 // call sends a request to a route such as "/namespaces". body and result may be nil.
@@ -128,7 +128,7 @@ func (c *restClient) explain(ctx context.Context, err error) error {
 		return errs.Newf(errs.ErrDenied, "the catalog %s refuses Tarn's credentials: %w", c.URL, err)
 	case status == http.StatusForbidden:
 		return errs.Newf(errs.ErrDenied, "the catalog %s does not allow the request: %w", c.URL, err)
-	case unreachable || isPassing(status):
+	case unreachable || isTransient(status):
 		return errs.Newf(errs.ErrRetry, "the catalog %s is not available: %w", c.URL, err)
 	}
 	return fmt.Errorf("the catalog %s: %w", c.URL, err)
@@ -159,11 +159,11 @@ func (c *restClient) configuration(ctx context.Context) (*restConfig, error) {
 }
 
 func (c *restClient) send(ctx context.Context, method, address string, body, result any) (err error) {
-	patience := commitPatience
+	timeout := commitTimeout
 	if method == http.MethodGet {
-		patience = readPatience
+		timeout = readTimeout
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var payload []byte
 	if body != nil {
@@ -220,7 +220,7 @@ func (c *restClient) exchange(ctx context.Context, method, address string, paylo
 		table.tag = response.Header.Get("ETag")
 		return reply, nil
 	}
-	return nil, &refusal{response.StatusCode, messageOf(reply)}
+	return nil, &statusError{response.StatusCode, messageOf(reply)}
 }
 
 // messageOf returns the message of an error's body, or else all of it, since a proxy answers in its own way.

@@ -35,7 +35,7 @@ func (f cataloged) Establish(ctx context.Context, columns *schema.Schema) (made 
 	if err != nil {
 		return made, err
 	}
-	result, err := f.registerOrCreate(ctx, t.catalog.keeper.(*restCatalog), first)
+	result, err := f.registerOrCreate(ctx, t.catalog.versionKeeper.(*restCatalog), first)
 	if err != nil {
 		return made, err
 	}
@@ -47,19 +47,19 @@ func (f cataloged) Establish(ctx context.Context, columns *schema.Schema) (made 
 	if made.FieldIDs, err = compareCreated(first, v.metadata); err != nil {
 		return made, errs.Invalidf("the catalog %s did not make the table as Tarn needs it: %w", f.rest.URL, err)
 	}
-	placed, err := f.placed(ctx, v)
+	located, err := f.atLocationOf(ctx, v)
 	if err == nil {
-		err = placed.checkShared(ctx, v)
+		err = located.checkShared(ctx, v)
 	}
-	if err == nil && placed.layout.Hosting.Location != "" {
-		err = placed.checkLocation(ctx)
+	if err == nil && located.layout.Hosting.Location != "" {
+		err = located.checkLocation(ctx)
 	}
 	if err != nil {
 		return made, fmt.Errorf("the catalog %s put the table at %s: %w", f.rest.URL, v.Location(), err)
 	}
-	made.Hosting = placed.layout.Hosting
+	made.Hosting = located.layout.Hosting
 	made.Hosting.PartitionFieldIDs = unusualPartitionIDs(v.PartitionSpec())
-	made.Hosting.NoTags, err = placed.try(ctx, first, v)
+	made.Hosting.NoTags, err = located.tryTags(ctx, first, v)
 	return made, err
 }
 
@@ -78,11 +78,11 @@ func (f cataloged) registerOrCreate(ctx context.Context, c *restCatalog, first *
 		err = c.register(ctx, first, &result)
 		// Glue answers a call that it lacks with 200, and an error in the body.
 		if err == nil && result.Metadata == nil {
-			err = &refusal{http.StatusNotImplemented, "its reply has no table"}
+			err = &statusError{http.StatusNotImplemented, "its reply has no table"}
 		}
 		if !isRefused(err) || statusOf(err) == http.StatusConflict || !creates {
 			return result, explainCreation(first, err)
-		} else if !isUnrouted(statusOf(err)) {
+		} else if !isUnsupported(statusOf(err)) {
 			unregistered = err
 		}
 		err = f.store.DeleteAll(ctx, f.Dir(f.layout))
@@ -195,21 +195,21 @@ func unusualPartitionIDs(spec ice.PartitionSpec) []int {
 	return ids
 }
 
-// placed returns the format under which a new table's files are reached.
-func (f cataloged) placed(ctx context.Context, v *version) (cataloged, error) {
+// atLocationOf returns the format that reaches a new table's files, wherever the catalog has put them.
+func (f cataloged) atLocationOf(ctx context.Context, v *version) (cataloged, error) {
 	layout, location := f.layout, strings.TrimRight(v.Location(), "/")
 	layout.UUID, layout.Hosting = v.TableUUID().String(), catalog.Hosting{}
 	if key, err := f.lake.Key(location); err != nil || key != f.Dir(layout) {
 		layout.Hosting.Location = location
 	}
-	placed, err := f.at(layout)
-	if err != nil || !strings.HasPrefix(placed.store.Location(f.Dir(layout)), "s3:") || layout.Hosting.Location == "" {
-		return placed, err
+	located, err := f.at(layout)
+	if err != nil || !strings.HasPrefix(located.store.Location(f.Dir(layout)), "s3:") || layout.Hosting.Location == "" {
+		return located, err
 	}
 	// A catalog that has no credentials to vend may refuse whoever asks for them.
-	settings, err := placed.storageSettings(ctx, true)
+	settings, err := located.storageSettings(ctx, true)
 	if err != nil && !isRefused(err) {
-		return placed, err
+		return located, err
 	}
 	layout.Hosting.Vended = settings[accessKeySetting] != ""
 	return f.at(layout)

@@ -15,7 +15,7 @@ import (
 
 // fence makes every commit fail that was worked out from base or from an older version.
 //
-// Each commit asserts the last partition field id. That only grows, exists in an empty table too, and means
+// Each commit asserts the last partition field id. That id only grows, exists in an empty table too, and means
 // nothing to readers. So the fence adds a spec with one more field, and removes it in the same commit.
 func (c *restCatalog) fence(ctx context.Context, guard lake.Guard, base *version) error {
 	fieldID, specID := lastPartitionID(base.metadata)+1, 0

@@ -39,7 +39,8 @@ func (f *format) In(catalog api.Catalog, layout catalog.Layout) (lake.Cataloged,
 func (f cataloged) at(layout catalog.Layout) (_ cataloged, err error) {
 	copied := *f.format
 	f.format, f.layout = &copied, layout
-	if f.store = f.lake; layout.Hosting.Location != "" {
+	f.store = f.lake
+	if layout.Hosting.Location != "" {
 		f.store, err = store.Mount(f.lake, f.Dir(layout), layout.Hosting.Location, f.access, f.env)
 	}
 	return f, err
@@ -132,23 +133,23 @@ func (f cataloged) Abandon(ctx context.Context) error {
 	}
 	// The folder may hold another table too, so only what this one names is deleted. What stays is in no later table's way.
 	var keys []string
-	placed, unreached := f.placed(ctx, v)
+	located, unreached := f.atLocationOf(ctx, v)
 	if unreached == nil {
-		locations := []string{v.location, placed.store.Location(placed.trialKey())}
+		locations := []string{v.location, located.store.Location(located.trialKey())}
 		for previous := range v.PreviousFiles() {
 			locations = append(locations, previous.MetadataFile)
 		}
 		for _, location := range locations {
-			if key, err := placed.store.Key(location); err == nil && strings.HasPrefix(key, f.Dir(f.layout)+"/") {
+			if key, err := located.store.Key(location); err == nil && strings.HasPrefix(key, f.Dir(f.layout)+"/") {
 				keys = append(keys, key, hadoopChecksumKey(key))
 			}
 		}
-		// That fetches the credentials while the catalog has the table.
-		_ = placed.store.Delete(ctx, placed.trialKey())
+		// This first use of the store fetches its credentials, which the catalog vends only while it has the table.
+		_ = located.store.Delete(ctx, located.trialKey())
 	}
 	if err := f.drop(ctx); err != nil {
 		return err
 	}
-	_ = placed.deleteKeys(ctx, keys)
+	_ = located.deleteKeys(ctx, keys)
 	return nil
 }

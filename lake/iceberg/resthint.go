@@ -64,7 +64,7 @@ func (c hintCatalog) look(ctx context.Context) (*version, error) {
 	} else if last := c.last.Load(); last != nil && last.mark.key == key {
 		return last, nil
 	}
-	v, err := c.read(ctx, 0, fileMark{key: key})
+	v, err := c.read(ctx, 0, fingerprint{key: key})
 	if err == nil {
 		c.last.Store(v)
 	}

@@ -14,7 +14,7 @@ import (
 // round happened (R9). It pins nothing, so gc.enabled=false keeps other engines from expiring any snapshot (R12).
 // Only the catalog sees that form: the rest of this package sees tags, and a table that may be collected.
 
-// tagsProperty holds such as "tarn=7,tarn-pin-5=5".
+// tagsProperty has a value such as "tarn=7,tarn-pin-5=5".
 const tagsProperty = "tarn.tags"
 
 // tagProperties returns the properties that stand for Tarn's tags among refs.

@@ -28,13 +28,13 @@ func (f cataloged) trialKey() string {
 	return path.Join(f.Dir(f.layout), metadataDir, trialPrefix+f.layout.UUID+".avro")
 }
 
-// try returns whether the table must do without tags, or refuses a catalog in which R9 and R12 cannot hold.
+// tryTags returns whether the table must do without tags, or refuses a catalog in which R9 and R12 cannot hold.
 // It leaves the table with Tarn's properties, which a catalog need not take when it creates a table.
-func (f cataloged) try(ctx context.Context, first *metadata, v *version) (noTags bool, err error) {
+func (f cataloged) tryTags(ctx context.Context, first *metadata, v *version) (noTags bool, err error) {
 	if f.rest.NoTags && store.IsTableBucket(v.Location()) {
 		return false, errs.Invalidf("only a tag keeps S3 Tables from expiring the snapshots that Tarn reads. Create the table without tags=false")
 	}
-	snapshot, err := f.writeTrial(ctx, v)
+	snapshot, err := f.writeTrialSnapshot(ctx, v)
 	if err != nil {
 		return false, fmt.Errorf("the catalog %s put the table at %s: %w", f.rest.URL, v.Location(), err)
 	}
@@ -104,7 +104,7 @@ func (f cataloged) ownProperties(first *metadata, v *version, noTags bool) ice.P
 	return properties
 }
 
-func (f cataloged) writeTrial(ctx context.Context, v *version) (*table.Snapshot, error) {
+func (f cataloged) writeTrialSnapshot(ctx context.Context, v *version) (*table.Snapshot, error) {
 	s := &table.Snapshot{
 		SnapshotID: int64(f.env.Uint64()>>1 | 1), SequenceNumber: v.LastSequenceNumber() + 1,
 		TimestampMs:  max(f.env.Now().UnixMilli(), v.LastUpdatedMillis()),

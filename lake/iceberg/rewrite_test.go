@@ -37,6 +37,7 @@ func (f *fixture) rollBack(to ids.SnapshotID) {
 }
 
 func TestRewriteCarriesLineage(t *testing.T) {
+	t.Parallel()
 	// Check refuses the very names, and columns match by id.
 	f := newFixture(t, testLayout(1), "id long, _ROW_ID string")
 	wantError(t, f.Check(f.layout, parseColumns("id long, _row_id long")), errs.ErrInvalid, "reserves")
@@ -71,6 +72,7 @@ func TestRewriteCarriesLineage(t *testing.T) {
 }
 
 func TestRemovedFileLeavesNoValueBehind(t *testing.T) {
+	t.Parallel()
 	// holds reports whether an entry of the current snapshot, deleted ones too, has the secret.
 	holds := func(f *fixture) (found bool) {
 		for _, m := range f.manifests() {
@@ -94,6 +96,7 @@ func TestRemovedFileLeavesNoValueBehind(t *testing.T) {
 }
 
 func TestRestoreLeavesOtherEnginesCommitsBehind(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long, n int")
 	a := f.write(record{int64(1), int64(1)}, record{int64(2), int64(2)})
 	own := f.commit(lake.Commit{Added: []lake.DataFile{a}, Deletes: masks{a.Path: roaring.BitmapOf(0)}})
@@ -123,6 +126,7 @@ func TestRestoreLeavesOtherEnginesCommitsBehind(t *testing.T) {
 }
 
 func TestRolledBack(t *testing.T) {
+	t.Parallel()
 	foreign := func(f *fixture) ids.SnapshotID {
 		f.commitForeign("main", 0, f.foreignData(f.env.UUID().String(), ice.ParquetFile))
 		return f.now().Current.ID
@@ -160,6 +164,7 @@ func TestRolledBack(t *testing.T) {
 }
 
 func TestTimelineRepeatsASnapshotAfterARollback(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	s := f.addSnapshots(2)
 	f.rollBack(s[0])

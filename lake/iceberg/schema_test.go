@@ -23,6 +23,7 @@ func by(field int, transform schema.Transform, width int) schema.Partition {
 }
 
 func TestCheckRefuses(t *testing.T) {
+	t.Parallel()
 	changed := func(change func(*catalog.Layout)) catalog.Layout {
 		layout := testLayout(2)
 		change(&layout)
@@ -68,6 +69,7 @@ func TestCheckRefuses(t *testing.T) {
 }
 
 func TestPartitionNamesNeverMeetColumns(t *testing.T) {
+	t.Parallel()
 	layout := testLayout(2, by(2, schema.Identity, 0), by(3, schema.Identity, 0), by(4, schema.Identity, 0), by(5, schema.Truncate, 1), by(5, schema.Truncate, 2))
 	f := newFixture(t, layout, `id long, id_bucket int, "a b" int, "A-b" int, "1日" string`)
 	r := record{int64(1), int64(2), int64(3), int64(4), "five"}
@@ -85,6 +87,7 @@ func TestPartitionNamesNeverMeetColumns(t *testing.T) {
 }
 
 func TestFieldIDsAreKept(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	f.layout.Name = "gaps"
 	f.evolve("id long, _ int, s struct<l list<map<string, int>>>")
@@ -95,6 +98,7 @@ func TestFieldIDsAreKept(t *testing.T) {
 }
 
 func TestEvolution(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(2, by(2, schema.Truncate, 10), by(4, schema.Identity, 0)), "id int, n int, x float, d decimal(4,2), gone string")
 	price := decimal128.FromI64(-150)
 	old := f.write(record{int64(1), int64(-5), 1.5, price, "a"}, record{int64(1), int64(-6), 2.5, price, "b"})
@@ -136,6 +140,7 @@ func TestEvolution(t *testing.T) {
 }
 
 func TestSchemaMayReturnToAnEarlierOne(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long")
 	for _, columns := range []string{"key long", "id long", "id long"} {
 		f.evolve(columns)
@@ -146,6 +151,7 @@ func TestSchemaMayReturnToAnEarlierOne(t *testing.T) {
 }
 
 func TestDefaultsStayInTheSpecsForm(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		typ   string
 		value schema.Value

@@ -111,7 +111,7 @@ func applyUpdates(base *version, updates table.Updates) (next *metadata, err err
 		return err
 	})
 	if err == nil && next != nil {
-		// What could not be read back would end the table.
+		// Encode and decode it once, since stored metadata that cannot be read would make the table unusable.
 		next, err = next.with(nil)
 	}
 	if err != nil && !errors.Is(err, lake.ErrConflict) {
@@ -223,7 +223,7 @@ func (t *lakeTable) checkPaths(ctx context.Context, base, next *metadata) error 
 	}
 	checked := map[string]bool{}
 	if current := base.CurrentSnapshot(); current != nil {
-		list, _ := t.readManifestList(ctx, current) // It only saves work.
+		list, _ := t.readManifestList(ctx, current) // After a failure, every manifest is checked.
 		for _, listed := range list {
 			checked[listed.FilePath()] = true
 		}

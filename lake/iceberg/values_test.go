@@ -57,6 +57,7 @@ var hashableTypes = []string{
 
 // The values are those of the spec's appendix on 32-bit hashes.
 func TestHashesOfTheSpec(t *testing.T) {
+	t.Parallel()
 	id := uuid.MustParse("f79c3e09-677c-4bbd-a479-3f349cb785e7")
 	for _, c := range []struct {
 		typ   string
@@ -114,6 +115,7 @@ func literalValue(l ice.Literal) any {
 }
 
 func TestShortBoundsEncloseTheValue(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(7, 8))
 	text, binary := schema.Type{Kind: schema.String}, schema.Type{Kind: schema.Binary}
 	for _, typ := range []schema.Type{text, binary} {
@@ -141,6 +143,7 @@ func TestShortBoundsEncloseTheValue(t *testing.T) {
 }
 
 func TestPartitionsAndStatisticsOfEveryType(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(9, 10))
 	for _, name := range append([]string{"boolean", "float", "double"}, hashableTypes...) {
 		typ := must(schema.ParseType(name))
@@ -176,6 +179,7 @@ func TestPartitionsAndStatisticsOfEveryType(t *testing.T) {
 }
 
 func TestDataKeysAreSafeAndUnused(t *testing.T) {
+	t.Parallel()
 	f := newFixtureInFolder(t, testLayout(2, schema.Partition{FieldID: 2, Transform: schema.Identity}), `id long, "../ö %" string`)
 	safe, seen := regexp.MustCompile(`^db/t/data/[\w-]{1,70}/bucket-1/[\w-]+\.parquet$`), map[string]bool{}
 	for _, v := range (record{"a/b", "..", ".", "", "north east", "100%", "%2F", "a=b?c#d", `c:\x`, "\x00", nil, nil, strings.Repeat("長", 5000)}) {
@@ -196,6 +200,7 @@ func BenchmarkBucketer(b *testing.B) {
 }
 
 func TestAFileWithANaNHasNoBounds(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, testLayout(1), "id long, v double")
 	file := f.place(record{int64(1), 1.0})
 	stats := schema.Stats{Min: 1.0, Max: 1.0, Values: 2, Counted: true, NaNs: 1, NaNsCounted: true}
@@ -206,6 +211,7 @@ func TestAFileWithANaNHasNoBounds(t *testing.T) {
 }
 
 func TestAFileWithBoundsThatMisleadIsOutdated(t *testing.T) {
+	t.Parallel()
 	columns := &schema.Schema{Fields: []schema.Field{
 		{ID: 1, Name: "id", Type: schema.Type{Kind: schema.Long}},
 		{ID: 2, Name: "v", Type: schema.Type{Kind: schema.Double}},

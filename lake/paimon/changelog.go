@@ -68,7 +68,7 @@ func (t *table) appendChangelogKeys(ctx context.Context, keys []string, s *snaps
 			keys = e.appendKeys(keys)
 		}
 	}
-	if isDamage(err) {
+	if isCorrupt(err) {
 		return keys, nil
 	}
 	return keys, err

@@ -117,12 +117,13 @@ func (c *pendingCommit) write(ctx context.Context) (s *snapshot, err error) {
 		return nil, err
 	}
 	s.User, s.Kind, s.Properties = c.user(), appendKind, map[string]string{locationProperty: c.Location()}
-	if maps.Copy(s.Properties, c.Properties); c.Replace {
+	maps.Copy(s.Properties, c.Properties)
+	if c.Replace {
 		s.Kind = compactKind
 	} else if len(leaving)+len(c.Deletes) > 0 || c.Restore != nil {
 		s.Kind = overwriteKind
 	}
-	return s, c.makeWay(ctx)
+	return s, c.prepareHistory(ctx)
 }
 
 func (c *pendingCommit) readContents(ctx context.Context) (err error) {
@@ -130,7 +131,7 @@ func (c *pendingCommit) readContents(ctx context.Context) (err error) {
 	if c.Restore == nil && !c.Relocate {
 		c.from = c.now
 		return err
-	} else if err != nil && !isDamage(err) {
+	} else if err != nil && !isCorrupt(err) {
 		return err
 	} else if err != nil || c.Relocate {
 		c.now = contents{}
@@ -182,17 +183,17 @@ func without(all, others []*entry) []*entry {
 	return slices.DeleteFunc(slices.Clone(all), func(e *entry) bool { return have[e.identity()] })
 }
 
-// makeWay guards the files that the commit brings back, and fills the gap that a
+// prepareHistory tags the files that the commit brings back, and fills the gap that a
 // rollback left below its id: Paimon's readers take the ids to be consecutive.
-func (c *pendingCommit) makeWay(ctx context.Context) error {
+func (c *pendingCommit) prepareHistory(ctx context.Context) error {
 	latest := c.base.latest
 	if c.restored != nil && latest != nil && latest.Base != c.restored.Base {
-		if err := c.store.Put(ctx, c.guardKey(c.id), c.restored.file); err != nil {
+		if err := c.store.Put(ctx, c.restoreTagKey(c.id), c.restored.file); err != nil {
 			return err
 		}
 	}
-	// A guard holds only against later ids, and after a rollback another engine's commits may have earlier ones.
-	// Paimon never deletes what its oldest snapshot removed.
+	// A restore tag holds only against later ids, and after a rollback another engine's commits may have earlier ones.
+	// So those snapshots are dropped, since Paimon never deletes what its oldest snapshot removed.
 	if c.restored != nil && c.base.head.RestoreExpires {
 		if err := c.drop(ctx, latest.ID, nil); err != nil {
 			return err
@@ -212,7 +213,8 @@ func (t *table) fill(ctx context.Context, guard lake.Guard, base *state, now con
 	if err != nil {
 		return err
 	}
-	if filler.User, filler.Kind = fillerUser, compactKind; len(now.indexes) > 0 {
+	filler.User, filler.Kind = fillerUser, compactKind
+	if len(now.indexes) > 0 {
 		filler.Index = previous.Index
 	}
 	for id := p.id; id <= last; id++ {

@@ -94,7 +94,8 @@ func (t *table) readIndexes(ctx context.Context, name string) ([]storedIndex, er
 	return cache.Through(t.cache, t.cacheKey(key, "indexes"), func() (indexes []storedIndex, size int, err error) {
 		indexes, err = readRecords[storedIndex](ctx, t, name, 0)
 		for _, index := range indexes {
-			if size += recordBytes + columnBytes*len(index.Vectors); index.Version != indexVersion || index.Kind != added || !isName(index.Name) ||
+			size += recordBytes + columnBytes*len(index.Vectors)
+			if index.Version != indexVersion || index.Kind != added || !isName(index.Name) ||
 				slices.ContainsFunc(index.Vectors, func(v *storedVector) bool { return v == nil || v.Rows == nil || *v.Rows < 0 }) {
 				return nil, 0, t.damaged(key, "a record is malformed")
 			}
@@ -112,7 +113,8 @@ func (t *table) contentsOf(ctx context.Context, s *snapshot) (c contents, err er
 		return c, err
 	}
 	delta, err := t.readManifests(ctx, s.Delta, s.DeltaBytes)
-	if c.manifests = append(c.manifests, delta...); err != nil {
+	c.manifests = append(c.manifests, delta...)
+	if err != nil {
 		return c, err
 	}
 	places := map[identity]int{}
@@ -130,7 +132,8 @@ func (t *table) contentsOf(ctx context.Context, s *snapshot) (c contents, err er
 			}
 		}
 	}
-	if c.live = slices.DeleteFunc(c.live, func(e *entry) bool { return e == nil }); s.Index != "" {
+	c.live = slices.DeleteFunc(c.live, func(e *entry) bool { return e == nil })
+	if s.Index != "" {
 		c.indexes, err = t.readIndexes(ctx, s.Index)
 	}
 	return c, err
@@ -187,7 +190,8 @@ func (t *table) list(ctx context.Context, id ids.SnapshotID, preferOwn bool) (li
 		vectors, seen := t.vectors(c.indexes), map[string]bool{}
 		for _, e := range c.live {
 			f := e.file
-			switch f.Deletes = vectors[e.fileName()]; {
+			f.Deletes = vectors[e.fileName()]
+			switch {
 			case e.key == "" || !strings.HasSuffix(e.key, ".parquet"):
 				return l, 0, errs.Stoppedf("another engine added %s, and Tarn reads only Parquet files within the lake", f.Path)
 			case f.Deletes.Rows > f.Rows:

@@ -29,7 +29,7 @@ func (t *table) cover(ctx context.Context, guard lake.Guard, newest *tableSchema
 	shown := slices.DeleteFunc(slices.Clone(following[len(following)-1].Fields), isNewDefault)
 	cover := t.nextSchema(&last, &schema.Schema{ID: newest.columnsID, Fields: shown})
 	cover.Options[coverOption] = "true"
-	// A state that was seen is checked by the next id alone, which a failure here may leave free.
+	// isCurrent looks only for the next schema id, and would miss a cover above it. So the cached state must go.
 	defer t.seen.Store(nil)
 	return cover, t.putSchema(ctx, guard, cover)
 }

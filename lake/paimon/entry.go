@@ -24,7 +24,7 @@ type entry struct {
 	key string
 }
 
-// tree names a bucket of a partition, which has its own levels and its own file of deletion vectors.
+// tree names the LSM tree of one bucket of one partition, which has its own levels and its own file of deletion vectors.
 type tree struct {
 	partition string
 	bucket    int32
@@ -141,7 +141,8 @@ func encodeStats(fields []schema.Field, all map[int]schema.Stats) storedStats {
 		if f.Type.Floating() && (!stats.NaNsCounted || stats.NaNs > 0) || stats.Min == nil || stats.Max == nil {
 			continue
 		}
-		if lowest[i], highest[i] = stats.Min, stats.Max; stats.Min == 0.0 {
+		lowest[i], highest[i] = stats.Min, stats.Max
+		if stats.Min == 0.0 {
 			lowest[i] = math.Copysign(0, -1)
 		}
 		if stats.Max == 0.0 {

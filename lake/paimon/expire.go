@@ -39,11 +39,11 @@ func (t *table) Expire(ctx context.Context, guard lake.Guard, expiry lake.Expiry
 		}
 		gone[int64(id)], earliest = true, max(earliest, int64(id)+1)
 	}
-	var guards []string
+	var restoreTags []string
 	for _, s := range slices.Concat(retained...) {
-		// Without its guard, the snapshots that were left behind must not be there for Paimon to expire.
-		if restorer, isGuard := numberOf(guardPrefix, path.Base(s.key)); isGuard && gone[s.ID] {
-			guards, earliest = append(guards, s.key), max(earliest, restorer)
+		// Without its restore tag, the snapshots that were left behind must not be there for Paimon to expire.
+		if restorer, isRestoreTag := numberOf(restoreTagPrefix, path.Base(s.key)); isRestoreTag && gone[s.ID] {
+			restoreTags, earliest = append(restoreTags, s.key), max(earliest, restorer)
 		}
 	}
 	t.changing.Lock()
@@ -55,7 +55,7 @@ func (t *table) Expire(ctx context.Context, guard lake.Guard, expiry lake.Expiry
 	if err := t.setPins(ctx, base.own.id(), expiry.Pins); err != nil {
 		return err
 	}
-	return t.drop(ctx, min(earliest, base.latest.id()), guards)
+	return t.drop(ctx, min(earliest, base.latest.id()), restoreTags)
 }
 
 // fence takes the next snapshot's id, if a commit has written its manifests for that one and may yet land.

@@ -23,7 +23,7 @@ type state struct {
 	head        lake.Head
 }
 
-func isDamage(err error) bool { return errors.Is(err, errs.ErrCorrupt) }
+func isCorrupt(err error) bool { return errors.Is(err, errs.ErrCorrupt) }
 
 // Head comes before every write, so it costs three small reads if nothing has changed.
 func (t *table) Head(ctx context.Context) (lake.Head, error) {
@@ -36,15 +36,16 @@ func (t *table) Head(ctx context.Context) (lake.Head, error) {
 
 func (t *table) load(ctx context.Context) (*state, error) {
 	if s := t.seen.Load(); s != nil && s.latest != nil {
-		if holds, err := t.stillHolds(ctx, s); holds || err != nil {
+		if current, err := t.isCurrent(ctx, s); current || err != nil {
 			return s, err
 		}
 	}
 	return t.reload(ctx)
 }
 
-// stillHolds looks for a later snapshot first: expiry takes the oldest first, so cannot hide one.
-func (t *table) stillHolds(ctx context.Context, s *state) (bool, error) {
+// isCurrent reports whether s is still the table's state. It looks for the next snapshot, and then for s's own:
+// expiry deletes the oldest first, so if s's is still there, the next was not made and deleted.
+func (t *table) isCurrent(ctx context.Context, s *state) (bool, error) {
 	for _, key := range []string{t.snapshotKey(s.latest.ID + 1), t.schemaKey(s.schema.ID + 1)} {
 		if found, err := t.exists(ctx, key); found || err != nil {
 			return false, err
@@ -79,14 +80,14 @@ func (t *table) reload(ctx context.Context) (s *state, err error) {
 	if err := t.findNewest(ctx, s, retained, copied); err != nil {
 		return nil, err
 	}
-	if err := t.settle(ctx, s, copied); err != nil {
+	if err := t.makeDurable(ctx, s, copied); err != nil {
 		return nil, err
 	}
 	if s.head, err = t.headOf(ctx, s); err != nil {
 		return nil, err
 	}
 	if s.head.RolledBack && !t.former {
-		if err := t.guardRolledBack(ctx, s.own); err != nil {
+		if err := t.tagRolledBack(ctx, s.own); err != nil {
 			return nil, err
 		}
 	}
@@ -135,8 +136,8 @@ func (t *table) findNewest(ctx context.Context, s *state, retained []int64, copi
 	return err
 }
 
-// settle makes s durable, and finishes a commit that was interrupted.
-func (t *table) settle(ctx context.Context, s *state, copied *snapshot) error {
+// makeDurable makes s durable, and finishes a commit that was interrupted.
+func (t *table) makeDurable(ctx context.Context, s *state, copied *snapshot) error {
 	for _, dir := range []string{schemaDir, snapshotDir} {
 		if err := t.store.Settle(ctx, t.key(dir)); err != nil {
 			return err
@@ -175,7 +176,8 @@ func (t *table) headOf(ctx context.Context, s *state) (head lake.Head, err error
 	return head, err
 }
 
-// rolledBack knows that a rollback deletes the later snapshots and their tags, and frees their ids.
+// rolledBack reports whether another engine has rolled the table back past Tarn's snapshot.
+// A rollback deletes the later snapshots and their tags, and frees their ids.
 func (t *table) rolledBack(ctx context.Context, s *state, pinned bool) (bool, error) {
 	if s.own.id() > s.latest.id() {
 		return true, nil

@@ -124,7 +124,8 @@ func (t *table) History(ctx context.Context) (h lake.History, err error) {
 	for _, holders := range retained {
 		r := lake.Retained{Snapshot: t.describe(holders[0]), Refs: keepers[holders[0].ID]}
 		for i, holder := range holders {
-			if r.Keys = append(r.Keys, holder.key); !slices.ContainsFunc(holders[:i], func(s *snapshot) bool { return s.Delta == holder.Delta }) {
+			r.Keys = append(r.Keys, holder.key)
+			if !slices.ContainsFunc(holders[:i], func(s *snapshot) bool { return s.Delta == holder.Delta }) {
 				var err error
 				r.Keys, err = t.appendKeys(ctx, r.Keys, holder)
 				r.Unreadable = cmp.Or(r.Unreadable, err)

@@ -52,6 +52,7 @@ var (
 )
 
 func TestStoredBytes(t *testing.T) {
+	t.Parallel()
 	stored := encodeRow(everyType, someRow)
 	want := `0000000c 0000080000000000
 		0100000000000000 feffffff00000000 0000000000000080 0000003f00000000 000000000000f4bf fbffffffffffffff
@@ -76,6 +77,7 @@ func FuzzDecodeRow(f *testing.F) {
 
 // The buckets are those that pypaimon 2.1.0 computes.
 func TestBucketsArePaimons(t *testing.T) {
+	t.Parallel()
 	var buckets []int
 	for _, i := range []int{0, 1, 2, 5, 6, 7, 8, 9, 10} {
 		buckets = append(buckets, new(format).Bucketer(everyType[i].Type, 1000)(schema.AppendPlain(nil, everyType[i].Type, someRow[i])))
@@ -84,6 +86,7 @@ func TestBucketsArePaimons(t *testing.T) {
 }
 
 func TestNoTwoFilesOfALevelOverlap(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	var files []*entry
 	highest := int32(0)
@@ -122,12 +125,14 @@ func newTable(commits int) (*table, store.Store) {
 }
 
 func TestManifestsStayFew(t *testing.T) {
+	t.Parallel()
 	table, _ := newTable(100)
 	c := must(table.contentsOf(ctx, must(table.load(ctx)).latest))
 	equal(t, "files, and whether few manifests hold them", []any{len(c.live), len(c.manifests) <= 8}, []any{100, true})
 }
 
 func TestTarnsNewestIsFoundWithoutItsCopyOrItsFile(t *testing.T) {
+	t.Parallel()
 	table, s := newTable(3)
 	for _, key := range []string{table.copyKey(3), table.pinKey(3)} {
 		must(0, s.Put(ctx, table.copyKey(3), []byte("damaged")))
@@ -137,13 +142,14 @@ func TestTarnsNewestIsFoundWithoutItsCopyOrItsFile(t *testing.T) {
 	}
 	must(0, s.Put(ctx, table.snapshotKey(3), []byte(strings.Replace(string(must(s.Get(ctx, table.snapshotKey(3)))), `"APPEND"`, `"APPENE"`, 1))))
 	_, err := table.Head(ctx)
-	equal(t, "a changed snapshot file is damage", isDamage(err) && strings.Contains(err.Error(), table.snapshotKey(3)), true)
+	equal(t, "a changed snapshot file is damage", isCorrupt(err) && strings.Contains(err.Error(), table.snapshotKey(3)), true)
 	must(0, s.Delete(ctx, table.snapshotKey(3)))
 	head := must(table.Head(ctx))
 	equal(t, "without its file", []any{head.Current.ID, head.Tarn.ID, head.RolledBack, len(must(table.Files(ctx, 3, nil)))}, []any{2, 3, true, 3})
 }
 
 func TestConsumersAndBranchesHoldOffGC(t *testing.T) {
+	t.Parallel()
 	table, s := newTable(3)
 	must(0, s.Put(ctx, table.key("consumer", "consumer-flink"), []byte(`{"nextSnapshot": 2}`)))
 	history := must(table.History(ctx))
@@ -155,6 +161,7 @@ func TestConsumersAndBranchesHoldOffGC(t *testing.T) {
 }
 
 func TestADamagedPinIsMadeAgain(t *testing.T) {
+	t.Parallel()
 	table, s := newTable(3)
 	must(0, s.Put(ctx, table.pinKey(3), []byte("{")))
 	equal(t, "snapshots", len(must(table.Snapshots(ctx))), 3)
@@ -162,6 +169,7 @@ func TestADamagedPinIsMadeAgain(t *testing.T) {
 }
 
 func TestAChangedSchemaFileIsDamage(t *testing.T) {
+	t.Parallel()
 	for _, change := range [][2]string{
 		{"BIGINT", "INT"},
 		{`"bucket": "1"`, `"bucket": "3"`},
@@ -173,11 +181,12 @@ func TestAChangedSchemaFileIsDamage(t *testing.T) {
 		key := table.schemaKey(0)
 		must(0, s.Put(ctx, key, []byte(strings.Replace(string(must(s.Get(ctx, key))), change[0], change[1], 1))))
 		_, err := table.reload(ctx)
-		equal(t, fmt.Sprint("with ", change[1], " the error ", err), isDamage(err) && strings.Contains(err.Error(), key), true)
+		equal(t, fmt.Sprint("with ", change[1], " the error ", err), isCorrupt(err) && strings.Contains(err.Error(), key), true)
 	}
 }
 
 func TestAnIndexFileIsInspectedAlone(t *testing.T) {
+	t.Parallel()
 	file := slices.Concat([]byte{vectorFileVersion}, must(dvblob.Encode(roaring.BitmapOf(1, 2), dvblob.Narrow)), must(dvblob.Encode(roaring.BitmapOf(7), dvblob.Narrow)))
 	for size, want := range map[int]string{len(file): "[{1,2} {7}] false", len(file) - 1: "[{1,2}] true"} {
 		var found []*roaring.Bitmap
@@ -203,6 +212,7 @@ func deltaOf(t *table) (leaving, arriving []*entry) {
 }
 
 func TestADeletingEntryEqualsTheAddingOne(t *testing.T) {
+	t.Parallel()
 	table, _ := newTable(1)
 	_, adding := deltaOf(table)
 	must(table.Commit(ctx, lake.Unguarded, lake.Commit{Base: must(table.Head(ctx)), Columns: oneColumn, Removed: []string{adding[0].file.Path}}))
@@ -213,6 +223,7 @@ func TestADeletingEntryEqualsTheAddingOne(t *testing.T) {
 }
 
 func TestAMaskGivesItsTreesFilesIdentitiesThatTheyNeverHad(t *testing.T) {
+	t.Parallel()
 	table, _ := newTable(3)
 	seen := map[identity]bool{}
 	for position := range uint32(3) {
@@ -230,6 +241,7 @@ func TestAMaskGivesItsTreesFilesIdentitiesThatTheyNeverHad(t *testing.T) {
 
 // Paimon's C++ reader knows a file by its name and level, and leaves out one that any entry removes.
 func TestNoSnapshotRemovesAndAddsAFileAtOneLevel(t *testing.T) {
+	t.Parallel()
 	for _, files := range []int{1, 3, topLevel + 2} {
 		table, _ := newTable(files)
 		for round := range uint32(6) {
@@ -255,6 +267,7 @@ func TestNoSnapshotRemovesAndAddsAFileAtOneLevel(t *testing.T) {
 }
 
 func TestACommitSetsTheReadersOptionsAgain(t *testing.T) {
+	t.Parallel()
 	table, _ := newTable(1)
 	theirs := *must(table.load(ctx)).schema
 	theirs.ID, theirs.Options = 1, maps.Clone(theirs.Options)

@@ -123,7 +123,8 @@ func (p *producer) writeManifest(ctx context.Context, entries []*entry) (m liste
 	}
 	records, bounds := make([]storedEntry, len(entries)), map[int]schema.Stats{}
 	for i, e := range entries {
-		if records[i] = e.storedEntry; e.Kind == added {
+		records[i] = e.storedEntry
+		if e.Kind == added {
 			m.Added++
 		} else {
 			m.Deleted++

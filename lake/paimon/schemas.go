@@ -54,7 +54,7 @@ type tableSchema struct {
 	// columnsID and ownID are Tarn's options.
 	columnsID int
 	ownID     int64
-	// columns are outlines of the fields. Binary rows have them all, or those of key or partition.
+	// columns are the fields, without the parts of nested types. A binary row has them all, or those of key or partition.
 	columns, key, partition []schema.Field
 	// names has the id of each column that a data file may have.
 	names *schema.Schema

@@ -25,7 +25,7 @@ const snapshotVersion = 3
 // locationProperty says where the table was, since Tarn's round manifests have absolute paths.
 const locationProperty = "tarn.location"
 
-// copyFormat seals Tarn's copy of a snapshot file.
+// copyFormat is that of Tarn's copy of a snapshot file.
 var copyFormat = checksummed.Format{Kind: "paimon-snapshot", Version: 1}
 
 // snapshot is a snapshot file. A tag is a copy of one. Its files are those that
@@ -155,7 +155,7 @@ func (t *table) claim(ctx context.Context, guard lake.Guard, key string, data []
 	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	// A store that repeats a request whose answer was lost finds its own object in the way.
+	// The object may be this call's own, if a request was repeated after its reply was lost.
 	if found, err := t.store.Get(ctx, key); err != nil {
 		return err
 	} else if !bytes.Equal(found, data) {
@@ -182,7 +182,7 @@ func (t *table) publish(ctx context.Context, guard lake.Guard, s, previous *snap
 }
 
 // checkNotExpired takes back a snapshot whose id was free, after a long pause, only because
-// it had expired. drop writes the hint first, and whatever lies below that is to go anyway.
+// it had expired. The hint of the earliest snapshot shows that, since drop writes it before it deletes any.
 func (t *table) checkNotExpired(ctx context.Context, s *snapshot) error {
 	hint, err := t.store.Get(ctx, t.key(snapshotDir, earliestHint))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

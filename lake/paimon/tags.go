@@ -15,29 +15,29 @@ const (
 	tagPrefix = "tag-"
 	// A pin keeps Tarn's newest snapshot, or one that is being read, from Paimon's expiry.
 	pinPrefix = tagPrefix + "tarn-pin-"
-	// A guard is on a snapshot whose files the snapshot in the guard's name brought back. Paimon's
-	// expiry deletes each file that an expired snapshot removed, unless an earlier tag has it.
-	guardPrefix = tagPrefix + "tarn-restored-by-"
+	// A restore tag is on a restored snapshot, and is named after the snapshot that brought its files back.
+	// Without it they would be lost: Paimon's expiry deletes each file that an expired snapshot removed, unless an earlier tag has it.
+	restoreTagPrefix = tagPrefix + "tarn-restored-by-"
 )
 
 func (t *table) pinKey(id int64) string { return t.key(tagDir, numberedName(pinPrefix, id)) }
 
-func (t *table) guardKey(restorer int64) string {
-	return t.key(tagDir, numberedName(guardPrefix, restorer))
+func (t *table) restoreTagKey(restorer int64) string {
+	return t.key(tagDir, numberedName(restoreTagPrefix, restorer))
 }
 
-// guardRolledBack keeps the files that Tarn still reads. A pin would not do, since its absence shows the rollback.
-func (t *table) guardRolledBack(ctx context.Context, own *snapshot) error {
-	if found, err := t.exists(ctx, t.guardKey(own.ID+1)); found || err != nil {
+// tagRolledBack keeps the files that Tarn still reads with a restore tag. A pin would not do, since a missing pin is what shows the rollback.
+func (t *table) tagRolledBack(ctx context.Context, own *snapshot) error {
+	if found, err := t.exists(ctx, t.restoreTagKey(own.ID+1)); found || err != nil {
 		return err
 	}
-	return t.store.Put(ctx, t.guardKey(own.ID+1), own.file)
+	return t.store.Put(ctx, t.restoreTagKey(own.ID+1), own.file)
 }
 
 func isTarnsTag(key string) bool {
 	_, isPin := numberOf(pinPrefix, path.Base(key))
-	_, isGuard := numberOf(guardPrefix, path.Base(key))
-	return isPin || isGuard
+	_, isRestoreTag := numberOf(restoreTagPrefix, path.Base(key))
+	return isPin || isRestoreTag
 }
 
 // tags reads every tag, Tarn's too.
@@ -63,7 +63,7 @@ func (t *table) tags(ctx context.Context) (tags []*snapshot, err error) {
 func (t *table) readTag(ctx context.Context, key string) (*snapshot, error) {
 	tag, err := t.readSnapshot(ctx, key)
 	id, isPin := numberOf(pinPrefix, path.Base(key))
-	if !isPin || !isDamage(err) || t.former {
+	if !isPin || !isCorrupt(err) || t.former {
 		return tag, err
 	}
 	copied, failed := t.readSnapshot(ctx, t.copyKey(id))
@@ -103,7 +103,7 @@ func (t *table) setPins(ctx context.Context, own int64, wanted []ids.SnapshotID)
 		if s != nil {
 			err = t.store.Put(ctx, t.pinKey(s.ID), s.file)
 		}
-		if err != nil && !isDamage(err) {
+		if err != nil && !isCorrupt(err) {
 			return err
 		}
 	}

@@ -47,7 +47,8 @@ func (r *groupReader) newAssembler(f schema.Field, arrowType arrow.DataType, n *
 		if err != nil {
 			return nil, err
 		}
-		if a.parts = append(a.parts, part); a.leaf == nil {
+		a.parts = append(a.parts, part)
+		if a.leaf == nil {
 			a.leaf = part.leaf
 		}
 	}

@@ -11,7 +11,7 @@
 //	file → chunk.Decoder, which drops skipped rows → chunk.Values → assemble → Arrow batch
 //
 // Parquet's page checksums cover neither page headers nor the footer, where one
-// flipped bit can turn a column into nulls. So Tarn seals its own files, in two
+// flipped bit can turn a column into nulls. So Tarn adds checksums, in two
 // places that other readers ignore. Each column chunk's metadata has a checksum
 // of the whole chunk, and a checksum of the footer lies just before the footer.
 //

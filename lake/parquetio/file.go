@@ -19,8 +19,8 @@ type File struct {
 	r      io.ReaderAt
 	footer wire.Footer
 	groups []RowGroup
-	// sealed means that Tarn wrote the file, and that its footer passed a checksum.
-	sealed bool
+	// checksummed means that Tarn wrote the file, and that its footer passed a checksum.
+	checksummed bool
 }
 
 // Open reads a file's footer.
@@ -41,7 +41,7 @@ func OpenNamed(r io.ReaderAt, size int64, names *schema.Schema) (*File, error) {
 func openAny(r io.ReaderAt, size int64) (*File, error) {
 	f := &File{r: r}
 	var err error
-	if f.footer, f.sealed, err = readFooter(r, size); err != nil {
+	if f.footer, f.checksummed, err = readFooter(r, size); err != nil {
 		return nil, err
 	}
 	if f.tree, err = parseTree(f.footer.Schema); err != nil {
@@ -120,6 +120,6 @@ func (f *File) Stats(group int, field schema.Field) schema.Stats {
 		}
 	}
 	// Tarn gives bounds only to a chunk without NaNs.
-	stats.NaNsCounted = !field.Type.Floating() || f.sealed && stats.Min != nil || stats.Counted && stats.Nulls == rows
+	stats.NaNsCounted = !field.Type.Floating() || f.checksummed && stats.Min != nil || stats.Counted && stats.Nulls == rows
 	return stats
 }

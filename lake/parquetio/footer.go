@@ -14,14 +14,14 @@ import (
 	"github.com/tarn-db/tarn/lake/parquetio/wire"
 )
 
-// A sealed file ends with:
+// A file of Tarn's ends with:
 //
-//	CRC-32 of the footer | sealMagic | footer | size of the footer | magic
+//	CRC-32 of the footer | footerSumMagic | footer | size of the footer | magic
 const (
-	magic        = "PAR1"
-	sealMagic    = "TARNCRC1"
-	sealBytes    = 4 + len(sealMagic)
-	trailerBytes = 4 + len(magic)
+	magic          = "PAR1"
+	footerSumMagic = "TARNCRC1"
+	footerSumBytes = 4 + len(footerSumMagic)
+	trailerBytes   = 4 + len(magic)
 	// chunkSumKey names the chunk property that has the chunk's CRC-32 in hexadecimal.
 	chunkSumKey = "tarn.crc32"
 	// uuidBoundsKey names the chunk property that has the least and the greatest UUID, together in hexadecimal.
@@ -60,14 +60,14 @@ func encodeTail(footer *wire.Footer) ([]byte, error) {
 		return nil, errs.Invalidf("the file has too many row groups: %d", len(footer.RowGroups))
 	}
 	le := binary.LittleEndian
-	tail := append(le.AppendUint32(nil, crc32.ChecksumIEEE(encoded)), sealMagic...)
+	tail := append(le.AppendUint32(nil, crc32.ChecksumIEEE(encoded)), footerSumMagic...)
 	tail = append(tail, encoded...)
 	return append(le.AppendUint32(tail, uint32(len(encoded))), magic...), nil
 }
 
-// readFooter also reports whether the file is sealed.
-func readFooter(r io.ReaderAt, size int64) (footer wire.Footer, sealed bool, err error) {
-	if size < int64(sealBytes+trailerBytes) {
+// readFooter also reports whether the file has Tarn's checksums.
+func readFooter(r io.ReaderAt, size int64) (footer wire.Footer, checksummed bool, err error) {
+	if size < int64(footerSumBytes+trailerBytes) {
 		return footer, false, errs.Corruptf("%d bytes are too few for a Parquet file", size)
 	}
 	trailer := make([]byte, trailerBytes)
@@ -75,9 +75,9 @@ func readFooter(r io.ReaderAt, size int64) (footer wire.Footer, sealed bool, err
 		return footer, false, err
 	}
 	footerBytes := int64(binary.LittleEndian.Uint32(trailer))
-	// In a file with no rows the footer may start sooner than a seal would end.
+	// In a file with no rows the footer may start sooner than its checksum would end.
 	start := size - int64(trailerBytes) - footerBytes
-	before := min(start, int64(sealBytes))
+	before := min(start, int64(footerSumBytes))
 	if string(trailer[4:]) != magic || start < int64(len(magic)) || footerBytes > maxFooterBytes {
 		return footer, false, errs.Corruptf("the file does not end with a Parquet footer")
 	}
@@ -85,15 +85,15 @@ func readFooter(r io.ReaderAt, size int64) (footer wire.Footer, sealed bool, err
 	if err := readAt(r, tail, start-before); err != nil {
 		return footer, false, err
 	}
-	seal, encoded := tail[:before], tail[before:]
-	sealed = bytes.HasSuffix(seal, []byte(sealMagic))
-	if sealed && binary.LittleEndian.Uint32(seal) != crc32.ChecksumIEEE(encoded) {
+	sum, encoded := tail[:before], tail[before:]
+	checksummed = bytes.HasSuffix(sum, []byte(footerSumMagic))
+	if checksummed && binary.LittleEndian.Uint32(sum) != crc32.ChecksumIEEE(encoded) {
 		return footer, false, errs.Corruptf("the Parquet footer's checksum does not match")
 	}
 	if _, err := wire.Unmarshal(encoded, &footer); err != nil {
 		return footer, false, errs.Corruptf("the Parquet footer is malformed: %v", err)
 	}
-	return footer, sealed, nil
+	return footer, checksummed, nil
 }
 
 // readAt fills p. A file that ends early is damaged; other failures keep their class.

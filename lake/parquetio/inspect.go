@@ -9,7 +9,7 @@ import (
 // PrintFooter prints the footer for people. w keeps its own errors.
 func (f *File) PrintFooter(w io.Writer) {
 	checked := "has no checksum"
-	if f.sealed {
+	if f.checksummed {
 		checked = "matches its checksum"
 	}
 	_, _ = fmt.Fprintf(w, "Parquet file of %d rows, by %q. The footer %s.\n", f.footer.Rows, f.footer.CreatedBy, checked)

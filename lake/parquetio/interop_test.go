@@ -76,6 +76,7 @@ var foreignOptions = map[string][]parquet.WriterProperty{
 }
 
 func TestReadsAnotherWritersFiles(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, everyFlatType+","+someNestedTypes)
 	rows := newGenerator(1, 400, 0.2).rows(fields, 1000)
 	for name, options := range foreignOptions {
@@ -90,6 +91,7 @@ func TestReadsAnotherWritersFiles(t *testing.T) {
 }
 
 func TestAnotherReaderReadsOurFiles(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, everyFlatType+","+someNestedTypes)
 	for _, distinct := range []uint64{20, 1 << 40} {
 		rows := newGenerator(1, distinct, 0.2).rows(fields, 1000)
@@ -105,6 +107,7 @@ func TestAnotherReaderReadsOurFiles(t *testing.T) {
 }
 
 func TestTimesHaveConvertedTypes(t *testing.T) {
+	t.Parallel()
 	var got []deprecated.ConvertedType
 	for _, e := range schemaElements(columns(t, "a time, b timestamp, c timestamptz"))[1:] {
 		got = append(got, e.ConvertedType.V)
@@ -115,6 +118,7 @@ func TestTimesHaveConvertedTypes(t *testing.T) {
 }
 
 func TestSchemaFollowsIceberg(t *testing.T) {
+	t.Parallel()
 	data, _ := writeFile(t, columns(t, `a decimal(9,2) not null, b decimal(18,2), c decimal(19,2), d uuid,
 		e time, f timestamp, g timestamptz, h list<date>, i map<string, fixed[3]>`), 0)
 	reader, err := file.NewParquetReader(bytes.NewReader(data))
@@ -142,6 +146,7 @@ func TestSchemaFollowsIceberg(t *testing.T) {
 }
 
 func TestFilesThatWouldBeMisreadAreRefused(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a timestamp")
 	nanos := withIDs(fields)
 	nanos[0].Type = &arrow.TimestampType{Unit: arrow.Nanosecond}
@@ -153,6 +158,7 @@ func TestFilesThatWouldBeMisreadAreRefused(t *testing.T) {
 }
 
 func TestAbsentStatisticsRuleNothingOut(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a double")
 	data := writeForeign(t, withIDs(fields), []row{{1.0}, {nil}}, parquet.WithStats(false))
 	if got := open(t, data).Stats(0, fields[0]); got.Counted || got.NaNsCounted || got.Min != nil || got.Max != nil {
@@ -162,6 +168,7 @@ func TestAbsentStatisticsRuleNothingOut(t *testing.T) {
 
 // Without checksums damage may change a value, but it must not crash the reader.
 func TestDamageToUncheckedFilesIsSurvived(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a boolean, b int, c long, n string, q binary, f decimal(20,2), u map<string, struct<x: list<int>, y: float>>")
 	g := newGenerator(1, 10, 0.2)
 	rows := g.rows(fields, 40)

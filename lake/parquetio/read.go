@@ -121,10 +121,10 @@ func (r *groupReader) fetch() error {
 		}
 		for _, leaf := range leaves[:n] {
 			own := data[leaf.meta.Start()-start:][:leaf.meta.CompressedBytes]
-			if r.file.sealed && !slices.Contains(leaf.meta.Properties, chunkSum(own)) {
+			if r.file.checksummed && !slices.Contains(leaf.meta.Properties, chunkSum(own)) {
 				return r.corrupt(leaf.node, "its checksum does not match")
 			}
-			leaf.decoder = chunk.NewDecoder(leaf.column, leaf.meta, own, r.file.sealed)
+			leaf.decoder = chunk.NewDecoder(leaf.column, leaf.meta, own, r.file.checksummed)
 		}
 		leaves = leaves[n:]
 	}

@@ -18,6 +18,7 @@ import (
 )
 
 func TestColumnsMatchByIDAndWiden(t *testing.T) {
+	t.Parallel()
 	old := columns(t, "a int, b float, c decimal(9,2), d decimal(18,2), e list<int>")
 	wide := columns(t, "e long, d double, c decimal(18,2), b decimal(38,2), a list<long>")
 	for _, distinct := range []uint64{5, 1 << 40} {
@@ -36,6 +37,7 @@ func TestColumnsMatchByIDAndWiden(t *testing.T) {
 }
 
 func TestFieldsThatTheFileLacks(t *testing.T) {
+	t.Parallel()
 	old := columns(t, "a int, s list<struct<x: string>>")
 	data, _ := writeFile(t, old, 0, toBatch(old, []row{{int64(1), row{row{"x"}, nil}}, {int64(2), nil}}))
 
@@ -53,6 +55,7 @@ func TestFieldsThatTheFileLacks(t *testing.T) {
 }
 
 func TestIncompatibleColumnsAreRefused(t *testing.T) {
+	t.Parallel()
 	for _, c := range [][2]string{
 		{"a long", "a int"}, {"a string", "a long"}, {"a decimal(9,2)", "a decimal(9,3)"}, {"a decimal(9,2)", "a int"},
 		{"a fixed[3]", "a uuid"}, {"a list<int>", "a int"}, {"a int", "a struct<b: int>"}, {"a list<int>", "a map<int, int>"},
@@ -81,6 +84,7 @@ func (m *meteredReader) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func TestReadFetchesOnlyWhatItNeeds(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a long, b string, c long, d long")
 	data, _ := writeFile(t, fields, 100, toBatch(fields, newGenerator(1, 1<<40, 0).rows(fields, 200)))
 	meter := &meteredReader{ReaderAt: bytes.NewReader(data)}
@@ -119,6 +123,7 @@ func TestReadFetchesOnlyWhatItNeeds(t *testing.T) {
 }
 
 func TestBatchesOfALargeRepeatedValueAreBounded(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "s string")
 	value := strings.Repeat("x", 100_000)
 	data, _ := writeFile(t, fields, 0, toBatch(fields, slices.Repeat([]row{{value}}, 400)))
@@ -139,6 +144,7 @@ func TestBatchesOfALargeRepeatedValueAreBounded(t *testing.T) {
 }
 
 func TestBatchesOutliveConcurrentReads(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a long, b string, c list<string>")
 	g := newGenerator(1, 50, 0.1)
 	rows := g.rows(fields, 4000)
@@ -167,6 +173,7 @@ func TestBatchesOutliveConcurrentReads(t *testing.T) {
 }
 
 func TestAFlippedBitIsNeverAWrongRow(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a long not null, b string, c list<decimal(9,2)>")
 	rows := slices.Repeat([]row{{int64(1), "x", row{decimal128.FromI64(5), nil}}, {int64(2), nil, nil}}, 4)
 	data, _ := writeFile(t, fields, 0, toBatch(fields, rows))
@@ -185,8 +192,8 @@ func TestAFlippedBitIsNeverAWrongRow(t *testing.T) {
 			t.Fatalf("bit %d of byte %d: %v", bit%8, bit/8, err)
 		}
 	}
-	if want := 8 * len(magic+sealMagic); harmless != want {
-		t.Errorf("%d flips went unnoticed, want the %d of the first magic and the seal's", harmless, want)
+	if want := 8 * len(magic+footerSumMagic); harmless != want {
+		t.Errorf("%d flips went unnoticed, want the %d of the first magic and the checksum's", harmless, want)
 	}
 	for size := range len(data) {
 		if _, err := readRows(data[:size], fields, nil); !errors.Is(err, errs.ErrCorrupt) {
@@ -195,10 +202,11 @@ func TestAFlippedBitIsNeverAWrongRow(t *testing.T) {
 	}
 }
 
-func TestPageChecksumsGuardAFileWithoutASeal(t *testing.T) {
+func TestPageChecksumsGuardAFileWithoutTarnsChecksums(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a long not null")
 	data, _ := writeFile(t, fields, 0, toBatch(fields, []row{{int64(0x1122334455667788)}}))
-	data = bytes.Replace(data, []byte(sealMagic), make([]byte, len(sealMagic)), 1)
+	data = bytes.Replace(data, []byte(footerSumMagic), make([]byte, len(footerSumMagic)), 1)
 	data[bytes.IndexByte(data, 0x88)]++
 	if _, err := readRows(data, fields, nil); !errors.Is(err, errs.ErrCorrupt) || !strings.Contains(err.Error(), "page at offset 4") {
 		t.Error(err)

@@ -39,6 +39,7 @@ func (g generator) cut(batch arrow.RecordBatch) (parts []arrow.RecordBatch) {
 }
 
 func TestRandomSchemasRoundTrip(t *testing.T) {
+	t.Parallel()
 	flat := columns(t, everyFlatType)
 	for seed := range uint64(156) {
 		g := newGenerator(seed, []uint64{1, 7, 1 << 40}[seed%3], []float64{0, 0.1, 0.5, 1}[seed%4])
@@ -54,6 +55,7 @@ func TestRandomSchemasRoundTrip(t *testing.T) {
 }
 
 func TestEveryTypeRoundTripsOverSeveralPages(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, everyFlatType+", t list<string>")
 	for i, g := range []generator{newGenerator(1, 300, 0.1), newGenerator(2, 1<<40, 0), newGenerator(3, 1<<20, 0)} {
 		rows := g.rows(fields, 18_000)
@@ -69,6 +71,7 @@ func TestEveryTypeRoundTripsOverSeveralPages(t *testing.T) {
 }
 
 func TestLongListsAndLargeValuesRoundTrip(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "l list<int>, s string")
 	long := make(row, 100_000)
 	for i := range long {
@@ -80,6 +83,7 @@ func TestLongListsAndLargeValuesRoundTrip(t *testing.T) {
 }
 
 func TestDictionaryTellsSimilarStringsApart(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "s string")
 	var rows []row
 	for size := range 40 {
@@ -93,6 +97,7 @@ func TestDictionaryTellsSimilarStringsApart(t *testing.T) {
 }
 
 func TestDictionaryOnlyWhereItPays(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "n long, s uuid, text string")
 	for distinct, want := range map[uint64]string{2000: "true false true ", 1 << 40: "false false false "} {
 		rows := newGenerator(1, distinct, 0).rows(fields, 20_000)
@@ -131,6 +136,7 @@ func expectStats(t *testing.T, stats schema.Stats, rows []row, column int, needB
 }
 
 func TestStatsDescribeTheValues(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, everyFlatType+", nested list<int>")
 	for seed := range uint64(40) {
 		g := newGenerator(seed, []uint64{5, 1 << 40}[seed%2], []float64{0, 0.3, 1}[seed%3])
@@ -153,6 +159,7 @@ func TestStatsDescribeTheValues(t *testing.T) {
 }
 
 func TestNaNsAreCountedAndKeepBoundsOutOfTheFooter(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "x double")
 	data, summary := writeFile(t, fields, 2, toBatch(fields, []row{{1.0}, {math.NaN()}, {0.0}, {2.0}}))
 	f := open(t, data)
@@ -163,6 +170,7 @@ func TestNaNsAreCountedAndKeepBoundsOutOfTheFooter(t *testing.T) {
 }
 
 func TestLongBoundsAreShortened(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "s string, b binary, full binary")
 	a, ff := strings.Repeat("a", 124), strings.Repeat("\xff", 200)
 	_, summary := writeFile(t, fields, 0, toBatch(fields, []row{{a + "\uD7FF語語", a + ff, ff}}))

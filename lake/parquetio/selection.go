@@ -52,7 +52,8 @@ var setBits = func() (table [256][2]uint64) {
 // kept, or nil if all are. The list holds until the next call.
 func (s *selection) next(n int) (keep []uint16, kept int) {
 	first := s.row
-	if s.row += n; first >= 64*len(s.skipped) {
+	s.row += n
+	if first >= 64*len(s.skipped) {
 		return nil, n
 	}
 	const eachLane = 0x0001000100010001

@@ -64,7 +64,8 @@ func (t *tree) parseChildren(parent *node, elements []format.SchemaElement) (res
 		if n.FieldID != 0 {
 			parent.byID[int(n.FieldID)] = n
 		}
-		if elements = elements[1:]; n.NumChildren.V > 0 {
+		elements = elements[1:]
+		if n.NumChildren.V > 0 {
 			n.Type.Reset()
 			elements, ok = t.parseChildren(n, elements)
 		} else {

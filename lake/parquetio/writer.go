@@ -79,7 +79,8 @@ func NewWriter(w io.Writer, fields []schema.Field, opt WriterOptions) (*Writer, 
 		footer:  wire.Footer{Version: 1, Schema: schemaElements(fields), RowGroups: []wire.RowGroup{}, CreatedBy: createdBy},
 		summary: Summary{Stats: map[int]schema.Stats{}},
 	}
-	if writer.codec = format.Snappy; opt.Zstd {
+	writer.codec = format.Snappy
+	if opt.Zstd {
 		writer.codec = format.Zstd
 	}
 	layout, err := parseTree(writer.footer.Schema)

@@ -15,6 +15,7 @@ import (
 )
 
 func TestBadBatchesAreRefused(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		file, batch string
 		row         row
@@ -48,6 +49,7 @@ func (d *fullDisk) Write(p []byte) (int, error) {
 }
 
 func TestAFailedWriteFailsTheFile(t *testing.T) {
+	t.Parallel()
 	fields := columns(t, "a int")
 	batch := toBatch(fields, []row{{int64(1)}, {int64(2)}, {int64(3)}})
 	data, _ := writeFile(t, fields, 2, batch)
@@ -66,6 +68,7 @@ func TestAFailedWriteFailsTheFile(t *testing.T) {
 }
 
 func TestRowGroupsAreCutByBytes(t *testing.T) {
+	t.Parallel()
 	const groupBytes, valueBytes = 1 << 20, 10_000
 	value := strings.Repeat("x", valueBytes)
 	for text, r := range map[string]row{"s string": {value}, "m map<int, struct<s: string>>": {row{row{int64(1), row{value}}}}} {
@@ -85,6 +88,7 @@ func TestRowGroupsAreCutByBytes(t *testing.T) {
 }
 
 func TestDecimalsTakeTheFewestBytes(t *testing.T) {
+	t.Parallel()
 	for precision := int64Digits + 1; precision <= schema.MaxDecimalWidth; precision++ {
 		_, got := storedType(schema.Type{Kind: schema.Decimal, Precision: precision})
 		if want := decimal128.GetMaxValue(int32(precision)).BigInt().BitLen()/8 + 1; got != want {

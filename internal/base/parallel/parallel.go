@@ -43,12 +43,12 @@ func Both(items int, first, second func() error) error {
 	return both.Wait()
 }
 
-// Calls makes n calls, and starts none after one has failed. If far, they wait for a network, so several run at a time.
-func Calls(n int, far bool, call func(i int) error) error {
-	const farAtOnce = 8
+// Calls makes n calls, and starts none after one has failed. Remote calls wait for a network, so several run at a time.
+func Calls(n int, remote bool, call func(i int) error) error {
+	const remoteAtOnce = 8
 	shares := 1
-	if far {
-		shares = max(min(n, farAtOnce), 1)
+	if remote {
+		shares = max(min(n, remoteAtOnce), 1)
 	}
 	var failed atomic.Bool
 	return Ranges(n, shares, func(_, from, to int) error {

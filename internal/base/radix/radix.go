@@ -82,7 +82,7 @@ func sortByTwoDigits(items []Item, shift int) {
 	scatter(items, between, &starts[1], shift+digitBits)
 }
 
-// scatter is given the count of each digit.
+// scatter copies items in the order of one digit. On entry, starts has the count of each digit.
 func scatter(to, from []Item, starts *[digitMask + 1]uint32, shift int) {
 	var next uint32
 	for digit, count := range starts {
@@ -143,7 +143,7 @@ func (k *Keys) Order() []Item {
 	return items
 }
 
-// Same reports whether two items of Order have equal keys. It mostly need not look at those.
+// Same reports whether two items of Order have equal keys. Their sort keys tell most unequal ones apart.
 func (k *Keys) Same(a, b Item) bool {
 	return a.Key == b.Key && bytes.Equal(k.At(a.Index), k.At(b.Index))
 }

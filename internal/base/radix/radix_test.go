@@ -9,6 +9,7 @@ import (
 )
 
 func TestSortIsStable(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, mask := range []uint64{0, 0xf, 0xff00000000ff0000, 0xc000000000000fff, 0x1ffffff, 1<<64 - 1} {
 		for _, n := range []int{0, 5, 3000} {
@@ -25,6 +26,7 @@ func TestSortIsStable(t *testing.T) {
 }
 
 func TestOrderIsByteOrder(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(2, 2))
 	for _, shared := range []int{0, 3, 8, 21, 200} {
 		for _, longest := range []int{1, 4, 30} {

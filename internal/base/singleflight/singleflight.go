@@ -1,5 +1,5 @@
-// Package singleflight lets concurrent callers share one run of a function. Unlike the
-// usual kind, a caller never joins a run that has already begun, so its result is never stale.
+// Package singleflight lets concurrent callers share one run of a function. Unlike in
+// x/sync's package, a caller never joins a run that has already begun, so its result is never stale.
 package singleflight
 
 import (

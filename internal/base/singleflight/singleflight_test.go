@@ -37,6 +37,7 @@ func TestCallersShareTheNextAskingAndNotTheRunningOne(t *testing.T) {
 }
 
 func TestACallerCanStopWaiting(t *testing.T) {
+	t.Parallel()
 	var q Group[int]
 	ctx, cancel := context.WithCancel(t.Context())
 	proceed := make(chan struct{})

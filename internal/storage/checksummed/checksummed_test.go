@@ -11,6 +11,7 @@ import (
 var example = Format{Kind: "example", Version: 1}
 
 func TestEveryFlippedBitAndCutIsDamage(t *testing.T) {
+	t.Parallel()
 	file := example.Encode([]byte("two\nlines"))
 	if payload, err := example.Decode("f", file); err != nil || string(payload) != "two\nlines" {
 		t.Fatalf("got %q, %v", payload, err)
@@ -26,6 +27,7 @@ func TestEveryFlippedBitAndCutIsDamage(t *testing.T) {
 }
 
 func TestNewerVersionIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	_, err := example.Decode("f", Format{Kind: "example", Version: 2}.Encode(nil))
 	if err == nil || errors.Is(err, errs.ErrCorrupt) || !strings.Contains(err.Error(), "f has format version 2") {
 		t.Fatal(err)

@@ -12,7 +12,7 @@ import (
 
 // WithMapped calls use with the bytes of a file from at to end, which it may only
 // read, and only during the call. That is cheaper than many small reads. It reports
-// false if they could not all be had, perhaps after use has begun. Reading then says why.
+// false if they could not all be had, perhaps after use has begun. The caller then reads the file, which gives the error.
 func WithMapped(file vfs.File, at, end int64, use func(data []byte)) (done bool) {
 	fd, start := file.Fd(), at&^int64(os.Getpagesize()-1)
 	if fd == vfs.InvalidFd {

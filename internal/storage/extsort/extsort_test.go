@@ -24,6 +24,7 @@ func filled(t *testing.T, memoryBytes, n int) (s *Sorter, records [][2]string) {
 }
 
 func TestSortIsStableWhateverItSpills(t *testing.T) {
+	t.Parallel()
 	for _, memoryBytes := range []int{1, 20_000, 1 << 30} {
 		for _, n := range []int{0, 1, 700} {
 			s, want := filled(t, memoryBytes, n)
@@ -41,6 +42,7 @@ func TestSortIsStableWhateverItSpills(t *testing.T) {
 }
 
 func TestDamagedSpillIsAnError(t *testing.T) {
+	t.Parallel()
 	for _, at := range []int64{0, 5, 1000} {
 		s, _ := filled(t, 20_000, 300)
 		if _, err := s.file.WriteAt([]byte{0xff}, at); err != nil {

@@ -1,8 +1,8 @@
 // Package fenced is a sequence of numbered objects that has one writer at a time (R16).
 //
 // Each object is created only if absent, and only once the one before it is known to be stored.
-// A new writer puts a fence at the next number. Fences are never deleted, so the first object
-// that an old writer did not make is always there to stop it, however late it comes.
+// A new writer puts a fence, an object with no data, at the next number. An old writer's next
+// append then finds that number taken. Fences are never deleted, so that holds however late it comes.
 package fenced
 
 import (
@@ -49,23 +49,23 @@ func (p Place) key(n Number) string { return path.Join(p.objectsDir(), n.name())
 // Location returns where an object lies.
 func (p Place) Location(n Number) string { return p.Store.Location(p.key(n)) }
 
-func (p Place) seal(format checksummed.Format, parts ...[]byte) []byte {
+func (p Place) encode(format checksummed.Format, parts ...[]byte) []byte {
 	return format.Encode(bytes.Join(append([][]byte{row.AppendPrefixed(nil, []byte(p.Writer))}, parts...), nil))
 }
 
 // Sequence is one writer's hold on a sequence. One goroutine at a time may append.
 type Sequence struct {
 	Place
-	// life bounds every request, since none may be given up by one of the callers that share it.
+	// life is the context of every request. Callers share requests, so no one caller's context may cancel them.
 	life      context.Context
 	confirmed singleflight.Group[struct{}]
 
 	// mu is held while an object is in flight.
 	mu   sync.Mutex
 	next Number
-	// doubtful is the object at next, if a put of it has failed, and so may yet land.
-	doubtful []byte
-	fenced   bool
+	// inDoubt is the object at next, if a put of it has failed, and so may yet land.
+	inDoubt []byte
+	fenced  bool
 }
 
 // Next returns the number that the next object will take. No object may be in doubt.
@@ -75,12 +75,13 @@ func (s *Sequence) Next() Number {
 	return s.next
 }
 
-// Append stores the parts as the next object. After an error it is in doubt, and Settle must succeed first.
+// Append stores the parts as the next object. After an error that object is in doubt: it may or may not
+// have been stored. Settle must then succeed before the next Append.
 func (s *Sequence) Append(parts ...[]byte) error {
-	object := s.seal(dataFormat, parts...)
+	object := s.encode(dataFormat, parts...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.doubtful = object
+	s.inDoubt = object
 	return s.settle()
 }
 
@@ -94,16 +95,16 @@ func (s *Sequence) Settle() error {
 func (s *Sequence) settle() error {
 	if s.fenced {
 		return errs.Newf(errs.ErrRetry, "%w", ErrFenced)
-	} else if s.doubtful == nil {
+	} else if s.inDoubt == nil {
 		return nil
 	}
-	err := s.Store.PutIfAbsent(s.life, s.key(s.next), s.doubtful)
+	err := s.Store.PutIfAbsent(s.life, s.key(s.next), s.inDoubt)
 	if errors.Is(err, fs.ErrExist) {
 		var found []byte
-		// Only data is ever deleted, and only this writer can have put data here.
+		// An object that has gone since was no fence, so it was this writer's own, from an earlier try.
 		if found, err = s.Store.Get(s.life, s.key(s.next)); errors.Is(err, fs.ErrNotExist) {
 			err = nil
-		} else if err == nil && !bytes.Equal(found, s.doubtful) {
+		} else if err == nil && !bytes.Equal(found, s.inDoubt) {
 			s.fenced = true
 			return s.settle()
 		}
@@ -111,11 +112,11 @@ func (s *Sequence) settle() error {
 	if err != nil {
 		return unavailable(err)
 	}
-	s.next, s.doubtful = s.next+1, nil
+	s.next, s.inDoubt = s.next+1, nil
 	return nil
 }
 
-// unavailable makes any failure of the store one to try again after, since a doubt is settled by trying again.
+// unavailable makes any failure of the store retryable, since only another try tells whether an object in doubt was stored.
 func unavailable(err error) error {
 	return errs.Newf(errs.ErrRetry, "the changelog's store: %s", err.Error())
 }
@@ -142,8 +143,8 @@ func (s *Sequence) confirm() error {
 	_ = object.Close() // Nothing was read.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// It is a fence, unless this writer has put it there meanwhile.
-	s.fenced = s.fenced || s.next == untried && s.doubtful == nil
+	// The object that was found is a fence, unless this writer has appended it meanwhile.
+	s.fenced = s.fenced || s.next == untried && s.inDoubt == nil
 	return s.settle()
 }
 

@@ -61,6 +61,7 @@ func trim(t *testing.T, s *Sequence, doomed ...Span) {
 var errLost = errors.New("the reply was lost")
 
 func TestR16AFenceOutlastsRetention(t *testing.T) {
+	t.Parallel()
 	s := newStore()
 	writer := take(t, s, "a")
 	check(writer.Append([]byte("2")))
@@ -79,6 +80,7 @@ func TestR16AFenceOutlastsRetention(t *testing.T) {
 }
 
 func TestR16ATakerThatPausesChecksTheFloor(t *testing.T) {
+	t.Parallel()
 	s := newStore()
 	owner := take(t, s.Store, "a")
 	s.nextPut = func(put func() error) error {
@@ -93,6 +95,7 @@ func TestR16ATakerThatPausesChecksTheFloor(t *testing.T) {
 }
 
 func TestADoubtfulObjectIsStoredOnce(t *testing.T) {
+	t.Parallel()
 	for name, fail := range map[string]func(put func() error) error{
 		"never sent": func(func() error) error { return errLost },
 		"landed":     func(put func() error) error { return errors.Join(put(), errLost) },
@@ -112,6 +115,7 @@ func TestADoubtfulObjectIsStoredOnce(t *testing.T) {
 }
 
 func TestADoubtIsSettledAgainstAFence(t *testing.T) {
+	t.Parallel()
 	s := newStore()
 	writer := take(t, s, "a")
 	s.nextPut = func(func() error) error { return errLost }
@@ -121,6 +125,7 @@ func TestADoubtIsSettledAgainstAFence(t *testing.T) {
 }
 
 func TestAnotherWriterFinishesASweep(t *testing.T) {
+	t.Parallel()
 	s := newStore()
 	first := take(t, s, "a")
 	for range 3 {
@@ -156,6 +161,7 @@ func (n *numbered) ListAfter(_ context.Context, _, name string, limit int) (entr
 }
 
 func TestTheNewestIsFoundInFewListings(t *testing.T) {
+	t.Parallel()
 	for _, count := range []Number{0, 1, 999, 1000, 1001, 2000, 2001, 4567, 1_728_000} {
 		s := &numbered{Store: newStore(), count: count}
 		if found := must(Place{Store: s}.newest(t.Context(), 0)); found != count || s.listings > 25 {
@@ -165,6 +171,7 @@ func TestTheNewestIsFoundInFewListings(t *testing.T) {
 }
 
 func TestStoredBytes(t *testing.T) {
+	t.Parallel()
 	s := newStore()
 	writer := take(t, s, "n1")
 	check(writer.Append([]byte("rows")))

@@ -11,8 +11,8 @@ import (
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
-// A floor is an object whose name is the lowest number that is kept. The highest
-// floor holds, so a writer that comes late cannot lower it.
+// A floor is retention's low-water mark: an object whose name is the lowest number that is kept.
+// Only the highest floor counts, so an old writer that stores one late cannot lower it.
 
 var floorFormat = checksummed.Format{Kind: "floor", Version: 1}
 
@@ -24,8 +24,8 @@ type Span struct {
 
 // floorRecord lists what is still to be deleted below a floor.
 type floorRecord struct {
-	Writer string `json:"writer"`
-	Doomed []Span `json:"doomed,omitempty"`
+	Writer   string `json:"writer"`
+	Obsolete []Span `json:"doomed,omitempty"`
 }
 
 func (p Place) floorsDir() string { return path.Join(p.Dir, "floors") }
@@ -42,8 +42,8 @@ func (p Place) Floor(ctx context.Context) (Number, error) {
 }
 
 // Raise records a floor, and the objects below it that Sweep is to delete.
-func (s *Sequence) Raise(floor Number, doomed []Span) error {
-	file, err := floorFormat.EncodeJSON(floorRecord{s.Writer, doomed})
+func (s *Sequence) Raise(floor Number, obsolete []Span) error {
+	file, err := floorFormat.EncodeJSON(floorRecord{s.Writer, obsolete})
 	if err != nil {
 		return err
 	} else if err := s.Store.Put(s.life, path.Join(s.floorsDir(), floor.name()), file); err != nil {
@@ -52,7 +52,7 @@ func (s *Sequence) Raise(floor Number, doomed []Span) error {
 	return nil
 }
 
-// Sweep deletes what any writer's floors have doomed. It may run beside Append.
+// Sweep deletes the objects that any writer's floors list as obsolete. It may run beside Append.
 func (s *Sequence) Sweep(ctx context.Context) error {
 	entries, err := s.Store.List(ctx, s.floorsDir())
 	for i := 0; i < len(entries) && err == nil; i++ {
@@ -65,10 +65,10 @@ func (s *Sequence) sweepUnder(ctx context.Context, key string, highest bool) err
 	var record floorRecord
 	if err := floorFormat.ReadJSON(ctx, s.Store, key, &record); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil || highest && len(record.Doomed) == 0 {
+	} else if err != nil || highest && len(record.Obsolete) == 0 {
 		return err
 	}
-	for _, span := range record.Doomed {
+	for _, span := range record.Obsolete {
 		if err := span.Each(ctx, func(n Number) error { return s.Store.Delete(ctx, s.key(n)) }); err != nil {
 			return err
 		}

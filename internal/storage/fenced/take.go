@@ -16,14 +16,14 @@ func Take(life context.Context, place Place) (*Sequence, error) {
 	if err != nil {
 		return nil, err
 	}
-	newest, fence := floor-1, place.seal(fenceFormat)
+	newest, fence := floor-1, place.encode(fenceFormat)
 	for range mostTries {
 		if newest, err = place.newest(life, newest); err != nil {
 			return nil, unavailable(err)
 		}
-		// A busy writer could always be ahead of a listing, so each number that is lost leads straight to the next.
-		const mostChased = 16
-		for chased := 0; chased == 0 || chased < mostChased && errors.Is(err, fs.ErrExist); chased++ {
+		// A busy old writer could stay ahead of every listing. So if a number is taken, the next is tried without listing again.
+		const mostInARow = 16
+		for tried := 0; tried == 0 || tried < mostInARow && errors.Is(err, fs.ErrExist); tried++ {
 			newest++
 			err = place.Store.PutIfAbsent(life, place.key(newest), fence)
 		}
@@ -45,27 +45,27 @@ func Take(life context.Context, place Place) (*Sequence, error) {
 // newest returns the highest number in use, or known if that is higher. Past the first page it bisects.
 func (p Place) newest(ctx context.Context, known Number) (Number, error) {
 	const page = 1000
-	// No object lies above none, once that is not 0.
-	var none Number
+	// end, once it is not 0, is a number above which no object lies.
+	var end Number
 	for after, stride := known, Number(page); ; stride *= 2 {
 		entries, err := p.Store.ListAfter(ctx, p.objectsDir(), after.name(), page)
 		if err != nil {
 			return 0, err
 		}
 		if len(entries) == 0 {
-			none = after
+			end = after
 		} else if known, err = p.parseName(entries[len(entries)-1].Name); err != nil || len(entries) < page {
 			return known, err
 		}
 		switch {
 		case after == known:
 			return known, nil
-		case none == 0:
+		case end == 0:
 			after = known + stride
-		case none <= known+page:
+		case end <= known+page:
 			after = known
 		default:
-			after = known + (none-known)/2
+			after = known + (end-known)/2
 		}
 	}
 }

@@ -46,7 +46,8 @@ func (b *backlogFS) behind() bool { return b.failure.Load() != nil }
 func (b *backlogFS) hold(step func() error, cause error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.steps = append(b.steps, step); cause != nil {
+	b.steps = append(b.steps, step)
+	if cause != nil {
 		b.failure.Store(&cause)
 	}
 }

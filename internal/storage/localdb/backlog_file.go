@@ -91,7 +91,8 @@ func (f *backlogFile) Sync() error {
 	return nil
 }
 
-// store writes again all that is not known to be synced: after a failed sync, another would skip it.
+// store writes again all that is not known to be synced. After a failed sync the system marks
+// the lost pages clean, so another sync alone would skip them.
 func (f *backlogFile) store(size int64) error {
 	if f.synced == size {
 		return nil

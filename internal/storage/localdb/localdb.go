@@ -64,7 +64,7 @@ func Open(config Config, dir string) (*DB, error) {
 	return db, nil
 }
 
-// Explain names the database in err, and says how to mend damage.
+// Explain names the database in err, and says how to repair damage.
 func (db *DB) Explain(err error) error {
 	switch {
 	case err == nil:

@@ -79,6 +79,7 @@ func countOn(t *testing.T, d *simdisk.Disk) uint64 {
 }
 
 func TestFullDiskStopsNoCommitAndHealsWithRoom(t *testing.T) {
+	t.Parallel()
 	for _, room := range []int64{0, 10, 3000, 100 << 10} {
 		d := simdisk.New(time.Now)
 		d.SetRoom(room)
@@ -104,6 +105,7 @@ func TestFullDiskStopsNoCommitAndHealsWithRoom(t *testing.T) {
 }
 
 func TestFaultAtEachWrite(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []simdisk.Fault{simdisk.Fail, simdisk.LoseReply} {
 		t.Run(fmt.Sprint(fault), func(t *testing.T) {
 			for failing := int64(1); ; failing++ {

@@ -112,7 +112,8 @@ func (s *Spool) Each(limit int, visit func(rows [][]byte) error) error {
 			return err
 		}
 		err = visit(batch.Rows)
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

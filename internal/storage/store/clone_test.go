@@ -11,6 +11,7 @@ import (
 )
 
 func TestACloneOutlivesItsSource(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		wantError(t, s.Put(ctx, "a/source", large()), nil)
 		wantError(t, Clone(ctx, s, "a/source", "b/clone"), nil)
@@ -22,6 +23,7 @@ func TestACloneOutlivesItsSource(t *testing.T) {
 }
 
 func TestACloneInAFolderTakesNoRoom(t *testing.T) {
+	t.Parallel()
 	s := Count(NewFolder(vfs.Default, t.TempDir(), env.Seeded(1)))
 	wantError(t, s.Put(ctx, "source", []byte("rows")), nil)
 	wantError(t, Clone(ctx, s, "source", "clone"), nil)

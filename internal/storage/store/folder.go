@@ -146,14 +146,16 @@ func (f *Folder) createIn(dir, path string) (file vfs.File, err error) {
 	_, known := f.durableDirs.Load(dir)
 	// Another process may prune the directory at any step, but does so once.
 	for range 3 {
-		if err = nil; !known {
+		err = nil
+		if !known {
 			err = disk.MakeDir(f.fs, dir)
 		}
 		if err == nil {
 			f.durableDirs.Store(dir, true)
 			file, err = disk.Create(f.fs, path)
 		}
-		if known = false; !errors.Is(err, fs.ErrNotExist) {
+		known = false
+		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}

@@ -17,6 +17,7 @@ func onEachDisk(t *testing.T, test func(t *testing.T, s *Folder)) {
 }
 
 func TestFolderLeavesNoStrayFileAndRemakesDirectories(t *testing.T) {
+	t.Parallel()
 	onEachDisk(t, func(t *testing.T, s *Folder) {
 		wantError(t, s.Put(ctx, "a/b/c", nil), nil)
 		wantError(t, s.fs.RemoveAll(s.Location("a")), nil)
@@ -32,6 +33,7 @@ func TestFolderLeavesNoStrayFileAndRemakesDirectories(t *testing.T) {
 // Each run fails one file operation. The write is then whole or absent, and
 // repeating it makes it durable.
 func TestWritesSurviveFailuresAndPowerLoss(t *testing.T) {
+	t.Parallel()
 	const key = "a/b/c"
 	for name, write := range map[string]func(Store, context.Context, string, []byte) error{"Put": Store.Put, "PutIfAbsent": Store.PutIfAbsent} {
 		for failAt, done := 1, false; !done; failAt++ {
@@ -58,6 +60,7 @@ func TestWritesSurviveFailuresAndPowerLoss(t *testing.T) {
 }
 
 func TestKeyUndoesLocation(t *testing.T) {
+	t.Parallel()
 	s := NewFolder(vfs.NewMem(), "/data/my lake", env.Seeded(1))
 	const key = "db/t/a%2Fb c"
 	wantError(t, s.Put(ctx, key, []byte("x")), nil)

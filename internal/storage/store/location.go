@@ -20,7 +20,7 @@ func WithScheme(location string) string {
 	return "file://" + location
 }
 
-// SpellLike gives location a scheme, unless model is a bare path.
+// SpellLike writes location in the form that model has: as a bare path if model is one, and else with a scheme.
 func SpellLike(model, location string) string {
 	if strings.HasPrefix(model, "/") {
 		return location

@@ -11,6 +11,7 @@ import (
 )
 
 func TestSchemeIsAddedWithoutEscapes(t *testing.T) {
+	t.Parallel()
 	for location, want := range map[string]string{
 		"/a b/100%/é": "file:///a b/100%/é", "/a%20b": "file:///a%20b", "file:/a": "file:/a", "s3://b/a": "s3://b/a", "/a#b": "/a#b", "/a?b": "/a?b",
 	} {
@@ -21,6 +22,7 @@ func TestSchemeIsAddedWithoutEscapes(t *testing.T) {
 }
 
 func TestEverySpellingOfAFileHasOneKey(t *testing.T) {
+	t.Parallel()
 	s := NewFolder(vfs.NewMem(), "/a b%20", env.Seeded(1))
 	for _, prefix := range []string{"", "file:", "file://", "FILE://", "file:///", "file://localhost"} {
 		key, err := s.Key(prefix + "/a b%20//t/x%2Fy")
@@ -35,6 +37,7 @@ func TestEverySpellingOfAFileHasOneKey(t *testing.T) {
 }
 
 func TestParseFileURL(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	wantError(t, os.Mkdir(dir+"/x%20y", 0o700), nil)
 	for given, want := range map[string]string{

@@ -11,6 +11,7 @@ import (
 )
 
 func TestAMountedFolderHasOneLocation(t *testing.T) {
+	t.Parallel()
 	base := NewMemory(env.System())
 	s, err := Mount(base, "db/t", "s3://theirs/a", nil, env.System())
 	wantError(t, err, nil)

@@ -83,7 +83,8 @@ func newS3(config aws.Config, location string, access S3Access) (*S3, error) {
 	s := &S3{bucket: b, timeout: 10 * time.Second, partBytes: 8 << 20, pageKeys: 1000}
 	s.client = s3.NewFromConfig(config, func(o *s3.Options) {
 		o.Region = cmp.Or(o.Region, "us-east-1")
-		if o.UsePathStyle = o.BaseEndpoint != nil; access.Endpoint != "" {
+		o.UsePathStyle = o.BaseEndpoint != nil
+		if access.Endpoint != "" {
 			o.BaseEndpoint, o.UsePathStyle = &access.Endpoint, !access.VirtualHosted
 		}
 		o.Retryer, o.RetryMaxAttempts = newRetryer(), 0
@@ -125,7 +126,7 @@ func (s *S3) Put(ctx context.Context, key string, data []byte) error {
 	return s.explain(ctx, "write", key, err)
 }
 
-// tokenName is the metadata by which a call knows an object for its own when a reply was lost.
+// tokenName is the metadata key of a random token, by which a call recognises its own object after a lost reply.
 const tokenName = "tarn-token"
 
 // newToken is never seeded: two processes must not draw the same.

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// windowBytes is the least that a request reads: moving that much takes less time than asking.
+	// windowBytes is the least that a request reads, since a request's latency costs more than that many bytes.
 	windowBytes = 256 << 10
 	keptWindows = 4
 	// pieceBytes is the most that a request reads.

@@ -39,6 +39,7 @@ func failNth(server *s3test.Server, nth int64, f fault) *atomic.Int64 {
 }
 
 func TestPutIfAbsentKnowsItsOwnObject(t *testing.T) {
+	t.Parallel()
 	for name, f := range map[string]fault{
 		"lost reply": {DropReply: true}, "lost request": {DropRequest: true},
 		"409": {Status: 409, Code: "ConditionalRequestConflict"}, "503": {Status: 503, Code: "SlowDown"},
@@ -56,6 +57,7 @@ func TestPutIfAbsentKnowsItsOwnObject(t *testing.T) {
 }
 
 func TestPutIfAbsentOfAnObjectThatIsThenRemoved(t *testing.T) {
+	t.Parallel()
 	for lost, want := range map[bool]error{true: errs.ErrRetry, false: fs.ErrExist} {
 		server, s := fakeS3(t)
 		if !lost {
@@ -73,6 +75,7 @@ func TestPutIfAbsentOfAnObjectThatIsThenRemoved(t *testing.T) {
 }
 
 func TestAnyOneRequestMayFail(t *testing.T) {
+	t.Parallel()
 	data := large()[:5<<20+1]
 	for _, f := range []fault{{DropReply: true}, {CutReply: true}} {
 		for nth, seen := int64(1), int64(1); nth <= seen; nth++ {
@@ -95,6 +98,7 @@ func TestAnyOneRequestMayFail(t *testing.T) {
 }
 
 func TestFailingStoreIsNeitherDamageNorAbsence(t *testing.T) {
+	t.Parallel()
 	for _, f := range []fault{{DropRequest: true}, {Status: 503}, {Delay: time.Hour}} {
 		server, s := fakeS3(t)
 		wantError(t, s.Put(ctx, "big", large()[:2*windowBytes]), nil)
@@ -143,6 +147,7 @@ func TestRefusalsSayWhatToChange(t *testing.T) {
 }
 
 func TestStoreThatIgnoresConditionsIsRefusedAtTheFirstWrite(t *testing.T) {
+	t.Parallel()
 	server, plain := fakeS3(t)
 	server.Hook(func(request) fault { return fault{IgnoreConditions: true} })
 	s := Count(CheckBeforeWriting(plain))
@@ -156,6 +161,7 @@ func TestStoreThatIgnoresConditionsIsRefusedAtTheFirstWrite(t *testing.T) {
 }
 
 func TestRequestsOfReadsAndWrites(t *testing.T) {
+	t.Parallel()
 	server, plain := fakeS3(t)
 	s, seen := Count(plain), failNth(server, 1, fault{Status: 503})
 	wantRequests := func(want string) {
@@ -188,6 +194,7 @@ func TestRequestsOfReadsAndWrites(t *testing.T) {
 }
 
 func TestS3Locations(t *testing.T) {
+	t.Parallel()
 	config := s3test.Start(t).Config()
 	for _, location := range []string{"s3://", "s3:///x", "gs://b/x", "s3://b/x/../y", "s3://b/x//y", "s3://host:9000/b", "s3://key:secret@b/x"} {
 		_, err := NewS3(config, location)

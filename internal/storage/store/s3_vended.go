@@ -61,7 +61,7 @@ type vendedCredentials struct {
 	uploadsHidden atomic.Bool
 }
 
-// grant is one set of credentials. Neither time matters unless they can expire.
+// grant is one set of credentials. Expires and renewAt matter only if CanExpire is set.
 type grant struct {
 	aws.Credentials
 	renewAt time.Time

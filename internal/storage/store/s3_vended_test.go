@@ -11,6 +11,7 @@ import (
 )
 
 func TestVendedCredentialsAreRenewedBeforeTheyExpire(t *testing.T) {
+	t.Parallel()
 	now, issued, life := time.Unix(0, 0), 0, time.Hour
 	var outage error
 	renew := func(context.Context) (aws.Credentials, error) {

@@ -44,7 +44,7 @@ type Store interface {
 	Delete(ctx context.Context, key string) error
 	// DeleteAll removes everything under dir, durably but not atomically.
 	DeleteAll(ctx context.Context, dir string) error
-	// Settle makes durable what a failed or killed call may have left visible in dir.
+	// Settle makes durable the objects that are visible in dir. A call that failed or was killed may have left one unsynced.
 	Settle(ctx context.Context, dir string) error
 	// Location returns key's absolute name: a URL, or in a folder a bare path.
 	Location(key string) string

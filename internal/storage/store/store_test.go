@@ -120,6 +120,7 @@ func wantText(t *testing.T, got, want string) {
 }
 
 func TestPutReplaceAndDelete(t *testing.T) {
+	t.Parallel()
 	const key = "a/b c/é+%2F&#"
 	onEachStore(t, func(t *testing.T, s Store) {
 		for _, data := range [][]byte{[]byte("one"), {}, bytes.Repeat([]byte("big"), 100_000)} {
@@ -144,6 +145,7 @@ func TestPutReplaceAndDelete(t *testing.T) {
 }
 
 func TestObjectAppearsOnCommit(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		for key, data := range map[string][]byte{"d/empty": nil, "d/small": []byte("abc"), "d/part": large()[:5<<20], "d/large": large()} {
 			begin(t, s, key+"-aborted", data[:min(len(data), 6<<20)]).Abort()
@@ -198,6 +200,7 @@ func TestWalkFindsUnfinishedObjectsToDelete(t *testing.T) {
 }
 
 func TestReadAt(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		for _, size := range []int{0, 7, windowBytes, 2*pieceBytes + 9} {
 			data, key := large()[:size], fmt.Sprint("k", size)
@@ -224,6 +227,7 @@ func TestReadAt(t *testing.T) {
 }
 
 func TestListings(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		putEach(t, s, "d/5", "d/1", "d/2/x", "d/2/y/z", "d/2-", "d/3/x", "d/4", "d2/0", "top")
 		wantText(t, names(s.List(ctx, "d")), "1:3 2/ 2-:4 3/ 4:3 5:3")
@@ -248,6 +252,7 @@ func TestListings(t *testing.T) {
 }
 
 func TestOneOfRacingPutsWins(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		rounds, writers := 10, 6
 		if strings.HasSuffix(t.Name(), "real_S3") {
@@ -270,6 +275,7 @@ func TestOneOfRacingPutsWins(t *testing.T) {
 }
 
 func TestConditionalWritesPassTheCheck(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		wantError(t, CheckConditionalWrites(ctx, s), nil)
 		wantWalk(t, s, "")
@@ -277,6 +283,7 @@ func TestConditionalWritesPassTheCheck(t *testing.T) {
 }
 
 func TestCancelledContextStopsEveryCall(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
 		cancelled, cancel := context.WithCancel(ctx)
 		cancel()
@@ -310,6 +317,7 @@ func callEach(ctx context.Context, s Store) []error {
 }
 
 func TestCountCalls(t *testing.T) {
+	t.Parallel()
 	s := Count(NewMemory(env.Seeded(1)))
 	wantError(t, begin(t, s, "k", []byte("abc")).Commit(), nil)
 	wantError(t, errors.Join(s.Put(ctx, "k", []byte("four")), s.Delete(ctx, "other")), nil)

@@ -31,6 +31,7 @@ func wantWalk(t *testing.T, s Store, dir string, want ...string) {
 }
 
 func TestWalkAndPrune(t *testing.T) {
+	t.Parallel()
 	onEachDisk(t, func(t *testing.T, s *Folder) {
 		for _, key := range []string{"t/a/b/one", "t/two", "t/x/y/gone", "t2/other"} {
 			wantError(t, s.Put(ctx, key, []byte(key)), nil)
@@ -55,6 +56,7 @@ func TestWalkAndPrune(t *testing.T) {
 }
 
 func TestWalkAndPruneIgnoreLinks(t *testing.T) {
+	t.Parallel()
 	s := NewFolder(errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(errorfs.Op) error { return nil })), t.TempDir(), env.Seeded(1))
 	wantError(t, errors.Join(s.Put(ctx, "t/own", nil), s.Put(ctx, "away/file", nil), os.Mkdir(s.Location("away/empty"), 0o755)), nil)
 	for name, target := range map[string]string{"t/folder": "away", "t/file": "away/file", "t/broken": "nowhere"} {
@@ -70,6 +72,7 @@ func TestWalkAndPruneIgnoreLinks(t *testing.T) {
 }
 
 func TestCreateOutlastsPruning(t *testing.T) {
+	t.Parallel()
 	s := NewFolder(vfs.NewMem(), "/lake", env.System())
 	var done atomic.Bool
 	var pruner sync.WaitGroup
@@ -90,6 +93,7 @@ func TestCreateOutlastsPruning(t *testing.T) {
 }
 
 func TestCreateOutlastsPruningByAnotherProcess(t *testing.T) {
+	t.Parallel()
 	mem, pruned := vfs.NewMem(), false
 	s := NewFolder(errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind != errorfs.OpCreate || pruned {

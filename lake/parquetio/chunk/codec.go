@@ -115,7 +115,8 @@ func expandZstd(dst, src []byte) (int, error) {
 func expandHadoopLZ4(dst, src []byte) bool {
 	for frameLeft := 0; len(src) >= 4; {
 		size := int(binary.BigEndian.Uint32(src))
-		if src = src[4:]; frameLeft == 0 {
+		src = src[4:]
+		if frameLeft == 0 {
 			frameLeft = size
 			continue
 		}

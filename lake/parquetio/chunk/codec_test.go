@@ -17,6 +17,7 @@ func longs(n int, value func(i int) uint64) (data []byte) {
 }
 
 func TestLZ4WithAndWithoutHadoopFrames(t *testing.T) {
+	t.Parallel()
 	want := longs(3000, func(i int) uint64 { return uint64(i / 5) })
 	block := func(data []byte) []byte {
 		compressed := make([]byte, lz4.CompressBlockBound(len(data)))

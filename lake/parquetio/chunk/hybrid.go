@@ -64,7 +64,8 @@ func decodeIndices(dst []uint32, data []byte, size int) error {
 		if packed == nil {
 			fill(dst[:n], highest)
 		} else {
-			if bitpack.Unpack(dst[:n], packed, uint(runs.width)); int64(size) < 1<<runs.width && !allBelow(dst[:n], uint32(size), runs.width) {
+			bitpack.Unpack(dst[:n], packed, uint(runs.width))
+			if int64(size) < 1<<runs.width && !allBelow(dst[:n], uint32(size), runs.width) {
 				return errOutOfRange
 			}
 		}

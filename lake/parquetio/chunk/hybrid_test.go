@@ -6,6 +6,7 @@ import (
 )
 
 func TestAnIndexPastTheDictionaryIsFoundAnywhere(t *testing.T) {
+	t.Parallel()
 	for width := 1; width <= 32; width++ {
 		for _, limit := range []uint32{1, uint32(1<<width-1)/2 + 1, uint32(1<<width - 1)} {
 			values := slices.Repeat([]uint32{limit - 1}, 19)

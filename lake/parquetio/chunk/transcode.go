@@ -113,7 +113,8 @@ func decodeDeltas[T int32 | int64](dst []T, data []byte) ([]byte, error) {
 			if width > maxWidth || len(in.data) < (len(values)*width+7)/8 {
 				return nil, errDelta
 			}
-			if clear(values); width > 0 {
+			clear(values)
+			if width > 0 {
 				bitpack.Unpack(values, in.data, uint(width))
 			}
 			for i, delta := range values {

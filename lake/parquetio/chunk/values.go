@@ -105,7 +105,8 @@ func (v *Values) extendOffsets(n int) []int32 {
 func (v *Values) TakeBuffers(c Column, slots int, defs []byte) []*memory.Buffer {
 	width, gaps := c.Width(), slots-v.Count
 	if width == 0 {
-		if v.extendOffsets(gaps); gaps > 0 {
+		v.extendOffsets(gaps)
+		if gaps > 0 {
 			spreadOffsets(view[int32](v.offsets), v.Count, defs, c.MaxDef)
 		}
 		return []*memory.Buffer{take(&v.offsets), take(&v.data)}

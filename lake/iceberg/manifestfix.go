@@ -11,9 +11,9 @@ import (
 
 // This file corrects what iceberg-go writes about manifests, where other engines would miss rows or fail.
 
-// mendScale spells out a decimal's scale of 0 in the Avro header of a new manifest.
+// fixScale spells out a decimal's scale of 0 in the Avro header of a new manifest.
 // Avro lets a writer omit it, but PyIceberg needs it. Check allows one decimal partition at most.
-func mendScale(manifest []byte) []byte {
+func fixScale(manifest []byte) []byte {
 	// Avro puts a text's length before it, as a varint. JSON would escape this one, so no value holds the key.
 	const key, decimal = "\x16avro.schema", `"logicalType":"decimal"`
 	before, rest, _ := bytes.Cut(manifest, []byte(key))
@@ -26,15 +26,15 @@ func mendScale(manifest []byte) []byte {
 	return slices.Concat(before, []byte(key), binary.AppendVarint(nil, int64(len(declared))), declared, after)
 }
 
-// mendVersion changes the format version in a new manifest's Avro header. The fields that
+// fixVersion changes the format version in a new manifest's Avro header. The fields that
 // version 3 adds are optional, and null in a position delete's entry but for the one that version 2 also has.
-func mendVersion(manifest []byte, from, to int) []byte {
+func fixVersion(manifest []byte, from, to int) []byte {
 	const pair = "\x1cformat-version\x02%d"
 	return bytes.Replace(manifest, fmt.Appendf(nil, pair, from), fmt.Appendf(nil, pair, to), 1)
 }
 
-// mendListed corrects the bounds that iceberg-go gave a new manifest, and sets its format version.
-func mendListed(m ice.ManifestFile, formatVersion int) ice.ManifestFile {
+// fixListed corrects the bounds that iceberg-go gave a new manifest, and sets its format version.
+func fixListed(m ice.ManifestFile, formatVersion int) ice.ManifestFile {
 	summaries := m.Partitions()
 	for i := range summaries {
 		s := &summaries[i]

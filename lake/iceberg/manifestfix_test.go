@@ -12,6 +12,7 @@ import (
 )
 
 func TestManifestsSpellOutEveryScale(t *testing.T) {
+	t.Parallel()
 	for _, p := range []schema.Partition{by(2, schema.Identity, 0), by(2, schema.Truncate, 10)} {
 		for _, scale := range []int{0, 2} {
 			f := newFixture(t, testLayout(2, p), fmt.Sprintf(`id long, "avro.schema" decimal(20,%d)`, scale))
