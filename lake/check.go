@@ -49,9 +49,9 @@ func CheckLayout(layout catalog.Layout, columns *schema.Schema) error {
 	return nil
 }
 
-// Check refuses a commit whose files and masks do not fit the snapshot that it changes, and returns the
+// CheckFiles refuses a commit whose files and masks do not fit the snapshot that it changes, and returns the
 // set of removed paths. rowsOf gives the rows of each of that snapshot's data files, and false for any other path.
-func (c Commit) Check(rowsOf func(path string) (int64, bool)) (removed map[string]bool, _ error) {
+func (c Commit) CheckFiles(rowsOf func(path string) (int64, bool)) (removed map[string]bool, _ error) {
 	added, removed := map[string]int64{}, map[string]bool{}
 	for _, f := range c.Added {
 		_, present := rowsOf(f.Path)

@@ -38,7 +38,7 @@ func setOf(entries []*entry) map[*entry]bool {
 // planChanges checks a commit against the head's contents, and returns what it
 // does to data files and to deletion vectors. New vectors have no place yet.
 func planChanges(held contents, commit lake.Commit, c *codec) (data, vectors change, err error) {
-	removed, err := commit.Check(func(path string) (int64, bool) {
+	removed, err := commit.CheckFiles(func(path string) (int64, bool) {
 		if found := find(held.data, path); len(found) > 0 {
 			return found[0].file.Rows, true
 		}

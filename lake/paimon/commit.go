@@ -151,7 +151,7 @@ func (c *pendingCommit) survivors() ([]*entry, error) {
 	for _, e := range c.from.live {
 		rows[e.file.Path] = e.file.Rows
 	}
-	removed, err := c.Commit.Check(func(path string) (int64, bool) {
+	removed, err := c.CheckFiles(func(path string) (int64, bool) {
 		count, found := rows[path]
 		return count, found
 	})
