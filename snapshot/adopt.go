@@ -26,7 +26,7 @@ type Adopter struct {
 	last atomic.Pointer[assessment]
 }
 
-// assessment is what was found of one head, so that it is not compared again.
+// assessment is the outcome of comparing one head with Tarn's snapshot from. It is kept, since a comparison reads rows.
 type assessment struct {
 	from, head ids.SnapshotID
 	objection  string
@@ -80,15 +80,14 @@ func (a *Adopter) Blocked(ctx context.Context, tablets Tablets) error {
 		return err
 	}
 	defer release()
-	v, found := a.known(head, from)
-	if !found {
-		d, assessed, err := a.assess(ctx, tablets, head, from)
-		if err != nil {
-			return err
-		}
-		d.close()
-		v = assessed
+	if v, found := a.known(head, from); found {
+		return v.err()
 	}
+	d, v, err := a.assess(ctx, tablets, head, from)
+	if err != nil {
+		return err
+	}
+	d.close()
 	return v.err()
 }
 
@@ -178,7 +177,8 @@ func (d *difference) deleteFrom(ctx context.Context, file lake.DataFile, skip *r
 		for _, r := range found.rows {
 			rows.Add(r)
 		}
-		if rowIDs = append(rowIDs, found.rowIDs...); rows.Full() {
+		rowIDs = append(rowIDs, found.rowIDs...)
+		if rows.Full() {
 			return write()
 		}
 		return nil

@@ -251,7 +251,7 @@ func (c *changes) addRewrite(ctx context.Context) error {
 		return err
 	}
 	for _, file := range old {
-		skip, err := c.mask(ctx, file)
+		skip, err := c.Lake.ReadDeletes(ctx, file)
 		if err = ignoreUnreadable(err); err == nil {
 			err = c.addOwn(ctx, file, skip, replaced)
 		}

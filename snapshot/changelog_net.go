@@ -81,7 +81,8 @@ type record struct {
 func (k *keyVersions) appendRecords(records []record, fills bool) []record {
 	told, after := k[replaced].row, k[committed].row
 	if len(told) == 0 {
-		if told = k[takenOutside].row; len(after) == 0 {
+		told = k[takenOutside].row
+		if len(after) == 0 {
 			after = told
 		}
 	}
@@ -163,7 +164,8 @@ func (c *changes) writeFile(ctx context.Context, n *netChanges) (file lake.Chang
 				}
 				rows.Add(r.row)
 				kinds.Append(int32(r.op))
-				if room -= len(r.row); r.op.Retracts() {
+				room -= len(r.row)
+				if r.op.Retracts() {
 					file.Retractions++
 				}
 			}
@@ -198,7 +200,5 @@ func withNulls(values arrow.Array, rows []int) arrow.Array {
 		bitutil.ClearBit(valid, i)
 	}
 	buffers := append([]*memory.Buffer{memory.NewBufferBytes(valid)}, values.Data().Buffers()[1:]...)
-	data := array.NewData(values.DataType(), values.Len(), buffers, nil, values.Len()-bitutil.CountSetBits(valid, 0, values.Len()), 0)
-	defer data.Release()
-	return array.MakeFromData(data)
+	return assemble(values.DataType(), values.Len(), buffers...)
 }

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/internal/storage/extsort"
 	"github.com/tarn-db/tarn/lake"
@@ -34,8 +34,8 @@ type DamagedFile struct {
 	Cause error
 }
 
-// sound reports whether err is nil, and returns it unless it is damage.
-func sound(err error) (bool, error) {
+// intact reports whether err is nil, and returns it unless it is damage.
+func intact(err error) (bool, error) {
 	if errors.Is(err, errs.ErrCorrupt) {
 		return false, nil
 	}
@@ -44,7 +44,7 @@ func sound(err error) (bool, error) {
 
 // checkFile reads a data file's live rows, and its deletion vector.
 func (s *Storage) checkFile(ctx context.Context, file lake.DataFile, codec *row.Codec) error {
-	skip, err := s.mask(ctx, file)
+	skip, err := s.Lake.ReadDeletes(ctx, file)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (
 			continue
 		}
 		note := func(list *[]DamagedFile, cause error) error {
-			ok, err := sound(cause)
+			ok, err := intact(cause)
 			if !ok {
 				*list = append(*list, DamagedFile{file, snapshot.files[file.Path].ID, cause})
 			}
@@ -85,7 +85,7 @@ func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (
 		}
 	}
 	damage.Tombstones = s.readTombstones(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.Burial) error { return nil })
-	_, err = sound(damage.Tombstones)
+	_, err = intact(damage.Tombstones)
 	return damage, err
 }
 
@@ -119,7 +119,8 @@ func (s *Storage) CompareKV(ctx context.Context, snapshot *Readable, bucket int,
 			sides[sorted.Value[0]] = append(sides[sorted.Value[0]], bytes.Clone(sorted.Value[1:]))
 		}
 		if difference := differenceOf(codec, sides[0], sides[1]); difference != "" {
-			if count++; count <= mostNamed {
+			count++
+			if count <= mostNamed {
 				differences = append(differences, difference)
 			}
 		}
@@ -137,11 +138,7 @@ func (s *Storage) readView(ctx context.Context, snapshot *Readable, bucket int, 
 	if err != nil {
 		return err
 	}
-	err = s.eachFile(ctx, snapshot, bucket, codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
-		skip = dv.Union(skip, masks.Lake[snapshot.files[file.Path].ID])
-		return s.readOwn(ctx, reading{codec: codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
-	})
-	if err != nil {
+	if err := s.readBucket(ctx, snapshot, bucket, codec, masks.Lake, visit); err != nil {
 		return err
 	}
 	return t.LiveRows(ctx, base.Tiered, end, masks.Log, visit)
@@ -178,4 +175,65 @@ func keyText(codec *row.Codec, r []byte) string {
 		values = append(values, text.Quote(string(text.Append(nil, codec.Schema.Fields[column].Type, codec.Value(r, column)))))
 	}
 	return "(" + strings.Join(values, ", ") + ")"
+}
+
+// ChangelogDamage is what cannot be read of the changelog files of Tarn's snapshots.
+type ChangelogDamage struct {
+	// Last is the newest snapshot with such damage.
+	Last   ids.SnapshotID
+	Causes []error
+}
+
+// ExamineChangelogs reads all of Tarn's changelog files that a streaming reader may yet need.
+func (s *Storage) ExamineChangelogs(ctx context.Context) (damage ChangelogDamage, err error) {
+	table, streamed := s.Lake.(lake.Streamed)
+	if !streamed {
+		return damage, nil
+	}
+	timeline, err := table.Timeline(ctx)
+	if err != nil {
+		return damage, err
+	}
+	columns := s.Settings().Codec.Schema
+	fields := slices.Clone(columns.Fields)
+	for _, column := range table.SystemColumns(columns) {
+		fields = append(fields, column.Field)
+	}
+	// A retraction of a row that is older than a column has a null there.
+	for i := range fields {
+		fields[i].Required = false
+	}
+	for _, snap := range timeline {
+		if snap.Properties[ManifestProperty] == "" {
+			continue
+		}
+		files, cause := table.Changelog(ctx, snap.ID)
+		for i := 0; i < len(files) && cause == nil; i++ {
+			cause = s.checkChangelog(ctx, files[i], fields)
+		}
+		if ok, err := intact(cause); err != nil {
+			return damage, err
+		} else if !ok {
+			damage.Last, damage.Causes = snap.ID, append(damage.Causes, fmt.Errorf("the changelog of snapshot %d: %w", snap.ID, cause))
+		}
+	}
+	return damage, nil
+}
+
+func (s *Storage) checkChangelog(ctx context.Context, file lake.DataFile, fields []schema.Field) error {
+	reader, err := lake.OpenFile(ctx, s.Store, file)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reader.Close() }()
+	for group := range reader.RowGroups() {
+		err := reader.Read(group, fields, nil, func(batch arrow.RecordBatch) error {
+			batch.Release()
+			return ctx.Err()
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", file.Path, err)
+		}
+	}
+	return nil
 }

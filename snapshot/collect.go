@@ -22,8 +22,8 @@ type Collector struct {
 	rounds    *Rounds
 }
 
-// census is a table's snapshots and objects at one moment.
-type census struct {
+// listing is a table's snapshots and objects at one moment.
+type listing struct {
 	retention.Inventory
 	history lake.History
 	pins    []ids.SnapshotID
@@ -51,7 +51,7 @@ func (c *Collector) Collect(ctx context.Context, term Term, policy retention.Pol
 	if err := c.storage.Store.Settle(ctx, c.storage.Dir); err != nil {
 		return plan, err
 	}
-	var s *census
+	var s *listing
 	decideAndExpire := func() (err error) {
 		if s, plan, err = c.decide(ctx, term, policy, local); err != nil {
 			return err
@@ -83,7 +83,7 @@ func (c *Collector) Collect(ctx context.Context, term Term, policy retention.Pol
 
 // expire commits before any file goes, even with nothing to expire: an earlier
 // commit whose answer was lost can then no longer land and name that file.
-func (c *Collector) expire(ctx context.Context, term Term, s *census, policy retention.Policy, plan *retention.Plan) error {
+func (c *Collector) expire(ctx context.Context, term Term, s *listing, policy retention.Policy, plan *retention.Plan) error {
 	expiry := lake.Expiry{Base: s.history.Head, Pins: s.pins}
 	needed := slices.ContainsFunc(expiry.Base.Pins, func(id ids.SnapshotID) bool { return !slices.Contains(s.pins, id) })
 	for i, decision := range plan.Snapshots {
@@ -114,8 +114,8 @@ func (c *Collector) expire(ctx context.Context, term Term, s *census, policy ret
 	return c.storage.Lake.Expire(ctx, term.Confirm, expiry)
 }
 
-func (c *Collector) decide(ctx context.Context, term Term, policy retention.Policy, local Local) (*census, retention.Plan, error) {
-	s, err := c.takeCensus(ctx)
+func (c *Collector) decide(ctx context.Context, term Term, policy retention.Policy, local Local) (*listing, retention.Plan, error) {
+	s, err := c.list(ctx)
 	// The files of a successor's unfinished round would look like garbage.
 	if err == nil {
 		err = term.Confirm(ctx)
@@ -129,13 +129,14 @@ func (c *Collector) decide(ctx context.Context, term Term, policy retention.Poli
 	return s, retention.Decide(s.Inventory, policy), nil
 }
 
-func (c *Collector) takeCensus(ctx context.Context) (s *census, err error) {
-	s = &census{Inventory: retention.Inventory{Busy: c.compactor.Running()}}
+func (c *Collector) list(ctx context.Context) (s *listing, err error) {
+	s = &listing{Inventory: retention.Inventory{Busy: c.compactor.Running()}}
 	if s.history, err = c.storage.Lake.History(ctx); err != nil {
 		return nil, err
 	}
 	head := s.history.Head
-	if s.Needed, s.Superseded = s.history.Needed, s.history.Superseded; s.history.Frozen {
+	s.Needed, s.Superseded = s.history.Needed, s.history.Superseded
+	if s.history.Frozen {
 		s.Hold = retention.Frozen
 	}
 	if err := c.listObjects(ctx, s); err != nil {
@@ -183,7 +184,7 @@ func (c *Collector) takeCensus(ctx context.Context) (s *census, err error) {
 }
 
 // addOwn adds what Tarn needs to read from a snapshot: fresh with the changelog, or lakeOnly without.
-func (c *Collector) addOwn(ctx context.Context, s *census, into *retention.Snapshot, committed lake.Snapshot, fresh, lakeOnly bool) error {
+func (c *Collector) addOwn(ctx context.Context, s *listing, into *retention.Snapshot, committed lake.Snapshot, fresh, lakeOnly bool) error {
 	if !fresh && !lakeOnly {
 		return nil
 	}
@@ -217,7 +218,7 @@ func replacedAt(snapshots []lake.Retained, i int) time.Time {
 }
 
 // listObjects looks only in the table's own folders, so nothing outside them is ever removed.
-func (c *Collector) listObjects(ctx context.Context, s *census) error {
+func (c *Collector) listObjects(ctx context.Context, s *listing) error {
 	type folder struct{ dir, kind string }
 	folders := []folder{
 		{c.storage.SSTs().Dir, retention.RowPosKind}, {path.Join(c.storage.Dir, roundsDir), retention.RoundKind}, {path.Join(c.storage.Dir, tombstonesDir), retention.TombstonesKind},

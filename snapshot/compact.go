@@ -107,10 +107,12 @@ func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round
 		return done, err
 	}
 	for _, input := range slices.Concat(groups...) {
-		job.inputs[input.Path], done.InputFiles, done.InputBytes = true, done.InputFiles+1, done.InputBytes+input.Bytes
+		job.inputs[input.Path] = true
+		done.InputBytes += input.Bytes
 	}
+	done.InputFiles, done.OutputFiles = len(job.inputs), len(job.outputs)
 	for _, output := range job.outputs {
-		done.OutputFiles, done.OutputBytes = done.OutputFiles+1, done.OutputBytes+output.Bytes
+		done.OutputBytes += output.Bytes
 	}
 	c.waiting.Store(job)
 	defer c.waiting.Store(nil)
@@ -221,10 +223,11 @@ func (r *round) joinCompaction(ctx context.Context) error {
 		} else if masked != nil {
 			r.commit.Deletes[file.Path], file.listed.Masked = masked, int64(masked.GetCardinality())
 		}
-		r.commit.Added = append(r.commit.Added, file.DataFile)
+		r.add(file)
 		// A compaction reports its own files.
-		if r.keep(file); r.job.is(backfilling) {
-			r.result.AddedFiles, r.result.AddedRows = r.result.AddedFiles+1, r.result.AddedRows+file.Rows
+		if r.job.is(backfilling) {
+			r.result.AddedFiles++
+			r.result.AddedRows += file.Rows
 		}
 	}
 	return nil

@@ -103,8 +103,14 @@ func (d *difference) survey(ctx context.Context, head ids.SnapshotID) (err error
 	if err != nil {
 		return err
 	}
-	if d.files, d.Objection, err = d.foreign(ctx, head); err != nil {
-		return err
+	var objection string
+	d.files = nil
+	if head != ids.NoSnapshot {
+		d.files, objection, err = d.Lake.Foreign(ctx, head, d.settings.Codec.Schema)
+	}
+	d.Objection = cmp.Or(d.Objection, objection)
+	if err != nil {
+		return unreadable(err)
 	}
 	before := make(map[string]lake.DataFile, len(own))
 	for _, file := range own {
@@ -119,7 +125,7 @@ func (d *difference) survey(ctx context.Context, head ids.SnapshotID) (err error
 		if kept && old.Deletes == file.Deletes {
 			continue
 		}
-		masked, err := d.mask(ctx, file)
+		masked, err := d.Lake.ReadDeletes(ctx, file)
 		if err != nil {
 			return unreadable(err)
 		} else if !kept {
@@ -130,7 +136,7 @@ func (d *difference) survey(ctx context.Context, head ids.SnapshotID) (err error
 	}
 	for _, file := range own {
 		if _, removed := before[file.Path]; removed {
-			masked, err := d.mask(ctx, file)
+			masked, err := d.Lake.ReadDeletes(ctx, file)
 			if err != nil && !errors.Is(err, errs.ErrCorrupt) {
 				return err
 			}
@@ -138,14 +144,6 @@ func (d *difference) survey(ctx context.Context, head ids.SnapshotID) (err error
 		}
 	}
 	return nil
-}
-
-func (d *difference) foreign(ctx context.Context, head ids.SnapshotID) ([]lake.DataFile, string, error) {
-	if head == ids.NoSnapshot {
-		return nil, d.Objection, nil
-	}
-	files, objection, err := d.Lake.Foreign(ctx, head, d.settings.Codec.Schema)
-	return files, cmp.Or(d.Objection, objection), unreadable(err)
 }
 
 // unreadable makes damage to another engine's file a matter for a person, who can revert its commit.
@@ -157,7 +155,7 @@ func unreadable(err error) error {
 }
 
 func (d *difference) surveyMasks(ctx context.Context, file lake.DataFile, now *roaring.Bitmap) error {
-	was, err := d.mask(ctx, file)
+	was, err := d.Lake.ReadDeletes(ctx, file)
 	if err != nil {
 		return err
 	}
@@ -171,8 +169,8 @@ func (d *difference) surveyMasks(ctx context.Context, file lake.DataFile, now *r
 	return nil
 }
 
-// sighting is one row of a key. It is sorted as its bytes.
-type sighting struct {
+// occurrence is one row of a key. It is sorted as its bytes.
+type occurrence struct {
 	kind byte
 	// hash stands for the row's values.
 	hash [16]byte
@@ -187,12 +185,12 @@ const (
 	written
 )
 
-func (s sighting) appendTo(dst []byte) []byte {
+func (s occurrence) appendTo(dst []byte) []byte {
 	return binary.LittleEndian.AppendUint64(append(append(dst, s.kind), s.hash[:]...), s.place)
 }
 
-func parseSighting(src []byte) sighting {
-	return sighting{src[0], [16]byte(src[1:]), binary.LittleEndian.Uint64(src[17:])}
+func parseOccurrence(src []byte) occurrence {
+	return occurrence{src[0], [16]byte(src[1:]), binary.LittleEndian.Uint64(src[17:])}
 }
 
 // match pairs the rows that arrived with those that left, by key and then by value.
@@ -202,14 +200,14 @@ func (d *difference) match(ctx context.Context, head lake.Head, exhaustive bool)
 	var key, value []byte
 	add := func(bucket int, r []byte, kind byte, place uint64) error {
 		key = d.settings.Codec.AppendKey(binary.BigEndian.AppendUint16(key[:0], uint16(bucket)), r)
-		value = sighting{kind, xxh3.Hash128(r).Bytes(), place}.appendTo(value[:0])
+		value = occurrence{kind, xxh3.Hash128(r).Bytes(), place}.appendTo(value[:0])
 		return sorter.Add(key, value)
 	}
-	if err := d.sight(ctx, add); err != nil {
+	if err := d.addRows(ctx, add); err != nil {
 		return err
 	}
 	if exhaustive {
-		if err := d.sightWrites(ctx, head, add); err != nil {
+		if err := d.addWrites(ctx, head, add); err != nil {
 			return err
 		}
 	}
@@ -220,7 +218,7 @@ func (d *difference) match(ctx context.Context, head lake.Head, exhaustive bool)
 	for more := sorted.Next(); more; {
 		var k keyHistory
 		for key = append(key[:0], sorted.Key...); more && bytes.Equal(key, sorted.Key); more = sorted.Next() {
-			k.add(parseSighting(sorted.Value))
+			k.add(parseOccurrence(sorted.Value))
 		}
 		if err := d.classify(int(binary.BigEndian.Uint16(key)), k); err != nil {
 			return err
@@ -232,10 +230,10 @@ func (d *difference) match(ctx context.Context, head lake.Head, exhaustive bool)
 	return sorted.Err()
 }
 
-type sightFunc func(bucket int, r []byte, kind byte, place uint64) error
+type addFunc func(bucket int, r []byte, kind byte, place uint64) error
 
-// sight reads the rows that left before those that arrived, and the sort keeps that order.
-func (d *difference) sight(ctx context.Context, add sightFunc) error {
+// addRows reads the rows that left before those that arrived, and the sort keeps that order.
+func (d *difference) addRows(ctx context.Context, add addFunc) error {
 	how := reading{codec: d.settings.Codec, compared: true}
 	for _, p := range d.leaving {
 		err := d.salvage(ctx, d.tablets, how, d.from, p.DataFile, p.skip, func(found fileRows) (err error) {
@@ -267,7 +265,7 @@ func (d *difference) sight(ctx context.Context, add sightFunc) error {
 	return nil
 }
 
-func (d *difference) sightWrites(ctx context.Context, head lake.Head, add sightFunc) error {
+func (d *difference) addWrites(ctx context.Context, head lake.Head, add addFunc) error {
 	// Any of the outside commits may have made a row's change, so Tarn's write wins unless it precedes them all.
 	snapshots, err := d.Lake.Snapshots(ctx)
 	if err != nil {
@@ -300,13 +298,13 @@ func (d *difference) sightWrites(ctx context.Context, head lake.Head, add sightF
 // keyHistory is what became of one key.
 type keyHistory struct {
 	left, written bool
-	old           sighting
+	old           occurrence
 	arrivals      int
 	// same is an arrival with the old row's values, and other the last with different ones.
-	same, other *sighting
+	same, other *occurrence
 }
 
-func (k *keyHistory) add(s sighting) {
+func (k *keyHistory) add(s occurrence) {
 	switch {
 	case s.kind == left:
 		k.left, k.old = true, s
@@ -315,7 +313,8 @@ func (k *keyHistory) add(s sighting) {
 	case k.left && s.hash == k.old.hash:
 		k.arrivals, k.same = k.arrivals+1, &s
 	default:
-		if k.arrivals++; k.other == nil || s.place > k.other.place {
+		k.arrivals++
+		if k.other == nil || s.place > k.other.place {
 			k.other = &s
 		}
 	}

@@ -64,7 +64,7 @@ func (s *Storage) WriteCuts(ctx context.Context, tablets Tablets, cuts []dv.Mask
 	return written, readErr
 }
 
-func (w runWriter) gather(ctx context.Context, tablets Tablets, bucket int, cut dv.Masks, hand func(*run)) error {
+func (w runWriter) gather(ctx context.Context, tablets Tablets, bucket int, cut dv.Masks, emit func(*run)) error {
 	left := int(cut.TailRows - cut.Log.Count())
 	if left == 0 {
 		return nil
@@ -79,8 +79,9 @@ func (w runWriter) gather(ctx context.Context, tablets Tablets, bucket int, cut 
 			}
 			filling.rows.Add(w.settings.Codec.Upgrade(live))
 			filling.rowIDs = append(filling.rowIDs, rowIDs[i])
-			if left--; left == 0 || filling.rows.Bytes+sortOverheadBytes*len(filling.rowIDs) >= w.settings.SortBytes {
-				hand(filling)
+			left--
+			if left == 0 || filling.rows.Bytes+sortOverheadBytes*len(filling.rowIDs) >= w.settings.SortBytes {
+				emit(filling)
 				filling = nil
 			}
 		}

@@ -29,11 +29,7 @@ func interleave(sources []arrow.RecordBatch, picks []sourceRow) arrow.RecordBatc
 // batchBytes returns the memory of a batch whose columns are not nested.
 func batchBytes(batch arrow.RecordBatch) (size int) {
 	for _, column := range batch.Columns() {
-		for _, buffer := range column.Data().Buffers() {
-			if buffer != nil {
-				size += buffer.Len()
-			}
-		}
+		size += int(column.Data().SizeInBytes())
 	}
 	return size
 }

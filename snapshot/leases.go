@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 // Leases knows which snapshot is readable, and which others readers hold and so must stay pinned (R7, R12).
@@ -22,9 +23,8 @@ type Leases struct {
 	mu       sync.Mutex
 	readable *Readable
 	epoch    uint64
-	held     map[ids.SnapshotID]*lease
-	// lakeOnly counts the reads of past snapshots, which need no changelog.
-	lakeOnly map[ids.SnapshotID]int
+	// fresh has the snapshots that are read together with the changelog, and lakeOnly the past ones that are read without it.
+	fresh, lakeOnly map[ids.SnapshotID]*lease
 	// inherited has the pins of an earlier process or leader. It is nil until a head has been seen.
 	inherited []ids.SnapshotID
 	// opened is the snapshot that was readable at the start. It and inherited stay pinned until keepPinsUntil.
@@ -53,7 +53,7 @@ func (l *Leases) Readable() *Readable {
 func (l *Leases) Lease() (snapshot *Readable, release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.readable, l.hold(l.readable)
+	return l.readable, l.hold(l.fresh, l.readable.ID, l.readable)
 }
 
 // Retake pins a snapshot that was leased before a restart.
@@ -66,7 +66,7 @@ func (l *Leases) Retake(ctx context.Context, id ids.SnapshotID) (release func(),
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.hold(snapshot), nil
+	return l.hold(l.fresh, snapshot.ID, snapshot), nil
 }
 
 // LeaseRetained keeps any snapshot of the lake table for a lake-only read. It is ErrNotFound if the table lacks it.
@@ -81,29 +81,21 @@ func (l *Leases) LeaseRetained(ctx context.Context, id ids.SnapshotID) (release 
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lakeOnly[id]++
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.lakeOnly[id]--; l.lakeOnly[id] == 0 {
-			delete(l.lakeOnly, id)
-		}
-	}, nil
+	return l.hold(l.lakeOnly, id, nil), nil
 }
 
-// hold adds a holder to a snapshot's lease. The caller holds mu.
-func (l *Leases) hold(snapshot *Readable) (release func()) {
-	held := l.held[snapshot.ID]
-	if held == nil {
-		held = &lease{snapshot: snapshot}
-		l.held[snapshot.ID] = held
+// hold adds a holder to a snapshot's lease in one of the two sets. The caller holds mu.
+func (l *Leases) hold(set map[ids.SnapshotID]*lease, id ids.SnapshotID, snapshot *Readable) (release func()) {
+	if set[id] == nil {
+		set[id] = &lease{snapshot: snapshot}
 	}
-	held.holders++
+	set[id].holders++
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if held.holders--; held.holders == 0 {
-			delete(l.held, snapshot.ID)
+		set[id].holders--
+		if set[id].holders == 0 {
+			delete(set, id)
 		}
 	}
 }
@@ -120,7 +112,7 @@ func (l *Leases) Leased(ctx context.Context, id ids.SnapshotID) (*Readable, erro
 // committed returns any retained snapshot of Tarn's.
 func (l *Leases) committed(ctx context.Context, id ids.SnapshotID) (*Readable, error) {
 	l.mu.Lock()
-	published, held := l.readable, l.held[id]
+	published, held := l.readable, l.fresh[id]
 	l.mu.Unlock()
 	switch {
 	case id == published.ID:
@@ -154,23 +146,24 @@ func (l *Leases) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]
 // latest returns the head, and Tarn's last snapshot before it, which is kept until release is called.
 func (l *Leases) latest(ctx context.Context) (head lake.Head, from *Readable, release func(), err error) {
 	from, release = l.Lease()
-	if head, err = l.storage.Lake.Head(ctx); err == nil && unfinished(head, from) {
-		release()
+	if head, err = l.storage.Lake.Head(ctx); err == nil && !unfinished(head, from) {
+		return head, from, release, nil
+	}
+	release()
+	if err == nil {
 		l.expiring.RLock()
 		defer l.expiring.RUnlock()
-		if head, err = l.storage.Lake.Head(ctx); err == nil {
-			from, err = l.storage.loadCommitted(ctx, head.Tarn)
-		}
-		if err != nil {
-			return head, nil, nil, err
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return head, from, l.hold(from), nil
-	} else if err != nil {
-		release()
+		head, err = l.storage.Lake.Head(ctx)
 	}
-	return head, from, release, err
+	if err == nil {
+		from, err = l.storage.loadCommitted(ctx, head.Tarn)
+	}
+	if err != nil {
+		return head, nil, nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return head, from, l.hold(l.fresh, from.ID, from), nil
 }
 
 // Inherits reports whether leases that an earlier process gave out may still be running.
@@ -203,15 +196,14 @@ func (l *Leases) inherit(until time.Time) {
 
 // usage is the snapshots that readers may be using at one moment.
 type usage struct {
-	readable *Readable
-	// fresh snapshots may be read together with the changelog, and lakeOnly ones are read without it.
+	readable        *Readable
 	fresh, lakeOnly []ids.SnapshotID
 }
 
 func (l *Leases) inUse(head lake.Head) usage {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	u := usage{l.readable, append(slices.Collect(maps.Keys(l.held)), l.readable.ID), slices.Collect(maps.Keys(l.lakeOnly))}
+	u := usage{l.readable, append(slices.Collect(maps.Keys(l.fresh)), l.readable.ID), slices.Collect(maps.Keys(l.lakeOnly))}
 	if l.inherited == nil {
 		l.inherited = append(slices.Clone(head.Pins), l.opened)
 	}
@@ -226,4 +218,22 @@ func (u usage) pins() []ids.SnapshotID {
 	pins := slices.Concat(u.fresh, u.lakeOnly)
 	slices.Sort(pins)
 	return slices.DeleteFunc(slices.Compact(pins), func(id ids.SnapshotID) bool { return id == ids.NoSnapshot })
+}
+
+// Seed returns a tablet's share of the readable snapshot, which stays leased until the seed is released.
+func (l *Leases) Seed(bucket int) tablet.Seed {
+	snapshot, release := l.Lease()
+	share, settings := snapshot.manifest.Tablets[bucket], l.storage.Settings()
+	return tablet.Seed{
+		Tiered: share.Tiered, Writers: share.Writers, Release: release,
+		Tombstones: func(ctx context.Context, visit func(tablet.Burial) error) error {
+			return l.storage.readTombstones(ctx, share.Tombstones, settings, visit)
+		},
+		Rows: func(ctx context.Context, visit func([][]byte, []ids.RowID) error) error {
+			if snapshot.Lost != nil {
+				return snapshot.Lost
+			}
+			return l.storage.readBucket(ctx, snapshot, bucket, settings.Codec, nil, visit)
+		},
+	}
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-// chainsOf deals files out into as few lists as it can, each in key order and without overlap.
-func chainsOf(group []candidate, firstKey int) (chains [][]candidate) {
+// sequencesOf splits files into as few lists as it can, each in key order and without overlap.
+func sequencesOf(group []candidate, firstKey int) (sequences [][]candidate) {
 	known := func(f candidate) bool { return f.Stats[firstKey].Min != nil && f.Stats[firstKey].Max != nil }
 	group = slices.Clone(group)
 	slices.SortStableFunc(group, func(a, b candidate) int {
@@ -30,32 +30,32 @@ func chainsOf(group []candidate, firstKey int) (chains [][]candidate) {
 		return 0
 	})
 	for _, f := range group {
-		i := slices.IndexFunc(chains, func(chain []candidate) bool {
-			last := chain[len(chain)-1]
+		i := slices.IndexFunc(sequences, func(sequence []candidate) bool {
+			last := sequence[len(sequence)-1]
 			return known(last) && known(f) && schema.Compare(last.Stats[firstKey].Max, f.Stats[firstKey].Min) < 0
 		})
 		if i < 0 {
-			i, chains = len(chains), append(chains, nil)
+			i, sequences = len(sequences), append(sequences, nil)
 		}
-		chains[i] = append(chains[i], f)
+		sequences[i] = append(sequences[i], f)
 	}
-	return chains
+	return sequences
 }
 
-// mergedBatchBytes limits the batch that a merge holds of each chain.
+// mergedBatchBytes limits the batch that a merge holds of each sequence.
 const mergedBatchBytes = 1 << 20
 
-// mergeable reports whether chains can be merged as they lie: Tarn sorted them, and what
+// mergeable reports whether sequences can be merged as they lie: Tarn sorted them, and what
 // working says that a file takes fits in memory, for one file of each.
-func mergeable(chains [][]candidate, settings Settings, working func(lake.DataFile) (int64, error)) (bool, error) {
+func mergeable(sequences [][]candidate, settings Settings, working func(lake.DataFile) (int64, error)) (bool, error) {
 	const rowIDBytes = 8
 	if slices.ContainsFunc(settings.Codec.Schema.Fields, func(f schema.Field) bool { return f.Type.Nested() }) {
 		return false, nil
 	}
 	room := 4 * int64(settings.SortBytes)
-	for _, chain := range chains {
+	for _, sequence := range sequences {
 		var largest int64
-		for _, f := range chain {
+		for _, f := range sequence {
 			if f.run == 0 {
 				return false, nil
 			}
@@ -65,7 +65,8 @@ func mergeable(chains [][]candidate, settings Settings, working func(lake.DataFi
 			}
 			largest = max(largest, size+rowIDBytes*f.Rows+min(size*f.Rows, mergedBatchBytes))
 		}
-		if room -= largest; room < 0 {
+		room -= largest
+		if room < 0 {
 			return false, nil
 		}
 	}
@@ -87,11 +88,11 @@ type sortedRows struct {
 	keys   radix.Keys
 }
 
-// readChain yields a chain's live rows in key order.
-func (s *Storage) readChain(ctx context.Context, from *Readable, how reading, chain []candidate) iter.Seq2[*sortedRows, error] {
+// readSequence yields a sequence's live rows in key order.
+func (s *Storage) readSequence(ctx context.Context, from *Readable, how reading, sequence []candidate) iter.Seq2[*sortedRows, error] {
 	stopped := errors.New("stopped")
 	return func(yield func(*sortedRows, error) bool) {
-		for _, file := range chain {
+		for _, file := range sequence {
 			err := s.readInOrder(ctx, from, how, file.DataFile, func(rows *sortedRows) error {
 				if yield(rows, nil) {
 					return ctx.Err()
@@ -109,7 +110,7 @@ func (s *Storage) readChain(ctx context.Context, from *Readable, how reading, ch
 }
 
 func (s *Storage) readInOrder(ctx context.Context, from *Readable, how reading, file lake.DataFile, visit func(*sortedRows) error) error {
-	skip, err := s.mask(ctx, file)
+	skip, err := s.Lake.ReadDeletes(ctx, file)
 	if err != nil {
 		return err
 	}
@@ -166,8 +167,8 @@ func inheritedLineage(inherited lake.Lineage, found fileRows, column int) arrow.
 	return assemble(arrow.PrimitiveTypes.Int64, len(values), nil, buffer)
 }
 
-// chainReader is at one row of a chain.
-type chainReader struct {
+// sequenceReader is at one row of a sequence.
+type sequenceReader struct {
 	next func() (*sortedRows, error, bool)
 	rows *sortedRows
 	at   int
@@ -176,28 +177,28 @@ type chainReader struct {
 	source int
 }
 
-// merger is the rows of chains, in key order, without turning them into rows.
+// merger is the rows of sequences, in key order, without turning them into rows.
 type merger struct {
 	// readers is a heap by key.
-	readers []*chainReader
+	readers []*sequenceReader
 	stops   []func()
 	failure error
 }
 
-func (s *Storage) newMerger(ctx context.Context, from *Readable, how reading, chains [][]candidate) *merger {
+func (s *Storage) newMerger(ctx context.Context, from *Readable, how reading, sequences [][]candidate) *merger {
 	m := &merger{}
-	for _, chain := range chains {
-		next, stop := iter.Pull2(s.readChain(ctx, from, how, chain))
+	for _, sequence := range sequences {
+		next, stop := iter.Pull2(s.readSequence(ctx, from, how, sequence))
 		m.stops = append(m.stops, stop)
-		if r := (&chainReader{next: next}); m.refill(r) {
+		if r := (&sequenceReader{next: next}); m.refill(r) {
 			m.readers = append(m.readers, r)
 		}
 	}
-	slices.SortFunc(m.readers, func(a, b *chainReader) int { return bytes.Compare(a.key, b.key) })
+	slices.SortFunc(m.readers, func(a, b *sequenceReader) int { return bytes.Compare(a.key, b.key) })
 	return m
 }
 
-func (m *merger) refill(r *chainReader) bool {
+func (m *merger) refill(r *sequenceReader) bool {
 	if r.rows != nil {
 		r.rows.batch.Release()
 	}
@@ -205,7 +206,8 @@ func (m *merger) refill(r *chainReader) bool {
 	if m.failure == nil {
 		m.failure = err
 	}
-	if r.rows = rows; !more || err != nil {
+	r.rows = rows
+	if !more || err != nil {
 		return false
 	}
 	r.at, r.key, r.source = 0, rows.keys.At(0), -1
@@ -250,9 +252,13 @@ func (m *merger) take(most int, rowIDs *[]ids.RowID) arrow.RecordBatch {
 			r.source, sources = len(sources), append(sources, r.rows.batch)
 		}
 		picks, *rowIDs = append(picks, sourceRow{Source: int32(r.source), Row: int32(r.at)}), append(*rowIDs, r.rows.rowIDs[r.at])
-		if r.at++; r.at < len(r.rows.rowIDs) {
+		r.at++
+		if r.at < len(r.rows.rowIDs) {
 			r.key = r.rows.keys.At(r.at)
-		} else if spent += batchBytes(r.rows.batch); !m.refill(r) {
+			continue
+		}
+		spent += batchBytes(r.rows.batch)
+		if !m.refill(r) {
 			last := len(m.readers) - 1
 			m.readers[0] = m.readers[last]
 			m.readers = m.readers[:last]

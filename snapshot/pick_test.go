@@ -100,26 +100,26 @@ func TestOnlySortedFilesThatFitInMemoryAreMergedAsTheyLie(t *testing.T) {
 		f.Stats = map[int]schema.Stats{1: {Min: first, Max: last}}
 		return f
 	}
-	chains := chainsOf([]candidate{spanning("ad", 11, 30), spanning("aa", 1, 10), spanning("ab", 10, 40), spanning("ae", 31, 31)}, 1)
+	sequences := sequencesOf([]candidate{spanning("ad", 11, 30), spanning("aa", 1, 10), spanning("ab", 10, 40), spanning("ae", 31, 31)}, 1)
 	var got []string
-	for _, chain := range chains {
-		for _, f := range chain {
+	for _, sequence := range sequences {
+		for _, f := range sequence {
 			got = append(got, f.Path)
 		}
 		got = append(got, "|")
 	}
 	if fmt.Sprint(got) != "[aa ad ae | ab |]" {
-		t.Errorf("the chains are %v", got)
+		t.Errorf("the sequences are %v", got)
 	}
 	codec := row.NewCodec([]*schema.Schema{{Fields: []schema.Field{{ID: 1, Type: schema.Type{Kind: schema.Long}}}}}, []int{1})
 	fits := func(working int64) bool {
-		verdict, err := mergeable(chains, Settings{Codec: codec, SortBytes: 1 << 20}, func(lake.DataFile) (int64, error) { return working, nil })
-		return verdict && err == nil
+		fit, err := mergeable(sequences, Settings{Codec: codec, SortBytes: 1 << 20}, func(lake.DataFile) (int64, error) { return working, nil })
+		return fit && err == nil
 	}
 	if !fits(1000) || fits(1<<20) {
 		t.Error("memory does not decide")
 	}
-	if chains[1][0].run = 0; fits(1000) {
+	if sequences[1][0].run = 0; fits(1000) {
 		t.Error("another engine's file is taken to be sorted")
 	}
 }

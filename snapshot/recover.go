@@ -30,7 +30,7 @@ type Recovery struct {
 func OpenDamaged(ctx context.Context, config Config) (t *Table, stale, err error) {
 	t = Follow(config)
 	published, stale := t.Storage.loadPublished(ctx)
-	if _, err := sound(stale); err != nil {
+	if _, err := intact(stale); err != nil {
 		return nil, nil, err
 	}
 	head, err := config.Lake.Head(ctx)
@@ -126,7 +126,7 @@ func (rc *Recovery) RewriteAll(ctx context.Context, term Term, tablets []*tablet
 
 // roundFromNothing starts a round that replaces all that the lake table has.
 func (rc *Recovery) roundFromNothing(term Term) *round {
-	r := &round{Storage: rc.storage, leases: rc.leases, term: term, from: rc.leases.Readable(), settings: rc.storage.Settings()}
+	r := &round{Storage: rc.storage, leases: rc.leases, term: term, from: rc.leases.Readable(), tableCut: tableCut{settings: rc.storage.Settings()}}
 	r.commit = lake.Commit{Columns: r.settings.Codec.Schema, Restore: new(ids.NoSnapshot), Deletes: map[string]*roaring.Bitmap{}}
 	r.next = manifest{Round: r.from.manifest.Round + 1, Adoptions: r.from.manifest.Adoptions + 1, Tablets: make([]tabletManifest, rc.storage.Layout.Buckets)}
 	return r
@@ -170,15 +170,14 @@ func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet)
 			return err
 		}
 		for _, file := range files {
-			r.commit.Added = append(r.commit.Added, file.DataFile)
-			r.keep(file)
+			r.add(file)
 		}
 	}
-	share, l := &r.next.Tablets[bucket], &tombstoneWriter{round: r}
+	share, tombstones := &r.next.Tablets[bucket], &tombstoneWriter{round: r}
 	share.Tiered, share.Writers = next, map[string]kv.LastWrite{}
-	err = t.Remembered(func(id string, last kv.LastWrite) { share.Writers[id] = last }, func(b tablet.Burial) error { return l.add(ctx, b) })
-	err = errors.Join(err, sorted.Err(), l.flush(ctx))
-	share.Tombstones = l.files
+	err = t.Remembered(func(id string, last kv.LastWrite) { share.Writers[id] = last }, func(b tablet.Burial) error { return tombstones.add(ctx, b) })
+	err = errors.Join(err, sorted.Err(), tombstones.flush(ctx))
+	share.Tombstones = tombstones.files
 	return err
 }
 
@@ -218,8 +217,7 @@ func (rc *Recovery) Relocate(ctx context.Context, term Term) error {
 			}
 		}
 		file.Path, listed.Path = here(file.Path), here(file.Path)
-		r.commit.Added = append(r.commit.Added, file)
-		r.keep(ownFile{file, listed.fileManifest})
+		r.add(ownFile{file, listed.fileManifest})
 	}
 	return r.commitAlone(ctx, lake.Head{})
 }

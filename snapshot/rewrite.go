@@ -32,12 +32,12 @@ func (s *Storage) rewrite(ctx context.Context, tablets Tablets, from *Readable, 
 	write := func(rows orderedRows) ([]ownFile, error) {
 		return w.write(ctx, rows, group[0].Bucket, group[0].Partition, rowsPerFile(group, settings.Compaction))
 	}
-	if chains := chainsOf(group, s.Layout.Key[0]); !salvage {
-		fits, err := mergeable(chains, settings, func(f lake.DataFile) (int64, error) { return s.workingBytes(ctx, f) })
+	if sequences := sequencesOf(group, s.Layout.Key[0]); !salvage {
+		fits, err := mergeable(sequences, settings, func(f lake.DataFile) (int64, error) { return s.workingBytes(ctx, f) })
 		if err != nil {
 			return nil, err
 		} else if fits {
-			merged := s.newMerger(ctx, from, how, chains)
+			merged := s.newMerger(ctx, from, how, sequences)
 			defer merged.close()
 			return write(merged)
 		}
@@ -47,7 +47,7 @@ func (s *Storage) rewrite(ctx context.Context, tablets Tablets, from *Readable, 
 	var key, value []byte
 	lineage := make([]int64, len(how.extra))
 	for _, file := range group {
-		skip, err := s.mask(ctx, file.DataFile)
+		skip, err := s.Lake.ReadDeletes(ctx, file.DataFile)
 		if err != nil && (!salvage || !errors.Is(err, errs.ErrCorrupt)) {
 			return nil, err
 		}

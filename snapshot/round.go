@@ -19,12 +19,10 @@ import (
 // round is one attempt, from its cut to the commit that it proposes.
 type round struct {
 	*Storage
-	leases   *Leases
-	term     Term
-	from     *Readable
-	settings Settings
-	// cuts has each tablet's masks at its cut, with nothing past it (R8).
-	cuts []dv.Masks
+	leases *Leases
+	term   Term
+	from   *Readable
+	tableCut
 	// If adopting, foreign has the head's files, and adopted those of them that are new to Tarn.
 	adopting bool
 	foreign  []lake.DataFile
@@ -125,11 +123,21 @@ func (r *round) commitTo(ctx context.Context, head lake.Head) (*Readable, error)
 	return newReadable(pointer{Snapshot: committed.ID, Manifest: name}, r.next), r.after(Commit)
 }
 
-func (r *round) cut(ctx context.Context) (err error) {
-	if r.cuts, err = cutOver(ctx, r.term, r.from); err == nil {
-		r.settings = r.Settings()
-	}
-	return err
+// tableCut is the table at one moment.
+type tableCut struct {
+	// cuts has each tablet's masks at its cut, with nothing past it (R8).
+	cuts     []dv.Masks
+	settings Settings
+}
+
+// cut returns each tablet's masks over a snapshot, up to now, and settings that know every row below them.
+func (s *Storage) cut(ctx context.Context, tablets Tablets, from *Readable) (tableCut, error) {
+	cuts := make([]dv.Masks, len(from.Bases))
+	err := tablets.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
+		cuts[bucket], err = tablets.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
+		return err
+	})
+	return tableCut{cuts, s.Settings()}, err
 }
 
 // moved reports whether the commit is to hold any of the changelog.
@@ -137,20 +145,12 @@ func (r *round) moved() bool {
 	return slices.ContainsFunc(r.cuts, func(cut dv.Masks) bool { return cut.End > cut.Start })
 }
 
-// cutOver returns each tablet's masks over a snapshot, up to now.
-func cutOver(ctx context.Context, tablets Tablets, from *Readable) ([]dv.Masks, error) {
-	cuts := make([]dv.Masks, len(from.Bases))
-	return cuts, tablets.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
-		cuts[bucket], err = tablets.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
-		return err
-	})
-}
-
 // write stores every file that the commit will name.
 func (r *round) write(ctx context.Context) error {
 	r.commit = lake.Commit{Columns: r.settings.Codec.Schema, Deletes: map[string]*roaring.Bitmap{}}
 	r.next = manifest{Round: r.from.manifest.Round + 1, Adoptions: r.from.manifest.Adoptions, Tablets: make([]tabletManifest, len(r.cuts))}
-	if r.result.AdoptedFiles = len(r.adopted); len(r.adopted) > 0 || r.job.is(backfilling) {
+	r.result.AdoptedFiles = len(r.adopted)
+	if len(r.adopted) > 0 || r.job.is(backfilling) {
 		r.next.Adoptions++
 	}
 	var written []WrittenFile
@@ -171,12 +171,13 @@ func (r *round) write(ctx context.Context) error {
 		return err
 	}
 	for _, file := range written {
-		r.commit.Added = append(r.commit.Added, file.DataFile)
-		r.keep(ownFile{file.DataFile, fileManifest{ID: file.SST, Path: file.Path, Rows: file.Rows, Schema: r.commit.Columns.ID, Run: file.SST}})
-		r.result.AddedFiles, r.result.AddedRows = r.result.AddedFiles+1, r.result.AddedRows+file.Rows
+		r.add(ownFile{file.DataFile, fileManifest{ID: file.SST, Path: file.Path, Rows: file.Rows, Schema: r.commit.Columns.ID, Run: file.SST}})
+		r.result.AddedFiles++
+		r.result.AddedRows += file.Rows
 	}
 	for bucket, cut := range r.cuts {
-		r.next.Tablets[bucket].Tiered, r.result.MaskedRows = cut.End, r.result.MaskedRows+cut.Lake.Count()
+		r.next.Tablets[bucket].Tiered = cut.End
+		r.result.MaskedRows += cut.Lake.Count()
 		if err := r.writeWriterState(ctx, bucket); err != nil {
 			return err
 		}
@@ -184,6 +185,13 @@ func (r *round) write(ctx context.Context) error {
 	return nil
 }
 
+// add puts a new file into the commit and its round manifest.
+func (r *round) add(file ownFile) {
+	r.commit.Added = append(r.commit.Added, file.DataFile)
+	r.keep(file)
+}
+
+// keep lists a file in the round manifest.
 func (r *round) keep(file ownFile) {
 	files := &r.next.Tablets[file.Bucket].Files
 	*files = append(*files, file.listed)
@@ -222,7 +230,7 @@ func (r *round) maskOldFiles(ctx context.Context) error {
 		if r.job != nil && r.job.inputs[file.Path] {
 			masked = file.Rows
 		} else if dead != nil {
-			committed, err := r.mask(ctx, file)
+			committed, err := r.Lake.ReadDeletes(ctx, file)
 			if err != nil {
 				return err
 			}

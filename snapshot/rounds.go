@@ -71,7 +71,8 @@ func (rs *Rounds) Run(ctx context.Context, term Term, policy OutsidePolicy) (res
 			last, more, err = rs.attempt(ctx, term, policy)
 			return err
 		})
-		if result.add(last); last.Committed {
+		result.add(last)
+		if last.Committed {
 			policy = Adopt // The policy was for the commits before that one.
 		}
 	}
@@ -116,7 +117,7 @@ func (rs *Rounds) attempt(ctx context.Context, term Term, policy OutsidePolicy) 
 		return Result{}, false, err
 	}
 	r.restores = policy != Adopt && (head.Current.ID != r.from.ID || evidentObjection(head, r.from) != "")
-	if err = r.cut(ctx); err == nil {
+	if r.tableCut, err = r.cut(ctx, term, r.from); err == nil {
 		more, err = r.chooseWork(ctx, rs.compactor)
 	}
 	if err != nil || !r.moved() && !r.settings.AheadOf(head) && !r.adopting && r.job == nil && !r.restores {
@@ -149,25 +150,21 @@ func (rs *Rounds) finishLast(ctx context.Context, term Term) (lake.Head, error) 
 }
 
 // finish takes a committed snapshot through the steps that can run any number of times.
-func (rs *Rounds) finish(ctx context.Context, term Term, next *Readable) error {
-	eachTablet := func(step Step) error {
-		if err := term.EachBucket(ctx, func(ctx context.Context, bucket int) error {
-			return term.Tablet(bucket).Advance(ctx, step, next)
-		}); err != nil {
+func (rs *Rounds) finish(ctx context.Context, term Term, next *Readable) (err error) {
+	for _, step := range []Step{Prepare, Publish, Switch} {
+		if step == Publish {
+			err = rs.leases.publish(ctx, term, next)
+		} else {
+			err = term.EachBucket(ctx, func(ctx context.Context, bucket int) error { return term.Tablet(bucket).Advance(ctx, step, next) })
+		}
+		if err == nil {
+			err = rs.storage.after(step)
+		}
+		if err != nil {
 			return err
 		}
-		return rs.storage.after(step)
 	}
-	if err := eachTablet(Prepare); err != nil {
-		return err
-	}
-	if err := rs.leases.publish(ctx, term, next); err != nil {
-		return err
-	}
-	if err := rs.storage.after(Publish); err != nil {
-		return err
-	}
-	return eachTablet(Switch)
+	return nil
 }
 
 // Advance takes one tablet through Prepare or Switch at the request of a leader on another node.

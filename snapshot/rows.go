@@ -14,6 +14,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/conform"
@@ -129,14 +130,6 @@ func (s *Storage) rowIDsOf(ctx context.Context, snapshot *Readable, path string)
 	return sst.RowIDs(file.Rows)
 }
 
-// mask returns a file's deletion vector, which the caller must not change. It is never nil.
-func (s *Storage) mask(ctx context.Context, file lake.DataFile) (*roaring.Bitmap, error) {
-	if file.Deletes.Path == "" {
-		return roaring.New(), nil
-	}
-	return s.Lake.ReadDeletes(ctx, file)
-}
-
 // readOwn is readFile for a file of a snapshot, and adds the RowIds.
 func (s *Storage) readOwn(ctx context.Context, how reading, snapshot *Readable, file lake.DataFile, skip *roaring.Bitmap, visit func(fileRows) error) error {
 	all, err := s.rowIDsOf(ctx, snapshot, file.Path)
@@ -221,7 +214,7 @@ func (s *Storage) eachFile(ctx context.Context, snapshot *Readable, bucket int, 
 		if file.Bucket != bucket || slices.ContainsFunc(without, func(d DamagedFile) bool { return d.Path == file.Path }) {
 			continue
 		}
-		skip, err := s.mask(ctx, file)
+		skip, err := s.Lake.ReadDeletes(ctx, file)
 		if err == nil {
 			err = visit(file, skip)
 		}
@@ -230,4 +223,12 @@ func (s *Storage) eachFile(ctx context.Context, snapshot *Readable, bucket int, 
 		}
 	}
 	return nil
+}
+
+// readBucket visits a bucket's rows, with their RowIds, but for those in a deletion vector or in masked.
+func (s *Storage) readBucket(ctx context.Context, snapshot *Readable, bucket int, codec *row.Codec, masked dv.LakeDV, visit func([][]byte, []ids.RowID) error) error {
+	return s.eachFile(ctx, snapshot, bucket, codec, nil, func(file lake.DataFile, skip *roaring.Bitmap) error {
+		skip = dv.Union(skip, masked[snapshot.files[file.Path].ID])
+		return s.readOwn(ctx, reading{codec: codec}, snapshot, file, skip, func(found fileRows) error { return visit(found.rows, found.rowIDs) })
+	})
 }

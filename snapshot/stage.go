@@ -86,25 +86,11 @@ func (s *Stager) newChain(ctx context.Context, from *Readable, release func()) (
 	return ch, nil
 }
 
-// stageCut is the table at one moment.
-type stageCut struct {
-	masks    []dv.Masks
-	settings Settings
+func (ch *chain) moved(cut tableCut) bool {
+	return !slices.EqualFunc(ch.buckets, cut.cuts, func(b stagedBucket, m dv.Masks) bool { return b.cut.End == m.End })
 }
 
-func (ch *chain) cut(ctx context.Context) (cut stageCut, err error) {
-	if cut.masks, err = cutOver(ctx, ch.tablets, ch.from); err != nil {
-		return cut, err
-	}
-	cut.settings = ch.scratch.Settings()
-	return cut, nil
-}
-
-func (ch *chain) moved(cut stageCut) bool {
-	return !slices.EqualFunc(ch.buckets, cut.masks, func(b stagedBucket, m dv.Masks) bool { return b.cut.End == m.End })
-}
-
-func (ch *chain) shows(cut stageCut) bool {
+func (ch *chain) shows(cut tableCut) bool {
 	return ch.metadata.Location != "" && ch.schemaID == cut.settings.Codec.Schema.ID && !ch.moved(cut)
 }
 
@@ -131,27 +117,29 @@ func spansToKeep(spans []span, from, to ids.Offset) int {
 
 // nextSpan returns the span that a bucket's rows up to cut are to be written as, and how many spans precede it.
 func (b stagedBucket) nextSpan(cut dv.Masks) (next span, kept int) {
-	if kept = spansToKeep(b.spans, b.cut.End, cut.End); kept < len(b.spans) {
+	kept = spansToKeep(b.spans, b.cut.End, cut.End)
+	if kept < len(b.spans) {
 		return span{start: b.spans[kept].start, rowsBefore: b.spans[kept].rowsBefore}, kept
 	}
 	return span{start: b.cut.End, rowsBefore: b.cut.TailRows}, kept
 }
 
 // bytesToStage returns about how much of the changelog staging the cut reads.
-func (ch *chain) bytesToStage(ctx context.Context, cut stageCut) (total int64, err error) {
+func (ch *chain) bytesToStage(ctx context.Context, cut tableCut) (total int64, err error) {
 	for bucket, b := range ch.buckets {
-		if next, _ := b.nextSpan(cut.masks[bucket]); next.start < cut.masks[bucket].End {
+		if next, _ := b.nextSpan(cut.cuts[bucket]); next.start < cut.cuts[bucket].End {
 			_, bytes, err := ch.tablets.Tablet(bucket).Since(ctx, next.start)
-			if total += bytes; err != nil {
+			if err != nil {
 				return 0, err
 			}
+			total += bytes
 		}
 	}
 	return total, nil
 }
 
 // stage makes the cut the newest view. It returns the keys that only older views need.
-func (ch *chain) stage(ctx context.Context, cut stageCut) (dropped []string, err error) {
+func (ch *chain) stage(ctx context.Context, cut tableCut) (dropped []string, err error) {
 	columns := cut.settings.filledColumns(ch.from)
 	head, err := ch.fork.Head(ctx)
 	if err != nil {
@@ -176,11 +164,11 @@ func (ch *chain) stage(ctx context.Context, cut stageCut) (dropped []string, err
 	return dropped, nil
 }
 
-func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, columns *schema.Schema) (ids.SnapshotID, error) {
+func (ch *chain) commit(ctx context.Context, head lake.Head, cut tableCut, columns *schema.Schema) (ids.SnapshotID, error) {
 	commit := lake.Commit{Base: head, Columns: columns, Options: cut.settings.Lake, Deletes: map[string]*roaring.Bitmap{}}
 	var unwritten []dv.Masks
 	var offsets []string
-	for bucket, masks := range cut.masks {
+	for bucket, masks := range cut.cuts {
 		b := &ch.buckets[bucket]
 		next, kept := b.nextSpan(masks)
 		for _, merged := range b.spans[kept:] {
@@ -207,7 +195,7 @@ func (ch *chain) commit(ctx context.Context, head lake.Head, cut stageCut, colum
 		commit.Added = append(commit.Added, file.DataFile)
 	}
 	for bucket := range ch.buckets {
-		ch.buckets[bucket].advance(cut.masks[bucket], commit.Removed)
+		ch.buckets[bucket].advance(cut.cuts[bucket], commit.Removed)
 	}
 	commit.Properties = map[string]string{OffsetsProperty: strings.Join(offsets, ","), stagedProperty: strconv.FormatInt(int64(ch.from.ID), 10)}
 	committed, err := ch.fork.Commit(ctx, lake.Unguarded, commit)
@@ -222,10 +210,10 @@ func (b *stagedBucket) advance(cut dv.Masks, removed []string) {
 }
 
 // mask gives a new deletion vector to each file that lost rows since the last view, or drops it if none is left.
-func (ch *chain) mask(ctx context.Context, cut stageCut, commit *lake.Commit) error {
+func (ch *chain) mask(ctx context.Context, cut tableCut, commit *lake.Commit) error {
 	lost := map[string]*roaring.Bitmap{}
 	for bucket, b := range ch.buckets {
-		if err := ch.locate(ctx, b.spans, cut.masks[bucket].Log.Since(b.cut.Log), lost); err != nil {
+		if err := ch.locate(ctx, b.spans, cut.cuts[bucket].Log.Since(b.cut.Log), lost); err != nil {
 			return err
 		}
 	}
@@ -237,7 +225,7 @@ func (ch *chain) mask(ctx context.Context, cut stageCut, commit *lake.Commit) er
 		dead := lost[file.Path]
 		if id, bucket, inLake := ch.from.File(file.Path); inLake {
 			// Masks only grow.
-			now, before := cut.masks[bucket].Lake[id], ch.buckets[bucket].cut.Lake[id]
+			now, before := cut.cuts[bucket].Lake[id], ch.buckets[bucket].cut.Lake[id]
 			if now != nil && (before == nil || now.GetCardinality() > before.GetCardinality()) {
 				dead = now
 			}
@@ -249,7 +237,8 @@ func (ch *chain) mask(ctx context.Context, cut stageCut, commit *lake.Commit) er
 		if err != nil {
 			return err
 		}
-		if dead = dv.Union(masked, dead); int64(dead.GetCardinality()) == file.Rows {
+		dead = dv.Union(masked, dead)
+		if int64(dead.GetCardinality()) == file.Rows {
 			commit.Removed = append(commit.Removed, file.Path)
 		} else {
 			commit.Deletes[file.Path] = dead
@@ -296,7 +285,7 @@ func (ch *chain) publish(ctx context.Context, current ids.SnapshotID, columns *s
 	for _, b := range ch.buckets {
 		for _, s := range b.spans {
 			for _, file := range s.files {
-				needed = append(needed, path.Join(ch.scratch.SSTs().Dir, file.SST.String()+".sst"))
+				needed = append(needed, ch.scratch.SSTs().Key(file.SST))
 			}
 		}
 	}

@@ -59,13 +59,13 @@ type Stager struct {
 // mostSuperseded bounds the memory of a chain, which is retired when it has this many older views.
 const mostSuperseded = 4096
 
-// leftover is what only the views that expire by some time need: keys, or else a whole folder and its lease.
+// leftover is what can go once the views that need it have expired: some keys, or else a chain's whole folder and its lease.
 type leftover struct {
 	expires time.Time
 	keys    []string
 	dir     string
 	release func()
-	// presumed is set if no server vouches for expires.
+	// presumed is set if expires is a guess from the times of the files, since no server knew it.
 	presumed bool
 }
 
@@ -74,8 +74,8 @@ func OpenStager(ctx context.Context, t *Table, term Term, config StagerConfig) (
 	s := &Stager{StagerConfig: config, storage: t.Storage, leases: t.Leases, term: term, root: path.Join(t.Storage.Dir, stagedDir), staging: newMutex()}
 	entries, err := s.storage.Store.List(ctx, s.root)
 	for _, entry := range entries {
-		inherited := leftover{expires: config.InheritedUntil, dir: path.Join(s.root, entry.Name)}
-		if inherited.presumed = config.InheritedUntil.IsZero(); inherited.presumed {
+		inherited := leftover{expires: config.InheritedUntil, dir: path.Join(s.root, entry.Name), presumed: config.InheritedUntil.IsZero()}
+		if inherited.presumed {
 			// A server may be restarting, while engines still read what it staged.
 			err = errors.Join(err, s.storage.Store.Walk(ctx, inherited.dir, func(_ string, e store.Entry) error {
 				if until := e.Modified.Add(config.Lifetime); until.After(inherited.expires) {
@@ -128,7 +128,7 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	cut, err := s.cut(ctx)
+	cut, err := s.cutUnderLock(ctx)
 	if err != nil || s.current.shows(cut) {
 		return err
 	}
@@ -148,10 +148,10 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *Stager) cut(ctx context.Context) (stageCut, error) {
+func (s *Stager) cutUnderLock(ctx context.Context) (tableCut, error) {
 	s.SchemaLock.Lock()
 	defer s.SchemaLock.Unlock()
-	return s.current.cut(ctx)
+	return s.storage.cut(ctx, s.term, s.current.from)
 }
 
 // retire makes the next view start a new chain.

@@ -92,7 +92,7 @@ func Follow(config Config) *Table {
 	storage := &Storage{config}
 	leases := &Leases{
 		storage: storage, readable: storage.empty(), keepPinsUntil: config.KeepPinsUntil,
-		held: map[ids.SnapshotID]*lease{}, lakeOnly: map[ids.SnapshotID]int{},
+		fresh: map[ids.SnapshotID]*lease{}, lakeOnly: map[ids.SnapshotID]*lease{},
 	}
 	adopter := &Adopter{storage: storage, leases: leases}
 	compactor := &Compactor{storage: storage, leases: leases, running: newMutex()}
@@ -111,4 +111,18 @@ func Open(ctx context.Context, config Config) (*Table, error) {
 	}
 	t.Leases.start(published)
 	return t, nil
+}
+
+// mutex is a lock that can be waited for until a context ends.
+type mutex chan struct{}
+
+func newMutex() mutex { return make(mutex, 1) }
+
+func (m mutex) lock(ctx context.Context) (unlock func(), err error) {
+	select {
+	case m <- struct{}{}:
+		return func() { <-m }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }

@@ -27,7 +27,7 @@ var tombstonesFormat = checksummed.Format{Kind: "tombstones", Version: 1}
 
 const (
 	tombstonesDir = "tombstones"
-	// mostTombstoneBytes bounds one file of them.
+	// mostTombstoneBytes bounds one file of tombstone records.
 	mostTombstoneBytes   = 16 << 20
 	tombstoneHeaderBytes = 9
 )
@@ -43,11 +43,11 @@ func (s *Storage) tombstonesKey(name string) string {
 	return path.Join(s.Dir, tombstonesDir, path.Base(name))
 }
 
-func (s *Storage) expired(buried time.Time, settings Settings) bool {
-	return s.Env.Now().Sub(buried) >= settings.TombstoneRetention
+func (s *Storage) expired(deleted time.Time, settings Settings) bool {
+	return s.Env.Now().Sub(deleted) >= settings.TombstoneRetention
 }
 
-// readTombstones visits those that have not expired, in order.
+// readTombstones visits the tombstone records that have not expired, in order.
 func (s *Storage) readTombstones(ctx context.Context, files []tombstoneFile, settings Settings, visit func(tablet.Burial) error) error {
 	for _, file := range files {
 		key := s.tombstonesKey(file.Name)
@@ -86,7 +86,7 @@ func ParseTombstones(payload []byte) ([]tablet.Burial, error) {
 	return parsed, nil
 }
 
-// tombstoneWriter works out one tablet's writers and tombstones at a round's cut.
+// tombstoneWriter writes the files that hold one tablet's tombstones at a round's cut.
 type tombstoneWriter struct {
 	*round
 	files   []tombstoneFile
@@ -94,12 +94,13 @@ type tombstoneWriter struct {
 	payload []byte
 }
 
+// writeWriterState works out one tablet's writers and tombstones at the cut, for the round manifest.
 func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 	before, after := r.from.manifest.Tablets[bucket], &r.next.Tablets[bucket]
-	l := &tombstoneWriter{round: r}
+	w := &tombstoneWriter{round: r}
 	for _, file := range before.Tombstones {
 		if !r.expired(file.Newest, r.settings) {
-			l.files = append(l.files, file)
+			w.files = append(w.files, file)
 		}
 	}
 	after.Writers = map[string]kv.LastWrite{}
@@ -109,20 +110,20 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 			after.Writers[b.Writer] = kv.LastWriteOf(b)
 		}
 		if b.Emptied {
-			*l = tombstoneWriter{round: r}
+			*w = tombstoneWriter{round: r}
 		}
-		for i, buried := range slices.Concat(b.Revived, b.Tombstones) {
-			if err := l.add(ctx, tablet.Burial{Row: buried, Time: b.Time, Revived: i < len(b.Revived)}); err != nil {
+		for i, deleted := range slices.Concat(b.Revived, b.Tombstones) {
+			if err := w.add(ctx, tablet.Burial{Row: deleted, Time: b.Time, Revived: i < len(b.Revived)}); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	if err == nil {
-		err = l.flush(ctx)
+		err = w.flush(ctx)
 	}
 	if err == nil {
-		err = l.merge(ctx)
+		err = w.merge(ctx)
 	}
 	forgotten := map[string]kv.LastWrite{}
 	for writer, last := range after.Writers {
@@ -132,60 +133,61 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 		}
 	}
 	r.forgotten = append(r.forgotten, forgotten)
-	after.Tombstones = l.files
+	after.Tombstones = w.files
 	return err
 }
 
-func (l *tombstoneWriter) add(ctx context.Context, b tablet.Burial) error {
-	if l.expired(b.Time, l.settings) {
+func (w *tombstoneWriter) add(ctx context.Context, b tablet.Burial) error {
+	if w.expired(b.Time, w.settings) {
 		return nil
 	}
-	if len(l.payload) == 0 || b.Time.Before(l.filling.Oldest) {
-		l.filling.Oldest = b.Time.UTC()
+	if len(w.payload) == 0 || b.Time.Before(w.filling.Oldest) {
+		w.filling.Oldest = b.Time.UTC()
 	}
-	if b.Time.After(l.filling.Newest) {
-		l.filling.Newest = b.Time.UTC()
+	if b.Time.After(w.filling.Newest) {
+		w.filling.Newest = b.Time.UTC()
 	}
 	var revived byte
 	if b.Revived {
 		revived = 1
 	}
-	l.payload = append(binary.AppendUvarint(l.payload, uint64(tombstoneHeaderBytes+len(b.Row))), revived)
-	if l.payload = append(binary.LittleEndian.AppendUint64(l.payload, uint64(b.Time.UnixMicro())), b.Row...); len(l.payload) < mostTombstoneBytes {
+	w.payload = append(binary.AppendUvarint(w.payload, uint64(tombstoneHeaderBytes+len(b.Row))), revived)
+	w.payload = append(binary.LittleEndian.AppendUint64(w.payload, uint64(b.Time.UnixMicro())), b.Row...)
+	if len(w.payload) < mostTombstoneBytes {
 		return nil
 	}
-	return l.flush(ctx)
+	return w.flush(ctx)
 }
 
-func (l *tombstoneWriter) flush(ctx context.Context) error {
-	if len(l.payload) == 0 {
+func (w *tombstoneWriter) flush(ctx context.Context) error {
+	if len(w.payload) == 0 {
 		return nil
 	}
-	l.filling.Name, l.filling.Bytes = fmt.Sprintf("%016x", l.Env.Uint64()), len(l.payload)
-	err := l.Store.Put(ctx, l.tombstonesKey(l.filling.Name), tombstonesFormat.Encode(l.payload))
-	l.files, l.filling, l.payload = append(l.files, l.filling), tombstoneFile{}, l.payload[:0]
+	w.filling.Name, w.filling.Bytes = fmt.Sprintf("%016x", w.Env.Uint64()), len(w.payload)
+	err := w.Store.Put(ctx, w.tombstonesKey(w.filling.Name), tombstonesFormat.Encode(w.payload))
+	w.files, w.filling, w.payload = append(w.files, w.filling), tombstoneFile{}, w.payload[:0]
 	return err
 }
 
 // merge joins the newest files while each is no larger than those after it, so a
 // tombstone is copied few times. A full compaction joins all, to drop what has expired.
-func (l *tombstoneWriter) merge(ctx context.Context) error {
-	first, size := len(l.files), 0
-	for first > 0 && (size == 0 || l.files[first-1].Bytes <= size && size < mostTombstoneBytes/2) {
+func (w *tombstoneWriter) merge(ctx context.Context) error {
+	first, size := len(w.files), 0
+	for first > 0 && (size == 0 || w.files[first-1].Bytes <= size && size < mostTombstoneBytes/2) {
 		first--
-		size += l.files[first].Bytes
+		size += w.files[first].Bytes
 	}
-	if l.job.is(scrubbing) {
+	if w.job.is(scrubbing) {
 		first = 0
-	} else if len(l.files)-first < 2 {
+	} else if len(w.files)-first < 2 {
 		return nil
 	}
-	old := slices.Clone(l.files[first:])
-	l.files = l.files[:first]
-	if err := l.readTombstones(ctx, old, l.settings, func(b tablet.Burial) error { return l.add(ctx, b) }); err != nil {
+	old := slices.Clone(w.files[first:])
+	w.files = w.files[:first]
+	if err := w.readTombstones(ctx, old, w.settings, func(b tablet.Burial) error { return w.add(ctx, b) }); err != nil {
 		return err
 	}
-	return l.flush(ctx)
+	return w.flush(ctx)
 }
 
 // holdsExpiredTombstones reports whether a round could drop some.

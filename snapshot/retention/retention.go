@@ -167,7 +167,8 @@ func Decide(inventory Inventory, policy Policy) (plan Plan) {
 		if keep == "" && !policy.past(s.Replaced, policy.Snapshot) {
 			keep = SnapshotRetention
 		}
-		if name(s.Keys, keep); s.Incomplete && keep != "" {
+		name(s.Keys, keep)
+		if s.Incomplete && keep != "" {
 			hold = Stronger(hold, Unreadable)
 		}
 		name(s.WhilePinned, s.Pin)
