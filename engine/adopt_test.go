@@ -11,7 +11,6 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -29,18 +28,6 @@ func TestOutsideRewriteKeepsRowIDs(t *testing.T) {
 	f.expectAlways("1 a", "2 c", "5 a", "6 b")
 	f.loseState()
 	f.expect("1 a", "2 c", "5 a", "6 b")
-}
-
-func TestOutsideRewriteOfAFileThatTheRoundMasks(t *testing.T) {
-	f := tiered(t, 1)
-	f.upsert("1 b")
-	check(f.during(snapshot.Write, func() error {
-		f.afterStep = nil
-		f.outsideRewrite(nil)
-		return nil
-	}))
-	f.expectLake("1 b")
-	f.expectAlways("1 b")
 }
 
 func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
-
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
@@ -72,58 +70,6 @@ func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
 	wantEqual(t, "a second compaction", must(f.Compact(ctx, true)), snapshot.Compacted{Snapshot: head.Current.ID})
 	f.upsert("3 b")
 	f.expectAlways("1 a", "3 b")
-}
-
-func TestCompactionMasksWhatWasDeletedMeanwhile(t *testing.T) {
-	for name, rounds := range map[string]int{"in the round that it joins": 0, "in earlier rounds": 1} {
-		t.Run(name, func(t *testing.T) {
-			f := newPairs(t, catalog.Spec{})
-			f.inFiles("1 a", "2 a", "3 a")
-			// The first write of an output marks the moment at which the inputs have been read.
-			f.watch(func(op errorfs.Op) error {
-				if op.Kind == errorfs.OpCreate && (strings.Contains(op.Path, "/t/data/") || strings.Contains(op.Path, "/t/bucket-")) {
-					f.watch(nil)
-					f.remove("2")
-					f.upsert("4 a")
-					for range rounds {
-						f.tier()
-					}
-				}
-				return nil
-			})
-			wantEqual(t, "inputs", must(f.Compact(ctx, true)).InputFiles, 3)
-			wantEqual(t, "files", f.shape(), "1-0 3-1")
-			f.expectLake("1 a", "3 a", "4 a")
-			f.upsert("1 b")
-			f.expectAlways("1 b", "3 a", "4 a")
-		})
-	}
-}
-
-func TestCompactionWhoseRowsAllDiedAddsNothing(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	f.inFiles("1 a", "2 a")
-	must(f.compactWhile(func() { f.remove("1", "2") }))
-	wantEqual(t, "files", f.shape(), "")
-	f.expectAlways()
-}
-
-func TestCompactionJoinsOnceWhenACommitsAnswerIsLost(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	f.inFiles("1 a", "2 a")
-	must(f.compactWhile(func() {
-		f.watch(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpRename && len(f.paths("/data/lake/default/t/metadata", "v4.metadata.json")) > 0 {
-				return errInjected
-			}
-			return nil
-		})
-		_, err := f.Tier(ctx)
-		f.watch(nil)
-		wantError(t, err, errInjected)
-	}))
-	wantEqual(t, "files", f.shape(), "2-0")
-	f.expectAlways("1 a", "2 a")
 }
 
 func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {

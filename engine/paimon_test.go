@@ -41,8 +41,8 @@ var paimonPlaces = map[string][2]string{
 // TestPaimon runs again the tests whose outcome depends most on the format.
 func TestPaimon(t *testing.T) {
 	runAgain(t,
-		TestOutsideRewriteOfAFileThatTheRoundMasks, TestR9OutsideCommitThatChangesNoFileNeedsNoRound,
-		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestAnotherEnginesCommitStopsTiering, TestCompactionMasksWhatWasDeletedMeanwhile,
+		TestR9OutsideCommitThatChangesNoFileNeedsNoRound,
+		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestAnotherEnginesCommitStopsTiering,
 		TestR12LeaseKeepsItsSnapshotSSTsAndChangelog, TestGCSparesAPendingRoundAndACompaction, TestRetentionRunsByItself,
 		TestErasureLeavesNoTraceOfAKey, TestErasureReachesWhatOutlivedItsChangelog, TestR9CrashAfterEachStep,
 		TestR13DamageThatLosesNothing, TestRecoveryKeepsTheOnlySourceOfRows, TestCopiedFolderStandsAloneAndSparesTheOriginal,

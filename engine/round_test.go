@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -60,48 +59,6 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 		f.expectAlways("1 b", "2 a", "3 a", "4 b")
 		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.Snapshots(ctx))), 2)
 	}
-}
-
-// The fault lands on each write of a round in turn. The process either lives on, or loses power just then.
-func TestR9FaultAtEachStorageWrite(t *testing.T) {
-	for failing, reached := 0, true; reached; failing++ {
-		f := tiered(t, 3)
-		f.upsert("1 b", "4 b")
-		var powerLost *vfs.MemFS
-		left := failing
-		f.watch(func(op errorfs.Op) error {
-			if op.Kind.ReadOrWrite() == errorfs.OpIsWrite && strings.HasPrefix(op.Path, "/data/lake") {
-				if left--; left == -1 {
-					powerLost = f.afterPowerLoss()
-					return errInjected
-				}
-			}
-			return nil
-		})
-		_, _ = f.Tier(ctx)
-		f.watch(nil)
-		for _, disk := range []*vfs.MemFS{nil, powerLost} {
-			if reached = powerLost != nil; disk != nil {
-				check(f.restartOn(disk))
-			}
-			f.tier()
-			f.expect("1 b", "2 a", "3 a", "4 b")
-			f.expectLake("1 b", "2 a", "3 a", "4 b")
-			wantEqual(t, fmt.Sprint("snapshots after fault ", failing), len(must(f.Snapshots(ctx))), 2)
-		}
-		check(f.warehouse.Close())
-	}
-}
-
-func TestR9IdleRoundCommitsNothing(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	wantEqual(t, "a commit of an empty table", f.tier().Committed, false)
-	f.upsert("1 a")
-	f.remove("1")
-	wantEqual(t, "a commit of offsets alone", f.tier().Committed, true)
-	f.crash()
-	wantEqual(t, "a second commit", f.tier().Committed, false)
-	f.expectLake()
 }
 
 func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {

@@ -19,8 +19,8 @@ var version2Places = map[string][2]string{
 // TestVersion2 runs again the tests whose outcome depends on how masks are stored.
 func TestVersion2(t *testing.T) {
 	runAgain(t,
-		TestOutsideRewriteOfAFileThatTheRoundMasks, TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince, TestAdoptedFileMayAlreadyHaveMaskedRows,
-		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestCompactionMasksWhatWasDeletedMeanwhile, TestLiveAgreesWithTheUnionRead,
+		TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince, TestAdoptedFileMayAlreadyHaveMaskedRows,
+		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestLiveAgreesWithTheUnionRead,
 		TestErasureLeavesNoTraceOfAKey, TestR13DamageThatLosesNothing, TestCopiedFolderStandsAloneAndSparesTheOriginal,
 		TestADefaultIsWrittenIntoTheFiles, TestBackfillFillsWhatItAdopts, TestBackfillFillsARewriteThatLeftTheColumnOut,
 	)

@@ -94,7 +94,7 @@ func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round
 	defer release()
 	settings, done := c.storage.Settings(), Compacted{Snapshot: from.ID}
 	groups, err := c.groups(ctx, from, settings, effort)
-	job := &compaction{from: from, inputs: map[string]bool{}}
+	job := &compaction{from: from, inputs: map[string]bool{}, kind: merging}
 	if effort == Repair {
 		job.kind = repairing
 	} else if effort == Full && (from.manifest.Emptied || c.storage.holdsExpiredTombstones(from, settings)) {

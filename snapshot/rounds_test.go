@@ -129,6 +129,16 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 	})
 }
 
+func TestR9CrashAfterEachStepOfTheFirstRound(t *testing.T) {
+	afterEachStep(t, func(f *fixture, step snapshot.Step) {
+		f.upsert("1 a")
+		f.failAfter(step)
+		f.crash()
+		f.wantAlways("1 a")
+		wantEqual(f, "snapshots", len(f.snapshots()), 1)
+	})
+}
+
 // The fault lands on each write of a round in turn. The process either lives on, or loses power just then.
 func TestR9FaultAtEachStorageWrite(t *testing.T) {
 	eachFormat(t, func(f *fixture) {
