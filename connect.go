@@ -4,12 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/tarn-db/tarn/client"
 	"github.com/tarn-db/tarn/engine"
-	"github.com/tarn-db/tarn/engine/control"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
@@ -30,7 +28,7 @@ type openOptions struct {
 func WithLake(location string) Option { return func(o *openOptions) { o.lake = location } }
 
 // WithWaitNotice has notify called when a table in a folder must be waited for, with the process that holds it.
-func WithWaitNotice(notify func(table, holder string)) Option {
+func WithWaitNotice(notify func(backendTable, holder string)) Option {
 	return func(o *openOptions) { o.waiting = notify }
 }
 
@@ -86,14 +84,7 @@ func Open(dir string, options ...Option) (*DB, error) {
 		return nil, err
 	}
 	config.FinishLoadsAtClose, config.Catalog = chosen.oneShot, chosen.catalog
-	w := engine.Open(config)
-	return &DB{
-		control: (&control.Service{Warehouse: w}).Client(), close: w.Close, reader: w.Reader,
-		table: func(ctx context.Context, name string) (tableData, error) {
-			table, err := w.Table(ctx, name)
-			return localTable{table}, err
-		},
-	}, nil
+	return newDB(engine.Open(config)), nil
 }
 
 // connectToHolder returns nil if no server holds dir. It waits for one that is starting or stopping.
@@ -147,14 +138,5 @@ func connect(ctx context.Context, config client.Config) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DB{
-		control: servedControl{c.Control(), c}, close: c.Close, served: true,
-		table: func(ctx context.Context, name string) (tableData, error) { return c.Table(ctx, name) },
-		reader: func(ctx context.Context, name string) (engine.Reader, error) {
-			if strings.Contains(name, "$") {
-				return c.SystemTable(name), nil
-			}
-			return c.Table(ctx, name)
-		},
-	}, nil
+	return newDB(c), nil
 }

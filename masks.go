@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/tarn-db/tarn/unionread"
 )
 
 // Masks is what the changelog range [StartOffset, EndOffset) of one bucket has
@@ -25,10 +27,11 @@ type FileMask struct {
 // Masks returns what a union read of these files of the readable snapshot would
 // leave out. It has no LakeDV for any other file.
 func (t *Table) Masks(ctx context.Context, bucket int, files []string) (Masks, error) {
-	readable, err := t.table.Readable(ctx)
+	readable, release, err := t.table.Lease(ctx, unionread.Past{})
 	if err != nil {
 		return Masks{}, err
 	}
+	defer release()
 	decoded, err := t.table.GetLakeDvSnapshot(ctx, readable, bucket, files)
 	if err != nil {
 		return Masks{}, err

@@ -19,14 +19,10 @@ type Plan struct {
 
 // Plan plans a query that has no limit. Through a server, it needs to read the lake's metadata.
 func (t *Table) Plan(ctx context.Context, query Query) (*Plan, error) {
-	converted, err := query.convert()
-	if err == nil && query.Limit > 0 {
-		err = errs.Invalidf("a plan cannot have a limit")
+	if query.Limit > 0 {
+		return nil, errs.Invalidf("a plan cannot have a limit")
 	}
-	if err != nil {
-		return nil, err
-	}
-	plan, err := t.table.Plan(ctx, converted)
+	plan, err := run(ctx, query, t.table.Plan)
 	if err != nil {
 		return nil, err
 	}

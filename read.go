@@ -9,42 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/unionread"
 )
-
-// Query says what to read. The zero value reads the whole table.
-type Query struct {
-	// Columns names the columns to return, in order. Nil means all.
-	Columns []string
-	// Where is a filter in SQL, such as "status = 'open' AND total > 100".
-	Where string
-	// Limit is the most rows to return. Zero means all.
-	Limit int64
-	// LakeOnly reads the table as of its last round, as other engines see it.
-	LakeOnly bool
-	// RowID adds the column __rowid: the changelog offset that made each row.
-	RowID bool
-	// SnapshotID, unless it is zero, reads that retained snapshot of the lake, whichever
-	// engine made it. Such a read is lake-only, and has today's columns. It can have
-	// RowIDs only while Tarn keeps those of all its files.
-	SnapshotID int64
-	// AsOf, unless it is zero, does the same for the snapshot that was current at that time.
-	AsOf time.Time
-}
-
-func (q Query) convert() (unionread.Query, error) {
-	converted := unionread.Query{Columns: q.Columns, Where: q.Where, Limit: q.Limit, LakeOnly: q.LakeOnly, RowID: q.RowID}
-	converted.Past.Snapshot = ids.SnapshotID(q.SnapshotID)
-	if !q.AsOf.IsZero() {
-		converted.Past.AsOf = &q.AsOf
-	}
-	if q.Limit < 0 {
-		return converted, errs.Invalidf("the limit %d is negative", q.Limit)
-	} else if q.Limit == 0 {
-		converted.Limit = -1
-	}
-	return converted, nil
-}
 
 // Scan streams the rows as they are when it is called, in no promised order.
 // A batch is valid until the reader's next Next, unless it is retained, and
@@ -58,12 +23,12 @@ func (t *Table) Count(ctx context.Context, query Query) (int64, error) {
 	return run(ctx, query, t.table.Count)
 }
 
-func run[T any](ctx context.Context, query Query, read func(context.Context, unionread.Query) (T, error)) (none T, _ error) {
-	converted, err := query.convert()
-	if err != nil {
-		return none, err
+// run refuses a negative limit, which the engine would take for api.NoRows.
+func run[T any](ctx context.Context, query Query, read func(context.Context, Query) (T, error)) (none T, _ error) {
+	if query.Limit < 0 {
+		return none, errs.Invalidf("the limit %d is negative", query.Limit)
 	}
-	return read(ctx, converted)
+	return read(ctx, query)
 }
 
 // Get returns a batch of the one row that has this key, or of none. It takes a
@@ -98,4 +63,14 @@ func (t *Table) Changes(ctx context.Context, bucket int, from uint64) (changes a
 // visit. Its schema changes when the table's does. A slow visit holds up no writer.
 func (t *Table) Subscribe(ctx context.Context, bucket int, from uint64, visit func(changes arrow.RecordBatch) error) error {
 	return t.table.Subscribe(ctx, bucket, ids.Offset(from), visit)
+}
+
+// OffsetAt returns the offset of a bucket's first change at or after a time, for
+// [Table.Changes] or [Table.Subscribe]. The zero time gives the oldest that has not expired.
+func (t *Table) OffsetAt(ctx context.Context, bucket int, moment time.Time) (uint64, error) {
+	if err := t.table.Definition().CheckBucket(bucket); err != nil {
+		return 0, err
+	}
+	offset, err := byName(ctx, t, func(t backendTable, ctx context.Context) (ids.Offset, error) { return t.OffsetAt(ctx, bucket, moment) })
+	return uint64(offset), err
 }

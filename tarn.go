@@ -13,9 +13,10 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/client"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
 // Errors are classed by what the caller does next. Test for a class with
@@ -41,62 +42,103 @@ var (
 
 // DB is the tables of a folder, a server or a cluster.
 type DB struct {
-	control tarnv1.TableServiceClient
-	table   func(ctx context.Context, name string) (tableData, error)
-	reader  func(ctx context.Context, name string) (engine.Reader, error)
-	close   func() error
-	served  bool
+	backend backend
+	// create and open are the methods whose result is an *engine.Table or a *client.Table.
+	create func(ctx context.Context, name string, spec Description) (backendTable, error)
+	open   func(ctx context.Context, name string) (backendTable, error)
+	// server is nil in a folder.
+	server *client.Client
+}
+
+// backend is an engine.Engine or a client.Client.
+type backend interface {
+	List(context.Context) ([]catalog.Name, error)
+	Describe(ctx context.Context, name string) (Description, error)
+	Reader(ctx context.Context, name string) (api.Reader, error)
+	Drop(ctx context.Context, name string) error
+	Verify(ctx context.Context, name string, options VerifyOptions) ([]Finding, error)
+	Recover(ctx context.Context, name string, options RecoverOptions) (RecoverResult, error)
+	Close() error
+}
+
+func newDB[T backendTable](of interface {
+	backend
+	Create(ctx context.Context, name string, spec Description) (T, error)
+	Table(ctx context.Context, name string) (T, error)
+}) *DB {
+	server, _ := any(of).(*client.Client)
+	return &DB{
+		backend: of, server: server,
+		create: func(ctx context.Context, name string, spec Description) (backendTable, error) {
+			return of.Create(ctx, name, spec)
+		},
+		open: func(ctx context.Context, name string) (backendTable, error) { return of.Table(ctx, name) },
+	}
 }
 
 // Close closes the tables, and lets other processes have them. Scans that are still running fail.
-func (db *DB) Close() error { return db.close() }
+func (db *DB) Close() error { return db.backend.Close() }
 
 // Served reports whether the DB goes through a server, which then tiers in the background.
-func (db *DB) Served() bool { return db.served }
+func (db *DB) Served() bool { return db.server != nil }
 
 // CreateTable makes a table named "name" or "namespace.name", and opens it.
 func (db *DB) CreateTable(ctx context.Context, name string, spec TableSpec) (*Table, error) {
-	converted, err := spec.convert()
-	if err == nil {
-		_, err = db.control.CreateTable(ctx, &tarnv1.CreateTableRequest{Table: name, Spec: converted})
-	}
+	described, err := catalog.FromSpec(spec)
 	if err != nil {
 		return nil, err
 	}
-	return db.Table(ctx, name)
+	created, err := db.create(ctx, name, described)
+	if err != nil {
+		return nil, err
+	}
+	return db.handle(name, created), nil
 }
 
 // Table opens a table. In a folder, it waits while another process has the
 // table open, and then holds it until [DB.Close].
 func (db *DB) Table(ctx context.Context, name string) (*Table, error) {
-	data, err := db.table(ctx, name)
+	opened, err := db.open(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	return &Table{name: name, control: db.control, table: data}, nil
+	return db.handle(name, opened), nil
+}
+
+func (db *DB) handle(name string, opened backendTable) *Table {
+	return &Table{table: opened, current: func(ctx context.Context) (backendTable, error) {
+		if db.Served() {
+			return opened, nil // The server looks the name up.
+		}
+		return db.open(ctx, name)
+	}}
 }
 
 // DropTable removes a table, its lake table and all their files.
 func (db *DB) DropTable(ctx context.Context, name string) error {
-	_, err := db.control.DropTable(ctx, &tarnv1.DropTableRequest{Table: name})
-	return err
+	return db.backend.Drop(ctx, name)
 }
 
 // Tables returns the tables' names, by namespace and name.
 func (db *DB) Tables(ctx context.Context) ([]string, error) {
-	response, err := db.control.ListTables(ctx, &tarnv1.ListTablesRequest{})
-	return append([]string{}, response.GetTables()...), err
+	names, err := db.backend.List(ctx)
+	spelled := make([]string, len(names))
+	for i, name := range names {
+		spelled[i] = name.String()
+	}
+	return spelled, err
 }
 
 // Describe says what a table is, without opening it.
 func (db *DB) Describe(ctx context.Context, name string) (Description, error) {
-	response, err := db.control.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
-	return describe(response.GetTable(), response.GetSpec()), err
+	description, err := db.backend.Describe(ctx, name)
+	description.PartitionBy = orEmpty(description.PartitionBy)
+	return description, err
 }
 
 // Scan is [Table.Scan] by name. It also reads the system tables T$files, T$snapshots and T$tablets.
 func (db *DB) Scan(ctx context.Context, name string, query Query) (array.RecordReader, error) {
-	reader, err := db.reader(ctx, name)
+	reader, err := db.backend.Reader(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +147,7 @@ func (db *DB) Scan(ctx context.Context, name string, query Query) (array.RecordR
 
 // Count returns how many rows [DB.Scan] would.
 func (db *DB) Count(ctx context.Context, name string, query Query) (int64, error) {
-	reader, err := db.reader(ctx, name)
+	reader, err := db.backend.Reader(ctx, name)
 	if err != nil {
 		return 0, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/retry"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
@@ -37,6 +38,7 @@ type Config struct {
 
 // Client is a connection to a server or a cluster, which mends itself. It is safe for concurrent use.
 type Client struct {
+	Control
 	config Config
 	// home leads to the server that answered first. nodes is nil if every call goes there.
 	home      *link
@@ -83,6 +85,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{config: config}
+	c.Control = NewControl(tableServiceConn{conn{client: c}})
 	c.token.Store(&config.Token)
 	var g greeting
 	if c.home, g, err = c.findServer(ctx, addresses); err != nil {
@@ -90,7 +93,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	// A folder's token is good only at the address that came with it.
-	if c.clustered = g.first(rpcerr.ClusterHeader) != ""; c.clustered && config.Locate == nil {
+	if c.clustered = g.first(rpc.ClusterHeader) != ""; c.clustered && config.Locate == nil {
 		c.nodes = c.newNodes(addresses, g)
 	}
 	return c, nil
@@ -126,16 +129,6 @@ func (c *Client) inBackground(work func()) {
 	if c.life.Err() == nil {
 		c.background.Go(work)
 	}
-}
-
-// Control returns the table service. Its errors have classes.
-func (c *Client) Control() tarnv1.TableServiceClient {
-	return tarnv1.NewTableServiceClient(controlConn{conn{client: c}})
-}
-
-// Cluster returns the cluster service. Its errors have classes.
-func (c *Client) Cluster() tarnv1.ClusterServiceClient {
-	return tarnv1.NewClusterServiceClient(conn{client: c})
 }
 
 type bearer struct{ atomic.Pointer[string] }

@@ -12,9 +12,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
+	"github.com/tarn-db/tarn/internal/rpc"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -57,7 +56,7 @@ func (c conn) named(ctx context.Context) context.Context {
 	if c.uuid == "" {
 		return ctx
 	}
-	return metadata.AppendToOutgoingContext(ctx, engine.UUIDHeader, c.uuid)
+	return metadata.AppendToOutgoingContext(ctx, rpc.UUIDHeader, c.uuid)
 }
 
 // tableOf returns the table whose coordinator should have a request. Any node describes a table.
@@ -114,7 +113,7 @@ func (c *Client) invokeOnce(ctx context.Context, method string, request, reply a
 	var reached peer.Peer
 	var trailer metadata.MD
 	err = l.conn.Load().Invoke(ctx, method, request, reply, append(options, grpc.Peer(&reached), grpc.Trailer(&trailer))...)
-	if err = c.classed(c.noteFailure(ctx, r, err)); errors.Is(err, errs.ErrRetry) && !rpcerr.Unbegun(reached, trailer) {
+	if err = c.classed(c.noteFailure(ctx, r, err)); errors.Is(err, errs.ErrRetry) && !rpc.Unbegun(reached, trailer) {
 		return spent{fmt.Errorf("%w. The call may have taken effect, so it was not sent again", err)}
 	}
 	return err

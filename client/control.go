@@ -2,45 +2,183 @@ package client
 
 import (
 	"context"
+	"time"
 
-	"google.golang.org/grpc"
+	grpc "google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-// controlConn gives the table service's streams what its other calls have: classed errors, and retries.
-type controlConn struct{ conn }
+// Control makes the calls of the table service that need no open table.
+type Control struct{ service tarnv1.TableServiceClient }
 
-func (c controlConn) NewStream(ctx context.Context, stream *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return &controlStream{ctx: ctx, client: c.client, open: func(table string) (grpc.ClientStream, error) {
-		return conn{client: c.client, table: table}.NewStream(ctx, stream, method, options...)
-	}}, nil
+// NewControl needs a connection whose errors have classes.
+func NewControl(conn grpc.ClientConnInterface) Control {
+	return Control{tarnv1.NewTableServiceClient(conn)}
 }
 
-// controlStream has one request, which can be sent twice to no harm. It is tried until its first reply arrives.
-type controlStream struct {
-	// ClientStream is nil until then.
-	grpc.ClientStream
-	ctx     context.Context
-	client  *Client
-	open    func(table string) (grpc.ClientStream, error)
-	request any
-}
-
-func (s *controlStream) SendMsg(request any) error {
-	s.request = request
-	return nil
-}
-
-func (*controlStream) CloseSend() error { return nil }
-
-func (s *controlStream) RecvMsg(reply any) error {
-	if s.ClientStream != nil {
-		return s.client.classed(s.ClientStream.RecvMsg(reply))
+// valueOf converts the reply of a call that has succeeded.
+func valueOf[V any](reply any, err error) (none V, _ error) {
+	if err != nil {
+		return none, err
 	}
-	return s.client.retry(s.ctx, func() (err error) {
-		if s.ClientStream, err = s.open(tableOf(s.request)); err != nil {
-			return err
+	return wire.From[V](reply)
+}
+
+// receive calls a method that streams its reply, and visits each message.
+func receive[Request, Reply any](
+	ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error), request Request, visit func(*Reply) error,
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := method(ctx, request)
+	if err != nil {
+		return err
+	}
+	return each(stream.Recv, visit)
+}
+
+// List returns the tables' names.
+func (c Control) List(ctx context.Context) (names []catalog.Name, _ error) {
+	reply, err := c.service.ListTables(ctx, &tarnv1.ListTablesRequest{})
+	for _, text := range reply.GetTables() {
+		name, err := catalog.ParseName(text)
+		if err != nil {
+			return nil, err
 		}
-		_, _ = s.ClientStream.SendMsg(s.request), s.ClientStream.CloseSend() // The receive says why these failed.
-		return s.ClientStream.RecvMsg(reply)
+		names = append(names, name)
+	}
+	return names, err
+}
+
+// Describe says what a table is.
+func (c Control) Describe(ctx context.Context, name string) (api.Description, error) {
+	reply, err := c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
+	description, err := valueOf[api.Description](reply.GetSpec(), err)
+	description.Name = reply.GetTable()
+	return description, err
+}
+
+// Drop removes a table and all its files.
+func (c Control) Drop(ctx context.Context, name string) error {
+	_, err := c.service.DropTable(ctx, &tarnv1.DropTableRequest{Table: name})
+	return err
+}
+
+// Verify checks a table's parts against one another.
+func (c Control) Verify(ctx context.Context, name string, options api.VerifyOptions) (findings []api.Finding, err error) {
+	err = receive(ctx, c.service.Verify, &tarnv1.VerifyRequest{Table: name}, func(r *tarnv1.VerifyResponse) error {
+		if r.GetFinding() != nil {
+			finding, err := wire.From[api.Finding](r.GetFinding())
+			findings = append(findings, finding)
+			return err
+		} else if options.Progress != nil && r.GetProgress() != "" {
+			options.Progress(r.GetProgress())
+		}
+		return nil
 	})
+	return findings, err
+}
+
+// Recover mends a table.
+func (c Control) Recover(ctx context.Context, name string, options api.RecoverOptions) (result api.RecoverResult, err error) {
+	request := &tarnv1.RecoverRequest{Table: name}
+	if err := wire.Copy(request, options); err != nil {
+		return result, err
+	}
+	err = receive(ctx, c.service.Recover, request, func(r *tarnv1.RecoverResponse) error {
+		if options.Progress != nil && r.GetProgress() != "" {
+			options.Progress(r.GetProgress())
+		}
+		wire.AddToRecoverResult(&result, r)
+		return nil
+	})
+	return result, err
+}
+
+// TableControl makes the calls of the table service for whichever table has a name now.
+type TableControl struct {
+	service tarnv1.TableServiceClient
+	table   string
+}
+
+// Named makes no call, and so does not say whether the table exists.
+func (c Control) Named(table string) TableControl { return TableControl{c.service, table} }
+
+// Truncate deletes every row, and returns how many there were.
+func (c TableControl) Truncate(ctx context.Context) (int64, error) {
+	reply, err := c.service.TruncateTable(ctx, &tarnv1.TruncateTableRequest{Table: c.table})
+	return reply.GetDeleted(), err
+}
+
+// Tier runs a round.
+func (c TableControl) Tier(ctx context.Context) (api.TierResult, error) {
+	return valueOf[api.TierResult](c.service.Tier(ctx, &tarnv1.TierRequest{Table: c.table}))
+}
+
+// Pause stops or restarts the background rounds and maintenance.
+func (c TableControl) Pause(ctx context.Context, paused bool) error {
+	_, err := c.service.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: c.table, Paused: paused})
+	return err
+}
+
+// Status returns the table's state.
+func (c TableControl) Status(ctx context.Context) (api.Status, error) {
+	return valueOf[api.Status](c.service.GetStatus(ctx, &tarnv1.GetStatusRequest{Table: c.table}))
+}
+
+// Files lists the readable snapshot's data files.
+func (c TableControl) Files(ctx context.Context) ([]api.File, error) {
+	reply, err := c.service.ListFiles(ctx, &tarnv1.ListFilesRequest{Table: c.table})
+	return valueOf[[]api.File](reply.GetFiles(), err)
+}
+
+// Snapshots lists the lake table's retained snapshots.
+func (c TableControl) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
+	reply, err := c.service.ListSnapshots(ctx, &tarnv1.ListSnapshotsRequest{Table: c.table})
+	return valueOf[[]api.Snapshot](reply.GetSnapshots(), err)
+}
+
+// Storage says where the table's bytes are.
+func (c TableControl) Storage(ctx context.Context) ([]api.Usage, error) {
+	reply, err := c.service.GetStorage(ctx, &tarnv1.GetStorageRequest{Table: c.table})
+	return valueOf[[]api.Usage](reply.GetUsage(), err)
+}
+
+// Compact rewrites small and masked files.
+func (c TableControl) Compact(ctx context.Context, options api.CompactOptions) (api.CompactResult, error) {
+	request := &tarnv1.CompactRequest{Table: c.table}
+	if err := wire.Copy(request, options); err != nil {
+		return api.CompactResult{}, err
+	}
+	return valueOf[api.CompactResult](c.service.Compact(ctx, request))
+}
+
+// Checkpoint copies each tablet's KV beside the lake.
+func (c TableControl) Checkpoint(ctx context.Context) (api.CheckpointResult, error) {
+	return valueOf[api.CheckpointResult](c.service.Checkpoint(ctx, &tarnv1.CheckpointRequest{Table: c.table}))
+}
+
+// GC removes what retention no longer keeps.
+func (c TableControl) GC(ctx context.Context, options api.GCOptions) (result api.GCResult, err error) {
+	request := &tarnv1.CollectGarbageRequest{Table: c.table}
+	if err := wire.Copy(request, options); err != nil {
+		return result, err
+	}
+	err = receive(ctx, c.service.CollectGarbage, request, func(r *tarnv1.CollectGarbageResponse) error { return wire.AddToGCResult(&result, r) })
+	return result, err
+}
+
+// OffsetAt returns a bucket's first offset that was written at or after moment.
+func (c TableControl) OffsetAt(ctx context.Context, bucket int, moment time.Time) (ids.Offset, error) {
+	request := &tarnv1.FindOffsetRequest{Table: c.table, Bucket: uint32(bucket)}
+	if err := wire.Copy(&request.Time, moment); err != nil {
+		return 0, err
+	}
+	reply, err := c.service.FindOffset(ctx, request)
+	return ids.Offset(reply.GetOffset()), err
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +10,10 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	"github.com/tarn-db/tarn/internal/storage/spool"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
@@ -20,28 +22,31 @@ import (
 const loadMemoryBytes = 32 << 20
 
 // Load reads the whole input first, so that it can be sent again. The server resumes it.
-func (t *Table) Load(ctx context.Context, input array.RecordReader, options engine.LoadOptions) (_ engine.LoadResult, err error) {
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options api.LoadRequest) (_ api.LoadReply, err error) {
 	messages := spool.New("", loadMemoryBytes)
 	defer func() { err = errors.Join(err, messages.Close()) }()
 	err = arrowwire.EncodeAll(input, func(message []byte, _ int64) error {
 		return errors.Join(ctx.Err(), checkSize(message), messages.AddOne(message))
 	})
 	if err != nil {
-		return engine.LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	result, superseded, err := t.loadOnce(ctx, messages, options)
 	for superseded {
 		result, superseded, err = t.loadOnce(ctx, messages, options)
 	}
 	if err == nil && options.Evolve {
-		_ = t.Refresh(ctx) // The next read learns the new columns too.
+		_ = t.refresh(ctx) // The next read learns the new columns too.
 	}
-	return resultOf(result), err
+	reply, unreadable := wire.LoadReplyOf(result)
+	return reply, cmp.Or(err, unreadable)
 }
 
 // loadOnce sends the input under one id. superseded means that another client has claimed what it applied.
-func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options engine.LoadOptions) (result *tarnv1.LoadResult, superseded bool, err error) {
-	id, sent := rand.Uint64()|1, 0
+func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options api.LoadRequest) (result *tarnv1.LoadResult, superseded bool, err error) {
+	options.ID = rand.Uint64() | 1
+	options.NoTier = options.NoTier || !t.client.config.TierLoads
+	sent := 0
 	// A long load may lose its connection many times, so getting further renews its time for retries.
 	tries, report, furthest := retrier{client: t.client}, options.Progress, int64(0)
 	options.Progress = func(applied, total int64) {
@@ -56,7 +61,7 @@ func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options eng
 	err = tries.run(ctx, func() (err error) {
 		options.EarlierTries = uint32(sent)
 		sent++
-		result, err = t.sendLoad(ctx, messages, id, options)
+		result, err = t.sendLoad(ctx, messages, options)
 		return err
 	})
 	if errors.Is(err, errs.ErrRetry) || ctx.Err() != nil && err != nil {
@@ -72,18 +77,18 @@ func (t *Table) loadOnce(ctx context.Context, messages *spool.Spool, options eng
 	return result, finished.GetSuperseded(), err
 }
 
-func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, id uint64, options engine.LoadOptions) (result *tarnv1.LoadResult, err error) {
+func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, options api.LoadRequest) (result *tarnv1.LoadResult, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := t.rows.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	request := &tarnv1.LoadRequest{
-		Table: t.name, Mode: tarnv1.WriteMode(options.Mode), Evolve: options.Evolve, Tier: t.client.config.TierLoads && !options.NoTier, LoadId: id,
-		Where: options.Where, DryRun: options.DryRun, DeleteMissing: options.DeleteMissing, DeleteMost: options.DeleteMost,
-		Source: options.Source, SkipRefused: options.SkipRefused, EarlierTries: options.EarlierTries,
+	request, err := wire.LoadRequest(options)
+	if err != nil {
+		return nil, err
 	}
+	request.Table = t.name
 	err = messages.Each(0, func(one [][]byte) error {
 		request.ArrowIpc = one[0]
 		defer func() { request = &tarnv1.LoadRequest{} }()

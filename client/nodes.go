@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
+	"github.com/tarn-db/tarn/internal/rpc"
 )
 
 const (
@@ -90,7 +90,7 @@ type nodes struct {
 }
 
 func (c *Client) newNodes(given []string, g greeting) *nodes {
-	n := &nodes{client: c, clusterID: g.first(rpcerr.ClusterHeader), given: append([]string{c.home.address}, given...), links: map[string]*link{}}
+	n := &nodes{client: c, clusterID: g.first(rpc.ClusterHeader), given: append([]string{c.home.address}, given...), links: map[string]*link{}}
 	n.listed.Store(new([]string))
 	n.note(c.home, g)
 	n.mu.Lock()
@@ -101,13 +101,13 @@ func (c *Client) newNodes(given []string, g greeting) *nodes {
 
 // note keeps calls from an address that leads to another server than the cluster thinks, as a loopback one may.
 func (n *nodes) note(l *link, g greeting) {
-	ours := g.first(rpcerr.ClusterHeader) == n.clusterID
+	ours := g.first(rpc.ClusterHeader) == n.clusterID
 	if l.serving.Store(ours && g.serving); !ours {
 		l.advertised.Store(nil)
 		return
 	}
-	l.advertised.Store(new(g.first(rpcerr.SelfHeader)))
-	if listed := g.header.Get(rpcerr.NodesHeader); len(listed) > 0 {
+	l.advertised.Store(new(g.first(rpc.SelfHeader)))
+	if listed := g.header.Get(rpc.NodesHeader); len(listed) > 0 {
 		n.listed.Store(&listed)
 	}
 }

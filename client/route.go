@@ -2,13 +2,17 @@ package client
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
 
 	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/schema"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -62,7 +66,7 @@ func (c *Client) renewRoute(r *route, term time.Duration) {
 		ctx, cancel := context.WithTimeout(c.life, checkPatience)
 		defer cancel()
 		// The answer is learned on its way. With none, the next call asks again.
-		_, _ = c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: r.table})
+		_, _ = c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: r.table})
 		r.fetching.Store(false)
 	})
 }
@@ -87,30 +91,50 @@ func (r *route) address(options []grpc.CallOption) string {
 	return r.coordinator
 }
 
-func (t *Table) ownerOfKey(key []any) grpc.CallOption {
-	if t.bucketer != nil {
-		if bucket, known := t.bucketer.OfKey(key); known {
-			return ownerOf(bucket)
+func (t *Table) ownerOfKey(prefix []any) grpc.CallOption {
+	if t.buckets != nil {
+		if probe, oneBucket, _ := t.buckets.ProbePrefix(prefix); oneBucket { // The server reports a bad key.
+			return ownerOf(t.buckets.BucketOf(probe))
 		}
 	}
 	return grpc.EmptyCallOption{}
+}
+
+// sampleKeys returns the key columns of a batch's first rows. Those say enough, and a hop is little beside a large batch's cost.
+func (t *Table) sampleKeys(batch arrow.RecordBatch) arrow.RecordBatch {
+	const sampleRows = 4096
+	sample := batch.NewSlice(0, min(batch.NumRows(), sampleRows))
+	defer sample.Release()
+	var fields []arrow.Field
+	var columns []arrow.Array
+	for i, f := range sample.Schema().Fields() {
+		if slices.ContainsFunc(t.buckets.KeyFields(), func(key schema.Field) bool { return strings.EqualFold(key.Name, f.Name) }) {
+			fields, columns = append(fields, f), append(columns, sample.Column(i))
+		}
+	}
+	return array.NewRecordBatch(arrow.NewSchema(fields, nil), columns, sample.NumRows())
 }
 
 // ownerOfMost chooses one node for all of a batch, since a batch is validated whole.
 func (t *Table) ownerOfMost(batch arrow.RecordBatch) (option grpc.CallOption) {
 	option = grpc.EmptyCallOption{}
 	r := t.client.routeOf(t.name)
-	if r == nil || t.bucketer == nil {
+	if r == nil || t.buckets == nil {
 		return option
 	}
-	// The head of a large batch says enough, and a hop is little beside its cost.
-	const sampleRows = 4096
-	sample := batch.NewSlice(0, min(batch.NumRows(), sampleRows))
-	defer sample.Release()
-	counts, held, most := t.bucketer.Count(sample), map[string]int{}, 0
-	for bucket, rows := range counts[:min(len(counts), len(r.owners))] {
-		if held[r.owners[bucket]] += rows; held[r.owners[bucket]] > most {
-			option, most = ownerOf(bucket), held[r.owners[bucket]]
+	keys := t.sampleKeys(batch)
+	defer keys.Release()
+	probes, err := t.buckets.Probes(keys)
+	if err != nil {
+		return option // The server reports what is wrong with them.
+	}
+	defer probes.Release()
+	buckets, held, most := t.buckets.Split(probes.Rows), map[string]int{}, 0
+	for bucket, rows := range buckets[:min(len(buckets), len(r.owners))] {
+		owner := r.owners[bucket]
+		held[owner] += len(rows)
+		if held[owner] > most {
+			option, most = ownerOf(bucket), held[owner]
 		}
 	}
 	return option

@@ -2,17 +2,17 @@ package client
 
 import (
 	"context"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // This file has the reads that the server does itself.
@@ -47,13 +47,20 @@ type serverReader struct {
 	rows   tarnv1.RowServiceClient
 }
 
-// SystemTable returns a reader of a name such as T$files.
-func (c *Client) SystemTable(name string) engine.Reader {
-	return serverReader{c, name, tarnv1.NewRowServiceClient(conn{client: c})}
+// Reader opens the table T, or a system table such as T$files.
+func (c *Client) Reader(ctx context.Context, name string) (api.Reader, error) {
+	if strings.Contains(name, "$") {
+		return serverReader{c, name, tarnv1.NewRowServiceClient(conn{client: c})}, nil
+	}
+	return c.Table(ctx, name)
 }
 
-func (r serverReader) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
-	return r.scan(ctx, &tarnv1.ScanRequest{Table: r.name, Query: query.Proto()})
+func (r serverReader) Scan(ctx context.Context, query api.Query) (array.RecordReader, error) {
+	message, err := wire.To[tarnv1.Query](query)
+	if err != nil {
+		return nil, err
+	}
+	return r.scan(ctx, &tarnv1.ScanRequest{Table: r.name, Query: message})
 }
 
 func (r serverReader) scan(ctx context.Context, request *tarnv1.ScanRequest) (array.RecordReader, error) {
@@ -62,8 +69,12 @@ func (r serverReader) scan(ctx context.Context, request *tarnv1.ScanRequest) (ar
 	})
 }
 
-func (r serverReader) Count(ctx context.Context, query unionread.Query) (int64, error) {
-	response, err := r.rows.Count(ctx, &tarnv1.CountRequest{Table: r.name, Query: query.Proto()})
+func (r serverReader) Count(ctx context.Context, query api.Query) (int64, error) {
+	message, err := wire.To[tarnv1.Query](query)
+	if err != nil {
+		return 0, err
+	}
+	response, err := r.rows.Count(ctx, &tarnv1.CountRequest{Table: r.name, Query: message})
 	return response.GetRows(), err
 }
 
@@ -84,35 +95,22 @@ func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest, at
 	return batch, err
 }
 
-// keyRequest leaves it to the server to refuse the wrong number of values, or text that is not one.
-func (t *Table) keyRequest(values []any, prefix bool) (*tarnv1.LookupRequest, error) {
-	request, fields := &tarnv1.LookupRequest{Table: t.name, Prefix: prefix, Key: make([]string, len(values))}, t.Definition().KeyFields()
-	for i, given := range values[:min(len(values), len(fields))] {
-		value, err := engine.KeyValue(fields[i], given)
-		if err != nil {
-			return nil, err
-		}
-		request.Key[i] = string(text.Append(nil, fields[i].Type, value))
-	}
-	return request, nil
-}
-
 // Get returns a batch of the row that has this key, or of none.
 func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
-	request, err := t.keyRequest(key, false)
+	spelled, err := t.Definition().KeyText(key)
 	if err != nil {
 		return nil, err
 	}
-	return t.lookupAll(ctx, request, t.ownerOfKey(key))
+	return t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, Key: spelled}, t.ownerOfKey(key))
 }
 
 // GetPrefix streams the rows whose leading key columns have these values.
 func (t *Table) GetPrefix(ctx context.Context, prefix []any) (array.RecordReader, error) {
-	request, err := t.keyRequest(prefix, true)
+	spelled, err := t.Definition().KeyText(prefix)
 	if err != nil {
 		return nil, err
 	}
-	return t.lookup(ctx, request, t.ownerOfKey(prefix))
+	return t.lookup(ctx, &tarnv1.LookupRequest{Table: t.name, Key: spelled, Prefix: true}, t.ownerOfKey(prefix))
 }
 
 // Lookup returns the rows of those keys that have one.

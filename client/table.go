@@ -9,22 +9,25 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/lake/formats"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // Table is a table on a server.
 type Table struct {
 	serverReader
+	TableControl
 	tablets    tarnv1.TabletServiceClient
 	definition atomic.Pointer[catalog.Definition]
-	// bucketer is nil outside a cluster.
-	bucketer *engine.Bucketer
+	// buckets finds the bucket of a key, which no alteration changes. It is nil outside a cluster.
+	buckets *catalog.Version
 	// storage returns nil if the lake cannot be read from here. Only a scan pays for finding out.
 	storage func() *storage
 }
@@ -42,22 +45,34 @@ type readOnly struct{ store.Store }
 func (readOnly) Put(context.Context, string, []byte) error { return nil }
 func (readOnly) Delete(context.Context, string) error      { return nil }
 
+// Create makes a table and opens it.
+func (c *Client) Create(ctx context.Context, name string, spec api.Description) (*Table, error) {
+	request := &tarnv1.CreateTableRequest{Table: name}
+	if err := wire.Copy(&request.Spec, spec); err != nil {
+		return nil, err
+	} else if _, err := c.service.CreateTable(ctx, request); err != nil {
+		return nil, err
+	}
+	return c.Table(ctx, name)
+}
+
 // Table finds a table.
 func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
-	described, err := c.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
+	described, err := c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{serverReader: serverReader{client: c, name: name}}
+	t := &Table{serverReader: serverReader{client: c, name: name}, TableControl: c.Named(name)}
 	d, err := t.learn(described.GetDefinition())
 	if err != nil {
 		return nil, err
 	}
 	routed := conn{c, name, d.UUID}
 	t.rows, t.tablets = tarnv1.NewRowServiceClient(routed), tarnv1.NewTabletServiceClient(routed)
-	if c.nodes != nil {
-		if t.bucketer, err = engine.NewBucketer(d); err != nil {
-			t.bucketer = nil // The table is a newer release's. Its coordinator finds the owners.
+	// A newer release's table may have a format or an option that is unknown here. Its coordinator then finds the owners.
+	if format := formats.All(nil, env.System())[d.Format]; c.nodes != nil && format != nil {
+		if version, err := catalog.NewVersion(d, format.Bucketer); err == nil {
+			t.buckets = version
 		}
 	}
 	t.storage = sync.OnceValue(func() *storage { return c.findStorage(described.GetLakeRoot(), d) })
@@ -86,7 +101,7 @@ func (c *Client) findStorage(root string, d *catalog.Definition) *storage {
 	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
 		return nil
 	}
-	if s.format = engine.Formats(s.store, env.System())[d.Format]; s.format == nil {
+	if s.format = formats.All(s.store, env.System())[d.Format]; s.format == nil {
 		return nil
 	}
 	if d.Hosting.Location != "" {
@@ -108,7 +123,7 @@ func findHosted(ctx context.Context, own *storage, d *catalog.Definition) *stora
 		return nil
 	}
 	s := &storage{store: readOnly{mounted}}
-	s.format = engine.Formats(s.store, env.System())[d.Format]
+	s.format = formats.All(s.store, env.System())[d.Format]
 	s.table = s.format.Open(d.Layout())
 	if _, err := s.table.Head(ctx); err != nil {
 		return nil
@@ -136,9 +151,31 @@ func (t *Table) learn(encoded []byte) (*catalog.Definition, error) {
 // Definition returns the newest definition that this handle has seen.
 func (t *Table) Definition() *catalog.Definition { return t.definition.Load() }
 
-// Refresh fetches the table's definition.
-func (t *Table) Refresh(ctx context.Context) error {
-	described, err := t.client.Control().DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: t.name})
+// Alter changes the table's columns or options, and learns the new definition.
+func (t *Table) Alter(ctx context.Context, change api.Alteration) error {
+	request, err := wire.Alteration(change)
+	if err != nil {
+		return err
+	}
+	request.Table = t.name
+	if _, err := t.service.AlterTable(ctx, request); err != nil {
+		return err
+	}
+	return t.refresh(ctx)
+}
+
+// TraceKey says where a key's rows lie.
+func (t *Table) TraceKey(ctx context.Context, key []any) (api.KeyTrace, error) {
+	spelled, err := t.Definition().KeyText(key)
+	if err != nil {
+		return api.KeyTrace{}, err
+	}
+	return valueOf[api.KeyTrace](t.service.TraceKey(ctx, &tarnv1.TraceKeyRequest{Table: t.name, Key: spelled}))
+}
+
+// refresh fetches the table's definition.
+func (t *Table) refresh(ctx context.Context) error {
+	described, err := t.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: t.name})
 	if err == nil {
 		_, err = t.learn(described.GetDefinition())
 	}

@@ -8,11 +8,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
@@ -21,7 +23,7 @@ import (
 // This file has the union read that runs here: only masks and the changelog's tail come from the server.
 
 // Scan reads the lake's files straight from storage, or through the server if it cannot.
-func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
+func (t *Table) Scan(ctx context.Context, query api.Query) (array.RecordReader, error) {
 	if t.storage() == nil {
 		return t.serverReader.Scan(ctx, query)
 	}
@@ -33,28 +35,46 @@ func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordRe
 }
 
 // Plan plans a read, whose lease is renewed until it is released.
-func (t *Table) Plan(ctx context.Context, query unionread.Query) (plan *unionread.Plan, err error) {
+func (t *Table) Plan(ctx context.Context, query api.Query) (plan *unionread.Plan, err error) {
 	if t.storage() == nil {
 		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
 	}
-	request := &tarnv1.AcquireLeaseRequest{Table: t.name}
-	request.SnapshotId, request.AsOf = query.Past.Proto()
 	err = t.client.retry(ctx, func() error {
-		lease, err := t.tablets.AcquireLease(ctx, request)
-		if err != nil {
+		s := &source{Table: t}
+		var d *catalog.Definition
+		if d, s.snapshot, s.release, err = t.lease(ctx, unionread.PastOf(query)); err != nil {
 			return err
 		}
-		s := &source{Table: t, snapshot: ids.SnapshotID(lease.GetSnapshotId()), release: t.keep(lease)}
-		d, err := t.learn(lease.GetDefinition())
-		if err == nil {
-			plan, err = unionread.NewPlan(ctx, s.reading(d.Schema()), query)
-		}
-		if err != nil {
+		if plan, err = unionread.NewPlan(ctx, s.reading(d.Schema()), query); err != nil {
 			s.release()
 		}
 		return err
 	})
 	return plan, err
+}
+
+// Lease pins the readable snapshot, or else the one that past picks, until release is called.
+func (t *Table) Lease(ctx context.Context, past unionread.Past) (id ids.SnapshotID, release func(), err error) {
+	_, id, release, err = t.lease(ctx, past)
+	return id, release, err
+}
+
+// lease also returns the table's definition as it was when the lease began.
+func (t *Table) lease(ctx context.Context, past unionread.Past) (_ *catalog.Definition, _ ids.SnapshotID, release func(), _ error) {
+	request := &tarnv1.AcquireLeaseRequest{Table: t.name}
+	if err := wire.Copy(request, past); err != nil {
+		return nil, 0, nil, err
+	}
+	lease, err := t.tablets.AcquireLease(ctx, request)
+	if err != nil {
+		return nil, 0, nil, err
+	}
+	release = t.keep(lease)
+	d, err := t.learn(lease.GetDefinition())
+	if err != nil {
+		release()
+	}
+	return d, ids.SnapshotID(lease.GetSnapshotId()), release, err
 }
 
 // keep renews a lease until release is first called.
@@ -87,7 +107,7 @@ func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordRead
 		return t.scan(ctx, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
 	}
 	if err == nil && split.SchemaID >= len(t.Definition().Schemas) {
-		err = t.Refresh(ctx)
+		err = t.refresh(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -101,15 +121,6 @@ func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordRead
 		return nil, err
 	}
 	return plan.Scan(ctx, func() {}), nil
-}
-
-// Readable returns the id of the snapshot that reads start from.
-func (t *Table) Readable(ctx context.Context) (ids.SnapshotID, error) {
-	lease, err := t.tablets.AcquireLease(ctx, &tarnv1.AcquireLeaseRequest{Table: t.name})
-	if err == nil {
-		t.keep(lease)()
-	}
-	return ids.SnapshotID(lease.GetSnapshotId()), err
 }
 
 // GetLakeDvSnapshot calls the RPC, and joins the messages of its reply.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,25 +10,25 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // writerPool lends writer ids. Each has one write in flight, so that its
 // sequence numbers reach a tablet in order and a retry is recognised (R3).
 type writerPool struct {
 	mu   sync.Mutex
-	idle []engine.Identity
+	idle []api.Identity
 }
 
-func (p *writerPool) take() engine.Identity {
+func (p *writerPool) take() api.Identity {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == 0 {
-		return engine.Identity{Writer: engine.LentWriterPrefix + rand.Text(), Sequence: 1}
+		return api.Identity{Writer: api.LentWriterPrefix + rand.Text(), Sequence: 1}
 	}
 	id := p.idle[len(p.idle)-1]
 	p.idle = p.idle[:len(p.idle)-1]
@@ -35,15 +36,15 @@ func (p *writerPool) take() engine.Identity {
 }
 
 // put takes an id back. A stray try of its last write is then skipped, once a later one has been applied.
-func (p *writerPool) put(used engine.Identity) {
+func (p *writerPool) put(used api.Identity) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, engine.Identity{Writer: used.Writer, Sequence: used.Sequence + 1})
+	p.idle = append(p.idle, api.Identity{Writer: used.Writer, Sequence: used.Sequence + 1})
 }
 
 // Write applies a batch exactly once, through lost connections and restarts.
-func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode engine.Mode, id engine.Identity) (tablet.Counts, error) {
-	if id == (engine.Identity{}) {
+func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mode, id api.Identity) (api.WriteResult, error) {
+	if id == (api.Identity{}) {
 		id = t.client.writers.take()
 		defer t.client.writers.put(id)
 	}
@@ -74,7 +75,7 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode engine.
 		}
 		return err
 	})
-	return countsOf(response.GetCounts()), afterTries(err, tries)
+	return valueOf[api.WriteResult](response.GetCounts(), afterTries(err, tries))
 }
 
 // checkSize matters for a message of one row, which cannot be cut.
@@ -86,24 +87,10 @@ func checkSize(message []byte) error {
 	return nil
 }
 
-func countsOf(c *tarnv1.WriteCounts) tablet.Counts {
-	return tablet.Counts{
-		Inserted: c.GetInserted(), Updated: c.GetUpdated(), Deleted: c.GetDeleted(),
-		Unchanged: c.GetUnchanged(), Ignored: c.GetIgnored(), Replayed: c.GetReplayed(),
-	}
-}
-
-func resultOf(r *tarnv1.LoadResult) engine.LoadResult {
-	result := engine.LoadResult{Counts: countsOf(r.GetCounts()), RepeatedKeys: r.GetRepeatedKeys()}
-	if reason := r.GetTieringStopped(); reason != "" {
-		result.TieringStopped = errs.Newf(errs.ErrStopped, "%s", reason)
-	}
-	return result
-}
-
 // DeleteWhere is not tried again once it may have begun: rows written meanwhile might match.
-func (t *Table) DeleteWhere(ctx context.Context, where string, options engine.LoadOptions) (engine.LoadResult, error) {
+func (t *Table) DeleteWhere(ctx context.Context, where string, options api.LoadOptions) (api.LoadResult, error) {
 	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier, DryRun: options.DryRun}
 	response, err := t.rows.DeleteWhere(ctx, request)
-	return resultOf(response.GetResult()), err
+	reply, unreadable := wire.LoadReplyOf(response.GetResult())
+	return reply.LoadResult, cmp.Or(err, unreadable)
 }

@@ -8,21 +8,20 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 func TestOutsideRewriteKeepsRowIDs(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 2, PartitionBy: []string{"v"}}, Limits{SortBytes: 300})
+	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, PartitionBy: []string{"v"}}, Limits{SortBytes: 300})
 	f.inFiles("1 a", "2 a", "3 b", "4 a", "5 a", "6 b")
 	f.outsideRewrite(nil)
 	f.upsert("2 c")
 	f.remove("3")
-	before, changes := f.scan(unionread.Query{RowID: true}), f.changes()
+	before, changes := f.scan(api.Query{RowID: true}), f.changes()
 	wantEqual(t, "some files are adopted", f.tier().AdoptedFiles > 0, true)
-	f.same("rows with their RowIds", f.scan(unionread.Query{RowID: true}), before...)
+	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), before...)
 	f.same("the changelog", f.changes(), changes...)
 	f.remove("4")
 	f.expectAlways("1 a", "2 c", "5 a", "6 b")
@@ -37,7 +36,7 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 		"and the old file is gone": func(f *fixture, gone func(string) bool) {
 			old := f.headFiles()[0].Path
 			f.outsideRewrite(gone)
-			check(f.warehouse.store.Delete(ctx, must(f.warehouse.store.Key(old))))
+			check(f.engine.store.Delete(ctx, must(f.engine.store.Key(old))))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -55,10 +54,10 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 }
 
 func TestOutsideDeletePassesTheMergeEngine(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Merge: "first"})
+	f := newPairs(t, api.TableSpec{Merge: "first"})
 	f.inFiles("1 a", "2 a")
 	f.commitOutside(lake.Commit{Removed: []string{f.fileStartingAt(1)}})
-	must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 b", "2 b")), LoadOptions{}))
+	must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 b", "2 b")), api.LoadRequest{}))
 	f.expectAlways("1 b", "2 a")
 }
 
@@ -77,13 +76,13 @@ func TestRowMovedOutOfAFileThatStays(t *testing.T) {
 	f.outsideDelete(withKey("2"))
 	f.outsideInsert("2 a")
 	f.tier()
-	f.same("RowIds", f.scan(unionread.Query{RowID: true}), "1 a 0", "2 a 1", "3 a 2")
+	f.same("RowIds", f.scan(api.Query{RowID: true}), "1 a 0", "2 a 1", "3 a 2")
 	must(f.compactWhile(func() { f.remove("2") }))
 	f.expectAlways("1 a", "3 a")
 }
 
 func TestAdoptionComparesUnderTodaysSchemaAndNaNEqualsNaN(t *testing.T) {
-	f := newFixture(t, "id int, x double", catalog.Spec{})
+	f := newFixture(t, "id int, x double", api.TableSpec{})
 	f.inFiles("1 NaN")
 	file := f.headFiles()[0]
 	batches := f.batchesOf(file, nil, f.lakeSchema().Fields)
@@ -92,7 +91,7 @@ func TestAdoptionComparesUnderTodaysSchemaAndNaNEqualsNaN(t *testing.T) {
 	f.alter(addColumn("w long default 7"))
 	wantEqual(t, "adopted files", f.tier().AdoptedFiles, 1)
 	f.expect("1 NaN 7")
-	wantEqual(t, "findings", len(must(f.warehouse.Verify(ctx, "t"))), 0)
+	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }
 
 func TestR9OutsideCommitThatChangesNoFileNeedsNoRound(t *testing.T) {
@@ -143,21 +142,21 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 				}
 				_, err := f.Tier(ctx)
 				wantError(t, err, errs.ErrStopped, c.reason, "--adopt", "--revert")
-				_, err = f.warehouse.Recover(ctx, "t", RecoverOptions{})
+				_, err = f.engine.Recover(ctx, "t", api.RecoverOptions{})
 				wantError(t, err, errs.ErrStopped, c.reason)
-				wantEqual(t, "steps", len(must(f.warehouse.Recover(ctx, "t", RecoverOptions{DryRun: true, Adopt: adopt, Revert: !adopt})).Steps), 1)
+				wantEqual(t, "steps", len(must(f.engine.Recover(ctx, "t", api.RecoverOptions{DryRun: true, Adopt: adopt, Revert: !adopt})).Steps), 1)
 				f.reopen()
 				wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
 				want := []string{"1 b", "2 a", "3 a", "4 c"}
 				f.expect(want...)
-				wantEqual(t, "done", must(f.warehouse.Recover(ctx, "t", RecoverOptions{Adopt: adopt, Revert: !adopt})).Done, true)
+				wantEqual(t, "done", must(f.engine.Recover(ctx, "t", api.RecoverOptions{Adopt: adopt, Revert: !adopt})).Done, true)
 				if adopt {
 					want = c.adopted
 				}
 				f.expectLake(want...)
 				f.collectAll()
 				f.loseState()
-				f.same("rows", f.scan(unionread.Query{}), want...)
+				f.same("rows", f.scan(api.Query{}), want...)
 				wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "running")
 			})
 		}
@@ -165,7 +164,7 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 }
 
 func TestRowInTheWrongBucketStopsTiering(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Buckets: 2})
+	f := newPairs(t, api.TableSpec{Buckets: 2})
 	f.upsert(numbered(1, 8, "%d a")...)
 	f.tier()
 	var commit lake.Commit

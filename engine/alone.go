@@ -59,21 +59,21 @@ func (d Deployment) StartAlone(ctx context.Context, changelogs store.Store, e en
 var errSuperseded = errs.Newf(errs.ErrRetry, "another server has taken over this changelog, so this one has stopped using it. Run only one, or give them all --etcd")
 
 // Superseded returns an error once a lone node has noticed another.
-func (w *Warehouse) Superseded() error {
+func (w *Engine) Superseded() error {
 	if w.superseded.Load() {
 		return errSuperseded
 	}
 	return nil
 }
 
-func (w *Warehouse) noteFenced() {
+func (w *Engine) noteFenced() {
 	if w.config.Cluster.Alone != "" {
 		w.superseded.Store(true)
 	}
 }
 
 // confirmNewest fails on a lone node if another had started when it was called.
-func (w *Warehouse) confirmNewest(ctx context.Context) error {
+func (w *Engine) confirmNewest(ctx context.Context) error {
 	c := w.config.Cluster
 	if c == nil || c.Alone == "" || w.superseded.Load() {
 		return w.Superseded()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
@@ -17,7 +18,16 @@ import (
 
 // Alter changes the table's columns or options. The change is durable when it
 // returns, and reaches the lake with the next round. Only an added default makes that rewrite rows.
-func (t *Table) Alter(ctx context.Context, change catalog.Alteration) (err error) {
+func (t *Table) Alter(ctx context.Context, asked api.Alteration) error {
+	change, err := catalog.ParseAlteration(asked)
+	if err != nil {
+		return err
+	}
+	return t.Redefine(ctx, change)
+}
+
+// Redefine stores the next definition of the table, as change makes it.
+func (t *Table) Redefine(ctx context.Context, change catalog.Alteration) (err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return err
@@ -36,7 +46,7 @@ func (t *Table) Alter(ctx context.Context, change catalog.Alteration) (err error
 }
 
 // following works out the version that would follow v, and stores nothing.
-func (t *Table) following(v *version, change catalog.Alteration) (*version, error) {
+func (t *Table) following(v *catalog.Version, change catalog.Alteration) (*catalog.Version, error) {
 	d, err := v.Alter(change)
 	if err == nil {
 		err = cmp.Or(t.format.CheckChange(d.Layout(), v.Schema(), d.Schema()), t.format.Check(d.Layout(), d.Schema()))
@@ -44,11 +54,11 @@ func (t *Table) following(v *version, change catalog.Alteration) (*version, erro
 	if err != nil {
 		return nil, err
 	}
-	return newVersion(d, t.format)
+	return catalog.NewVersion(d, t.format.Bucketer)
 }
 
 // evolved returns the version that also has the input's new columns: v itself, if there are none.
-func (t *Table) evolved(v *version, input *arrow.Schema) (*version, error) {
+func (t *Table) evolved(v *catalog.Version, input *arrow.Schema) (*catalog.Version, error) {
 	unknown := slices.DeleteFunc(input.Fields(), func(f arrow.Field) bool {
 		_, err := conform.Match([]string{f.Name}, v.Schema().Fields)
 		return err == nil || schema.MarksAbsent(f)
@@ -72,21 +82,21 @@ func (t *Table) evolved(v *version, input *arrow.Schema) (*version, error) {
 }
 
 // install stores a version before any row is written under it. The caller holds steady.
-func (t *Table) install(ctx context.Context, next *version) error {
+func (t *Table) install(ctx context.Context, next *catalog.Version) error {
 	if next.Version != t.version.Load().Version+1 {
 		return errs.Newf(errs.ErrRetry, "table %s was altered meanwhile. Try again", next.Name())
 	}
 	if err := t.settleDefinition(ctx); err != nil {
 		return err
 	}
-	if err := t.warehouse.catalog.Save(ctx, next.Definition); err != nil {
+	if err := t.engine.catalog.Save(ctx, next.Definition); err != nil {
 		t.saveFailed.Store(!errors.Is(err, errs.ErrRetry))
 		t.settled.Store(false)
 		_ = t.settleDefinition(context.WithoutCancel(ctx)) // Else the next write or change does it.
 		return err
 	}
 	if next.Schema().ID != t.Definition().Schema().ID {
-		t.warehouse.noteNewestSchema(ctx, next.Definition)
+		t.engine.noteNewestSchema(ctx, next.Definition)
 	}
 	if t.use(next); t.clustered() {
 		return t.announce(ctx, noNews)
@@ -101,7 +111,7 @@ func (t *Table) settleDefinition(ctx context.Context) error {
 	if t.settled.Load() || t.clustered() {
 		return nil
 	}
-	if err := t.warehouse.catalog.Settle(ctx, t.Definition(), t.saveFailed.Load()); err != nil {
+	if err := t.engine.catalog.Settle(ctx, t.Definition(), t.saveFailed.Load()); err != nil {
 		return err
 	}
 	t.saveFailed.Store(false)
@@ -152,12 +162,12 @@ func (q truncateTablet) answer(ctx context.Context, at site) (int64, error) {
 	at.serving.RLock()
 	defer at.serving.RUnlock()
 	if v := at.version.Load(); v.Version == q.Version {
-		return at.target.Truncate(ctx, v.codec)
+		return at.target.Truncate(ctx, v.Codec)
 	}
 	return 0, ErrDeposed
 }
 
-func (t *Table) markTruncating(ctx context.Context, v *version, truncating bool) error {
+func (t *Table) markTruncating(ctx context.Context, v *catalog.Version, truncating bool) error {
 	next, err := t.following(v, func(d *catalog.Definition) error {
 		d.Truncating = truncating
 		return nil

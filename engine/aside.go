@@ -23,7 +23,7 @@ func (t *Table) asideDir() string { return path.Join(catalog.Dir(t.Definition().
 
 // copyAside keeps a copy of an object, if it exists.
 func (t *Table) copyAside(ctx context.Context, key string) error {
-	s, e := t.store, t.warehouse.config.Env
+	s, e := t.store, t.engine.config.Env
 	object, err := s.Open(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -44,7 +44,7 @@ func (t *Table) copyAside(ctx context.Context, key string) error {
 
 // listAside names each thing by its location.
 func (t *Table) listAside(ctx context.Context) (found []retention.Object, err error) {
-	w, d := t.warehouse, t.Definition()
+	w, d := t.engine, t.Definition()
 	err = w.store.Walk(ctx, t.asideDir(), func(key string, e store.Entry) error {
 		found = append(found, retention.Object{Key: w.store.Location(key), Bytes: e.Bytes, Modified: e.Modified})
 		return nil
@@ -70,8 +70,8 @@ func (t *Table) listAside(ctx context.Context) (found []retention.Object, err er
 }
 
 func (t *Table) removeAside(ctx context.Context, location string) error {
-	if key, err := t.warehouse.store.Key(location); err == nil && strings.HasPrefix(key, t.asideDir()+"/") {
-		return t.warehouse.store.Delete(ctx, key)
+	if key, err := t.engine.store.Key(location); err == nil && strings.HasPrefix(key, t.asideDir()+"/") {
+		return t.engine.store.Delete(ctx, key)
 	}
-	return disk.RemoveAll(t.warehouse.config.FS, location)
+	return disk.RemoveAll(t.engine.config.FS, location)
 }

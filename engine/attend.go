@@ -9,7 +9,7 @@ import (
 )
 
 // Enrol gives the registry every table that the lake has.
-func (w *Warehouse) Enrol(ctx context.Context) error {
+func (w *Engine) Enrol(ctx context.Context) error {
 	names, err := w.List(ctx)
 	for _, name := range names {
 		if _, failed := w.Table(ctx, name.String()); errors.Is(failed, errs.ErrRetry) {
@@ -20,7 +20,7 @@ func (w *Warehouse) Enrol(ctx context.Context) error {
 }
 
 // Coordinated returns a table if it is open, and this process is the one that runs its rounds. It asks nobody.
-func (w *Warehouse) Coordinated(text string) *Table {
+func (w *Engine) Coordinated(text string) *Table {
 	name, _ := catalog.ParseName(text)
 	if t := w.opened(name); t != nil && (!t.clustered() || t.inOffice() != nil) {
 		return t
@@ -30,7 +30,7 @@ func (w *Warehouse) Coordinated(text string) *Table {
 
 // Attend opens a table. In a cluster it starts to take over the tablets that are this node's, takes office
 // if it is to coordinate, and returns why any of that has failed. It clears away a dropped table.
-func (w *Warehouse) Attend(ctx context.Context, name string) error {
+func (w *Engine) Attend(ctx context.Context, name string) error {
 	t, err := w.Table(ctx, name)
 	if w.config.Cluster == nil {
 		return err
@@ -62,7 +62,7 @@ func (w *Warehouse) Attend(ctx context.Context, name string) error {
 }
 
 // clearAway has a dropped table's coordinator finish the drop.
-func (w *Warehouse) clearAway(ctx context.Context, text string) error {
+func (w *Engine) clearAway(ctx context.Context, text string) error {
 	member := w.config.Cluster.Member
 	return w.withSlot(ctx, text, func(name catalog.Name, _ *slot) error {
 		placed, err := member.Table(ctx, name.String())
@@ -79,7 +79,7 @@ func (w *Warehouse) clearAway(ctx context.Context, text string) error {
 }
 
 // Coordinator returns the node that is to coordinate a table, or nothing if there is no such table.
-func (w *Warehouse) Coordinator(ctx context.Context, text string) (string, error) {
+func (w *Engine) Coordinator(ctx context.Context, text string) (string, error) {
 	name, err := catalog.ParseName(text)
 	if err != nil {
 		return "", err
@@ -97,7 +97,7 @@ func (w *Warehouse) Coordinator(ctx context.Context, text string) (string, error
 }
 
 // unplace takes a table whose files are gone out of the registry.
-func (w *Warehouse) unplace(ctx context.Context, name catalog.Name, uuid string) error {
+func (w *Engine) unplace(ctx context.Context, name catalog.Name, uuid string) error {
 	if w.config.Cluster == nil {
 		return nil
 	}

@@ -8,11 +8,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // naiveRows reads the lake table as an engine that knows nothing of defaults.
@@ -46,17 +46,17 @@ func (f *fixture) operationsSince(n int) string {
 }
 
 func TestADefaultIsWrittenIntoTheFiles(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(addColumn("w long not null default 7"))
 	f.upsert("3 a 8")
-	f.same("a filter before the round", f.scan(unionread.Query{Where: "w = 7"}), "1 a 7", "2 a 7")
+	f.same("a filter before the round", f.scan(api.Query{Where: "w = 7"}), "1 a 7", "2 a 7")
 	f.same("the lake before the round", f.naiveRows(), "1 a", "2 a")
-	withRowIDs := f.scan(unionread.Query{RowID: true})
+	withRowIDs := f.scan(api.Query{RowID: true})
 	round := f.tier()
 	wantEqual(t, "rows written, files written and files dropped", fmt.Sprint(round.AddedRows, round.AddedFiles, round.RemovedFiles), "3 2 2")
 	f.same("the lake", f.naiveRows(), "1 a 7", "2 a 7", "3 a 8")
-	f.same("rows with their RowIds", f.scan(unionread.Query{RowID: true}), withRowIDs...)
+	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), withRowIDs...)
 	wantEqual(t, "the commits", f.operationsSince(2), "replace append")
 	wantEqual(t, "a second round", f.tier().Committed, false)
 	f.upsert("1 b 9")
@@ -65,7 +65,7 @@ func TestADefaultIsWrittenIntoTheFiles(t *testing.T) {
 
 func TestNoFailureShowsADefaultBeforeItIsInTheFiles(t *testing.T) {
 	for failAt := 1; ; failAt++ {
-		f := newPairs(t, catalog.Spec{})
+		f := newPairs(t, api.TableSpec{})
 		f.inFiles("1 a")
 		f.alter(addColumn("w long default 7"))
 		creates := 0
@@ -87,8 +87,8 @@ func TestNoFailureShowsADefaultBeforeItIsInTheFiles(t *testing.T) {
 		f.tier()
 		f.same("the lake", f.naiveRows(), "1 a 7")
 		f.upsert("2 b 8")
-		must(f.Compact(ctx, true))
-		wantEqual(t, "findings", len(must(f.warehouse.Verify(ctx, "t"))), 0)
+		must(f.Compact(ctx, api.CompactOptions{Full: true}))
+		wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 		if err == nil {
 			return
 		}
@@ -108,7 +108,7 @@ func TestLiveShowsADefaultOnceItIsInTheFiles(t *testing.T) {
 }
 
 func TestBackfillIsAnOption(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Options: map[string]string{"defaults.backfill": "false"}})
+	f := newPairs(t, api.TableSpec{Options: map[string]string{"defaults.backfill": "false"}})
 	f.inFiles("1 a")
 	f.alter(addColumn("w long default 7"))
 	f.expectLive("1 a 7")
@@ -123,12 +123,12 @@ func TestBackfillIsAnOption(t *testing.T) {
 }
 
 func TestOnlyIcebergVersion3CanSkipTheBackfill(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Format: "paimon"})
-	wantError(t, f.Alter(ctx, catalog.SetOptions(map[string]string{"defaults.backfill": "false"})), errs.ErrInvalid, "version 3")
+	f := newPairs(t, api.TableSpec{Format: "paimon"})
+	wantError(t, f.Redefine(ctx, catalog.SetOptions(map[string]string{"defaults.backfill": "false"})), errs.ErrInvalid, "version 3")
 }
 
 func TestBackfillFillsWhatItAdopts(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	f.outsideRewrite(withKey("2"))
 	f.alter(addColumn("w long default 7"))
@@ -149,14 +149,14 @@ func (f *fixture) outsideRewriteAsOf(schemaID int, key string) {
 	for _, file := range f.headFiles() {
 		if mask := f.maskOf(file); !mask.Equals(f.maskWith(file, withKey(key))) {
 			rows := slices.Values(f.batchesOf(file, mask, columns.Fields))
-			written := must(lake.WriteFile(ctx, f.warehouse.store, f.lake, lake.NewFile{Columns: columns}, rows))
+			written := must(lake.WriteFile(ctx, f.engine.store, f.lake, lake.NewFile{Columns: columns}, rows))
 			f.commitOutside(lake.Commit{Replace: true, Removed: []string{file.Path}, Added: []lake.DataFile{written}})
 		}
 	}
 }
 
 func TestBackfillFillsARewriteThatLeftTheColumnOut(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a")
 	f.alter(addColumn("w long default 7"))
 	f.inFiles("2 a 8")
@@ -172,7 +172,7 @@ func TestBackfillFillsARewriteThatLeftTheColumnOut(t *testing.T) {
 }
 
 func TestBackfillVoidsAnOlderCompaction(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Options: map[string]string{"compaction.enabled": "false"}})
+	f := newPairs(t, api.TableSpec{Options: map[string]string{"compaction.enabled": "false"}})
 	f.inFiles("1 a", "2 a")
 	must(f.compactWhile(func() { f.alter(addColumn("w long default 7")) }))
 	f.same("the lake", f.naiveRows(), "1 a 7", "2 a 7")
@@ -181,14 +181,14 @@ func TestBackfillVoidsAnOlderCompaction(t *testing.T) {
 
 func TestBackfillTakesALostFilesRowsFromTheKV(t *testing.T) {
 	f := tiered(t, 2)
-	check(f.warehouse.store.Delete(ctx, must(f.warehouse.store.Key(f.headFiles()[0].Path))))
+	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(f.headFiles()[0].Path))))
 	f.alter(addColumn("w long default 7"))
 	f.tier()
 	f.same("the lake", f.naiveRows(), "1 a 7", "2 a 7")
 }
 
 func TestCompactionIsACommitOfItsOwn(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	var seen [][]string
 	must(f.compactWhile(func() {
@@ -222,7 +222,7 @@ func TestDeletesCommittedThroughTheCatalogAreReadAtOnce(t *testing.T) {
 }
 
 func TestARewriteDoesNotHideTheDeleteBeforeIt(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a")
 	f.tier()
 	f.inFiles("3 a")

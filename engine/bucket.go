@@ -260,7 +260,7 @@ func (b bucket) Advance(ctx context.Context, step snapshot.Step, to *snapshot.Re
 	t := b.table
 	return t.reach(ctx, b.number, func(node string) error {
 		if node != "" {
-			return t.warehouse.config.Cluster.Peers.Advance(ctx, node, t.Definition().Name().String(), step, b.number, to.ID, epochOf(ctx))
+			return t.engine.config.Cluster.Peers.Advance(ctx, node, t.Definition().Name().String(), step, b.number, to.ID, epochOf(ctx))
 		}
 		return t.runHere(ctx, b.number, nil, func(ctx context.Context, at site) error {
 			if step == snapshot.Prepare {

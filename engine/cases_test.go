@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // Each test here is a history that has gone wrong for users of similar systems.
@@ -20,7 +19,7 @@ func numbered(from, to int, format string) (rows []string) {
 }
 
 func tiered(t *testing.T, rows int) *fixture {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert(numbered(1, rows, "%d a")...)
 	f.tier()
 	return f
@@ -39,7 +38,7 @@ func TestInsertAboveEveryTieredKey(t *testing.T) {
 }
 
 func TestOnlyOneBucketEverTiered(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Buckets: 4})
+	f := newPairs(t, api.TableSpec{Buckets: 4})
 	f.upsert("1 old")
 	f.tier()
 	f.upsert(numbered(1, 20, "%d new")...)
@@ -73,24 +72,24 @@ func TestCrashRightAfterTheLakeCommit(t *testing.T) {
 	f.upsert("2 b", "3 b")
 	f.crashAfter(snapshot.Commit)
 	f.expectAlways("1 a", "2 b", "3 b")
-	wantEqual(t, "snapshots", len(must(f.Snapshots(ctx))), 2)
+	wantEqual(t, "snapshots", len(must(f.lake.Snapshots(ctx))), 2)
 }
 
 func TestNullInARequiredColumnOfTheFirstWrite(t *testing.T) {
-	f := newFixture(t, "id long, v string not null", catalog.Spec{Buckets: 2})
-	_, err := f.try(Upsert, "id v", "1 a", "2 b", "3 null")
+	f := newFixture(t, "id long, v string not null", api.TableSpec{Buckets: 2})
+	_, err := f.try(api.Upsert, "id v", "1 a", "2 b", "3 null")
 	wantError(t, err, errs.ErrInvalid, "row 3", `"v"`)
 	f.same("changelog files", f.paths("/data/changelog", ""))
 	f.expectAlways()
 }
 
 func TestEveryWayOfReadingAgrees(t *testing.T) {
-	f := newFixture(t, "id long, n long", catalog.Spec{Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
+	f := newFixture(t, "id long, n long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
 	agree := func(values ...string) {
 		t.Helper()
-		f.same("without the key", f.scan(unionread.Query{Columns: []string{"n"}}), values...)
+		f.same("without the key", f.scan(api.Query{Columns: []string{"n"}}), values...)
 		for _, where := range []string{"", "n > 0"} {
-			wantEqual(t, "the count where "+where, must(f.Count(ctx, unionread.Query{Where: where, Limit: -1})), int64(len(values)))
+			wantEqual(t, "the count where "+where, must(f.Count(ctx, api.Query{Where: where})), int64(len(values)))
 		}
 	}
 	agree()
@@ -107,7 +106,7 @@ func TestEveryWayOfReadingAgrees(t *testing.T) {
 }
 
 func TestLateLowerVersionAfterARound(t *testing.T) {
-	f := newFixture(t, "id long, version int", catalog.Spec{Merge: "versioned:version"})
+	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version"})
 	f.upsert("1 9")
 	f.tier()
 	f.upsert("1 4")
@@ -115,22 +114,22 @@ func TestLateLowerVersionAfterARound(t *testing.T) {
 }
 
 func TestSumOfOneKeyInOneBatch(t *testing.T) {
-	f := newFixture(t, "id long, v long", catalog.Spec{Merge: "aggregate", Aggregates: map[string]string{"v": "sum"}})
+	f := newFixture(t, "id long, v long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"v": "sum"}})
 	f.upsert("1 2", "1 5", "1 10")
 	f.expectAlways("1 17")
 	wantEqual(t, "the last record", f.changes()[4], "+U 0 4 4 1 17")
 }
 
 func TestPartialWriteOfAnAddedColumn(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a")
 	f.alter(addColumn("w int"))
-	must(f.try(Partial, "id w", "1 7"))
+	must(f.try(api.Partial, "id w", "1 7"))
 	f.expectAlways("1 a 7")
 }
 
 func TestDeleteByKeyAloneInAPartitionedTable(t *testing.T) {
-	f := newFixture(t, "id long, at timestamp", catalog.Spec{PartitionBy: []string{"day(at)"}})
+	f := newFixture(t, "id long, at timestamp", api.TableSpec{PartitionBy: []string{"day(at)"}})
 	f.upsert("1 2024-05-01T10:00:00", "2 2024-05-02T10:00:00")
 	f.tier()
 	f.remove("1")
@@ -138,17 +137,17 @@ func TestDeleteByKeyAloneInAPartitionedTable(t *testing.T) {
 }
 
 func TestKeyMovesThroughPartitions(t *testing.T) {
-	f := newPairs(t, catalog.Spec{PartitionBy: []string{"v"}})
+	f := newPairs(t, api.TableSpec{PartitionBy: []string{"v"}})
 	for _, partition := range []string{"A", "B", "C"} {
 		f.upsert("1 " + partition)
 		f.expectAlways("1 " + partition)
 	}
-	f.same("partition A", f.scan(unionread.Query{Where: "v = 'A'"}))
+	f.same("partition A", f.scan(api.Query{Where: "v = 'A'"}))
 	wantEqual(t, "files", len(must(f.Files(ctx))), 1)
 }
 
 func TestPartitionValueWithASpace(t *testing.T) {
-	f := newFixture(t, "id long, region string, n int", catalog.Spec{PartitionBy: []string{"region"}})
+	f := newFixture(t, "id long, region string, n int", api.TableSpec{PartitionBy: []string{"region"}})
 	for _, row := range []string{"1 north+east 1", "1 north+east 2"} {
 		f.upsert(row)
 		f.expectAlways(row)

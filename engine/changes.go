@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/tablet"
@@ -46,7 +47,7 @@ func (t *Table) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offset
 	v := t.version.Load() // Read after end, it knows the schema of every row before end.
 	leading := changeFields(v.Schema())
 	b := &changeBatcher{
-		version: v, bucket: int32(bucket), schema: schema.ArrowSchema(slices.Concat(leading, v.Schema().Fields)),
+		Version: v, bucket: int32(bucket), schema: schema.ArrowSchema(slices.Concat(leading, v.Schema().Fields)),
 		leading: array.NewRecordBuilder(memory.DefaultAllocator, schema.ArrowSchema(leading)),
 	}
 	task := func(ctx context.Context, emit stream.Emit) error {
@@ -82,7 +83,7 @@ func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visi
 }
 
 type changeBatcher struct {
-	*version
+	*catalog.Version
 	bucket  int32
 	schema  *arrow.Schema
 	leading *array.RecordBuilder
@@ -94,11 +95,11 @@ func (b *changeBatcher) add(record tablet.Record) {
 	b.leading.Field(1).(*array.Int32Builder).Append(b.bucket)
 	b.leading.Field(2).(*array.Int64Builder).Append(int64(record.Offset))
 	b.leading.Field(3).(*array.Int64Builder).Append(int64(record.RowID))
-	b.rows.Add(b.codec.Upgrade(record.Row))
+	b.rows.Add(b.Codec.Upgrade(record.Row))
 }
 
 func (b *changeBatcher) take() arrow.RecordBatch {
-	leading, rows := b.leading.NewRecordBatch(), b.decoder.Decode(b.rows.Rows)
+	leading, rows := b.leading.NewRecordBatch(), b.Decoder.Decode(b.rows.Rows)
 	defer leading.Release()
 	defer rows.Release()
 	b.rows.Reset()

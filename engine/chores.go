@@ -28,7 +28,7 @@ func (c chores) compactionErr() error {
 }
 
 func (t *Table) choresPath() string {
-	return t.warehouse.config.FS.PathJoin(t.warehouse.localDir("state", t.Definition()), "chores")
+	return t.engine.config.FS.PathJoin(t.engine.localDir("state", t.Definition()), "chores")
 }
 
 func (t *Table) readChores() chores {
@@ -36,7 +36,7 @@ func (t *Table) readChores() chores {
 		return *known
 	}
 	var c chores
-	if file, err := disk.ReadFile(t.warehouse.config.FS, t.choresPath()); err != nil || choresFormat.DecodeJSON("", file, &c) != nil {
+	if file, err := disk.ReadFile(t.engine.config.FS, t.choresPath()); err != nil || choresFormat.DecodeJSON("", file, &c) != nil {
 		c = chores{}
 	}
 	t.chores.CompareAndSwap(nil, &c)
@@ -46,6 +46,6 @@ func (t *Table) readChores() chores {
 func (t *Table) writeChores(c chores) {
 	t.chores.Store(&c)
 	if file, err := choresFormat.EncodeJSON(c); err == nil {
-		_ = disk.WriteFile(t.warehouse.config.FS, t.choresPath(), file)
+		_ = disk.WriteFile(t.engine.config.FS, t.choresPath(), file)
 	}
 }

@@ -7,15 +7,15 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // compactWhile compacts fully, and runs meanwhile once the files are written.
-func (f *fixture) compactWhile(meanwhile func()) (snapshot.Compacted, error) {
+func (f *fixture) compactWhile(meanwhile func()) (api.CompactResult, error) {
 	f.afterStep = func(step snapshot.Step) error {
 		if step == snapshot.Rewrite {
 			f.afterStep = nil
@@ -23,13 +23,13 @@ func (f *fixture) compactWhile(meanwhile func()) (snapshot.Compacted, error) {
 		}
 		return nil
 	}
-	return f.Compact(ctx, true)
+	return f.Compact(ctx, api.CompactOptions{Full: true})
 }
 
 // shape gives each file's rows and deleted rows, in order.
 func (f *fixture) shape() string {
 	var files []string
-	for _, file := range must(f.Files(ctx)) {
+	for _, file := range f.dataFiles() {
 		files = append(files, fmt.Sprintf("%d-%d", file.Rows, file.Deletes.Rows))
 	}
 	slices.Sort(files)
@@ -50,8 +50,8 @@ func TestRacingWritersReadTheSameAfterACompaction(t *testing.T) {
 		writers.Go(func() { f.inFiles(value) })
 	}
 	writers.Wait()
-	before := f.scan(unionread.Query{})
-	must(f.Compact(ctx, true))
+	before := f.scan(api.Query{})
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	wantEqual(t, "files", f.shape(), "2-0")
 	f.expectAlways(before...)
 }
@@ -60,20 +60,20 @@ func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
 	f := tiered(t, 3)
 	f.remove("2")
 	f.tier()
-	withRowIDs := f.scan(unionread.Query{RowID: true})
-	wantEqual(t, "inputs", must(f.Compact(ctx, true)).InputFiles, 1)
+	withRowIDs := f.scan(api.Query{RowID: true})
+	wantEqual(t, "inputs", must(f.Compact(ctx, api.CompactOptions{Full: true})).InputFiles, 1)
 	head := must(f.lake.Head(ctx))
 	wantEqual(t, "delete files", head.Current.Properties["total-delete-files"], "0")
 	wantEqual(t, "operation", head.Current.Operation, "replace")
 	wantEqual(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
-	f.same("rows with their RowIds", f.scan(unionread.Query{RowID: true}), withRowIDs...)
-	wantEqual(t, "a second compaction", must(f.Compact(ctx, true)), snapshot.Compacted{Snapshot: head.Current.ID})
+	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), withRowIDs...)
+	wantEqual(t, "a second compaction", must(f.Compact(ctx, api.CompactOptions{Full: true})), api.CompactResult{SnapshotID: int64(head.Current.ID)})
 	f.upsert("3 b")
 	f.expectAlways("1 a", "3 b")
 }
 
 func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	result := must(f.compactWhile(func() {
 		f.outsideRewrite(nil)
@@ -85,14 +85,14 @@ func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
 }
 
 func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
-	spec := catalog.Spec{Options: map[string]string{"compaction.target-file-size": "1500"}}
+	spec := api.TableSpec{Options: map[string]string{"compaction.target-file-size": "1500"}}
 	f := newFixture(t, "id long, v string, w int", spec, Limits{SortBytes: 2000})
 	var rows []string
 	for start := range 3 {
 		for id := start; id < 60; id += 3 {
 			rows = append(rows, fmt.Sprint(id, " a"))
 		}
-		must(f.try(Partial, "id v", rows[20*start:]...))
+		must(f.try(api.Partial, "id v", rows[20*start:]...))
 		f.tier()
 	}
 	fields := slices.Concat(f.Definition().Schema().Fields[:1], f.lake.LineageFields())
@@ -103,8 +103,8 @@ func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
 		}
 	}
 	f.alter(catalog.DropColumn("w"))
-	must(f.Compact(ctx, true))
-	files, next := must(f.Files(ctx)), 0
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
+	files, next := f.dataFiles(), 0
 	slices.SortFunc(files, func(a, b lake.DataFile) int { return schema.Compare(a.Stats[1].Min, b.Stats[1].Min) })
 	for _, file := range files {
 		for _, line := range linesOf(f.batchesOf(file, nil, fields)[0]) {
@@ -119,10 +119,10 @@ func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
 
 func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
 	for enabled, mostFiles := range map[string]int{"true": 7, "false": 20} {
-		f := newPairs(t, catalog.Spec{Options: map[string]string{"compaction.enabled": enabled}})
+		f := newPairs(t, api.TableSpec{Options: map[string]string{"compaction.enabled": enabled}})
 		most := 0
 		for _, r := range numbered(1, 20, "%d a") {
-			must(f.Load(ctx, readerOf(textBatch(f.columns(), r)), LoadOptions{}))
+			must(f.Load(ctx, readerOf(textBatch(f.columns(), r)), api.LoadRequest{}))
 			most = max(most, len(must(f.Files(ctx))))
 		}
 		wantEqual(t, "the most files", most, mostFiles)
@@ -132,12 +132,12 @@ func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
 }
 
 func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles(numbered(1, 8, "%d a")...)
 	wantEqual(t, "the state", must(f.Status(ctx)).Compaction, "queued")
 	lost := must(f.Files(ctx))[0].Path
-	check(f.warehouse.store.Delete(ctx, must(f.warehouse.store.Key(lost))))
-	must(f.Load(ctx, readerOf(textBatch(f.columns(), "9 a")), LoadOptions{}))
+	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(lost))))
+	must(f.Load(ctx, readerOf(textBatch(f.columns(), "9 a")), api.LoadRequest{}))
 	f.reopen()
 	status := must(f.Status(ctx))
 	wantEqual(t, "the state", status.Compaction, "failing")
@@ -145,7 +145,7 @@ func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
 }
 
 func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
-	f := newFixture(t, "k string, b boolean, i int, d decimal(20,2), x fixed[3], s string", catalog.Spec{Key: []string{"k"}})
+	f := newFixture(t, "k string, b boolean, i int, d decimal(20,2), x fixed[3], s string", api.TableSpec{Key: []string{"k"}})
 	// The first file has two pages, the second lies within it, and the last two follow one another.
 	for version, keys := range [][3]int{{0, 17000, 1}, {500, 9000, 7}, {16990, 17100, 1}, {17100, 17200, 3}} {
 		var rows []string
@@ -159,22 +159,22 @@ func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
 		f.upsert(rows...)
 		f.tier()
 	}
-	before := f.scan(unionread.Query{RowID: true})
+	before := f.scan(api.Query{RowID: true})
 	slices.Sort(before)
-	must(f.Compact(ctx, true))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	wantEqual(t, "files", f.shape(), "17134-0")
-	wantEqual(t, "the rows and their RowIds, in key order", slices.Equal(f.scan(unionread.Query{RowID: true}), before), true)
+	wantEqual(t, "the rows and their RowIds, in key order", slices.Equal(f.scan(api.Query{RowID: true}), before), true)
 }
 
 func TestCompressionIsAnOption(t *testing.T) {
 	bytes := map[string]int64{}
 	for _, codec := range []string{"snappy", "ZSTD"} {
-		f := newPairs(t, catalog.Spec{Options: map[string]string{"parquet.compression": codec}})
+		f := newPairs(t, api.TableSpec{Options: map[string]string{"parquet.compression": codec}})
 		f.upsert(numbered(1, 2000, "%d a")...)
 		f.tier()
 		f.remove("1")
 		bytes[codec+" by a round"] = must(f.Files(ctx))[0].Bytes
-		must(f.Compact(ctx, true))
+		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		bytes[codec+" by a compaction"] = must(f.Files(ctx))[0].Bytes
 		f.expectLake(numbered(2, 2000, "%d a")...)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// Config says where a warehouse lives. Only FS, Dir and Env are required.
+// Config says where an engine lives. Only FS, Dir and Env are required.
 type Config struct {
 	FS vfs.FS
 	// Dir is absolute, and holds lake/, changelog/ and state/.

@@ -3,13 +3,14 @@ package engine
 import (
 	"context"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 // Create makes a table and opens it.
-func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) (*Table, error) {
+func (w *Engine) Create(ctx context.Context, text string, spec api.Description) (*Table, error) {
 	if w.config.Cluster == nil {
 		return w.create(ctx, text, spec)
 	}
@@ -24,7 +25,7 @@ func (w *Warehouse) Create(ctx context.Context, text string, spec catalog.Spec) 
 	return t, err
 }
 
-func (w *Warehouse) create(ctx context.Context, text string, spec catalog.Spec) (t *Table, err error) {
+func (w *Engine) create(ctx context.Context, text string, spec api.Description) (t *Table, err error) {
 	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
 		definition, err := catalog.Define(name, w.config.Env.UUID().String(), spec)
 		if err != nil {
@@ -51,7 +52,7 @@ func existsError(name catalog.Name) error {
 	return errs.Newf(errs.ErrExists, "table %s already exists", name)
 }
 
-func (w *Warehouse) check(d *catalog.Definition) error {
+func (w *Engine) check(d *catalog.Definition) error {
 	format, err := w.format(d)
 	if err != nil {
 		return err
@@ -61,7 +62,7 @@ func (w *Warehouse) check(d *catalog.Definition) error {
 
 // save stores a new table's definition. Opening the table then makes its lake
 // table, so a crash between the two mends itself.
-func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
+func (w *Engine) save(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
 	if err := w.clearName(ctx, d); err != nil {
 		return nil, err
 	}
@@ -69,7 +70,7 @@ func (w *Warehouse) save(ctx context.Context, d *catalog.Definition) (*catalog.D
 }
 
 // clearName finishes the drop of an earlier table of a new one's name, and refuses a name that is in use.
-func (w *Warehouse) clearName(ctx context.Context, d *catalog.Definition) error {
+func (w *Engine) clearName(ctx context.Context, d *catalog.Definition) error {
 	old, err := w.catalog.Newest(ctx, d.Name())
 	switch {
 	case err != nil:

@@ -13,7 +13,7 @@ import (
 )
 
 // Drop removes a table and all its files.
-func (w *Warehouse) Drop(ctx context.Context, text string) error {
+func (w *Engine) Drop(ctx context.Context, text string) error {
 	if w.config.Cluster != nil {
 		// That places a table that no call has used yet.
 		if _, err := w.Table(ctx, text); errors.Is(err, errs.ErrRetry) {
@@ -38,9 +38,9 @@ func (w *Warehouse) Drop(ctx context.Context, text string) error {
 }
 
 // dropInCluster marks the table as dropped before it closes it, so that the other nodes stop first.
-func (w *Warehouse) dropInCluster(ctx context.Context, s *slot) error {
+func (w *Engine) dropInCluster(ctx context.Context, s *slot) error {
 	t := s.table
-	err := t.Alter(ctx, func(d *catalog.Definition) error {
+	err := t.Redefine(ctx, func(d *catalog.Definition) error {
 		d.Dropped = true
 		return nil
 	})
@@ -53,7 +53,7 @@ func (w *Warehouse) dropInCluster(ctx context.Context, s *slot) error {
 }
 
 // discard marks a table that is not open as dropped, and removes its files.
-func (w *Warehouse) discard(ctx context.Context, d *catalog.Definition) error {
+func (w *Engine) discard(ctx context.Context, d *catalog.Definition) error {
 	dropped := d.Next()
 	dropped.Dropped = true
 	if err := w.catalog.Save(ctx, dropped); err != nil {
@@ -63,7 +63,7 @@ func (w *Warehouse) discard(ctx context.Context, d *catalog.Definition) error {
 }
 
 // finishDrop removes what an interrupted drop left, or else returns why the table did not open.
-func (w *Warehouse) finishDrop(ctx context.Context, name catalog.Name, unopened error) error {
+func (w *Engine) finishDrop(ctx context.Context, name catalog.Name, unopened error) error {
 	if old, _ := w.catalog.Newest(ctx, name); old == nil || !old.Dropped {
 		return unopened
 	}
@@ -78,7 +78,7 @@ func (w *Warehouse) finishDrop(ctx context.Context, name catalog.Name, unopened 
 	return errors.Join(err, lock.Close())
 }
 
-func (w *Warehouse) removeFiles(ctx context.Context, d *catalog.Definition) error {
+func (w *Engine) removeFiles(ctx context.Context, d *catalog.Definition) error {
 	if _, err := w.format(d); err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
@@ -21,32 +21,15 @@ import (
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
-// MaxKeyBytes limits each value of a primary key.
-const MaxKeyBytes = conform.MaxKeyBytes
-
-// Mode says what is done with a batch's rows.
-type Mode int
-
-// The modes. The first four have the numbers of tarn.v1.WriteMode.
-const (
-	Upsert Mode = iota
-	// Partial is an upsert that leaves the columns that a row lacks as they are.
-	Partial
-	Delete
-	// Update is a partial write that no merge engine combines or passes over.
-	Update
-	// mixed is the mode of any upsert that has change.MarkField: each row has its own operation.
-	mixed
-	// probe only names keys.
-	probe
-)
+// mixed is the mode of any upsert that has change.MarkField: each row has its own operation.
+const mixed = api.Update + 1
 
 // encoder checks batches of one Arrow schema against a table, and turns them into rows.
 type encoder struct {
-	*version
+	*catalog.Version
 	// stored is the table's version when the write began. It differs from version if the write adds columns.
-	stored *version
-	mode   Mode
+	stored *catalog.Version
+	mode   api.Mode
 	// divisible says that the caller can retry a write in halves.
 	divisible bool
 	// overwrites, ignoresBacklog and placed say that the rows pass the merge engine by, that they
@@ -63,12 +46,12 @@ type encoder struct {
 	absent, marks, expected int
 }
 
-func (v *version) newEncoder(input *arrow.Schema, mode Mode) (*encoder, error) {
-	e := &encoder{version: v, stored: v, mode: mode, overwrites: mode == Update, absent: -1, marks: -1, expected: -1}
-	if mode <= Partial && slices.ContainsFunc(input.Fields(), change.MarkField.Equal) {
+func newEncoder(v *catalog.Version, input *arrow.Schema, mode api.Mode) (*encoder, error) {
+	e := &encoder{Version: v, stored: v, mode: mode, overwrites: mode == api.Update, absent: -1, marks: -1, expected: -1}
+	if mode <= api.Partial && slices.ContainsFunc(input.Fields(), change.MarkField.Equal) {
 		e.mode = mixed
 	}
-	if err := v.allows(e.mode); err != nil {
+	if err := e.allows(e.mode); err != nil {
 		return nil, err
 	}
 	var names []string
@@ -79,7 +62,7 @@ func (v *version) newEncoder(input *arrow.Schema, mode Mode) (*encoder, error) {
 			e.absent = i
 		case e.mode == mixed && f.Equal(change.MarkField):
 			e.marks, e.tagged = i, true
-		case (mode == Update || mode == Delete) && f.Equal(change.ExpectedField):
+		case (mode == api.Update || mode == api.Delete) && f.Equal(change.ExpectedField):
 			e.expected, e.tagged = i, true
 		default:
 			names, places = append(names, f.Name), append(places, i)
@@ -101,7 +84,7 @@ func (v *version) newEncoder(input *arrow.Schema, mode Mode) (*encoder, error) {
 	}
 	if missing != nil {
 		hint := ""
-		if e.mode == Upsert {
+		if e.mode == api.Upsert {
 			hint = ". A partial write leaves the columns that it lacks as they are"
 		}
 		return nil, errs.Invalidf("the input has no column %s%s", strings.Join(missing, ", "), hint)
@@ -109,33 +92,33 @@ func (v *version) newEncoder(input *arrow.Schema, mode Mode) (*encoder, error) {
 	return e, nil
 }
 
-func (v *version) allows(mode Mode) error {
+func (e *encoder) allows(mode api.Mode) error {
 	switch {
-	case mode == Partial && v.Merge.Kind == merge.First:
-		return errs.Invalidf("table %s keeps the first row of each key, so a partial write has no meaning", v.Name())
-	case mode == Delete && v.options.Deletes == catalog.RefuseDeletes:
-		return errs.Invalidf("table %s refuses deletes: its delete.behavior is error", v.Name())
+	case mode == api.Partial && e.Merge.Kind == merge.First:
+		return errs.Invalidf("table %s keeps the first row of each key, so a partial write has no meaning", e.Name())
+	case mode == api.Delete && e.Options.Deletes == catalog.RefuseDeletes:
+		return errs.Invalidf("table %s refuses deletes: its delete.behavior is error", e.Name())
 	}
 	return nil
 }
 
 // partial reports whether rows may lack columns.
-func (e *encoder) partial() bool { return e.mode == Partial || e.mode == Update || e.mode == mixed }
+func (e *encoder) partial() bool {
+	return e.mode == api.Partial || e.mode == api.Update || e.mode == mixed
+}
 
 // uses says whether a column of the input is read, and whether the input must have it.
 func (e *encoder) uses(f schema.Field) (used, needed bool) {
 	isKey, isVersion := slices.Contains(e.Key, f.ID), f.ID == e.Merge.Version
 	switch e.mode {
-	case Upsert:
+	case api.Upsert:
 		return true, true
-	case Partial:
+	case api.Partial:
 		return true, isKey || isVersion
-	case Update, mixed:
+	case api.Update, mixed:
 		return true, isKey
-	case Delete:
-		return isKey || isVersion, isKey
 	default:
-		return isKey, isKey
+		return isKey || isVersion, isKey
 	}
 }
 
@@ -174,70 +157,26 @@ func (e *encoder) encodeFrom(first int64, batch arrow.RecordBatch) (_ row.Batch,
 			bad.Row += int(first)
 		}
 	}()
-	fields, arrays := make([]arrow.Field, len(e.taken)), make([]arrow.Array, len(e.taken))
-	for i, place := range e.taken {
-		fields[i], arrays[i] = batch.Schema().Field(place), batch.Column(place)
-	}
-	taken := array.NewRecordBatch(arrow.NewSchema(fields, nil), arrays, batch.NumRows())
-	defer taken.Release()
-	canonical, err := conform.Batch(taken, e.fields)
+	encoded, err := e.Encode(batch, e.taken, e.fields)
 	if err != nil {
 		return row.Batch{}, err
-	}
-	defer canonical.Release()
-	columns := make([]arrow.Array, len(e.Schema().Fields))
-	for i, f := range e.fields {
-		columns[e.Schema().Index(f.ID)] = canonical.Column(i)
-	}
-	if err := e.checkKeySizes(columns); err != nil {
-		return row.Batch{}, err
-	}
-	encoded := e.codec.Encode(columns, int(batch.NumRows()))
-	if !e.partial() && !e.tagged {
+	} else if !e.partial() && !e.tagged {
 		return encoded, nil
 	}
 	defer encoded.Release()
 	return e.annotate(first, encoded.Rows, batch)
 }
 
-func (e *encoder) checkKeySizes(columns []arrow.Array) error {
-	for _, column := range e.codec.KeyColumns() {
-		values, variable := columns[column].(array.BinaryLike)
-		for i := 0; variable && i < values.Len(); i++ {
-			if n := values.ValueLen(i); n > MaxKeyBytes {
-				return &conform.RowError{
-					Row: i, Column: e.Schema().Fields[column].Name,
-					Err: conform.KeyTooLong(n),
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// split sorts rows into their buckets, keeping their order.
-func (v *version) split(rows [][]byte) [][][]byte {
-	if v.Buckets == 1 {
-		return [][][]byte{rows}
-	}
-	buckets := make([][][]byte, v.Buckets)
-	for _, r := range rows {
-		bucket := v.bucketOf(r)
-		buckets[bucket] = append(buckets[bucket], r)
-	}
-	return buckets
-}
-
 // canRefuse reports whether the merge engine may find bad input in rows that encode accepted.
 func (e *encoder) canRefuse() bool {
-	return e.mode != Delete && e.Merge.CanRefuse(e.Schema(), e.Key, e.partial() && e.expected < 0)
+	return e.mode != api.Delete && e.Merge.CanRefuse(e.Schema(), e.Key, e.partial() && e.expected < 0)
 }
 
 // order returns the errand that writes one bucket's rows.
-func (e *encoder) order(rows [][]byte, id Identity) writeRows {
+func (e *encoder) order(rows [][]byte, id api.Identity) writeRows {
 	w := writeRows{Rows: rows, Identity: id, Partial: e.partial(), Overwrite: e.overwrites, Divisible: e.divisible, IgnoresBacklog: e.ignoresBacklog}
-	if e.mode == Delete || e.mode == mixed {
-		w.Deletes = slices.Repeat([]bool{e.mode == Delete}, len(rows))
+	if e.mode == api.Delete || e.mode == mixed {
+		w.Deletes = slices.Repeat([]bool{e.mode == api.Delete}, len(rows))
 	}
 	if e.tagged {
 		e.removeTags(&w)

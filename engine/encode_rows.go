@@ -6,6 +6,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -37,14 +38,14 @@ func (e *encoder) annotate(first int64, rows [][]byte, batch arrow.RecordBatch) 
 			if e.absent >= 0 {
 				lacks = batch.Column(e.absent).(*array.Binary).Value(i)
 			}
-			fields = e.codec.Split(fields[:0], r)
+			fields = e.Codec.Split(fields[:0], r)
 			if column, err := e.markAbsent(t.Mark, fields, places, lacks); err != nil && e.skip != nil {
 				e.skip(first+int64(i), errs.Invalidf("column %q: %w", e.Schema().Fields[column].Name, err))
 				continue
 			} else if err != nil {
 				return row.Batch{}, &conform.RowError{Row: i, Column: e.Schema().Fields[column].Name, Err: err}
 			}
-			r = e.codec.Join(fields)
+			r = e.Codec.Join(fields)
 		}
 		if t.number = first + int64(i); e.tagged {
 			scratch = t.appendTo(append(scratch[:0], r...))
@@ -65,8 +66,8 @@ func (e *encoder) readTag(batch arrow.RecordBatch, i int) (t tag, err error) {
 	if t.Mark, err = change.ParseMark(batch.Column(e.marks).(*array.Binary).Value(i)); err != nil {
 		return t, &conform.RowError{Row: i, Column: change.MarkField.Name, Err: err}
 	}
-	if (t.Op == change.Delete || t.Op == change.Truncate) && e.options.Deletes == catalog.RefuseDeletes {
-		return t, errs.Invalidf("the input deletes rows, and %w", e.allows(Delete))
+	if (t.Op == change.Delete || t.Op == change.Truncate) && e.Options.Deletes == catalog.RefuseDeletes {
+		return t, errs.Invalidf("the input deletes rows, and %w", e.allows(api.Delete))
 	}
 	return t, nil
 }
@@ -91,7 +92,7 @@ func (e *encoder) markAbsent(mark change.Mark, fields [][]byte, places []int, la
 		}
 	}
 	if op == change.Retract {
-		return e.Merge.Negate(e.codec.Layout, fields)
+		return e.Merge.Negate(e.Codec.Layout, fields)
 	}
 	return 0, nil
 }

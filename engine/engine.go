@@ -14,20 +14,19 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/cache"
-	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/singleflight"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/lake/iceberg"
-	"github.com/tarn-db/tarn/lake/paimon"
+	"github.com/tarn-db/tarn/lake/formats"
 	"github.com/tarn-db/tarn/tablet/runs"
 )
 
-// Warehouse is safe for concurrent use.
-type Warehouse struct {
+// Engine is safe for concurrent use.
+type Engine struct {
 	config Config
 	store  *store.Counted
 	// logs holds the changelogs in a cluster, and always the notes beside them.
@@ -56,12 +55,12 @@ type Warehouse struct {
 type slot struct {
 	turn  chan struct{}
 	table *Table
-	// users, guarded by the warehouse's mu, counts the calls that hold or await turn.
+	// users, guarded by the engine's mu, counts the calls that hold or await turn.
 	users int
 }
 
 // Open touches no file: a table's folders are made when it is created.
-func Open(config Config) *Warehouse {
+func Open(config Config) *Engine {
 	config.Limits = config.Limits.withDefaults()
 	if config.Lake == nil {
 		config.Lake = store.NewFolder(config.FS, config.FS.PathJoin(config.Dir, "lake"), config.Env)
@@ -72,25 +71,20 @@ func Open(config Config) *Warehouse {
 		logs = config.Cluster.Changelog
 	}
 	const tabletsAtOnce = 2
-	return &Warehouse{
+	return &Engine{
 		takingOver: semaphore.NewWeighted(tabletsAtOnce), writingCuts: semaphore.NewWeighted(tabletsAtOnce),
 		config: config, store: lakeStore, logs: store.Count(logs), catalog: catalog.Catalog{Store: lakeStore},
-		formats: Formats(lakeStore, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
+		formats: formats.All(lakeStore, config.Env), staging: semaphore.NewWeighted(int64(config.Limits.SortBytes)),
 		cache: pebble.NewCache(int64(config.Limits.MemoryBytes / 32)), sections: runs.NewCache(config.Limits.MemoryBytes / 12),
 		recent: cache.New(config.Limits.MemoryBytes / 32), tails: newTailCache(int64(config.Limits.MemoryBytes / 16)),
 		slots: map[catalog.Name]*slot{},
 	}
 }
 
-// Formats returns the lake formats by name.
-func Formats(s store.Store, e env.Env) map[string]lake.Format {
-	return map[string]lake.Format{"iceberg": iceberg.New(s, e), "paimon": paimon.New(s, e)}
-}
-
 var errClosed = errs.Newf(errs.ErrClosed, "the table has been closed")
 
 // withSlot runs do while no other call can open, create or drop the named table.
-func (w *Warehouse) withSlot(ctx context.Context, text string, do func(catalog.Name, *slot) error) error {
+func (w *Engine) withSlot(ctx context.Context, text string, do func(catalog.Name, *slot) error) error {
 	name, err := catalog.ParseName(text)
 	if err != nil {
 		return err
@@ -126,7 +120,7 @@ func (w *Warehouse) withSlot(ctx context.Context, text string, do func(catalog.N
 }
 
 // Close closes every table. Reads that are still running fail.
-func (w *Warehouse) Close() (err error) {
+func (w *Engine) Close() (err error) {
 	w.mu.Lock()
 	already, slots := w.closed, maps.Clone(w.slots)
 	w.closed = true
@@ -146,19 +140,28 @@ func (w *Warehouse) Close() (err error) {
 }
 
 // LakeRoot returns where the lake lies.
-func (w *Warehouse) LakeRoot() string { return w.store.Location("") }
+func (w *Engine) LakeRoot() string { return w.store.Location("") }
 
 // LakeRequests counts what has been asked of the lake's store.
-func (w *Warehouse) LakeRequests() store.Counts { return w.store.Counts() }
+func (w *Engine) LakeRequests() store.Counts { return w.store.Counts() }
 
 // ChangelogRequests counts what has been asked of the changelogs' store.
-func (w *Warehouse) ChangelogRequests() store.Counts { return w.logs.Counts() }
+func (w *Engine) ChangelogRequests() store.Counts { return w.logs.Counts() }
 
 // List returns the tables' names.
-func (w *Warehouse) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }
+func (w *Engine) List(ctx context.Context) ([]catalog.Name, error) { return w.catalog.List(ctx) }
 
-// Describe returns a table's definition without waiting for its lock.
-func (w *Warehouse) Describe(ctx context.Context, text string) (*catalog.Definition, error) {
+// Describe says what a table is, without opening it.
+func (w *Engine) Describe(ctx context.Context, name string) (api.Description, error) {
+	d, err := w.Definition(ctx, name)
+	if err != nil {
+		return api.Description{}, err
+	}
+	return d.Describe(), nil
+}
+
+// Definition returns a table's definition without waiting for its lock.
+func (w *Engine) Definition(ctx context.Context, text string) (*catalog.Definition, error) {
 	name, err := catalog.ParseName(text)
 	if err != nil {
 		return nil, err
@@ -170,7 +173,7 @@ func (w *Warehouse) Describe(ctx context.Context, text string) (*catalog.Definit
 }
 
 // opened returns the table if it is open and nobody is opening or dropping it.
-func (w *Warehouse) opened(name catalog.Name) *Table {
+func (w *Engine) opened(name catalog.Name) *Table {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if s := w.slots[name]; s != nil && !w.closed && s.users == 0 {
@@ -180,15 +183,20 @@ func (w *Warehouse) opened(name catalog.Name) *Table {
 }
 
 // Table opens a table, waiting for any other process that holds it, and holds it until Close.
-func (w *Warehouse) Table(ctx context.Context, text string) (*Table, error) {
+func (w *Engine) Table(ctx context.Context, text string) (*Table, error) {
+	return w.freshTable(ctx, text)
+}
+
+// TableByUUID is Table, but refuses a table that has another UUID, unless uuid is empty.
+func (w *Engine) TableByUUID(ctx context.Context, text, uuid string) (*Table, error) {
 	t, err := w.freshTable(ctx, text)
-	if wanted, _ := ctx.Value(uuidKey{}).(string); err == nil && wanted != "" && wanted != t.Definition().UUID {
+	if err == nil && uuid != "" && uuid != t.Definition().UUID {
 		return nil, errs.Newf(errs.ErrNotFound, "table %s was dropped, and another has its name now", t.Definition().Name())
 	}
 	return t, err
 }
 
-func (w *Warehouse) table(ctx context.Context, text string) (t *Table, err error) {
+func (w *Engine) table(ctx context.Context, text string) (t *Table, err error) {
 	if name, err := catalog.ParseName(text); err == nil {
 		if t = w.opened(name); t != nil {
 			return t, nil
@@ -202,7 +210,7 @@ func (w *Warehouse) table(ctx context.Context, text string) (t *Table, err error
 	return t, err
 }
 
-func (w *Warehouse) fill(ctx context.Context, name catalog.Name, s *slot) error {
+func (w *Engine) fill(ctx context.Context, name catalog.Name, s *slot) error {
 	if s.table != nil {
 		return nil
 	}
@@ -214,7 +222,7 @@ func (w *Warehouse) fill(ctx context.Context, name catalog.Name, s *slot) error 
 }
 
 // fillLocked takes the table's lock, and opens the definition that find then gives.
-func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) error {
+func (w *Engine) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) error {
 	lock, err := w.lock(ctx, name)
 	if err != nil {
 		return err
@@ -236,7 +244,7 @@ func (w *Warehouse) fillLocked(ctx context.Context, name catalog.Name, s *slot, 
 	return nil
 }
 
-func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
+func (w *Engine) format(d *catalog.Definition) (lake.Format, error) {
 	format, known := w.formats[d.Format]
 	if !known {
 		return nil, errs.Invalidf("lake format %q is not supported. Use iceberg or paimon", d.Format)
@@ -247,9 +255,9 @@ func (w *Warehouse) format(d *catalog.Definition) (lake.Format, error) {
 }
 
 // lakeDir needs a definition whose format this build has.
-func (w *Warehouse) lakeDir(d *catalog.Definition) string { return w.formats[d.Format].Dir(d.Layout()) }
+func (w *Engine) lakeDir(d *catalog.Definition) string { return w.formats[d.Format].Dir(d.Layout()) }
 
-func (w *Warehouse) lock(ctx context.Context, name catalog.Name) (io.Closer, error) {
+func (w *Engine) lock(ctx context.Context, name catalog.Name) (io.Closer, error) {
 	if w.config.Lock == nil {
 		return io.NopCloser(nil), nil
 	}
@@ -257,7 +265,7 @@ func (w *Warehouse) lock(ctx context.Context, name catalog.Name) (io.Closer, err
 }
 
 // logsDir is a table's folder in logs.
-func (w *Warehouse) logsDir(d *catalog.Definition) string {
+func (w *Engine) logsDir(d *catalog.Definition) string {
 	dir := path.Join(d.Namespace, d.Table+"."+d.UUID)
 	if c := w.config.Cluster; c != nil {
 		return path.Join(c.ID, dir)
@@ -266,6 +274,6 @@ func (w *Warehouse) logsDir(d *catalog.Definition) string {
 }
 
 // localDir has the table's UUID in it, so that a new table never meets an old one's files.
-func (w *Warehouse) localDir(area string, d *catalog.Definition) string {
+func (w *Engine) localDir(area string, d *catalog.Definition) string {
 	return w.config.FS.PathJoin(w.config.Dir, area, d.Namespace, d.Table+"."+d.UUID)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -109,7 +110,7 @@ func (t *Table) reach(ctx context.Context, bucket int, try func(node string) err
 			return err
 		}
 	}
-	c := t.warehouse.config.Cluster
+	c := t.engine.config.Cluster
 	if c == nil {
 		return try("")
 	}
@@ -159,7 +160,7 @@ func (t *Table) runHere(ctx context.Context, bucket int, errand any, run func(co
 	defer leave()
 	at.target, at.holding = held.tablet, held.id
 	if err = run(ctx, at); errors.Is(err, fenced.ErrFenced) {
-		t.warehouse.noteFenced()
+		t.engine.noteFenced()
 		held.end(errMoved)
 		return errMoved
 	}
@@ -195,7 +196,7 @@ func (at site) checkWhole() error {
 }
 
 // steadily runs do with a version that knows the schema of every stored row, and stays the newest meanwhile.
-func (at site) steadily(do func(*version) error) error {
+func (at site) steadily(do func(*catalog.Version) error) error {
 	at.serving.RLock()
 	defer at.serving.RUnlock()
 	if err := at.checkWhole(); err != nil {

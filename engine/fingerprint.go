@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/merge"
@@ -52,7 +53,7 @@ func (l *load) checkWidened(ctx context.Context, exact string) error {
 	if rounded.rounds = true; !l.encoder.accumulates() || !slices.ContainsFunc(l.encoder.Schema().Fields, widened) {
 		return nil
 	}
-	err := l.spool.Each(l.table.warehouse.config.Limits.LoadBatchBytes, func(rows [][]byte) error {
+	err := l.spool.Each(l.table.engine.config.Limits.LoadBatchBytes, func(rows [][]byte) error {
 		rounded.add(row.Batch{Rows: rows})
 		return nil
 	})
@@ -68,7 +69,7 @@ func (l *load) checkWidened(ctx context.Context, exact string) error {
 
 // accumulates reports whether applying rows twice leaves other rows than applying them once.
 func (e *encoder) accumulates() bool {
-	return e.Merge.Kind == merge.Aggregate && e.mode != Delete && !e.overwrites
+	return e.Merge.Kind == merge.Aggregate && e.mode != api.Delete && !e.overwrites
 }
 
 // add hashes the rows' own bytes, which is fast. Where a second application
@@ -79,10 +80,10 @@ func (f *fingerprint) add(batch row.Batch) {
 		return
 	}
 	for _, r := range batch.Rows {
-		f.fields, f.scratch = f.codec.Split(f.fields[:0], r), f.scratch[:0]
+		f.fields, f.scratch = f.Codec.Split(f.fields[:0], r), f.scratch[:0]
 		// What a column that is added later would hold is left out: null in a whole row, and nothing in a partial one.
 		op := f.tagOf(r).Op
-		nullsCount := f.mode == Partial || f.mode == mixed && op != change.Delete
+		nullsCount := f.mode == api.Partial || f.mode == mixed && op != change.Delete
 		for column, plain := range f.fields {
 			field := &f.Schema().Fields[column]
 			if row.IsAbsent(plain) || plain == nil && !nullsCount {

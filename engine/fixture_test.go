@@ -20,13 +20,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/goleak"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 func TestMain(m *testing.M) {
@@ -65,7 +66,7 @@ type fixture struct {
 }
 
 // newFixture creates a table. Its key is the first column unless spec says otherwise.
-func newFixture(t *testing.T, columns string, spec catalog.Spec, limits ...Limits) *fixture {
+func newFixture(t *testing.T, columns string, spec api.TableSpec, limits ...Limits) *fixture {
 	f := &fixture{T: t, disk: vfs.NewCrashableMem()}
 	f.config = Config{Dir: "/data", Env: env.Seeded(1), TempDir: t.TempDir(), AfterStep: func(step snapshot.Step) error {
 		if f.afterStep == nil {
@@ -77,21 +78,22 @@ func newFixture(t *testing.T, columns string, spec catalog.Spec, limits ...Limit
 	if len(limits) > 0 {
 		f.config.Limits = limits[0]
 	}
-	if spec.Columns = must(schema.ParseColumns(columns)); spec.Key == nil {
-		spec.Key = []string{spec.Columns[0].Name}
+	spec.Schema = schema.ArrowSchema(must(schema.ParseColumns(columns)))
+	if spec.Key == nil {
+		spec.Key = []string{spec.Schema.Field(0).Name}
 	}
 	spec.Format, spec.Options = laketest.Spec(cmp.Or(spec.Format, formatOf(t)), spec.Options)
-	f.Table = must(f.start().Create(ctx, "t", spec))
-	t.Cleanup(func() { _ = f.warehouse.Close() })
+	f.Table = must(f.start().Create(ctx, "t", must(catalog.FromSpec(spec))))
+	t.Cleanup(func() { _ = f.engine.Close() })
 	return f
 }
 
 // newPairs creates the table (id key, v).
-func newPairs(t *testing.T, spec catalog.Spec) *fixture {
+func newPairs(t *testing.T, spec api.TableSpec) *fixture {
 	return newFixture(t, "id long, v string", spec)
 }
 
-func (f *fixture) start() *Warehouse {
+func (f *fixture) start() *Engine {
 	f.config.FS = errorfs.Wrap(f.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if spy := f.spy.Load(); spy != nil {
 			return (*spy)(op)
@@ -110,7 +112,7 @@ func (f *fixture) watch(spy func(errorfs.Op) error) {
 // restartOn abandons the running process, and starts another on this disk.
 func (f *fixture) restartOn(disk *vfs.MemFS) error {
 	f.watch(nil)
-	_ = f.warehouse.Close()
+	_ = f.engine.Close()
 	f.disk = disk
 	w := f.start()
 	table, err := w.Table(ctx, "t")
@@ -128,7 +130,7 @@ func (f *fixture) crash() { check(f.restartOn(f.afterPowerLoss())) }
 
 // reopen closes the table cleanly, runs meanwhile, and opens it again.
 func (f *fixture) reopen(meanwhile ...func()) {
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	for _, do := range meanwhile {
 		do()
 	}
@@ -175,21 +177,21 @@ func (f *fixture) columns() []string { return schema.Names(f.Definition().Schema
 
 func (f *fixture) keyColumns() []string { return schema.Names(f.Definition().KeyFields()) }
 
-func (f *fixture) try(mode Mode, columns string, rows ...string) (tablet.Counts, error) {
-	return f.Write(ctx, textBatch(strings.Fields(columns), rows...), mode, Identity{})
+func (f *fixture) try(mode api.Mode, columns string, rows ...string) (api.WriteResult, error) {
+	return f.Write(ctx, textBatch(strings.Fields(columns), rows...), mode, api.Identity{})
 }
 
-func (f *fixture) upsert(rows ...string) tablet.Counts {
-	return must(f.Write(ctx, textBatch(f.columns(), rows...), Upsert, Identity{}))
+func (f *fixture) upsert(rows ...string) api.WriteResult {
+	return must(f.Write(ctx, textBatch(f.columns(), rows...), api.Upsert, api.Identity{}))
 }
 
-func (f *fixture) remove(keys ...string) tablet.Counts {
-	return must(f.Write(ctx, textBatch(f.keyColumns(), keys...), Delete, Identity{}))
+func (f *fixture) remove(keys ...string) api.WriteResult {
+	return must(f.Write(ctx, textBatch(f.keyColumns(), keys...), api.Delete, api.Identity{}))
 }
 
-func (f *fixture) tier() snapshot.Result { return must(f.Tier(ctx)) }
+func (f *fixture) tier() api.TierResult { return must(f.Tier(ctx)) }
 
-func (f *fixture) alter(change catalog.Alteration) { check(f.Alter(ctx, change)) }
+func (f *fixture) alter(change catalog.Alteration) { check(f.Redefine(ctx, change)) }
 
 func addColumn(text string) catalog.Alteration {
 	field, fallback, err := schema.ParseColumn(text)
@@ -240,4 +242,8 @@ func wantEqual[T comparable](t testing.TB, what string, got, want T) {
 	if got != want {
 		t.Fatalf("%s: got %+v, want %+v", what, got, want)
 	}
+}
+
+func (f *fixture) dataFiles() []lake.DataFile {
+	return slices.Clone(must(f.lake.Files(ctx, f.Readable(), f.Definition().Schema())))
 }

@@ -3,9 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/snapshot"
@@ -14,21 +16,14 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// GCOptions says how to collect.
-type GCOptions struct {
-	// OlderThan, if set, takes the place of every retention time. It overrides no pin.
-	OlderThan *time.Duration
-	DryRun    bool
-}
-
 // GC removes what retention no longer keeps, and says of everything whether it went, or why it stays.
-func (t *Table) GC(ctx context.Context, options GCOptions) (_ []retention.Decision, err error) {
+func (t *Table) GC(ctx context.Context, options api.GCOptions) (_ api.GCResult, err error) {
 	if options.OlderThan != nil && *options.OlderThan < 0 {
-		return nil, errs.Invalidf("the age %s is negative", *options.OlderThan)
+		return api.GCResult{}, errs.Invalidf("the age %s is negative", *options.OlderThan)
 	}
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
-		return nil, err
+		return api.GCResult{}, err
 	}
 	defer leave(&err)
 	run := t.collect
@@ -39,15 +34,28 @@ func (t *Table) GC(ctx context.Context, options GCOptions) (_ []retention.Decisi
 	for i, object := range plan.Objects {
 		plan.Objects[i].Name = t.store.Location(object.Name)
 	}
-	return plan.All(), err
+	return gcResult(plan.All()), err
+}
+
+func gcResult(decisions []retention.Decision) (result api.GCResult) {
+	byRule := map[retention.Rule][]api.StoredItem{}
+	for _, d := range decisions {
+		byRule[d.Keep] = append(byRule[d.Keep], api.StoredItem{Kind: d.Kind, Name: d.Name, Bytes: d.Bytes})
+	}
+	result.Removed = byRule[""]
+	delete(byRule, "")
+	for _, rule := range slices.SortedFunc(maps.Keys(byRule), retention.Compare) {
+		result.Kept = append(result.Kept, api.KeptItems{Rule: string(rule), Meaning: reasons[rule].meaning, Items: byRule[rule]})
+	}
+	return result
 }
 
 // lateCommits is how long a request may wait in someone else's catalog. No commit of Tarn's can fence it off there.
 const lateCommits = 15 * time.Minute
 
 func (t *Table) policy(olderThan *time.Duration, thrifty bool) retention.Policy {
-	v, now := t.version.Load(), t.warehouse.config.Env.Now()
-	o := v.options
+	v, now := t.version.Load(), t.engine.config.Env.Now()
+	o := v.Options
 	policy := retention.Policy{
 		Now: now, Snapshot: o.SnapshotRetention, Changelog: o.ChangelogRetention, Grace: o.GCGrace, ForeignGrace: o.GCForeignGrace,
 		SetAside: -1, Thrifty: thrifty,

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
 	"compress/flate"
 	"errors"
 	"fmt"
@@ -15,26 +14,26 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/parquetio"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/snapshot/retention"
 	"github.com/tarn-db/tarn/unionread"
 )
 
-func (f *fixture) collectAll() []retention.Decision {
-	return must(f.GC(ctx, GCOptions{OlderThan: new(time.Duration)}))
+func (f *fixture) collectAll() api.GCResult {
+	return must(f.GC(ctx, api.GCOptions{OlderThan: new(time.Duration)}))
 }
 
 // kept lists, once each, the rules that keep things of a kind. "gone" stands for none.
-func kept(verdicts []retention.Decision, kind string) string {
+func kept(verdicts api.GCResult, kind string) string {
 	var rules []string
-	for _, v := range verdicts {
-		if rule := string(v.Keep); v.Kind == kind {
-			rules = append(rules, cmp.Or(rule, "gone"))
+	for _, group := range append(verdicts.Kept, api.KeptItems{Rule: "gone", Items: verdicts.Removed}) {
+		if slices.ContainsFunc(group.Items, func(item api.StoredItem) bool { return item.Kind == kind }) {
+			rules = append(rules, group.Rule)
 		}
 	}
 	slices.Sort(rules)
@@ -46,13 +45,13 @@ func (f *fixture) count(dir, suffix string) int { return len(f.paths("/data/"+di
 // expectRows is expect for a table whose changelog no longer replays to it.
 func (f *fixture) expectRows(rows ...string) {
 	f.Helper()
-	f.same("the union read", f.scan(unionread.Query{}), rows...)
+	f.same("the union read", f.scan(api.Query{}), rows...)
 	var keys []string
 	for _, r := range rows {
 		keys = append(keys, strings.Join(strings.Fields(r)[:len(f.keyColumns())], " "))
 	}
 	f.same("lookups", linesOf(must(f.Lookup(ctx, textBatch(f.keyColumns(), keys...)))), rows...)
-	if findings := must(f.warehouse.Verify(ctx, "t")); len(findings) > 0 {
+	if findings := must(f.engine.Verify(ctx, "t", api.VerifyOptions{})); len(findings) > 0 {
 		f.Fatalf("verify finds %v", findings)
 	}
 }
@@ -61,15 +60,15 @@ func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 	f := tiered(t, 1)
 	own := f.lake.NewDataKey(f.Definition().Schema(), 0, nil)
 	foreign := strings.Replace(own, "-8a17-", "-4a17-", 1)
-	check(errors.Join(f.warehouse.store.Put(ctx, own, []byte("x")), f.warehouse.store.Put(ctx, foreign, []byte("x"))))
+	check(errors.Join(f.engine.store.Put(ctx, own, []byte("x")), f.engine.store.Put(ctx, foreign, []byte("x"))))
 	for _, c := range []struct {
 		later        time.Duration
 		own, foreign bool
 	}{{0, true, true}, {2 * time.Hour, false, true}, {71 * time.Hour, false, true}, {73 * time.Hour, false, false}} {
 		f.elapsed.Store(int64(c.later))
-		must(f.GC(ctx, GCOptions{}))
+		must(f.GC(ctx, api.GCOptions{}))
 		for key, stays := range map[string]bool{own: c.own, foreign: c.foreign} {
-			_, err := f.warehouse.store.Get(ctx, key)
+			_, err := f.engine.store.Get(ctx, key)
 			wantEqual(t, fmt.Sprint(key, " is there after ", c.later), err == nil, stays)
 		}
 	}
@@ -78,26 +77,26 @@ func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
 	f := tiered(t, 3)
 	f.remove("2")
-	must(f.Compact(ctx, true))
-	check(f.warehouse.store.Put(ctx, f.lake.NewDataKey(f.Definition().Schema(), 0, nil), []byte("x")))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
+	check(f.engine.store.Put(ctx, f.lake.NewDataKey(f.Definition().Schema(), 0, nil), []byte("x")))
 	f.upsert("4 a")
 	before := f.paths("/data", "")
-	verdicts := must(f.GC(ctx, GCOptions{DryRun: true, OlderThan: new(time.Duration)}))
+	verdicts := must(f.GC(ctx, api.GCOptions{DryRun: true, OlderThan: new(time.Duration)}))
 	wantEqual(t, "a dry run's data files", kept(verdicts, "data"), "gone readable")
 	f.same("files after a dry run", f.paths("/data/lake", ""), slices.DeleteFunc(before, func(p string) bool { return !strings.HasPrefix(p, "/data/lake") })...)
 
-	verdicts = must(f.GC(ctx, GCOptions{}))
+	verdicts = must(f.GC(ctx, api.GCOptions{}))
 	wantEqual(t, "data files", kept(verdicts, "data"), "gc.grace readable snapshot.retention")
 	wantEqual(t, "SSTs", kept(verdicts, "rowpos"), "gone readable")
 	wantEqual(t, "changelog", kept(verdicts, "changelog"), "changelog.retention untiered")
 	f.elapsed.Add(int64(2 * time.Hour))
-	verdicts = must(f.GC(ctx, GCOptions{}))
+	verdicts = must(f.GC(ctx, api.GCOptions{}))
 	wantEqual(t, "data files after two hours", kept(verdicts, "data"), "gone readable")
-	wantEqual(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.Snapshots(ctx)))), "1 0 1")
+	wantEqual(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.lake.Snapshots(ctx)))), "1 0 1")
 	f.expect("1 a", "3 a", "4 a")
 
 	f.elapsed.Add(int64(24 * time.Hour))
-	wantEqual(t, "changelog after a day", kept(must(f.GC(ctx, GCOptions{})), "changelog"), "gone untiered")
+	wantEqual(t, "changelog after a day", kept(must(f.GC(ctx, api.GCOptions{})), "changelog"), "gone untiered")
 	f.expectRows("1 a", "3 a", "4 a")
 	f.crash()
 	f.upsert("1 b")
@@ -126,7 +125,7 @@ func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 	check(err)
 	path := f.headFiles()[0].Path
 	f.remove("2")
-	must(f.Compact(ctx, true))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	verdicts := f.collectAll()
 	for _, kind := range []string{"data", "rowpos"} {
 		wantEqual(t, kind, kept(verdicts, kind), "leased readable")
@@ -148,17 +147,17 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.upsert("1 b")
 	f.tier()
 	f.upsert("4 a")
-	fresh, old := must(f.Plan(ctx, unionread.Query{Limit: -1})), must(f.Plan(ctx, unionread.Query{Limit: -1, Past: unionread.Past{Snapshot: past}}))
+	fresh, old := must(f.Plan(ctx, api.Query{})), must(f.Plan(ctx, api.Query{SnapshotID: int64(past)}))
 	target := must(f.tablet(ctx, 0))
-	cursor := target.Prefix(f.version.Load().codec, nil)
+	cursor := target.Prefix(f.version.Load().Codec, nil)
 	f.remove("1", "4")
-	must(f.Compact(ctx, true))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.collectAll()
 	f.same("the fresh read", must(drain(fresh.Scan(ctx, func() {}), nil)), "1 b", "2 a", "3 a", "4 a")
 	f.same("the past read", must(drain(old.Scan(ctx, func() {}), nil)), "1 a", "2 a", "3 a")
 	wantEqual(t, "changelog", kept(f.collectAll(), "changelog"), "leased")
 	check(cursor.Each(func(rows [][]byte) error {
-		f.same("the prefix read", linesOf(f.version.Load().decoder.Decode(rows)), "1 b", "2 a", "3 a", "4 a")
+		f.same("the prefix read", linesOf(f.version.Load().Decoder.Decode(rows)), "1 b", "2 a", "3 a", "4 a")
 		return nil
 	}))
 	cursor.Close()
@@ -183,11 +182,11 @@ func TestGCKeepsUsersTagsAndOutsideCommits(t *testing.T) {
 	tagged := f.Readable()
 	f.editMetadata(func(_, refs map[string]any) { refs["audit"] = map[string]any{"snapshot-id": tagged, "type": "tag"} })
 	f.remove("1")
-	must(f.Compact(ctx, true))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.outsideRewrite(nil)
 	f.outsideRewrite(nil)
 	wantEqual(t, "snapshots", kept(f.collectAll(), "snapshot"), "current gone pending readable tagged")
-	f.same("the tagged snapshot", f.scan(unionread.Query{Past: unionread.Past{Snapshot: tagged}}), "1 a", "2 a")
+	f.same("the tagged snapshot", f.scan(api.Query{SnapshotID: int64(tagged)}), "1 a", "2 a")
 	f.tier()
 	f.expectLake("2 a")
 }
@@ -196,28 +195,28 @@ func TestGCDeletesNothingOutsideItsFolders(t *testing.T) {
 	dir := t.TempDir()
 	w := Open(must(FolderConfig(filepath.Join(dir, "data"), nil, false)))
 	defer func() { check(w.Close()) }()
-	table := must(w.Create(ctx, "t", catalog.Spec{Columns: must(schema.ParseColumns("id long")), Key: []string{"id"}}))
-	must(table.Load(ctx, readerOf((&fixture{Table: table}).typed(textBatch([]string{"id"}, "1"))), LoadOptions{}))
+	table := must(w.Create(ctx, "t", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id long"))), Key: []string{"id"}}))))
+	must(table.Load(ctx, readerOf((&fixture{Table: table}).typed(textBatch([]string{"id"}, "1"))), api.LoadRequest{}))
 	mine := []string{filepath.Join(dir, "mine.parquet"), filepath.Join(dir, "data/lake/default/t/notes.txt")}
 	for _, path := range mine {
 		check(os.WriteFile(path, nil, 0o600))
 	}
 	check(os.Symlink(dir, filepath.Join(dir, "data/lake/default/t/data/link")))
-	must(table.GC(ctx, GCOptions{OlderThan: new(time.Duration)}))
+	must(table.GC(ctx, api.GCOptions{OlderThan: new(time.Duration)}))
 	for _, path := range mine {
 		must(os.Stat(path))
 	}
 }
 
 func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
-	f := newFixture(t, "id long, version int", catalog.Spec{Merge: "versioned:version"})
+	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version"})
 	write := func(writer string, rows ...string) int64 {
-		return must(f.Write(ctx, textBatch(f.columns(), rows...), Upsert, Identity{writer, 1})).Replayed
+		return must(f.Write(ctx, textBatch(f.columns(), rows...), api.Upsert, api.Identity{Writer: writer, Sequence: 1})).Replayed
 	}
 	write("named", "1 5", "2 5", "3 5")
-	write(LentWriterPrefix+"lent", "4 5")
+	write(api.LentWriterPrefix+"lent", "4 5")
 	for _, key := range []string{"1 6", "2 6", "3 6"} {
-		must(f.try(Delete, "id version", key))
+		must(f.try(api.Delete, "id version", key))
 		f.tier()
 	}
 	// Key 2 is written again, and then deleted with no tombstone.
@@ -225,10 +224,10 @@ func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
 	f.remove("2")
 	f.tier()
 	write("idle", "4 1")
-	must(f.try(Delete, "id version", "9 6"))
+	must(f.try(api.Delete, "id version", "9 6"))
 	wantEqual(t, "changelog", kept(f.collectAll(), "changelog"), "gone")
 	f.loseState()
-	for _, writer := range []string{"named", LentWriterPrefix + "lent", "idle"} {
+	for _, writer := range []string{"named", api.LentWriterPrefix + "lent", "idle"} {
 		wantEqual(t, "the retry of "+writer, write(writer, "8 8"), 1)
 	}
 	f.upsert("1 5", "2 5", "3 5", "9 5")
@@ -238,13 +237,13 @@ func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
 	f.tier()
 	f.collectAll()
 	wantEqual(t, "files of tombstones", f.count("lake/_tarn/default/t/tombstones", ""), 0)
-	wantEqual(t, "the retry of a lent writer, a week on", write(LentWriterPrefix+"lent", "4 5"), 0)
+	wantEqual(t, "the retry of a lent writer, a week on", write(api.LentWriterPrefix+"lent", "4 5"), 0)
 	wantEqual(t, "that of a named one", write("named", "8 8"), 1)
 }
 
 func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 	const secret = "zqxjsecret"
-	for name, spec := range map[string]catalog.Spec{
+	for name, spec := range map[string]api.TableSpec{
 		"plain":       {},
 		"partitioned": {PartitionBy: []string{"v"}, Buckets: 2},
 		"versioned":   {Merge: "versioned:n"},
@@ -265,12 +264,12 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 			wantEqual(t, "the secret is found at first", len(f.holding(secret)) > 4, true)
 
 			for _, v := range []string{secret, secret + "2", secret + "3"} {
-				must(f.try(Delete, "id v n", secret+" "+v+" 4"))
+				must(f.try(api.Delete, "id v n", secret+" "+v+" 4"))
 			}
 			if spec.Merge != "" {
 				f.alter(catalog.SetOptions(map[string]string{"tombstone.retention": "0s"}))
 			}
-			must(f.Compact(ctx, true))
+			must(f.Compact(ctx, api.CompactOptions{Full: true}))
 			f.upsert("c a 1")
 			f.collectAll()
 			f.same("files that hold the secret", f.holding(secret))
@@ -284,18 +283,18 @@ func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
 	for name, erase := range map[string]func(*fixture){
 		"a dropped column": func(f *fixture) {
 			f.upsert("b " + secret + " 1")
-			must(f.Compact(ctx, true))
+			must(f.Compact(ctx, api.CompactOptions{Full: true}))
 			f.collectAll()
 			must(f.Checkpoint(ctx))
 			f.alter(catalog.DropColumn("v"))
 		},
 		"a tombstone": func(f *fixture) {
-			must(f.try(Delete, "id n", secret+" 2"))
+			must(f.try(api.Delete, "id n", secret+" 2"))
 			f.inFiles("b b 1")
 			f.collectAll()
 		},
 		"a tombstone that ends the changelog": func(f *fixture) {
-			must(f.try(Delete, "id n", secret+" 2"))
+			must(f.try(api.Delete, "id n", secret+" 2"))
 			f.collectAll()
 		},
 		"half a checkpoint": func(f *fixture) {
@@ -305,12 +304,12 @@ func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
 			f.remove(secret)
 		},
 	} {
-		f := newFixture(t, "id string, v string, n int", catalog.Spec{Merge: "versioned:n"})
+		f := newFixture(t, "id string, v string, n int", api.TableSpec{Merge: "versioned:n"})
 		f.inFiles("a a 1")
 		erase(f)
 		wantEqual(t, name+" is found at first", len(f.holding(secret)) > 0, true)
 		f.alter(catalog.SetOptions(map[string]string{"tombstone.retention": "0s"}))
-		must(f.Compact(ctx, true))
+		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		f.collectAll()
 		f.same("files that hold "+name, f.holding(secret))
 	}
@@ -372,7 +371,7 @@ func TestStorageSaysWhyDeletingFreedNothing(t *testing.T) {
 	f.tier()
 	wantEqual(t, "live and masked bytes", usage()["live"]+usage()["masked"], whole)
 	wantEqual(t, "the masked share", 4*usage()["masked"]/whole >= 2 && usage()["live"] < whole/3, true)
-	must(f.Compact(ctx, false))
+	must(f.Compact(ctx, api.CompactOptions{}))
 	wantEqual(t, "masked bytes after a compaction", usage()["masked"], 0)
 	wantEqual(t, "the old file waits", usage()["snapshot.retention"] > whole && usage()["changelog.retention"] > 0, true)
 	f.collectAll()
@@ -380,13 +379,13 @@ func TestStorageSaysWhyDeletingFreedNothing(t *testing.T) {
 }
 
 func TestRetentionRunsByItself(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	for day := range 12 {
-		must(f.Load(ctx, readerOf(textBatch(f.columns(), fmt.Sprint("1 v", day))), LoadOptions{}))
+		must(f.Load(ctx, readerOf(textBatch(f.columns(), fmt.Sprint("1 v", day))), api.LoadRequest{}))
 		f.elapsed.Add(int64(25 * time.Hour))
 		f.reopen()
 	}
-	if files := f.paths("/data/lake", ".parquet"); len(files)-len(f.changelogFiles()) > 2 || len(f.changelogFiles()) > 2 || f.count("changelog", ".log") > 3 || len(must(f.Snapshots(ctx))) > 2 {
+	if files := f.paths("/data/lake", ".parquet"); len(files)-len(f.changelogFiles()) > 2 || len(f.changelogFiles()) > 2 || f.count("changelog", ".log") > 3 || len(must(f.lake.Snapshots(ctx))) > 2 {
 		t.Errorf("after 12 days there are the files %q and %q", files, f.paths("/data/changelog", ""))
 	}
 	f.expectRows("1 v11")

@@ -83,13 +83,13 @@ func (t *Table) takeOver(bucket int) *holding {
 	defer lazy.mu.Unlock()
 	h := &holding{opened: make(chan struct{})}
 	if last := lazy.held; last != nil && last.life.Err() == nil {
-		if last.failure() == nil || t.warehouse.config.Env.Now().Before(last.retry) {
+		if last.failure() == nil || t.engine.config.Env.Now().Before(last.retry) {
 			return last
 		}
 		last.end(errMoved)
 		h.failures = last.failures
 	}
-	h.id = t.warehouse.config.Env.Uint64() | 1
+	h.id = t.engine.config.Env.Uint64() | 1
 	h.life, h.end = context.WithCancelCause(t.life)
 	leave, err := t.enter()
 	if lazy.held = h; err != nil {
@@ -116,7 +116,7 @@ func (t *Table) letGo(bucket int) {
 
 // keep opens a holding's tablet, and closes it once the holding has ended.
 func (t *Table) keep(h *holding, bucket int) {
-	w := t.warehouse
+	w := t.engine
 	dir := t.cacheDir(bucket)
 	defer func() { _ = disk.RemoveAll(w.config.FS, dir) }() // The next start clears the cache.
 	if h.tablet, h.err = t.openHeld(h.life, bucket, dir); h.err != nil {
@@ -143,18 +143,18 @@ func (t *Table) keep(h *holding, bucket int) {
 }
 
 func (t *Table) cacheDir(bucket int) string {
-	config := t.warehouse.config
+	config := t.engine.config
 	return config.FS.PathJoin(config.Dir, CacheDir, fmt.Sprintf("%s.%d.%016x", t.Definition().Name(), bucket, config.Env.Uint64()))
 }
 
 func (t *Table) logPlace(bucket int) fenced.Place {
-	w := t.warehouse
+	w := t.engine
 	return fenced.Place{Store: w.logs, Dir: path.Join(w.logsDir(t.Definition()), strconv.Itoa(bucket)), Writer: w.config.Cluster.Member.ID()}
 }
 
 func (t *Table) openHeld(life context.Context, bucket int, dir string) (_ *tablet.Tablet, err error) {
 	defer errs.CatchPanic(&err)
-	w := t.warehouse
+	w := t.engine
 	if err := w.takingOver.Acquire(life, 1); err != nil {
 		return nil, err
 	}

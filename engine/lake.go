@@ -232,4 +232,4 @@ func writePairing(ctx context.Context, format checksummed.Format, put func(conte
 }
 
 // EngineSettings returns what other engines need to reach the lake, other than credentials.
-func (w *Warehouse) EngineSettings() map[string]string { return w.config.EngineSettings }
+func (w *Engine) EngineSettings() map[string]string { return w.config.EngineSettings }

@@ -22,10 +22,10 @@ type writeCut struct {
 }
 
 func (q writeCut) answer(ctx context.Context, at site) (files []snapshot.WrittenFile, err error) {
-	if err := at.warehouse.writingCuts.Acquire(ctx, 1); err != nil {
+	if err := at.engine.writingCuts.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer at.warehouse.writingCuts.Release(1)
+	defer at.engine.writingCuts.Release(1)
 	settings := at.roundSettings()
 	if settings.Codec, err = at.codecAt(q.Schema); err == nil {
 		cuts := make([]dv.Masks, at.Definition().Buckets)

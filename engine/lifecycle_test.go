@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -40,7 +41,7 @@ func TestLifecycleAgreesWithTheModel(t *testing.T) {
 					l.afterStep = nil
 					l.tier()
 					l.expectLake(l.model.lines(nil)...)
-					wantEqual(t, "findings", fmt.Sprint(must(l.warehouse.Verify(ctx, "t"))), "[]")
+					wantEqual(t, "findings", fmt.Sprint(must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))), "[]")
 				})
 			}
 			if len(did) < 5 && !testing.Short() {
@@ -55,7 +56,7 @@ func (l *lifecycle) next() {
 	case roll < 4:
 		l.survive(l.Tier(ctx))
 	case roll < 7:
-		l.survive(l.Compact(ctx, roll == 4))
+		l.survive(l.Compact(ctx, api.CompactOptions{Full: roll == 4}))
 	case roll < 10:
 		l.collect()
 	case roll < 12:
@@ -64,7 +65,7 @@ func (l *lifecycle) next() {
 		l.deleteOutside()
 	case roll < 16:
 		l.finishRead()
-		l.held, l.heldRows = must(l.Plan(ctx, unionread.Query{Limit: -1})), l.model.lines(nil)
+		l.held, l.heldRows = must(l.Plan(ctx, api.Query{})), l.model.lines(nil)
 	case roll == 16:
 		must(l.Checkpoint(ctx))
 	case roll < 20:
@@ -121,7 +122,7 @@ func (l *lifecycle) collect() {
 	// An adopted file has no entry for a row that was masked before Tarn saw it.
 	var most, least int64
 	for _, file := range must(l.Files(ctx)) {
-		most, least = most+file.Rows, least+file.Rows-file.Deletes.Rows
+		most, least = most+file.Rows, least+file.Rows-file.Deleted
 	}
 	if entries := must(l.Status(ctx)).RowPosEntries; entries > most || entries < least {
 		l.Fatalf("the index has %d entries for files of %d rows, %d of them live", entries, most, least)
@@ -141,7 +142,7 @@ func (l *lifecycle) deleteOutside() {
 		return
 	}
 	gone := withKey(fmt.Sprint(l.schedule.IntN(12)), fmt.Sprint(l.schedule.IntN(12)))
-	versions := unionread.Query{Columns: []string{"id", "tag"}, RowID: true, LakeOnly: true}
+	versions := api.Query{Columns: []string{"id", "tag"}, RowID: true, LakeOnly: true}
 	inLake := l.scan(versions)
 	[]func(func(string) bool){l.outsideDelete, l.outsideRewrite}[l.schedule.IntN(2)](gone)
 	if l.did["outside delete"]++; l.stepsLeft > 0 {

@@ -18,7 +18,7 @@ const DefaultLiveTerm = time.Hour
 
 // openLive takes over what was staged before. The leases of whoever did that end at leasesEnd, or it is zero.
 func (t *Table) openLive(ctx context.Context, leasesEnd time.Time) error {
-	w := t.warehouse
+	w := t.engine
 	config := snapshot.StagerConfig{
 		Lifetime: cmp.Or(w.config.LiveTerm, DefaultLiveTerm), SchemaLock: t.steady.RLocker(),
 		Memory: w.staging, MemoryBytes: int64(w.config.Limits.SortBytes),
@@ -102,7 +102,7 @@ func (t *Table) collectStaged(ctx context.Context, now bool) (keptBytes int64, e
 }
 
 // CollectStaged removes, from each open table, the staged files that no unexpired load needs.
-func (w *Warehouse) CollectStaged(ctx context.Context) (err error) {
+func (w *Engine) CollectStaged(ctx context.Context) (err error) {
 	w.mu.Lock()
 	names := slices.Collect(maps.Keys(w.slots))
 	w.mu.Unlock()

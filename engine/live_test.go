@@ -21,7 +21,6 @@ import (
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 const stagedRoot = "/data/lake/_tarn/default/t/live"
@@ -61,13 +60,13 @@ func numberedPairs(from, to int, v string) (rows []string) {
 }
 
 func TestLiveHasEveryWriteAndCommitsNothing(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.expectLive()
 	f.upsert("1 a", "2 a", "3 a")
 	f.expectLive("1 a", "2 a", "3 a")
 	round := f.tier()
 	lakeFiles := f.paths("/data/lake/default", "")
-	wantEqual(t, "the snapshot of a tiered table", f.openStaged(f.expectLive("1 a", "2 a", "3 a")).CurrentSnapshot().SnapshotID, int64(round.Snapshot))
+	wantEqual(t, "the snapshot of a tiered table", f.openStaged(f.expectLive("1 a", "2 a", "3 a")).CurrentSnapshot().SnapshotID, round.SnapshotID)
 	f.upsert("2 b", "4 b", "5 b")
 	f.expectLive("1 a", "2 b", "3 a", "4 b", "5 b")
 	f.remove("3", "4")
@@ -94,7 +93,7 @@ func TestAViewsLocationHoldsOnlyItsMetadata(t *testing.T) {
 
 // Every view that was handed out stays right for its term, whatever happens after it.
 func TestLiveAgreesWithTheUnionRead(t *testing.T) {
-	for seed, spec := range []catalog.Spec{{}, {Buckets: 3}, {Buckets: 2, PartitionBy: []string{"v"}}} {
+	for seed, spec := range []api.TableSpec{{}, {Buckets: 3}, {Buckets: 2, PartitionBy: []string{"v"}}} {
 		f, random := newPairs(t, spec), rand.New(rand.NewPCG(uint64(seed), 7))
 		type view struct {
 			lake.Metadata
@@ -107,7 +106,7 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 			for range 1 + random.IntN(6) {
 				rows, keys = append(rows, fmt.Sprint(random.IntN(40), " v", random.IntN(3))), append(keys, fmt.Sprint(random.IntN(40)))
 			}
-			must(f.try(Partial, "id v", rows...))
+			must(f.try(api.Partial, "id v", rows...))
 			switch n := random.IntN(30); {
 			case n < 10:
 				f.remove(keys...)
@@ -116,7 +115,7 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 			case n == 11:
 				f.alter(addColumn(fmt.Sprintf("c%d int", step)))
 			}
-			want := f.scan(unionread.Query{})
+			want := f.scan(api.Query{})
 			views = append(views, view{f.expectLive(want...), want, f.config.Env.Now().Add(DefaultLiveTerm)})
 			f.outlive(0.15)
 			must(f.collectStaged(ctx, random.IntN(30) == 0))
@@ -129,7 +128,7 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 }
 
 func TestLiveCostsOnlyTheChanges(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert(numberedPairs(0, 100, "a")...)
 	f.tier()
 	f.upsert(numberedPairs(50, 150, "b")...)
@@ -151,7 +150,7 @@ func TestLiveCostsOnlyTheChanges(t *testing.T) {
 }
 
 func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	const loads = 120
 	written := 0
 	for id := range loads {
@@ -170,7 +169,7 @@ func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
 }
 
 func TestConcurrentLoadsShareAStaging(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("0 a")
 	reached, proceed := make(chan struct{}), make(chan struct{})
 	hold := sync.OnceFunc(func() {
@@ -204,7 +203,7 @@ func TestConcurrentLoadsShareAStaging(t *testing.T) {
 }
 
 func TestLiveSurvivesAnyFailedWrite(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	f.tier()
 	for failAt, done := int64(1), false; !done; failAt += 3 {
@@ -237,9 +236,9 @@ func (f *fixture) pinned(id ids.SnapshotID) bool {
 }
 
 func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a")
-	under := f.tier().Snapshot
+	under := ids.SnapshotID(f.tier().SnapshotID)
 	f.upsert("2 b")
 	view := f.stage()
 	f.config.KeepPinsUntil = f.config.Env.Now().Add(time.Minute)
@@ -258,13 +257,13 @@ func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
 	f.config.KeepPinsUntil = time.Time{}
 	f.elapsed.Store(0) // Files have the real clock's times.
 	f.crash()
-	wantEqual(t, "in a folder with no server", kept(must(f.GC(ctx, GCOptions{})), "staged"), "leased")
+	wantEqual(t, "in a folder with no server", kept(must(f.GC(ctx, api.GCOptions{})), "staged"), "leased")
 	wantEqual(t, "after a gc with an age", kept(f.collectAll(), "staged"), "")
 	wantEqual(t, "folders", len(must(f.disk.List(stagedRoot))), 0)
 }
 
 func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 secret")
 	f.stage()
 	holder := f.paths(stagedRoot, ".parquet")[0]
@@ -285,7 +284,7 @@ func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {
 
 // The reader plans first and reads last, as a slow one does.
 func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
-	f := newFixture(t, "id long, v string, n int", catalog.Spec{Buckets: 2})
+	f := newFixture(t, "id long, v string, n int", api.TableSpec{Buckets: 2})
 	for round := range 3 {
 		f.upsert(numberedPairs(10*round, 10*round+15, fmt.Sprint("r", round, " 1"))...)
 		f.tier()
@@ -293,14 +292,14 @@ func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
 	f.upsert(numberedPairs(5, 12, "staged 2")...)
 	f.stage()
 	f.remove("6", "20")
-	want, view := f.scan(unionread.Query{}), f.stage()
+	want, view := f.scan(api.Query{}), f.stage()
 	tasks := must(f.openStaged(view).Scan().PlanFiles(ctx))
-	collect := func() { must(f.GC(ctx, GCOptions{OlderThan: new(time.Duration)})) }
+	collect := func() { must(f.GC(ctx, api.GCOptions{OlderThan: new(time.Duration)})) }
 
 	for _, meanwhile := range []func(){
 		func() { f.upsert(numberedPairs(0, 30, "later 3")...); f.stage(); f.tier() },
 		func() { f.remove("1", "31"); f.tier() },
-		func() { must(f.Compact(ctx, true)) },
+		func() { must(f.Compact(ctx, api.CompactOptions{Full: true})) },
 		func() { f.alter(catalog.DropColumn("v")); f.alter(addColumn("w double")); f.stage(); f.tier() },
 	} {
 		meanwhile()
@@ -308,7 +307,7 @@ func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
 		collect()
 		f.same("the slow reader's rows", f.stagedRows(view), want...)
 	}
-	f.expectLive(f.scan(unionread.Query{})...)
+	f.expectLive(f.scan(api.Query{})...)
 
 	f.outlive(0.3)
 	collect()

@@ -33,7 +33,7 @@ func overlaid(remembered, given api.Catalog) api.Catalog {
 }
 
 // givenCatalog returns the catalog for new tables, as a definition holds it, or nil.
-func (w *Warehouse) givenCatalog() *api.Catalog {
+func (w *Engine) givenCatalog() *api.Catalog {
 	given := w.config.Catalog
 	if given.Token, given.Credential, given.NoTags = "", "", false; given.URL == "" {
 		return nil
@@ -42,7 +42,7 @@ func (w *Warehouse) givenCatalog() *api.Catalog {
 }
 
 // inCatalog returns the format of a table that has a catalog. Secrets that were given with one catalog go to no other.
-func (w *Warehouse) inCatalog(d *catalog.Definition) (lake.Cataloged, error) {
+func (w *Engine) inCatalog(d *catalog.Definition) (lake.Cataloged, error) {
 	format, can := w.formats[d.Format].(lake.Catalogable)
 	if !can {
 		return nil, errs.Invalidf("an Iceberg catalog cannot keep a table of the format %q", d.Format)
@@ -57,7 +57,7 @@ func (w *Warehouse) inCatalog(d *catalog.Definition) (lake.Cataloged, error) {
 }
 
 // storeOf returns the store that has both a table's lake files and Tarn's own.
-func (w *Warehouse) storeOf(format lake.Format) store.Store {
+func (w *Engine) storeOf(format lake.Format) store.Store {
 	if cataloged, is := format.(lake.Cataloged); is {
 		return cataloged.Store()
 	}
@@ -66,7 +66,7 @@ func (w *Warehouse) storeOf(format lake.Format) store.Store {
 
 // saveInCatalog is save for a table that has a catalog. It returns the definition as the catalog's choices leave it.
 // That is stored last. Until then the table counts as dropped, so the next create or drop undoes an interrupted try.
-func (w *Warehouse) saveInCatalog(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
+func (w *Engine) saveInCatalog(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
 	d.Creating, d.Dropped = true, true
 	if err := w.clearName(ctx, d); err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (w *Warehouse) saveInCatalog(ctx context.Context, d *catalog.Definition) (*
 }
 
 // leaveCatalog does the catalog's part of removing a table that counts as dropped. It returns the newest definition.
-func (w *Warehouse) leaveCatalog(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
+func (w *Engine) leaveCatalog(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
 	if !d.Creating && d.Hosting.Location == "" {
 		return d, nil
 	}
@@ -124,7 +124,7 @@ func (w *Warehouse) leaveCatalog(ctx context.Context, d *catalog.Definition) (*c
 
 // unregister comes before a table counts as dropped, so that nothing is lost to a drop while its catalog is down.
 // A table whose folder the catalog has chosen stays in it until its files are gone.
-func (w *Warehouse) unregister(ctx context.Context, d *catalog.Definition) error {
+func (w *Engine) unregister(ctx context.Context, d *catalog.Definition) error {
 	if d.Catalog == nil {
 		return nil
 	}
@@ -160,7 +160,7 @@ func (t *Table) checkLowering(ctx context.Context, next *catalog.Definition) err
 
 // loadFollowingCatalog returns a table's definition. If the table has a catalog, and the one that
 // was given has other settings but this very table, the catalog has moved, and that is recorded.
-func (w *Warehouse) loadFollowingCatalog(ctx context.Context, name catalog.Name) (*catalog.Definition, error) {
+func (w *Engine) loadFollowingCatalog(ctx context.Context, name catalog.Name) (*catalog.Definition, error) {
 	d, err := w.catalog.Load(ctx, name)
 	given := w.givenCatalog()
 	if err != nil || d.Catalog == nil || given == nil {

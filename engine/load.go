@@ -12,60 +12,18 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/distinct"
 	"github.com/tarn-db/tarn/internal/storage/spool"
-	"github.com/tarn-db/tarn/tablet"
 )
-
-// LoadOptions says how to apply an input.
-type LoadOptions struct {
-	Mode Mode
-	// Evolve adds the input's columns that the table lacks, once the input has proved valid.
-	Evolve bool
-	// NoTier leaves the changes in the changelog.
-	NoTier bool
-	// Progress, if set, is called as rows are applied.
-	Progress func(applied, total int64)
-	// Fresh never resumes an earlier load, nor lets a later one resume this.
-	Fresh bool
-	// ID, if not 0, makes the load resumable even after it has succeeded, until FinishLoad.
-	ID uint64
-	// EarlierTries counts the times that ID was sent before. None of those can run after this one.
-	EarlierTries uint32
-	// Where is the filter of an Update, whose input is one row of new values.
-	Where string
-	// DryRun counts what would change, and changes nothing.
-	DryRun bool
-	// DeleteMissing makes the table equal to the input: rows pass the merge engine by, and other keys
-	// are deleted. Only with DeleteMost may those be more than half of the table's.
-	DeleteMissing, DeleteMost bool
-	// Source names the stream that the input is from. What the table has had from it is left out.
-	Source string
-	// Refused, if set, hears of a row, counted from 0, that the table cannot take.
-	Refused func(row int64, reason error)
-	// SkipRefused leaves out the rows that the merge engine refuses, rather than fail.
-	SkipRefused bool
-	// CheckTruncate, if set, may forbid an input to truncate the table.
-	CheckTruncate func() error
-}
-
-// LoadResult says what a load did.
-type LoadResult struct {
-	tablet.Counts
-	// RepeatedKeys counts the keys that the input has more than once.
-	RepeatedKeys int64
-	// TieringStopped is why the lake table could not be brought up to date.
-	TieringStopped error
-	// Receipt, if set, is for FinishLoad.
-	Receipt string
-}
 
 // load is one input on its way through validation, the spool and the tablets.
 type load struct {
-	LoadOptions
+	api.LoadRequest
 	table   *Table
 	encoder *encoder
 	spool   *spool.Spool
@@ -73,7 +31,7 @@ type load struct {
 	rows, due int64
 	// unread is how many rows of the input's current batch are left, and slice how many are taken at a time.
 	unread, slice int64
-	result        LoadResult
+	result        api.LoadReply
 	writer        string
 	// sent counts each bucket's rows so far, and earlier those that earlier tries applied.
 	sent, earlier rowCounts
@@ -86,8 +44,8 @@ type load struct {
 
 // Load validates a whole input of any size, and only then applies it. If it
 // fails part-way, loading the same rows again resumes.
-func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (_ LoadResult, err error) {
-	if options.Mode == Update {
+func (t *Table) Load(ctx context.Context, input array.RecordReader, options api.LoadRequest) (_ api.LoadReply, err error) {
+	if options.Update {
 		return t.update(ctx, input, options)
 	}
 	return t.load(ctx, options, func(context.Context) (array.RecordReader, error) {
@@ -96,19 +54,19 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options Load
 	})
 }
 
-func (t *Table) newLoad(options LoadOptions) *load {
-	return &load{LoadOptions: options, table: t, sent: make(rowCounts, len(t.tablets)), earlier: make(rowCounts, len(t.tablets)), spool: t.newSpool()}
+func (t *Table) newLoad(options api.LoadRequest) *load {
+	return &load{LoadRequest: options, table: t, sent: make(rowCounts, len(t.tablets)), earlier: make(rowCounts, len(t.tablets)), spool: t.newSpool()}
 }
 
 func (t *Table) newSpool() *spool.Spool {
-	return spool.New(t.warehouse.config.TempDir, t.warehouse.config.Limits.SpoolBytes)
+	return spool.New(t.engine.config.TempDir, t.engine.config.Limits.SpoolBytes)
 }
 
 // load opens its input only once other engines' commits have been adopted.
-func (t *Table) load(ctx context.Context, options LoadOptions, open func(context.Context) (array.RecordReader, error)) (_ LoadResult, err error) {
+func (t *Table) load(ctx context.Context, options api.LoadRequest, open func(context.Context) (array.RecordReader, error)) (_ api.LoadReply, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	defer leave(&err)
 	l := t.newLoad(options)
@@ -119,27 +77,27 @@ func (t *Table) load(ctx context.Context, options LoadOptions, open func(context
 	if l.Source != "" {
 		release, err := t.loads.holdSource(ctx, l.Source)
 		if err != nil {
-			return LoadResult{}, err
+			return api.LoadReply{}, err
 		}
 		defer release()
 	}
 	input, err := open(ctx)
 	if err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	defer input.Release()
 	versions, err := l.prepare(input.Schema())
 	if err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	fingerprint, err := l.validate(ctx, input)
 	if err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	if l.ID != 0 && !l.DryRun {
 		release, err := t.loads.holdTry(ctx, l.ID, l.EarlierTries)
 		if err != nil {
-			return LoadResult{}, err
+			return api.LoadReply{}, err
 		}
 		defer release()
 	}
@@ -157,13 +115,13 @@ func (t *Table) load(ctx context.Context, options LoadOptions, open func(context
 		}
 	}
 	if err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	return l.run(ctx, versions)
 }
 
 // prepare makes the encoder, and returns the versions that the table must go through first.
-func (l *load) prepare(input *arrow.Schema) (versions []*version, err error) {
+func (l *load) prepare(input *arrow.Schema) (versions []*catalog.Version, err error) {
 	current := l.table.version.Load()
 	target := current
 	if l.Evolve {
@@ -173,11 +131,11 @@ func (l *load) prepare(input *arrow.Schema) (versions []*version, err error) {
 			target = versions[len(versions)-1]
 		}
 	}
-	e, err := target.newEncoder(input, l.Mode)
+	e, err := newEncoder(target, input, l.Mode())
 	if err != nil {
 		return nil, err
 	}
-	if l.DeleteMissing && (e.mode > Partial || l.SkipRefused || l.Source != "") {
+	if l.DeleteMissing && (e.mode > api.Partial || l.SkipRefused || l.Source != "") {
 		return nil, errs.Invalidf("only an upsert of a whole export, with no row skipped, can delete the keys that it lacks")
 	}
 	e.stored, e.divisible, e.overwrites = current, true, e.overwrites || l.DeleteMissing
@@ -190,46 +148,46 @@ func (l *load) prepare(input *arrow.Schema) (versions []*version, err error) {
 }
 
 // run makes the checks that need the stored rows, and then the changes.
-func (l *load) run(ctx context.Context, versions []*version) (_ LoadResult, err error) {
+func (l *load) run(ctx context.Context, versions []*catalog.Version) (_ api.LoadReply, err error) {
 	t, e := l.table, l.encoder
-	oneBatch := len(versions) == 0 && e.Buckets == 1 && e.mode != mixed && l.spool.Bytes() <= int64(t.warehouse.config.Limits.LoadBatchBytes)
+	oneBatch := len(versions) == 0 && e.Buckets == 1 && e.mode != mixed && l.spool.Bytes() <= int64(t.engine.config.Limits.LoadBatchBytes)
 	if err := l.checkArrivals(ctx); err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
-	var foreseen tablet.Counts
+	var foreseen api.WriteResult
 	if l.DryRun || l.verifies || e.canRefuse() && (!oneBatch || l.Refused != nil || l.SkipRefused) {
 		if foreseen, err = l.rehearse(ctx); err != nil {
-			return LoadResult{}, partlyApplied(err, tablet.Counts{Replayed: l.earlier.total()}, l.due, "")
+			return api.LoadReply{}, partlyApplied(err, api.WriteResult{Replayed: l.earlier.total()}, l.due, "")
 		}
 	}
-	removal := t.newLoad(LoadOptions{NoTier: l.NoTier})
+	removal := t.newLoad(api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: l.NoTier}})
 	defer func() { err = errors.Join(err, removal.spool.Close()) }()
 	if l.DeleteMissing {
 		if err := l.findMissing(ctx, removal); err != nil {
-			return LoadResult{}, err
+			return api.LoadReply{}, err
 		}
 	}
 	if l.DryRun {
 		return l.foresee(ctx, foreseen, removal.due)
 	}
 	if err := t.installAll(ctx, versions); err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	}
-	passedOver := l.result.Counts
-	l.result.Counts = tablet.Counts{}
+	passedOver := l.result.WriteResult
+	l.result.WriteResult = api.WriteResult{}
 	if err = l.truncate(ctx); err == nil {
 		err = l.apply(ctx)
 	}
 	if err == nil && removal.due > 0 {
 		err = removal.apply(ctx)
-		l.result.Add(removal.result.Counts)
+		l.result.Add(removal.result.WriteResult)
 	}
 	if err == nil && !l.NoTier {
 		if err = t.tierAfterWrite(ctx); errors.Is(err, errs.ErrStopped) {
 			l.result.TieringStopped, err = err, nil
 		}
 	}
-	err = partlyApplied(err, l.result.Counts, l.due+removal.due, l.advice())
+	err = partlyApplied(err, l.result.WriteResult, l.due+removal.due, l.advice())
 	l.result.Add(passedOver)
 	return l.result, err
 }
@@ -278,7 +236,7 @@ func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(r
 
 // validate spools the input, and returns a fingerprint of what it asks for.
 func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string, err error) {
-	repeats := distinct.New(l.table.warehouse.config.TempDir)
+	repeats := distinct.New(l.table.engine.config.TempDir)
 	defer func() { err = errors.Join(err, repeats.Close()) }()
 	digest := newFingerprint(l.encoder, l.Source != "")
 	var key []byte
@@ -292,7 +250,7 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string
 		} else {
 			hashes = hashes[:0]
 			for _, r := range batch.Rows {
-				key = l.encoder.codec.AppendKey(key[:0], r)
+				key = l.encoder.Codec.AppendKey(key[:0], r)
 				hashes = append(hashes, xxh3.Hash(key))
 			}
 			l.due, err = l.due+int64(len(batch.Rows)), repeats.Add(hashes)
@@ -316,7 +274,7 @@ func (l *load) read(input array.RecordReader) (row.Batch, error) {
 		whole := input.RecordBatch()
 		if l.unread == 0 {
 			l.unread = whole.NumRows()
-			l.slice = whole.NumRows()/(util.TotalRecordSize(whole)/int64(l.table.warehouse.config.Limits.LoadBatchBytes)+1) + 1
+			l.slice = whole.NumRows()/(util.TotalRecordSize(whole)/int64(l.table.engine.config.Limits.LoadBatchBytes)+1) + 1
 		}
 		first, n := whole.NumRows()-l.unread, min(l.unread, l.slice)
 		part := whole.NewSlice(first, first+n)

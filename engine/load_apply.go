@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -20,7 +21,7 @@ func (l *load) apply(ctx context.Context) error {
 		l.table.tiering.Lock()
 		defer l.table.tiering.Unlock()
 	}
-	limits := l.table.warehouse.config.Limits
+	limits := l.table.engine.config.Limits
 	var rounds errgroup.Group
 	rounds.SetLimit(1)
 	untiered := 0
@@ -70,7 +71,7 @@ func (l *load) makeRoom(ctx context.Context) error {
 
 // writeAll applies rows, each bucket's in order.
 func (l *load) writeAll(ctx context.Context, rows [][]byte) error {
-	counts, err := eachBucket(l.encoder.split(rows), func(bucket int, rows [][]byte) (tablet.Counts, error) {
+	counts, err := eachBucket(l.encoder.Split(rows), func(bucket int, rows [][]byte) (api.WriteResult, error) {
 		return l.writeBucket(ctx, bucket, rows)
 	})
 	l.result.Add(counts)
@@ -78,20 +79,20 @@ func (l *load) writeAll(ctx context.Context, rows [][]byte) error {
 }
 
 // writeBucket applies a bucket's next rows, but for those that an earlier try applied.
-func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total tablet.Counts, _ error) {
+func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total api.WriteResult, _ error) {
 	sent := &l.sent[bucket]
 	skipped := min(max(l.earlier[bucket], *sent)-*sent, uint64(len(rows)))
 	rows, total.Replayed, *sent = rows[skipped:], int64(skipped), *sent+skipped
 	for most, tiered := len(rows), false; len(rows) > 0; {
 		var err error
 		n := min(most, len(rows))
-		id, follows := Identity{l.writer, *sent + uint64(n)}, *sent
+		id, follows := api.Identity{Writer: l.writer, Sequence: *sent + uint64(n)}, *sent
 		var lane *laneProgress
 		if l.encoder.placed {
 			n, lane = l.nextOfLane(bucket, rows[:n])
-			id, follows = Identity{lane.writer, lane.sequence + 1}, lane.sequence
+			id, follows = api.Identity{Writer: lane.writer, Sequence: lane.sequence + 1}, lane.sequence
 		}
-		var counts tablet.Counts
+		var counts api.WriteResult
 		if taken := l.withoutRefused(rows[:n]); len(taken) > 0 {
 			// An earlier try may be on its way still, cut into other batches.
 			order := l.encoder.order(taken, id)

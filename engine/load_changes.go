@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
@@ -91,7 +92,7 @@ func (l *load) sift(ctx context.Context, batch row.Batch) (row.Batch, error) {
 			}
 			kept, l.due, l.verifies = append(kept, t.appendTo(r)), l.due+1, l.verifies || t.Verifies()
 			l.rekeys = l.rekeys || t.Op == change.Arrive && t.Verifies()
-		case l.encoder.options.Deletes == catalog.IgnoreDeletes:
+		case l.encoder.Options.Deletes == catalog.IgnoreDeletes:
 			l.result.Ignored++
 		default:
 			// The rows before a truncation would leave no trace.
@@ -138,7 +139,7 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	// A truncation is recorded in every bucket before any later row is written.
 	from, to := 0, l.encoder.Buckets
 	if t.Op != change.Truncate {
-		from = l.encoder.bucketOf(r)
+		from = l.encoder.BucketOf(r)
 		to = from + 1
 	}
 	given := t.Position
@@ -247,7 +248,7 @@ func (l *load) truncate(ctx context.Context) (err error) {
 	for bucket := range l.table.tablets {
 		lane := l.reached[bucketLane{bucket, l.truncation.SourcePartition}]
 		order := writeRows{
-			Identity: Identity{lane.writer, lane.sequence + 1}, Follows: lane.sequence, Strict: true,
+			Identity: api.Identity{Writer: lane.writer, Sequence: lane.sequence + 1}, Follows: lane.sequence, Strict: true,
 			Position: l.truncation.Position.Append(nil), IgnoresBacklog: true,
 		}
 		if _, err := l.table.writeBucket(ctx, bucket, order); err != nil {

@@ -15,10 +15,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 var opNames = map[string]change.Op{
@@ -75,7 +74,7 @@ func (f *fixture) applyInChunks(random *rand.Rand, events []string) error {
 		if strings.HasPrefix(events[end-1], "from") {
 			end++
 		}
-		if _, err := f.Load(ctx, readerOf(f.stream(done+1, events[done:end]...)), LoadOptions{Source: "s", NoTier: true}); err != nil {
+		if _, err := f.Load(ctx, readerOf(f.stream(done+1, events[done:end]...)), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "s", NoTier: true}}); err != nil {
 			return err
 		}
 		done = end
@@ -126,35 +125,35 @@ func TestAnEventThatComesTwiceInOneInputIsAppliedOnce(t *testing.T) {
 	f := newCounter(t, 2)
 	f.upsert("9 9")
 	events := f.stream(1, "put 1 1", "truncate _ _", "put 1 2", "put 2 3")
-	foreseen := must(f.Load(ctx, readerOf(events, events), LoadOptions{Source: "s", DryRun: true}))
-	result := must(f.Load(ctx, readerOf(events, events), LoadOptions{Source: "s"}))
-	wantEqual(t, "the counts", result.Counts, tablet.Counts{Inserted: 2, Deleted: 1, Replayed: 4})
+	foreseen := must(f.Load(ctx, readerOf(events, events), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "s", DryRun: true}}))
+	result := must(f.Load(ctx, readerOf(events, events), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "s"}}))
+	wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Inserted: 2, Deleted: 1, Replayed: 4})
 	wantEqual(t, "the dry run", foreseen, result)
 	f.expect("1 2", "2 3")
-	must(f.Load(ctx, readerOf(f.stream(3, "put 1 2")), LoadOptions{Source: "other"}))
+	must(f.Load(ctx, readerOf(f.stream(3, "put 1 2")), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "other"}}))
 	f.expect("1 4", "2 3")
 }
 
 func TestAStreamHeedsTheTablesRules(t *testing.T) {
-	apply := func(f *fixture, options LoadOptions, events ...string) error {
+	apply := func(f *fixture, options api.LoadRequest, events ...string) error {
 		_, err := f.Load(ctx, readerOf(f.stream(1, events...)), options)
 		return err
 	}
-	f := newPairs(t, catalog.Spec{Options: map[string]string{"delete.behavior": "error"}})
-	wantError(t, apply(f, LoadOptions{}, "put 1 a", "truncate _ _"), errs.ErrInvalid, "refuses deletes")
-	wantError(t, apply(f, LoadOptions{}, "put 1 a", "delete 2 _"), errs.ErrInvalid, "refuses deletes")
+	f := newPairs(t, api.TableSpec{Options: map[string]string{"delete.behavior": "error"}})
+	wantError(t, apply(f, api.LoadRequest{}, "put 1 a", "truncate _ _"), errs.ErrInvalid, "refuses deletes")
+	wantError(t, apply(f, api.LoadRequest{}, "put 1 a", "delete 2 _"), errs.ErrInvalid, "refuses deletes")
 	f.expect()
 
-	f = newPairs(t, catalog.Spec{Merge: "first", Options: map[string]string{"delete.behavior": "ignore"}})
-	check(apply(f, LoadOptions{}, "put 1 _", "put 1 b", "delete 1 _", "truncate _ _"))
+	f = newPairs(t, api.TableSpec{Merge: "first", Options: map[string]string{"delete.behavior": "ignore"}})
+	check(apply(f, api.LoadRequest{}, "put 1 _", "put 1 b", "delete 1 _", "truncate _ _"))
 	f.expect("1 null")
 
-	f = newPairs(t, catalog.Spec{})
-	wantError(t, apply(f, LoadOptions{CheckTruncate: func() error { return errInjected }}, "put 1 a", "truncate _ _"), errInjected)
-	_, err := f.Write(ctx, f.stream(1, "truncate _ _"), Upsert, Identity{})
+	f = newPairs(t, api.TableSpec{})
+	wantError(t, apply(f, api.LoadRequest{CheckTruncate: func() error { return errInjected }}, "put 1 a", "truncate _ _"), errInjected)
+	_, err := f.Write(ctx, f.stream(1, "truncate _ _"), api.Upsert, api.Identity{})
 	wantError(t, err, errs.ErrInvalid, "needs a load")
 	f.expect()
 
-	f = newPairs(t, catalog.Spec{Merge: "aggregate", Aggregates: map[string]string{"v": "listagg"}})
-	wantError(t, apply(f, LoadOptions{}, "put 1 a", "retract 1 a"), errs.ErrInvalid, "row 2", "listagg")
+	f = newPairs(t, api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"v": "listagg"}})
+	wantError(t, apply(f, api.LoadRequest{}, "put 1 a", "retract 1 a"), errs.ErrInvalid, "row 2", "listagg")
 }

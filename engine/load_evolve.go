@@ -13,7 +13,7 @@ import (
 
 // evolution returns the versions that lead from v to one that has the input's
 // columns. A change stream declares its types, so it also widens columns.
-func (t *Table) evolution(v *version, input *arrow.Schema) (versions []*version, err error) {
+func (t *Table) evolution(v *catalog.Version, input *arrow.Schema) (versions []*catalog.Version, err error) {
 	fields := slices.DeleteFunc(input.Fields(), change.MarkField.Equal)
 	if len(fields) < input.NumFields() {
 		if versions, err = t.widenings(v, fields); err != nil {
@@ -29,7 +29,7 @@ func (t *Table) evolution(v *version, input *arrow.Schema) (versions []*version,
 	return versions, err
 }
 
-func (t *Table) widenings(v *version, input []arrow.Field) (versions []*version, err error) {
+func (t *Table) widenings(v *catalog.Version, input []arrow.Field) (versions []*catalog.Version, err error) {
 	columns := v.Schema().Fields
 	matcher := conform.NewMatcher(columns)
 	for _, f := range input {
@@ -46,7 +46,7 @@ func (t *Table) widenings(v *version, input []arrow.Field) (versions []*version,
 	return versions, nil
 }
 
-func (t *Table) installAll(ctx context.Context, versions []*version) error {
+func (t *Table) installAll(ctx context.Context, versions []*catalog.Version) error {
 	if len(versions) == 0 {
 		return nil
 	}

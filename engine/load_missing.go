@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/zeebo/xxh3"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -21,7 +22,7 @@ type shares []*spool.Spool
 // newShares returns enough shares for work that would take this much memory at once.
 func (t *Table) newShares(bytes int64) shares {
 	const mostShares = 512
-	config := t.warehouse.config
+	config := t.engine.config
 	s := make(shares, min(bytes/int64(config.Limits.SpoolBytes)+1, mostShares))
 	for i := range s {
 		s[i] = spool.New(config.TempDir, config.Limits.SpoolBytes/4/len(s))
@@ -34,7 +35,7 @@ func (s shares) deal(e *encoder, rows [][]byte, item func(r []byte, key xxh3.Uin
 	dealt := make([][][]byte, len(s))
 	var key []byte
 	for _, r := range rows {
-		key = e.codec.AppendKey(key[:0], r)
+		key = e.Codec.AppendKey(key[:0], r)
 		hash := xxh3.Hash128(key)
 		share := &dealt[hash.Lo%uint64(len(s))]
 		*share = append(*share, item(r, hash))
@@ -65,7 +66,7 @@ func (s shares) close() (err error) {
 // A row that is written before its delete is applied stays.
 func (l *load) findMissing(ctx context.Context, removal *load) (err error) {
 	const bytesPerKey = 48
-	t, batchBytes := l.table, l.table.warehouse.config.Limits.LoadBatchBytes
+	t, batchBytes := l.table, l.table.engine.config.Limits.LoadBatchBytes
 	given, stored := t.newShares(l.due*bytesPerKey), t.newShares(l.due*bytesPerKey)
 	defer func() { err = errors.Join(err, given.close(), stored.close()) }()
 	if err := l.spool.Each(batchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), given.deal(l.encoder, rows, keyHash)) }); err != nil {
@@ -86,7 +87,7 @@ func (l *load) dealStoredKeys(ctx context.Context, stored shares) (total int64, 
 	if err != nil {
 		return 0, err
 	}
-	if l.encoder, err = l.table.version.Load().newEncoder(keys.Schema(), Delete); err != nil {
+	if l.encoder, err = newEncoder(l.table.version.Load(), keys.Schema(), api.Delete); err != nil {
 		keys.Release()
 		return 0, err
 	}
@@ -104,7 +105,7 @@ func (l *load) dealStoredKeys(ctx context.Context, stored shares) (total int64, 
 }
 
 func (l *load) keepMissing(given, stored *spool.Spool) error {
-	batchBytes := l.table.warehouse.config.Limits.LoadBatchBytes
+	batchBytes := l.table.engine.config.Limits.LoadBatchBytes
 	present := map[[16]byte]struct{}{}
 	err := given.Each(batchBytes, func(hashes [][]byte) error {
 		for _, hash := range hashes {
@@ -118,7 +119,7 @@ func (l *load) keepMissing(given, stored *spool.Spool) error {
 	var key []byte
 	return stored.Each(batchBytes, func(rows [][]byte) error {
 		missing := slices.DeleteFunc(rows, func(r []byte) bool {
-			key = l.encoder.codec.AppendKey(key[:0], r)
+			key = l.encoder.Codec.AppendKey(key[:0], r)
 			_, isPresent := present[xxh3.Hash128(key).Bytes()]
 			return isPresent
 		})

@@ -23,10 +23,10 @@ func (l *load) checkArrivals(ctx context.Context) error {
 	}
 	var key, origin []byte
 	each := func(visit func(r []byte, t tag) error) error {
-		return l.spool.Each(l.table.warehouse.config.Limits.LoadBatchBytes, func(rows [][]byte) error {
+		return l.spool.Each(l.table.engine.config.Limits.LoadBatchBytes, func(rows [][]byte) error {
 			for _, tagged := range rows {
 				r, t := untag(tagged)
-				key = l.encoder.codec.AppendKey(key[:0], r)
+				key = l.encoder.Codec.AppendKey(key[:0], r)
 				if err := visit(r, t); err != nil {
 					return err
 				}
@@ -50,7 +50,7 @@ func (l *load) checkArrivals(ctx context.Context) error {
 		if t.Op == change.Origin {
 			origin = slices.Clone(r)
 			return nil
-		} else if t.Op == change.Arrive && t.Verifies() && !written[string(key)] && !written[string(l.encoder.codec.AppendKey(nil, origin))] {
+		} else if t.Op == change.Arrive && t.Verifies() && !written[string(key)] && !written[string(l.encoder.Codec.AppendKey(nil, origin))] {
 			err := l.findOrigin(ctx, origin)
 			if err == nil && l.origin == nil {
 				err = l.findOrigin(ctx, r)
@@ -97,8 +97,8 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 	if v := l.table.version.Load(); v != l.encoder.stored && v.Schema().ID != l.encoder.Schema().ID {
 		return errs.Newf(errs.ErrRetry, "%w", errAltered)
 	}
-	target := l.table.bucket(l.encoder.bucketOf(key))
-	found, err := target.lookUp(ctx, l.encoder.codec, [][]byte{key}, false)
+	target := l.table.bucket(l.encoder.BucketOf(key))
+	found, err := target.lookUp(ctx, l.encoder.Codec, [][]byte{key}, false)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 // then the last that its source wrote to the bucket, and the changelog has the whole row.
 func (l *load) findJustDeleted(ctx context.Context, target bucket, key []byte) error {
 	last, err := target.lastWrite(ctx, l.laneWriter(0))
-	end, codec := last.Visible, l.encoder.codec
+	end, codec := last.Visible, l.encoder.Codec
 	if l.encoder.placed {
 		end = last.End
 	}
@@ -138,7 +138,7 @@ func (l *load) arrive(ctx context.Context, r []byte, t tag) error {
 	if l.refused.Contains(uint64(t.number)) {
 		return l.writeAll(ctx, [][]byte{t.appendTo(r)}) // That only counts it.
 	}
-	codec := l.encoder.codec
+	codec := l.encoder.Codec
 	fields := codec.Split(nil, r)
 	for column, plain := range fields {
 		if row.IsAbsent(plain) && l.origin != nil {

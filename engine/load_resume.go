@@ -26,7 +26,7 @@ func (c rowCounts) total() (rows int64) {
 // without them. So a load that is safe to repeat then starts from its first row,
 // unless it is a client's own retry.
 func (l *load) begin(ctx context.Context, fingerprint string) (err error) {
-	loads, id := &l.table.loads, cmp.Or(l.ID, l.table.warehouse.config.Env.Uint64())
+	loads, id := &l.table.loads, cmp.Or(l.ID, l.table.engine.config.Env.Uint64())
 	for {
 		clear(l.earlier)
 		var taken bool
@@ -70,7 +70,7 @@ func (l *load) conclude(err error) error {
 	switch loads := &l.table.loads; {
 	case err == nil && l.ID != 0:
 		loads.leave(l.writer, receiptWait)
-	case err == nil && l.table.warehouse.config.FinishLoadsAtClose:
+	case err == nil && l.table.engine.config.FinishLoadsAtClose:
 		loads.finishLater(l.writer)
 	case err == nil || errors.Is(err, errs.ErrInvalid):
 		return loads.forget(l.writer)

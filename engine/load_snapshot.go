@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // A source's snapshot says nothing of the rows that were deleted before it. So when a
@@ -39,12 +39,12 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 	})
 	empty := false
 	if !disposable && (superseded || !begun) && l.due == 0 {
-		rows, err := l.table.Count(ctx, unionread.Query{Limit: 1})
+		rows, err := l.table.Count(ctx, api.Query{Limit: 1})
 		if empty = rows == 0; err != nil {
 			return err
 		}
 	}
-	switch deletes := l.encoder.options.Deletes; {
+	switch deletes := l.encoder.Options.Deletes; {
 	case !superseded:
 	case deletes == catalog.IgnoreDeletes && !l.encoder.accumulates():
 		disposable = false // The table is meant to keep deleted rows.

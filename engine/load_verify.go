@@ -18,7 +18,7 @@ func (e *encoder) verify(mark change.Mark, r, stored []byte) error {
 			"Set REPLICA IDENTITY FULL on the source table. To go on without this delete, pass --on-error skip", e.describeKey(r))
 	}
 	for column, f := range e.Schema().Fields {
-		switch has := stored != nil && e.codec.Field(stored, column) != nil; {
+		switch has := stored != nil && e.Codec.Field(stored, column) != nil; {
 		case mark.Unchanged.Has(f.Name) && !has:
 			way := "Load that row from the source with 'tarn upsert', and run this again"
 			if mark.Op == change.Arrive {
@@ -41,7 +41,7 @@ func (e *encoder) agrees(r, stored []byte) bool {
 		return false
 	}
 	for column, f := range e.Schema().Fields {
-		if given := e.codec.Field(r, column); given != nil && f.ID != e.Merge.Version && !bytes.Equal(given, e.codec.Field(stored, column)) {
+		if given := e.Codec.Field(r, column); given != nil && f.ID != e.Merge.Version && !bytes.Equal(given, e.Codec.Field(stored, column)) {
 			return false
 		}
 	}
@@ -50,20 +50,20 @@ func (e *encoder) agrees(r, stored []byte) bool {
 
 // withoutValues leaves a delete its key and its version.
 func (e *encoder) withoutValues(r []byte) []byte {
-	fields := e.codec.Split(nil, r)
+	fields := e.Codec.Split(nil, r)
 	for column, f := range e.Schema().Fields {
 		if !slices.Contains(e.Key, f.ID) && f.ID != e.Merge.Version {
 			fields[column] = nil
 		}
 	}
-	return e.codec.Join(fields)
+	return e.Codec.Join(fields)
 }
 
 func (e *encoder) describeKey(r []byte) string {
 	var values []string
-	for _, column := range e.codec.KeyColumns() {
+	for _, column := range e.Codec.KeyColumns() {
 		t := e.Schema().Fields[column].Type
-		value := string(text.Append(nil, t, e.codec.Value(r, column)))
+		value := string(text.Append(nil, t, e.Codec.Value(r, column)))
 		if t.Kind == schema.String {
 			value = text.Quote(value)
 		}

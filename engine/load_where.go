@@ -10,48 +10,50 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/util"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // DeleteWhere deletes the rows that match a filter when the call starts, unless they are written meanwhile.
-func (t *Table) DeleteWhere(ctx context.Context, where string, options LoadOptions) (LoadResult, error) {
-	options.Mode, options.Where = Delete, where
+func (t *Table) DeleteWhere(ctx context.Context, where string, options api.LoadOptions) (api.LoadResult, error) {
+	options.Delete = true
 	none := array.NewRecordBatch(arrow.NewSchema(nil, nil), nil, 1)
-	return t.changeMatches(ctx, none, options)
+	reply, err := t.changeMatches(ctx, none, api.LoadRequest{LoadOptions: options, Where: where})
+	return reply.LoadResult, err
 }
 
 // update gives the rows that match options.Where the values of input's one row, unless they are written meanwhile.
-func (t *Table) update(ctx context.Context, input array.RecordReader, options LoadOptions) (LoadResult, error) {
+func (t *Table) update(ctx context.Context, input array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
 	errOneRow := errs.Invalidf("an update needs one row of new values")
 	var values arrow.RecordBatch
 	for input.Next() {
 		switch given := input.RecordBatch(); {
 		case given.NumRows() == 0:
 		case values != nil || given.NumRows() > 1 || given.NumCols() == 0:
-			return LoadResult{}, errOneRow
+			return api.LoadReply{}, errOneRow
 		default:
 			var err error
-			if values, err = t.version.Load().newValues(given); err != nil {
-				return LoadResult{}, err
+			if values, err = newValues(t.version.Load(), given); err != nil {
+				return api.LoadReply{}, err
 			}
 			defer values.Release()
 		}
 	}
 	if err := input.Err(); err != nil {
-		return LoadResult{}, err
+		return api.LoadReply{}, err
 	} else if values == nil {
-		return LoadResult{}, errOneRow
+		return api.LoadReply{}, errOneRow
 	}
 	return t.changeMatches(ctx, values, options)
 }
 
-func (v *version) newValues(given arrow.RecordBatch) (arrow.RecordBatch, error) {
+func newValues(v *catalog.Version, given arrow.RecordBatch) (arrow.RecordBatch, error) {
 	names := make([]string, given.NumCols())
 	for i := range names {
 		names[i] = given.ColumnName(i)
@@ -70,18 +72,21 @@ func (v *version) newValues(given arrow.RecordBatch) (arrow.RecordBatch, error) 
 	return values, err
 }
 
-func (t *Table) changeMatches(ctx context.Context, values arrow.RecordBatch, o LoadOptions) (LoadResult, error) {
+func (t *Table) changeMatches(ctx context.Context, values arrow.RecordBatch, o api.LoadRequest) (api.LoadReply, error) {
 	if strings.TrimSpace(o.Where) == "" {
-		return LoadResult{}, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
+		return api.LoadReply{}, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
 	}
 	// A second try works its keys out again.
-	options := LoadOptions{Mode: o.Mode, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun, Fresh: true, ID: o.ID, EarlierTries: o.EarlierTries}
+	options := api.LoadRequest{
+		LoadOptions: api.LoadOptions{Delete: o.Delete, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun},
+		Update:      o.Update, Fresh: true, ID: o.ID, EarlierTries: o.EarlierTries,
+	}
 	return t.load(ctx, options, func(ctx context.Context) (array.RecordReader, error) { return t.matches(ctx, o.Where, values) })
 }
 
 // matches returns the key and the change.ExpectedField of each row that a filter matches, and then values' one row.
 func (t *Table) matches(ctx context.Context, where string, values arrow.RecordBatch) (array.RecordReader, error) {
-	keys, err := t.Scan(ctx, unionread.Query{Columns: schema.Names(t.Definition().KeyFields()), Where: where, RowID: true, Limit: -1})
+	keys, err := t.Scan(ctx, api.Query{Columns: schema.Names(t.Definition().KeyFields()), Where: where, RowID: true})
 	if err != nil {
 		return nil, err
 	}

@@ -6,18 +6,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
-	"github.com/tarn-db/tarn/tablet"
 )
 
-func (f *fixture) updateWhere(where, column, value string, progress func(applied, total int64)) LoadResult {
-	return must(f.Load(ctx, readerOf(textBatch([]string{column}, value)), LoadOptions{Mode: Update, Where: where, Progress: progress}))
+func (f *fixture) updateWhere(where, column, value string, progress func(applied, total int64)) api.LoadReply {
+	return must(f.Load(ctx, readerOf(textBatch([]string{column}, value)), api.LoadRequest{LoadOptions: api.LoadOptions{Progress: progress}, Update: true, Where: where}))
 }
 
 func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 	for _, deletes := range []bool{false, true} {
-		f := newFixture(t, "id long, v string", catalog.Spec{}, tiny)
+		f := newFixture(t, "id long, v string", api.TableSpec{}, tiny)
 		f.upsert(numbered(1, 50, "%d old")...)
 		f.tier()
 		f.upsert(numbered(51, 100, "%d old")...)
@@ -27,20 +26,20 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 		})
 		progress := func(_, _ int64) { race() }
 		if want := []string{"49 theirs", "99 theirs"}; deletes {
-			result := must(f.DeleteWhere(ctx, "v = 'old'", LoadOptions{Progress: progress}))
-			wantEqual(t, "the counts", result.Counts, tablet.Counts{Deleted: 97, Unchanged: 3})
+			result := must(f.DeleteWhere(ctx, "v = 'old'", api.LoadOptions{Progress: progress}))
+			wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Deleted: 97, Unchanged: 3})
 			f.expectAlways(want...)
 		} else {
-			wantEqual(t, "the counts", f.updateWhere("v = 'old'", "v", "new", progress).Counts, tablet.Counts{Updated: 97, Unchanged: 3})
+			wantEqual(t, "the counts", f.updateWhere("v = 'old'", "v", "new", progress).WriteResult, api.WriteResult{Updated: 97, Unchanged: 3})
 			f.expectAlways(slices.Concat(numbered(1, 48, "%d new"), numbered(50, 98, "%d new"), want)...)
 		}
 	}
 }
 
 func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 2, Options: map[string]string{"changelog.max-untiered": "3000"}}, tiny)
-	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 300, "%d old")), LoadOptions{}))
-	before := len(must(f.Snapshots(ctx)))
+	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, Options: map[string]string{"changelog.max-untiered": "3000"}}, tiny)
+	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 300, "%d old")), api.LoadRequest{}))
+	before := len(must(f.lake.Snapshots(ctx)))
 	var rival sync.WaitGroup
 	startRound := sync.OnceFunc(func() {
 		rival.Go(func() { f.tier() })
@@ -48,40 +47,40 @@ func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
 	})
 	f.updateWhere("TRUE", "v", "new", func(_, _ int64) { startRound() })
 	rival.Wait()
-	wantEqual(t, "commits", len(must(f.Snapshots(ctx)))-before, 1)
+	wantEqual(t, "commits", len(must(f.lake.Snapshots(ctx)))-before, 1)
 	f.expectLake(numbered(1, 300, "%d new")...)
 }
 
 func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
-	for _, spec := range []catalog.Spec{{Merge: "first"}, {Merge: "versioned:n"}, {Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}} {
+	for _, spec := range []api.TableSpec{{Merge: "first"}, {Merge: "versioned:n"}, {Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}} {
 		spec.Options = map[string]string{"delete.behavior": "allow"}
 		f := newFixture(t, "id long, n int not null, v string not null", spec)
 		f.upsert("1 5 a", "2 5 b", "3 5 c")
 		f.updateWhere("id = 1", "n", "2", nil)
 		f.updateWhere("id = 2", "v", "z", nil)
 		f.expect("1 2 a", "2 5 z", "3 5 c")
-		result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 1 a", "2 5 z")), LoadOptions{DeleteMissing: true}))
-		wantEqual(t, spec.Merge, result.Counts, tablet.Counts{Updated: 1, Unchanged: 1, Deleted: 1})
+		result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 1 a", "2 5 z")), api.LoadRequest{LoadOptions: api.LoadOptions{DeleteMissing: true}}))
+		wantEqual(t, spec.Merge, result.WriteResult, api.WriteResult{Updated: 1, Unchanged: 1, Deleted: 1})
 		f.expectAlways("1 1 a", "2 5 z")
 	}
 }
 
 func TestDeleteMissingAndADryRunOfItInLittleMemory(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 3}, tiny)
+	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 3}, tiny)
 	f.upsert(numbered(1, 200, "%d a")...)
 	f.tier()
 	f.upsert(numbered(201, 300, "%d a")...)
 	export := slices.Concat(numbered(51, 250, "%d a"), []string{"251 b", "400 a"})
-	load := func(rows []string, options LoadOptions) (LoadResult, error) {
+	load := func(rows []string, options api.LoadRequest) (api.LoadReply, error) {
 		options.DeleteMissing = true
 		return f.Load(ctx, inBatches(f.columns(), 10, rows), options)
 	}
-	_, err := load(export[:149], LoadOptions{})
+	_, err := load(export[:149], api.LoadRequest{})
 	wantError(t, err, errs.ErrInvalid, "lacks 151 of the table's 300 keys")
-	want := tablet.Counts{Inserted: 1, Updated: 1, Deleted: 99, Unchanged: 200}
-	wantEqual(t, "the dry run", must(load(export, LoadOptions{DryRun: true})).Counts, want)
+	want := api.WriteResult{Inserted: 1, Updated: 1, Deleted: 99, Unchanged: 200}
+	wantEqual(t, "the dry run", must(load(export, api.LoadRequest{LoadOptions: api.LoadOptions{DryRun: true}})).WriteResult, want)
 	wantEqual(t, "records", len(f.changes()), 300)
-	wantEqual(t, "the counts", must(load(export, LoadOptions{})).Counts, want)
+	wantEqual(t, "the counts", must(load(export, api.LoadRequest{})).WriteResult, want)
 	wantEqual(t, "records", len(f.changes()), 300+1+2+99)
 	f.expectAlways(export...)
 }
@@ -91,11 +90,11 @@ func TestRefusedRowsAreNamedAndCanBeSkipped(t *testing.T) {
 	f.upsert("5 2147483600")
 	rows := slices.Concat(numbered(6, 100, "%d 1"), []string{"5 40", "5 40", "5 7", "5 1"})
 	var refused []int64
-	options := LoadOptions{Refused: func(row int64, _ error) { refused = append(refused, row) }}
+	options := api.LoadRequest{LoadOptions: api.LoadOptions{Refused: func(row int64, _ error) { refused = append(refused, row) }}}
 	_, err := f.Load(ctx, inBatches(f.columns(), 10, rows), options)
 	wantError(t, err, errs.ErrInvalid, "row 97, key (5)")
 	options.SkipRefused = true
-	wantEqual(t, "the counts", must(f.Load(ctx, inBatches(f.columns(), 10, rows), options)).Counts, tablet.Counts{Inserted: 95, Updated: 2})
+	wantEqual(t, "the counts", must(f.Load(ctx, inBatches(f.columns(), 10, rows), options)).WriteResult, api.WriteResult{Inserted: 95, Updated: 2})
 	wantEqual(t, "the refused rows", slices.Equal(refused, []int64{96, 96, 98}), true)
 	f.expect(append(numbered(6, 100, "%d 1"), "5 2147483647")...)
 }

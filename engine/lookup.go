@@ -10,9 +10,8 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/parallel"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/row"
-	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -25,10 +24,7 @@ func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
 	}
 	defer leave()
 	v := t.version.Load()
-	if len(key) != len(v.Key) {
-		return nil, v.keyCountError(len(key))
-	}
-	asked, err := v.probe(key)
+	asked, err := v.Probe(key)
 	if err != nil {
 		return nil, err
 	}
@@ -36,25 +32,25 @@ func (t *Table) Get(ctx context.Context, key []any) (arrow.RecordBatch, error) {
 	if err != nil {
 		return nil, err
 	} else if found == nil {
-		return v.decoder.Decode(nil), nil
+		return v.Decoder.Decode(nil), nil
 	}
-	return v.decoder.DecodeOne(found), nil
+	return v.Decoder.DecodeOne(found), nil
 }
 
-func (t *Table) get(ctx context.Context, v *version, probe []byte) ([]byte, error) {
+func (t *Table) get(ctx context.Context, v *catalog.Version, probe []byte) ([]byte, error) {
 	if t.clustered() {
-		found, err := t.bucket(v.bucketOf(probe)).lookUp(ctx, v.codec, [][]byte{probe}, false)
+		found, err := t.bucket(v.BucketOf(probe)).lookUp(ctx, v.Codec, [][]byte{probe}, false)
 		if err != nil {
 			return nil, err
 		}
 		defer found.Release()
 		return slices.Clone(found.Rows[0]), nil
 	}
-	target, err := t.tablet(ctx, v.bucketOf(probe))
+	target, err := t.tablet(ctx, v.BucketOf(probe))
 	if err != nil {
 		return nil, err
 	}
-	return target.Get(v.codec, v.codec.AppendKey(make([]byte, 0, 16), probe))
+	return target.Get(v.Codec, v.Codec.AppendKey(make([]byte, 0, 16), probe))
 }
 
 // lookUp finds what some keys hold, in the tablet's newest schema.
@@ -72,13 +68,13 @@ func (q lookUp) answer(ctx context.Context, at site) (found lookedUp, err error)
 	if err := at.confirm(ctx); err != nil {
 		return found, err
 	}
-	err = at.steadily(func(v *version) (err error) {
+	err = at.steadily(func(v *catalog.Version) (err error) {
 		var retention time.Duration
 		if q.Tombstones {
-			retention = v.options.TombstoneRetention
+			retention = v.Options.TombstoneRetention
 		}
 		found.Schema = v.Schema().ID
-		found.Found, err = at.target.Lookup(v.codec, q.Keys, retention)
+		found.Found, err = at.target.Lookup(v.Codec, q.Keys, retention)
 		return err
 	})
 	return found, err
@@ -111,36 +107,6 @@ func (b bucket) lookUp(ctx context.Context, codec *row.Codec, probes [][]byte, t
 	return found.Found, nil
 }
 
-func (v *version) keyCountError(given int) error {
-	return errs.Invalidf("the key of table %s is (%s): it takes a value for each of these columns, and got %d",
-		v.Name(), schema.FormatColumns(v.KeyFields()), given)
-}
-
-// KeyValue converts what a caller gave for a key column.
-func KeyValue(f schema.Field, given any) (schema.Value, error) {
-	value, err := text.FromGo(f.Type, given)
-	if err != nil {
-		return nil, errs.Invalidf("key column %q: %w", f.Name, err)
-	}
-	return value, nil
-}
-
-// probe returns a row that has these values in the leading key columns.
-func (v *version) probe(key []any) ([]byte, error) {
-	columns := v.Schema()
-	fields := make([][]byte, len(columns.Fields))
-	for i, given := range key {
-		column := columns.Index(v.Key[i])
-		f := &columns.Fields[column]
-		value, err := KeyValue(*f, given)
-		if err != nil {
-			return nil, err
-		}
-		fields[column] = schema.AppendPlain(make([]byte, 0, 16), f.Type, value)
-	}
-	return v.codec.Join(fields), nil
-}
-
 // Lookup returns the rows of those keys that have one, in the keys' order.
 func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
 	leave, err := t.enterSteady()
@@ -149,16 +115,12 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 	}
 	defer leave()
 	v := t.version.Load()
-	e, err := v.newEncoder(keys.Schema(), probe)
-	if err != nil {
-		return nil, err
-	}
-	probes, err := e.encode(keys)
+	probes, err := v.Probes(keys)
 	if err != nil {
 		return nil, err
 	}
 	defer probes.Release()
-	asked := v.split(probes.Rows)
+	asked := v.Split(probes.Rows)
 	answers := make([]tablet.Found, len(asked))
 	defer func() {
 		for _, found := range answers {
@@ -170,7 +132,7 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 		if len(asked[bucket]) == 0 {
 			return nil
 		}
-		found, err := t.bucket(bucket).lookUp(ctx, v.codec, asked[bucket], false)
+		found, err := t.bucket(bucket).lookUp(ctx, v.Codec, asked[bucket], false)
 		if err != nil {
 			return err
 		} else if answers[bucket] = found; size.Add(int64(found.Bytes())) > tablet.MaxBatchBytes {
@@ -184,11 +146,11 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 	var rows [][]byte
 	taken := make([]int, len(answers))
 	for _, probe := range probes.Rows {
-		bucket := v.bucketOf(probe)
+		bucket := v.BucketOf(probe)
 		if found := answers[bucket].Rows[taken[bucket]]; found != nil {
 			rows = append(rows, found)
 		}
 		taken[bucket]++
 	}
-	return v.decoder.Decode(rows), nil
+	return v.Decoder.Decode(rows), nil
 }

@@ -5,23 +5,26 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet/checkpoint"
 )
 
-// Compact runs a round, rewrites small and masked files, or with full all that
+// Compact runs a round, rewrites small and masked files, or with Full all that
 // can gain by it, and returns once a second round has switched to them.
-func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compacted, err error) {
+func (t *Table) Compact(ctx context.Context, options api.CompactOptions) (_ api.CompactResult, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
-		return result, err
+		return api.CompactResult{}, err
 	}
 	defer leave(&err)
+	var result snapshot.Compacted
 	effort := snapshot.Asked
-	if full {
+	if options.Full {
 		// What was deleted before now then lies in changelog files that can expire, however writes go on.
 		effort, err = snapshot.Full, t.term().EachBucket(ctx, func(ctx context.Context, bucket int) error { return tell(ctx, t, bucket, rollLog{}) })
 		if old, can := t.lake.(lake.Respellable); can && err == nil {
@@ -36,10 +39,12 @@ func (t *Table) Compact(ctx context.Context, full bool) (result snapshot.Compact
 			}
 		}
 	}
-	if full && err == nil {
+	if options.Full && err == nil {
 		result.Snapshot, err = t.scrub(ctx)
 	}
-	return result, err
+	return api.CompactResult{
+		SnapshotID: int64(result.Snapshot), InputFiles: result.InputFiles, InputBytes: result.InputBytes, OutputFiles: result.OutputFiles, OutputBytes: result.OutputBytes,
+	}, err
 }
 
 func (t *Table) scrub(ctx context.Context) (ids.SnapshotID, error) {
@@ -57,7 +62,7 @@ func (t *Table) compact(ctx context.Context, effort snapshot.Effort) (snapshot.C
 		return t.round(ctx, effort > snapshot.Due)
 	})
 	if ctx.Err() == nil {
-		t.lastCompaction.Store(&lastRound{t.warehouse.config.Env.Now(), err})
+		t.lastCompaction.Store(&lastRound{t.engine.config.Env.Now(), err})
 	}
 	return result, err
 }
@@ -65,7 +70,7 @@ func (t *Table) compact(ctx context.Context, effort snapshot.Effort) (snapshot.C
 // tidy is a state of a table in which no compaction is due.
 type tidy struct {
 	snapshot ids.SnapshotID
-	version  *version
+	version  *catalog.Version
 	effort   snapshot.Effort
 }
 
@@ -85,7 +90,7 @@ func (t *Table) compactionDue(ctx context.Context, effort snapshot.Effort) (bool
 func (t *Table) compactionState(ctx context.Context, tiering string) (state, reason string) {
 	if t.rounds.Compactor.Running() {
 		return "running", ""
-	} else if !t.version.Load().options.CompactionEnabled {
+	} else if !t.version.Load().Options.CompactionEnabled {
 		return "off", ""
 	}
 	due, err := t.compactionDue(ctx, snapshot.Due)
@@ -106,7 +111,7 @@ func (t *Table) compactionState(ctx context.Context, tiering string) (state, rea
 }
 
 // Checkpoint copies each tablet's KV beside the lake.
-func (t *Table) Checkpoint(ctx context.Context) (total checkpoint.Result, err error) {
+func (t *Table) Checkpoint(ctx context.Context) (total api.CheckpointResult, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return total, err
@@ -117,7 +122,8 @@ func (t *Table) Checkpoint(ctx context.Context) (total checkpoint.Result, err er
 	if err := t.checkOwnLake(ctx); err != nil {
 		return total, err
 	}
-	return t.checkpointAll(ctx, 0)
+	saved, err := t.checkpointAll(ctx, 0)
+	return api.CheckpointResult{Files: saved.Files, Bytes: saved.Bytes, NewFiles: saved.UploadedFiles, NewBytes: saved.UploadedBytes}, err
 }
 
 func (t *Table) checkpointAll(ctx context.Context, interval time.Duration) (total checkpoint.Result, _ error) {
@@ -159,7 +165,7 @@ func (q saveCheckpoint) answer(ctx context.Context, at site) (none checkpoint.Re
 				last.Time, err = target.TimeOf(ctx, last.Applied)
 			}
 		}
-		if err != nil || target.Visible() < last.Applied+fewestCheckpointed || at.warehouse.config.Env.Now().Sub(last.Time) < q.Interval {
+		if err != nil || target.Visible() < last.Applied+fewestCheckpointed || at.engine.config.Env.Now().Sub(last.Time) < q.Interval {
 			return none, err
 		}
 	}
@@ -187,11 +193,11 @@ func (t *Table) maintain(ctx context.Context, effort snapshot.Effort) error {
 		return nil
 	}
 	defer t.maintaining.Unlock()
-	v, now, was := t.version.Load(), t.warehouse.config.Env.Now(), t.readChores()
+	v, now, was := t.version.Load(), t.engine.config.Env.Now(), t.readChores()
 	if v.Paused {
 		return nil
 	}
-	is, o := was, v.options
+	is, o := was, v.Options
 	rested := func(last *lastRound) bool { return last == nil || last.err == nil || now.Sub(last.at) >= failurePause }
 	var compactErr, collectErr error
 	if round := t.lastRound.Load(); o.CompactionEnabled && rested(t.lastCompaction.Load()) && (round == nil || round.err == nil) {

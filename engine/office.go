@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
 // office is a node's time as a table's coordinator. It begins by storing a definition with the next
@@ -164,7 +165,7 @@ func (t *Table) beginOffice(ctx context.Context) (*office, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, o := t.warehouse.config, &office{table: t, epoch: epoch}
+	config, o := t.engine.config, &office{table: t, epoch: epoch}
 	ctx = o.within(ctx)
 	var leasesEnd time.Time
 	if epoch > 1 {
@@ -196,16 +197,16 @@ func (t *Table) beginOffice(ctx context.Context) (*office, error) {
 func (t *Table) claimEpoch(ctx context.Context) (uint64, error) {
 	if err := errors.Join(t.refresh(ctx), t.reloadDefinition(ctx)); err != nil {
 		return 0, err
-	} else if !t.isMine(atCoordinator) || t.warehouse.superseded.Load() {
+	} else if !t.isMine(atCoordinator) || t.engine.superseded.Load() {
 		return 0, ErrDeposed
 	} else if t.claimed != 0 && t.claimed == t.Definition().Epoch {
 		return t.claimed, nil
 	}
 	next := t.Definition().Next()
 	next.Epoch++
-	v, err := newVersion(next, t.format)
+	v, err := catalog.NewVersion(next, t.format.Bucketer)
 	if err == nil {
-		err = t.warehouse.catalog.Save(ctx, next)
+		err = t.engine.catalog.Save(ctx, next)
 	}
 	if err != nil {
 		return 0, err
@@ -216,7 +217,7 @@ func (t *Table) claimEpoch(ctx context.Context) (uint64, error) {
 }
 
 // use makes a stored version the table's, unless it has a later one.
-func (t *Table) use(v *version) {
+func (t *Table) use(v *catalog.Version) {
 	t.serving.Lock()
 	defer t.serving.Unlock()
 	if v.Version <= t.Definition().Version {
@@ -224,7 +225,7 @@ func (t *Table) use(v *version) {
 	}
 	t.version.Store(v)
 	if o := t.inOffice(); o != nil && o.epoch < v.Epoch {
-		t.warehouse.noteFenced()
+		t.engine.noteFenced()
 		o.end(ErrDeposed)
 	}
 }

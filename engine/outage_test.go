@@ -6,11 +6,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/storage/store"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // flakyStore fails the read that takes its countdown to zero.
@@ -51,29 +51,29 @@ func (o flakyObject) ReadAt(p []byte, at int64) (int, error) {
 }
 
 func TestAnUnavailableLakeIsNeitherDamagedNorMissing(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	lake := &flakyStore{Store: store.NewMemory(f.config.Env)}
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	f.config.Lake = lake
-	f.Table = must(f.start().Create(ctx, "t", catalog.Spec{Columns: must(schema.ParseColumns("id long, v string")), Key: []string{"id"}}))
+	f.Table = must(f.start().Create(ctx, "t", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id long, v string"))), Key: []string{"id"}}))))
 	f.upsert("1 a", "2 b", "3 c")
 	f.tier()
 	must(f.Checkpoint(ctx))
 	f.remove("2")
 	f.tier()
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 
-	use := func(w *Warehouse) error {
+	use := func(w *Engine) error {
 		table, err := w.Table(ctx, "t")
 		if err != nil {
 			return err
 		}
-		if rows, err := table.Count(ctx, unionread.Query{Where: "v < 'c'", Limit: -1}); err != nil {
+		if rows, err := table.Count(ctx, api.Query{Where: "v < 'c'"}); err != nil {
 			return err
 		} else if rows != 1 {
 			t.Errorf("counted %d rows", rows)
 		}
-		recovery, err := w.Recover(ctx, "t", RecoverOptions{DryRun: true})
+		recovery, err := w.Recover(ctx, "t", api.RecoverOptions{DryRun: true})
 		if err == nil && len(recovery.Problems) > 0 {
 			t.Errorf("recovery found %v", recovery.Problems)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
@@ -29,15 +30,15 @@ func (f *fixture) editMetadata(edit func(metadata, refs map[string]any)) {
 	edit(metadata, refs)
 	var version int
 	must(fmt.Sscanf(path.Base(location), "v%d", &version))
-	key := must(f.warehouse.store.Key(fmt.Sprintf("%s/v%d.metadata.json", path.Dir(location), version+1)))
-	check(f.warehouse.store.PutIfAbsent(ctx, key, must(json.Marshal(metadata))))
+	key := must(f.engine.store.Key(fmt.Sprintf("%s/v%d.metadata.json", path.Dir(location), version+1)))
+	check(f.engine.store.PutIfAbsent(ctx, key, must(json.Marshal(metadata))))
 }
 
 func (f *fixture) commitOutside(commit lake.Commit) {
 	d := f.Definition()
 	commit.Base = must(f.lake.Head(ctx))
 	commit.Columns = d.Schemas[commit.Base.SchemaID]
-	must(laketest.CommitOutside(ctx, d.Format, f.warehouse.store, f.config.Env, d.Layout(), commit))
+	must(laketest.CommitOutside(ctx, d.Format, f.engine.store, f.config.Env, d.Layout(), commit))
 }
 
 // headFiles lists the files that other engines see.
@@ -51,7 +52,7 @@ func (f *fixture) lakeSchema() *schema.Schema {
 
 // batchesOf reads a file without the positions in skip.
 func (f *fixture) batchesOf(file lake.DataFile, skip *roaring.Bitmap, fields []schema.Field) (batches []arrow.RecordBatch) {
-	reader := must(lake.OpenFile(ctx, f.warehouse.store, file))
+	reader := must(lake.OpenFile(ctx, f.engine.store, file))
 	defer func() { check(reader.Close()) }()
 	for group := range reader.RowGroups() {
 		check(reader.Read(group, fields, skip, func(batch arrow.RecordBatch) error {
@@ -85,7 +86,7 @@ func (f *fixture) maskWith(file lake.DataFile, gone func(line string) bool) *roa
 
 func (f *fixture) writeOutside(like lake.DataFile, batches []arrow.RecordBatch) lake.DataFile {
 	spec := lake.NewFile{Columns: f.lakeSchema(), Bucket: like.Bucket, Partition: like.Partition}
-	return must(lake.WriteFile(ctx, f.warehouse.store, f.lake, spec, slices.Values(batches)))
+	return must(lake.WriteFile(ctx, f.engine.store, f.lake, spec, slices.Values(batches)))
 }
 
 func withKey(keys ...string) func(string) bool {
@@ -122,6 +123,6 @@ func (f *fixture) outsideRewrite(gone func(line string) bool) {
 func (f *fixture) outsideInsert(rows ...string) {
 	v := f.version.Load()
 	batch := f.typed(textBatch(f.columns(), rows...))
-	encoded := must(must(v.newEncoder(batch.Schema(), Upsert)).encode(batch))
-	f.commitOutside(lake.Commit{Added: []lake.DataFile{f.writeOutside(lake.DataFile{}, []arrow.RecordBatch{v.decoder.Decode(encoded.Rows)})}})
+	encoded := must(must(newEncoder(v, batch.Schema(), api.Upsert)).encode(batch))
+	f.commitOutside(lake.Commit{Added: []lake.DataFile{f.writeOutside(lake.DataFile{}, []arrow.RecordBatch{v.Decoder.Decode(encoded.Rows)})}})
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet/changelog"
@@ -76,7 +76,7 @@ func (f *fixture) outsideAnnounce(records ...string) {
 	v, kinds := f.version.Load(), array.NewInt32Builder(memory.DefaultAllocator)
 	typed := func(rows ...string) arrow.RecordBatch {
 		batch := f.typed(textBatch(f.columns(), rows...))
-		return v.decoder.Decode(must(must(v.newEncoder(batch.Schema(), Upsert)).encode(batch)).Rows)
+		return v.Decoder.Decode(must(must(newEncoder(v, batch.Schema(), api.Upsert)).encode(batch)).Rows)
 	}
 	for _, record := range records {
 		kinds.Append(int32(slices.Index([]string{"+I", "-U", "+U", "-D"}, record[:2])))
@@ -93,7 +93,7 @@ func (f *fixture) outsideAnnounce(records ...string) {
 	}
 	layout := schema.ArrowSchema(slices.Concat([]schema.Field{lake.KindField(table, f.lakeSchema())}, f.lakeSchema().Fields))
 	batch := array.NewRecordBatch(layout, append([]arrow.Array{kinds.NewArray()}, typed(rows...).Columns()...), int64(len(rows)))
-	file := must(lake.WriteChangelog(ctx, f.warehouse.store, table, lake.NewFile{Columns: f.lakeSchema()}, slices.Values([]arrow.RecordBatch{batch})))
+	file := must(lake.WriteChangelog(ctx, f.engine.store, table, lake.NewFile{Columns: f.lakeSchema()}, slices.Values([]arrow.RecordBatch{batch})))
 	commit.Changelog = []lake.ChangelogFile{{DataFile: file}}
 	f.commitOutside(commit)
 }
@@ -103,7 +103,7 @@ func (f *fixture) changelogFiles() []string {
 }
 
 func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("3 a", "2 a", "1 a", "4 a")
 	f.tier()
 	f.expectRecords(0, "+I 1 a", "+I 2 a", "+I 3 a", "+I 4 a")
@@ -114,7 +114,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 	f.expectRecords(1, "-U 1 a", "+U 1 c", "-D 2 a", "-U 3 a", "+U 3 c", "+I 5 b")
 	wantEqual(t, "the kind of commit", must(f.lake.Head(ctx)).Current.Operation, "overwrite")
 
-	must(f.Compact(ctx, true))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.expectRecords(2)
 	must(f.Truncate(ctx))
 	f.tier()
@@ -122,7 +122,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 }
 
 func TestPaimonStreamGetsAnAddedDefaultAsUpdates(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(addColumn("w string not null default x"))
 	f.upsert("2 b y")
@@ -135,11 +135,11 @@ func TestPaimonStreamGetsAnAddedDefaultAsUpdates(t *testing.T) {
 	f.upsert("3 c z 8")
 	f.tier()
 	f.expectStream(0, nil, "3 c z 8")
-	wantEqual(t, "findings", len(must(f.warehouse.Verify(ctx, "t"))), 0)
+	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }
 
 func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{}, Limits{SortBytes: 2000})
+	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 2000})
 	for _, v := range []string{"a", "b"} {
 		f.upsert(numbered(1, 400, "%d "+v)...)
 		f.tier()
@@ -149,7 +149,7 @@ func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
 }
 
 func TestPaimonStreamHearsOfEachOutsideDeleteOnce(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a", "4 a", "5 a")
 	f.tier()
 	f.outsideAnnounce("-D 1 a", "-D 2 a")
@@ -165,11 +165,11 @@ func TestPaimonStreamHearsOfEachOutsideDeleteOnce(t *testing.T) {
 }
 
 func TestPaimonStreamFollowsARevertAndAnAdoption(t *testing.T) {
-	for options, want := range map[RecoverOptions][]string{
+	for options, want := range map[*api.RecoverOptions][]string{
 		{Revert: true}: {"1 a", "2 a", "3 a", "6 b"},
 		{Adopt: true}:  {"1 y", "4 x", "5 x", "6 b"},
 	} {
-		f := newPairs(t, catalog.Spec{})
+		f := newPairs(t, api.TableSpec{})
 		f.upsert("1 a", "2 a", "3 a")
 		f.tier()
 		f.outsideAnnounce("-U 1 a", "+U 1 x", "-D 2 a", "+I 4 x")
@@ -181,7 +181,7 @@ func TestPaimonStreamFollowsARevertAndAnAdoption(t *testing.T) {
 		for _, line := range f.lakeRows() {
 			rows[line[:1]] = line
 		}
-		f.recover(options)
+		f.recover(*options)
 		f.expectLake(want...)
 		f.expectStream(0, nil, want...)
 
@@ -198,7 +198,7 @@ func TestPaimonStreamOutlivesARecoveryThatWritesEveryRowAgain(t *testing.T) {
 	f := aged(t)
 	before := f.current()
 	f.harm(false, "SSTs", "state")
-	f.recover(RecoverOptions{})
+	f.recover(api.RecoverOptions{})
 	f.expectRecords(before, "-U 3 1", "+U 3 6", "-D 4 1", "+I 6 1")
 }
 
@@ -207,32 +207,32 @@ func TestPaimonStreamLosesNoDeleteWithItsDataFile(t *testing.T) {
 	before := f.current()
 	f.harm(false, "SSTs", "deletion vectors")
 	f.harm(false, "index")
-	wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 	wantEqual(t, "the delete is there", slices.Contains(f.streamAfter(before), "-D 4 1"), true)
 }
 
 func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
 	for _, damaged := range []ids.SnapshotID{2, 3} {
-		f := newPairs(t, catalog.Spec{})
+		f := newPairs(t, api.TableSpec{})
 		f.inFiles("1 a", "1 b", "1 c")
 		file := must(f.lake.(lake.Streamed).Changelog(ctx, damaged))[0].Path
 		f.flipBit(file, 20)
-		findings := must(f.warehouse.Verify(ctx, "t"))
+		findings := must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))
 		wantEqual(t, fmt.Sprint("verify names the file in ", findings), len(findings) == 1 && strings.Contains(findings[0].Text, file), true)
-		wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		wantEqual(t, "the oldest snapshot", must(f.lake.Timeline(ctx))[0].ID, damaged+1)
 		f.expectLake("1 c")
 	}
 }
 
 func TestPaimonChangelogGoesWithItsSnapshotWhateverItsTags(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "1 b", "1 c")
-	check(f.warehouse.store.Put(ctx, "default.db/t/tag/tag-mine", f.readFile(paimonDir+"/snapshot/snapshot-1")))
-	check(f.warehouse.store.Put(ctx, "default.db/t/consumer/consumer-flink", []byte(`{"nextSnapshot": 1}`)))
+	check(f.engine.store.Put(ctx, "default.db/t/tag/tag-mine", f.readFile(paimonDir+"/snapshot/snapshot-1")))
+	check(f.engine.store.Put(ctx, "default.db/t/consumer/consumer-flink", []byte(`{"nextSnapshot": 1}`)))
 	f.collectAll()
 	f.expectStream(0, nil, "1 c")
-	check(f.warehouse.store.Delete(ctx, "default.db/t/consumer/consumer-flink"))
+	check(f.engine.store.Delete(ctx, "default.db/t/consumer/consumer-flink"))
 	f.collectAll()
 	f.collectAll()
 	f.same("changelog files", f.changelogFiles(), must(f.lake.(lake.Streamed).Changelog(ctx, 3))[0].Path)
@@ -242,13 +242,13 @@ func TestPaimonErasureNeedsNoLaterWrite(t *testing.T) {
 	const secret = "zqxjsecret"
 	// The key is a bound of a file that is compacted, or all of one that a round removes.
 	for _, files := range [][][]string{{{"a a", secret + " a"}}, {{"a a"}, {secret + " a"}}} {
-		f := newFixture(t, "id string, v string", catalog.Spec{})
+		f := newFixture(t, "id string, v string", api.TableSpec{})
 		for _, rows := range files {
 			f.upsert(rows...)
 			f.tier()
 		}
 		f.remove(secret)
-		must(f.Compact(ctx, true))
+		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		f.collectAll()
 		f.same("files that hold the secret", f.holding(secret))
 		f.expectLake("a a")
@@ -256,11 +256,11 @@ func TestPaimonErasureNeedsNoLaterWrite(t *testing.T) {
 }
 
 func TestPaimonTableWithNoNewRowsGainsTheReadersOptions(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a")
 	f.reopen(func() {
 		old := strings.Replace(string(f.readFile(paimonDir+"/schema/schema-0")), `"lookup.cache": "FULL",`, "", 1)
-		check(f.warehouse.store.Put(ctx, "default.db/t/schema/schema-0", []byte(old)))
+		check(f.engine.store.Put(ctx, "default.db/t/schema/schema-0", []byte(old)))
 	})
 	wantEqual(t, "two rounds commit", fmt.Sprint(f.tier().Committed, f.tier().Committed), "true false")
 	wantEqual(t, "the option", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"lookup.cache": "FULL"`), true)
@@ -270,7 +270,7 @@ func TestPaimonTableOfTheFirstReleaseGainsAChangelog(t *testing.T) {
 	f := &fixture{T: t, disk: unzipFolder(must(os.ReadFile("testdata/paimon-1.zip"))), config: Config{Dir: "/data", Env: env.Seeded(2), TempDir: t.TempDir()}}
 	f.config.Env.Now = storedTime
 	f.Table = must(f.start().Table(ctx, "t"))
-	defer func() { check(f.warehouse.Close()) }()
+	defer func() { check(f.engine.Close()) }()
 	hasOptions := func() bool {
 		newest := string(f.readFile(slices.Max(f.paths(paimonDir+"/schema", ""))))
 		return strings.Contains(newest, `"changelog-producer": "lookup"`) && strings.Contains(newest, `"lookup.cache": "FULL"`)
@@ -281,5 +281,5 @@ func TestPaimonTableOfTheFirstReleaseGainsAChangelog(t *testing.T) {
 	wantEqual(t, "it has them after a round", hasOptions(), true)
 	wantEqual(t, "records", len(f.streamAfter(before)), 4)
 	f.expectStream(before, had, f.lakeRows()...)
-	wantEqual(t, "findings", len(must(f.warehouse.Verify(ctx, "t"))), 0)
+	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -61,13 +62,13 @@ func runAgain(t *testing.T, tests ...func(*testing.T)) {
 // rollBackPaimon does what Paimon's rollback does: it deletes the later snapshots and their tags.
 func (f *fixture) rollBackPaimon(snapshots []lake.Snapshot) {
 	for _, s := range snapshots[1:] {
-		check(f.warehouse.store.Delete(ctx, fmt.Sprint("default.db/t/snapshot/snapshot-", s.ID)))
-		check(f.warehouse.store.Delete(ctx, fmt.Sprint("default.db/t/tag/tag-tarn-pin-", s.ID)))
+		check(f.engine.store.Delete(ctx, fmt.Sprint("default.db/t/snapshot/snapshot-", s.ID)))
+		check(f.engine.store.Delete(ctx, fmt.Sprint("default.db/t/tag/tag-tarn-pin-", s.ID)))
 	}
 }
 
 func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(catalog.RenameColumn("v", "w"))
 	f.afterStep = func(step snapshot.Step) error {
@@ -85,7 +86,7 @@ func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
 }
 
 func TestPaimonShowsNoDroppedColumnWhileADefaultIsHidden(t *testing.T) {
-	f := newFixture(t, "id long, gone string, v string", catalog.Spec{})
+	f := newFixture(t, "id long, gone string, v string", api.TableSpec{})
 	f.inFiles("1 x a")
 	f.alter(catalog.DropColumn("gone"))
 	f.alter(addColumn("added long default 7"))
@@ -106,14 +107,14 @@ func TestPaimonShowsNoDroppedColumnWhileADefaultIsHidden(t *testing.T) {
 }
 
 func TestPaimonRefusesWhatItCannotDo(t *testing.T) {
-	f := newFixture(t, "id int, region string, v string", catalog.Spec{Key: []string{"id", "region"}, PartitionBy: []string{"region"}})
+	f := newFixture(t, "id int, region string, v string", api.TableSpec{Key: []string{"id", "region"}, PartitionBy: []string{"region"}})
 	for reason, change := range map[string]catalog.Alteration{
 		"has no uuid":                        addColumn("w list<uuid>"),
 		"name that Paimon reserves":          catalog.RenameColumn("v", "_KEY_id"),
 		"cannot rename the partition column": catalog.RenameColumn("region", "area"),
 		"cannot change the type of the key":  catalog.WidenColumn("id", schema.Type{Kind: schema.Long}),
 	} {
-		wantError(t, f.Alter(ctx, change), errs.ErrInvalid, reason)
+		wantError(t, f.Redefine(ctx, change), errs.ErrInvalid, reason)
 	}
 	_, err := f.LiveMetadata(ctx)
 	wantError(t, err, errs.ErrNotFound, "serves only Iceberg tables")
@@ -121,22 +122,22 @@ func TestPaimonRefusesWhatItCannotDo(t *testing.T) {
 	wantError(t, err, errs.ErrNotFound, "serves only Iceberg tables")
 
 	columns := must(schema.ParseColumns("id long, at timestamp, raw binary, v string"))
-	for reason, spec := range map[string]catalog.Spec{
+	for reason, spec := range map[string]api.TableSpec{
 		"to be in the primary key":       {Key: []string{"id"}, PartitionBy: []string{"v"}},
 		"has no day(at)":                 {Key: []string{"id", "at"}, PartitionBy: []string{"day(at)"}},
 		"that is not a partition column": {Key: []string{"id"}, PartitionBy: []string{"id"}},
 		"Choose another bucket key":      {Key: []string{"v", "id"}, PartitionBy: []string{"v"}, Buckets: 2},
 		"after the binary column":        {Key: []string{"id", "raw"}, PartitionBy: []string{"raw"}},
 	} {
-		spec.Columns, spec.Format = columns, "paimon"
-		_, err := f.warehouse.Create(ctx, "u", spec)
+		spec.Schema, spec.Format = schema.ArrowSchema(columns), "paimon"
+		_, err := f.engine.Create(ctx, "u", must(catalog.FromSpec(spec)))
 		wantError(t, err, errs.ErrInvalid, reason)
 	}
-	f.warehouse.config.Catalog.URL = "http://127.0.0.1/unused"
-	_, err = f.warehouse.Create(ctx, "u", catalog.Spec{Columns: columns, Key: []string{"id"}, Format: "paimon"})
+	f.engine.config.Catalog.URL = "http://127.0.0.1/unused"
+	_, err = f.engine.Create(ctx, "u", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(columns), Key: []string{"id"}, Format: "paimon"})))
 	wantError(t, err, errs.ErrInvalid, "an Iceberg catalog cannot keep")
-	wantEqual(t, "tables", len(must(f.warehouse.List(ctx))), 1)
+	wantEqual(t, "tables", len(must(f.engine.List(ctx))), 1)
 
-	check(f.warehouse.Drop(ctx, "t"))
+	check(f.engine.Drop(ctx, "t"))
 	f.same("files after a drop", f.paths("/data/lake", ""))
 }

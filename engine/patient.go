@@ -23,7 +23,7 @@ type patient struct {
 
 // withPatient runs do on the open table. If that does not open, or alone is asked
 // for, it closes the table and runs do on a private one, which opens despite damage.
-func (w *Warehouse) withPatient(ctx context.Context, text string, alone bool, do func(context.Context, *patient) error) error {
+func (w *Engine) withPatient(ctx context.Context, text string, alone bool, do func(context.Context, *patient) error) error {
 	if !alone {
 		t, err := w.Table(ctx, text)
 		if err != nil && (!errors.Is(err, errs.ErrCorrupt) || w.config.Cluster != nil) {

@@ -146,7 +146,7 @@ func send[A any](ctx context.Context, t *Table, node string, bucket int, errand 
 		return err
 	}
 	var last *receipt
-	err := t.warehouse.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
+	err := t.engine.config.Cluster.Peers.Call(ctx, node, request.Bytes(), func(reply []byte) error {
 		replies.Write(reply)
 		var r receipt
 		if err := from.Decode(&r); err != nil {
@@ -174,7 +174,7 @@ func send[A any](ctx context.Context, t *Table, node string, bucket int, errand 
 }
 
 // Serve runs an errand that another node has sent. It fails only if reply does.
-func (w *Warehouse) Serve(ctx context.Context, request []byte, reply func([]byte) error) error {
+func (w *Engine) Serve(ctx context.Context, request []byte, reply func([]byte) error) error {
 	var at site
 	var message bytes.Buffer
 	to := gob.NewEncoder(&message)
@@ -197,7 +197,7 @@ func (w *Warehouse) Serve(ctx context.Context, request []byte, reply func([]byte
 }
 
 // serve fills in reached as it finds the errand's table and tablet.
-func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, reached *site, emit func(any) error) (err error) {
+func (w *Engine) serve(ctx context.Context, from *gob.Decoder, reached *site, emit func(any) error) (err error) {
 	defer errs.CatchPanic(&err)
 	var e envelope
 	if err := from.Decode(&e); err != nil || errands[e.Errand] == nil {
@@ -210,7 +210,7 @@ func (w *Warehouse) serve(ctx context.Context, from *gob.Decoder, reached *site,
 	// The sender has asked the registry, so this node need not unless the two disagree.
 	t, err := w.table(ctx, e.Table)
 	if err != nil || t.Definition().UUID != e.UUID || e.Bucket < atCoordinator || e.Bucket >= len(t.tablets) || !t.isMine(e.Bucket) {
-		if t, err = w.Table(WithUUID(ctx, e.UUID), e.Table); err != nil {
+		if t, err = w.TableByUUID(ctx, e.Table, e.UUID); err != nil {
 			return err
 		} else if e.Bucket < atCoordinator || e.Bucket >= len(t.tablets) || !t.isMine(e.Bucket) {
 			return unreachedf("node %s no longer has that part of table %s", w.config.Cluster.Member.ID(), e.Table)

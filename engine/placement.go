@@ -15,7 +15,7 @@ import (
 // asking the registry for the table's placement, definition and readable snapshot. A node that
 // acts on an old answer is stopped by the store: by a tablet's fence, or by a table's epoch.
 
-// Cluster makes a warehouse one node of several, with changelogs in an object store.
+// Cluster makes an engine one node of several, with changelogs in an object store.
 type Cluster struct {
 	Deployment
 	Changelog store.Store
@@ -31,7 +31,7 @@ type Cluster struct {
 	Patience time.Duration
 }
 
-func (t *Table) clustered() bool { return t.warehouse.config.Cluster != nil }
+func (t *Table) clustered() bool { return t.engine.config.Cluster != nil }
 
 // Placement returns where the table's parts ran when it was last asked for. Outside a cluster it is the zero value.
 func (t *Table) Placement() membership.Table {
@@ -56,12 +56,12 @@ func (t *Table) nodeOf(bucket int) string {
 }
 
 func (t *Table) isMine(bucket int) bool {
-	return t.nodeOf(bucket) == t.warehouse.config.Cluster.Member.ID()
+	return t.nodeOf(bucket) == t.engine.config.Cluster.Member.ID()
 }
 
 // refresh brings the table up to what the registry had when it was called, and lets go of what has moved.
 func (t *Table) refresh(ctx context.Context) error {
-	if err := t.warehouse.confirmNewest(ctx); err != nil {
+	if err := t.engine.confirmNewest(ctx); err != nil {
 		return err
 	}
 	_, err := t.refreshing.Do(ctx, func() (nothing, error) {
@@ -76,7 +76,7 @@ func (t *Table) refresh(ctx context.Context) error {
 }
 
 func (t *Table) follow(ctx context.Context) error {
-	member, d := t.warehouse.config.Cluster.Member, t.Definition()
+	member, d := t.engine.config.Cluster.Member, t.Definition()
 	placed, err := member.Table(ctx, d.Name().String())
 	if err == nil && placed.UUID != d.UUID {
 		// If the table is still this one after the registry was read, what that had is older.
@@ -122,7 +122,7 @@ func (t *Table) reachVersion(ctx context.Context, version int) error {
 // reloadDefinition takes the newest definition from the store. It stops a table that has been dropped.
 func (t *Table) reloadDefinition(ctx context.Context) error {
 	known := t.Definition()
-	d, err := t.warehouse.catalog.Newest(ctx, known.Name())
+	d, err := t.engine.catalog.Newest(ctx, known.Name())
 	if err != nil {
 		return err
 	} else if d == nil || d.Dropped || d.UUID != known.UUID {
@@ -131,7 +131,7 @@ func (t *Table) reloadDefinition(ctx context.Context) error {
 	} else if d.Version <= known.Version {
 		return nil
 	}
-	v, err := newVersion(d, t.format)
+	v, err := catalog.NewVersion(d, t.format.Bucketer)
 	if err == nil {
 		t.use(v)
 	}
@@ -141,7 +141,7 @@ func (t *Table) reloadDefinition(ctx context.Context) error {
 // announce tells every node something of the table, along with its definition's version.
 func (t *Table) announce(ctx context.Context, news func(*membership.Table)) error {
 	d := t.Definition()
-	return t.warehouse.config.Cluster.Member.Update(ctx, d.Name().String(), d.UUID, func(placed *membership.Table) {
+	return t.engine.config.Cluster.Member.Update(ctx, d.Name().String(), d.UUID, func(placed *membership.Table) {
 		placed.Version = max(placed.Version, d.Version)
 		news(placed)
 	})
@@ -150,7 +150,7 @@ func (t *Table) announce(ctx context.Context, news func(*membership.Table)) erro
 func noNews(*membership.Table) {}
 
 // freshTable returns the open table, as the registry has it now. It closes one that has been dropped.
-func (w *Warehouse) freshTable(ctx context.Context, text string) (*Table, error) {
+func (w *Engine) freshTable(ctx context.Context, text string) (*Table, error) {
 	for tries := 0; ; tries++ {
 		t, err := w.table(ctx, text)
 		if err != nil || w.config.Cluster == nil {

@@ -2,12 +2,12 @@ package engine
 
 import (
 	"context"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -28,7 +28,17 @@ func (t *Table) GetPrefix(ctx context.Context, prefix []any) (_ array.RecordRead
 	t.steady.RLock()
 	defer t.steady.RUnlock()
 	v := t.version.Load()
-	key, first, last, err := v.keyPrefix(prefix)
+	asked, oneBucket, err := v.ProbePrefix(prefix)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	key := v.Codec.AppendKeyPrefix(nil, asked, len(prefix))
+	first, last := 0, v.Buckets-1
+	if oneBucket {
+		first = v.BucketOf(asked)
+		last = first
+	}
 	var tasks []stream.Task
 	for bucket := first; bucket <= last && err == nil; bucket++ {
 		list := func(ctx context.Context, visit func([][]byte) error) error {
@@ -40,34 +50,18 @@ func (t *Table) GetPrefix(ctx context.Context, prefix []any) (_ array.RecordRead
 			if target, err = t.tablet(ctx, bucket); err != nil {
 				break
 			}
-			cursor := target.Prefix(v.codec, key)
+			cursor := target.Prefix(v.Codec, key)
 			cursors, list = append(cursors, cursor), func(_ context.Context, visit func([][]byte) error) error { return cursor.Each(visit) }
 		}
 		tasks = append(tasks, func(ctx context.Context, emit stream.Emit) error {
-			return list(ctx, func(rows [][]byte) error { return emit(v.decoder.Decode(rows)) })
+			return list(ctx, func(rows [][]byte) error { return emit(v.Decoder.Decode(rows)) })
 		})
 	}
 	if err != nil {
 		done()
 		return nil, err
 	}
-	return stream.Run(ctx, v.decoder.Schema(), tasks, -1, done), nil
-}
-
-// keyPrefix returns how the keys with these leading values start, and the first and last bucket that can have one.
-func (v *version) keyPrefix(prefix []any) (key []byte, first, last int, _ error) {
-	if len(prefix) == 0 || len(prefix) > len(v.Key) {
-		return nil, 0, 0, v.keyCountError(len(prefix))
-	}
-	asked, err := v.probe(prefix)
-	if err != nil {
-		return nil, 0, 0, err
-	}
-	if last = v.Buckets - 1; slices.Contains(v.Key[:len(prefix)], v.BucketKey) {
-		first = v.bucketOf(asked)
-		last = first
-	}
-	return v.codec.AppendKeyPrefix(nil, asked, len(prefix)), first, last, nil
+	return stream.Run(ctx, v.Decoder.Schema(), tasks, -1, done), nil
 }
 
 type listPrefix struct {
@@ -80,11 +74,11 @@ func (l listPrefix) List(ctx context.Context, at site, emit func([][]byte) error
 		return err
 	}
 	var cursor *tablet.Cursor
-	err := at.steadily(func(v *version) error {
+	err := at.steadily(func(v *catalog.Version) error {
 		if v.Schema().ID != l.Schema {
 			return errs.Newf(errs.ErrRetry, "%w. Try again", errAltered)
 		}
-		cursor = at.target.Prefix(v.codec, l.Prefix)
+		cursor = at.target.Prefix(v.Codec, l.Prefix)
 		return nil
 	})
 	if err != nil {

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake/laketest"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 var (
@@ -67,7 +67,7 @@ func newHistory(t *testing.T, engine string, seed, schedule uint64, landed map[s
 		model: newModel(engine), stepsLeft: 60, landed: landed,
 		writes: rand.New(rand.NewPCG(seed, 0)), schedule: rand.New(rand.NewPCG(seed, schedule)),
 	}
-	spec := catalog.Spec{
+	spec := api.TableSpec{
 		Key: []string{"id", "tag"}, Merge: engine, Buckets: []int{1, 3}[seed%2],
 		PartitionBy: [][]string{nil, nil, {"s"}, {"truncate(4, version)", "tag"}}[seed%4],
 		Options:     map[string]string{"parquet.row-group-rows": "4"},
@@ -173,16 +173,16 @@ func (h *history) betweenSteps(step snapshot.Step) error {
 func (h *history) verify() {
 	h.Helper()
 	if h.expiring {
-		h.same("the union read", h.scan(unionread.Query{}), h.model.lines(nil)...)
+		h.same("the union read", h.scan(api.Query{}), h.model.lines(nil)...)
 		keys := slices.Concat(numbered(0, 11, "%d x"), numbered(0, 11, "%d y"))
 		h.same("lookups", linesOf(must(h.Lookup(ctx, textBatch(h.keyColumns(), keys...)))), h.model.lines(nil)...)
 	} else {
 		h.expect(h.model.lines(nil)...)
 	}
 	id, version := fmt.Sprint(h.schedule.IntN(12)), h.schedule.IntN(10)
-	h.same("a filter on the key", h.scan(unionread.Query{Where: "id = " + id}),
+	h.same("a filter on the key", h.scan(api.Query{Where: "id = " + id}),
 		h.model.lines(func(r map[string]string) bool { return r["id"] == id })...)
-	h.same("a filter on values", h.scan(unionread.Query{Where: fmt.Sprint("s = 'a' OR version > ", version)}),
+	h.same("a filter on values", h.scan(api.Query{Where: fmt.Sprint("s = 'a' OR version > ", version)}),
 		h.model.lines(func(r map[string]string) bool { return r["s"] == "a" || number(r["version"]) > version })...)
 }
 
@@ -198,9 +198,9 @@ func (h *history) step() {
 	case roll < 20:
 		h.deleteSome()
 	case roll < 30 && h.model.engine != "first":
-		h.upsertSome(Partial)
+		h.upsertSome(api.Partial)
 	default:
-		h.upsertSome(Upsert)
+		h.upsertSome(api.Upsert)
 	}
 }
 
@@ -210,20 +210,20 @@ func (h *history) someKey() []string {
 	return []string{fmt.Sprint(h.writes.IntN(12)), h.pick("x", "y")}
 }
 
-func (h *history) upsertSome(mode Mode) {
+func (h *history) upsertSome(mode api.Mode) {
 	var rows []string
 	for range 1 + h.writes.IntN(10) {
 		values := append(h.someKey(), fmt.Sprint(h.writes.IntN(10)), h.pick("null", "-1", "0", "5"), h.pick("null", "a", "b"))
 		for len(values) < len(h.model.columns) {
 			values = append(values, h.pick("null", "1", "2"))
 		}
-		for i := 3; i < len(values) && mode == Partial; i++ {
+		for i := 3; i < len(values) && mode == api.Partial; i++ {
 			values[i] = h.pick(values[i], "_")
 		}
 		h.model.upsert(values)
 		rows = append(rows, strings.Join(values, " "))
 	}
-	must(h.Write(ctx, textBatch(h.model.columns, rows...), mode, Identity{}))
+	must(h.Write(ctx, textBatch(h.model.columns, rows...), mode, api.Identity{}))
 }
 
 func (h *history) deleteSome() {
@@ -233,7 +233,7 @@ func (h *history) deleteSome() {
 		h.model.remove(key, version)
 		rows = append(rows, key+" "+version)
 	}
-	must(h.try(Delete, "id tag version", rows...))
+	must(h.try(api.Delete, "id tag version", rows...))
 }
 
 func (h *history) changeSchema() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -46,13 +47,13 @@ func (t *Table) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotI
 }
 
 // Plan plans a read. The caller ends its lease.
-func (t *Table) Plan(ctx context.Context, query unionread.Query) (*unionread.Plan, error) {
+func (t *Table) Plan(ctx context.Context, query api.Query) (*unionread.Plan, error) {
 	leave, err := t.enterSteady()
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	plan, err := unionread.NewPlan(ctx, t.reading(t.version.Load().codec), query)
+	plan, err := unionread.NewPlan(ctx, t.reading(t.version.Load().Codec), query)
 	return plan, t.office.Load().excuse(err)
 }
 
@@ -91,7 +92,7 @@ func (t *Table) excuseExpired(ctx context.Context, id ids.SnapshotID, err error)
 }
 
 // Scan returns the rows as they are when it is called.
-func (t *Table) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
+func (t *Table) Scan(ctx context.Context, query api.Query) (array.RecordReader, error) {
 	return t.scan(ctx, func(ctx context.Context) (*unionread.Plan, error) { return t.Plan(ctx, query) })
 }
 
@@ -124,7 +125,7 @@ type excusedRead struct {
 func (r excusedRead) Err() error { return r.excuse(r.RecordReader.Err()) }
 
 // Count returns how many rows Scan would.
-func (t *Table) Count(ctx context.Context, query unionread.Query) (int64, error) {
+func (t *Table) Count(ctx context.Context, query api.Query) (int64, error) {
 	ctx, leave, err := t.enterLong(ctx)
 	if err != nil {
 		return 0, err
@@ -149,5 +150,5 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 		return unionread.Masks{}, err
 	}
 	defer leave()
-	return source{t, t.version.Load().codec}.GetLakeDvSnapshot(ctx, id, bucket, planned)
+	return source{t, t.version.Load().Codec}.GetLakeDvSnapshot(ctx, id, bucket, planned)
 }

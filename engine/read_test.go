@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 	"sync"
@@ -10,11 +11,11 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // masks describes bucket 0's reply, calling the planned files 0, 1 and so on.
@@ -32,7 +33,7 @@ func (f *fixture) masks(snapshot ids.SnapshotID, planned ...string) string {
 }
 
 func (f *fixture) fileStartingAt(id int64) string {
-	for _, file := range must(f.Files(ctx)) {
+	for _, file := range f.dataFiles() {
 		if file.Stats[1].Min == schema.Value(id) {
 			return file.Path
 		}
@@ -77,7 +78,7 @@ func TestR6CountReadsNoDataFile(t *testing.T) {
 	f.tier()
 	f.upsert("2 b", "6 b", "6 c")
 	wantEqual(t, "data files read", f.filesOpened(".parquet", func() {
-		wantEqual(t, "the count", must(f.Count(ctx, unionread.Query{Limit: -1})), 5)
+		wantEqual(t, "the count", must(f.Count(ctx, api.Query{})), 5)
 	}), 0)
 }
 
@@ -93,16 +94,16 @@ func TestR6KeyColumnIsReadOnlyWhenAskedFor(t *testing.T) {
 	f := tiered(t, 3)
 	f.upsert("2 b")
 	path := f.spoil(0, 0)
-	f.same("the other column", f.scan(unionread.Query{Columns: []string{"v"}}), "a", "a", "b")
-	_, err := f.tryScan(unionread.Query{})
+	f.same("the other column", f.scan(api.Query{Columns: []string{"v"}}), "a", "a", "b")
+	_, err := f.tryScan(api.Query{})
 	wantError(t, err, errs.ErrCorrupt, path)
 }
 
 func TestR7ScanOutlivesSwitches(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{}, Limits{SortBytes: 1})
+	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 1})
 	f.upsert(numbered(1, 30, "%d a")...)
 	f.tier()
-	leased, rows := f.Readable(), must(f.Scan(ctx, unionread.Query{Limit: -1}))
+	leased, rows := f.Readable(), must(f.Scan(ctx, api.Query{}))
 	for _, value := range []string{"%d b", "%d c"} {
 		f.upsert(numbered(1, 30, value)...)
 		f.tier()
@@ -127,52 +128,52 @@ func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
 }
 
 func TestFilterSkipsBucketsAndFiles(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Buckets: 4})
+	f := newPairs(t, api.TableSpec{Buckets: 4})
 	for _, hundred := range []int{0, 100} {
 		f.upsert(numbered(hundred+1, hundred+100, "%d a")...)
 		f.tier()
 	}
 	f.upsert("150 b")
 	f.reopen()
-	scan := func() { f.same("one key", f.scan(unionread.Query{Where: "id = 150"}), "150 b") }
+	scan := func() { f.same("one key", f.scan(api.Query{Where: "id = 150"}), "150 b") }
 	wantEqual(t, "changelogs opened", f.filesOpened("0000000000.log", scan), 1)
 	wantEqual(t, "data files opened", f.filesOpened(".parquet", scan), 1)
 }
 
 func TestFilterSkipsRowGroups(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Options: map[string]string{"parquet.row-group-rows": "10"}})
+	f := newPairs(t, api.TableSpec{Options: map[string]string{"parquet.row-group-rows": "10"}})
 	f.upsert(numbered(1, 30, "%d a")...)
 	f.tier()
 	f.remove("22")
 	f.spoil(0, 0)
-	f.same("the last group", f.scan(unionread.Query{Where: "id BETWEEN 21 AND 23", RowID: true}), "21 a 20", "23 a 22")
+	f.same("the last group", f.scan(api.Query{Where: "id BETWEEN 21 AND 23", RowID: true}), "21 a 20", "23 a 22")
 }
 
 func TestFilterDoesNotBringBackAReplacedRow(t *testing.T) {
 	f := tiered(t, 2)
 	f.upsert("1 b")
-	f.same("the old value", f.scan(unionread.Query{Where: "v = 'a'", Columns: []string{"id"}}), "2")
+	f.same("the old value", f.scan(api.Query{Where: "v = 'a'", Columns: []string{"id"}}), "2")
 }
 
 func TestLimit(t *testing.T) {
 	f := tiered(t, 5)
 	f.upsert("6 a", "7 a")
 	for limit := range int64(9) {
-		wantEqual(t, "rows", int64(len(must(drain(f.Scan(ctx, unionread.Query{Limit: limit}))))), min(limit, 7))
-		wantEqual(t, "the count", must(f.Count(ctx, unionread.Query{Limit: limit})), min(limit, 7))
+		wantEqual(t, "rows", int64(len(must(drain(f.Scan(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)}))))), min(limit, 7))
+		wantEqual(t, "the count", must(f.Count(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)})), min(limit, 7))
 	}
 }
 
 func TestR10RowIDIsVirtual(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("9 a", "1 a", "5 a")
 	f.tier()
 	f.upsert("1 b")
-	withIDs := unionread.Query{RowID: true}
+	withIDs := api.Query{RowID: true}
 	f.same("with RowIds", f.scan(withIDs), "9 a 0", "5 a 2", "1 b 4")
 	f.expectAlways("9 a", "5 a", "1 b")
 	f.same("after a round", f.scan(withIDs), "9 a 0", "5 a 2", "1 b 4")
-	for _, dataFile := range must(f.Files(ctx)) {
+	for _, dataFile := range f.dataFiles() {
 		wantEqual(t, "columns in Parquet", must(file.NewParquetReader(bytes.NewReader(f.readFile(dataFile.Path)))).MetaData().Schema.NumColumns(), 2)
 	}
 }
@@ -182,7 +183,7 @@ func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
 	f.alter(catalog.RenameColumn("v", "__rowid"))
 	f.alter(addColumn("w int default 7"))
 	f.expectAlways("1 a 7", "2 a 7")
-	rows := must(f.Scan(ctx, unionread.Query{RowID: true, Where: "__rowid = 'a'", Limit: -1}))
+	rows := must(f.Scan(ctx, api.Query{RowID: true, Where: "__rowid = 'a'"}))
 	wantEqual(t, "the virtual column", rows.Schema().Field(3).Name, "___rowid")
 	f.same("with RowIds", must(drain(rows, nil)), "1 a 7 0", "2 a 7 1")
 }
@@ -190,13 +191,13 @@ func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
 func TestMissingDataFileIsNotADelete(t *testing.T) {
 	f := tiered(t, 2)
 	path := f.fileStartingAt(1)
-	check(f.warehouse.store.Delete(ctx, must(f.warehouse.store.Key(path))))
-	_, err := f.tryScan(unionread.Query{})
+	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(path))))
+	_, err := f.tryScan(api.Query{})
 	wantError(t, err, errs.ErrCorrupt, path)
 }
 
 func TestPrefixIsALastValueCache(t *testing.T) {
-	f := newFixture(t, "sensor int, metric string, value double", catalog.Spec{Key: []string{"sensor", "metric"}, Buckets: 3})
+	f := newFixture(t, "sensor int, metric string, value double", api.TableSpec{Key: []string{"sensor", "metric"}, Buckets: 3})
 	f.upsert("-1 t 1", "1 t 1", "1 rh 2", "2 t 3", "1 t 4", "1 gone 5")
 	f.remove("1 gone")
 	f.crash()

@@ -13,10 +13,11 @@ import (
 	iceio "github.com/apache/iceberg-go/io"
 	icetable "github.com/apache/iceberg-go/table"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/lake/formats"
 )
 
 // This file reads a fixture's table in each of the ways that must agree.
@@ -49,12 +50,11 @@ func drain(rows array.RecordReader, err error) (lines []string, _ error) {
 	return lines, rows.Err()
 }
 
-func (f *fixture) tryScan(query unionread.Query) ([]string, error) {
-	query.Limit = -1
+func (f *fixture) tryScan(query api.Query) ([]string, error) {
 	return drain(f.Scan(ctx, query))
 }
 
-func (f *fixture) scan(query unionread.Query) []string { return must(f.tryScan(query)) }
+func (f *fixture) scan(query api.Query) []string { return must(f.tryScan(query)) }
 
 func (f *fixture) changes() (lines []string) {
 	for bucket := range f.tablets {
@@ -103,7 +103,7 @@ func (f *fixture) icebergTable() *icetable.Table {
 // interop runs them. Here its files are read one by one, as they read them, with nothing cached.
 func (f *fixture) lakeRows() (lines []string) {
 	if d := f.Definition(); f.isPaimon() {
-		table := Formats(f.warehouse.store, f.config.Env)[d.Format].Open(d.Layout())
+		table := formats.All(f.engine.store, f.config.Env)[d.Format].Open(d.Layout())
 		for _, file := range must(table.Files(ctx, must(table.Head(ctx)).Current.ID, d.Schema())) {
 			for _, batch := range f.batchesOf(file, f.maskOf(file), f.lakeSchema().Fields) {
 				lines = append(lines, linesOf(batch)...)
@@ -151,8 +151,8 @@ func (f *fixture) lookUp() (lines []string) {
 // expect checks every fresh read. The key must be the table's leading columns.
 func (f *fixture) expect(rows ...string) {
 	f.Helper()
-	f.same("the union read", f.scan(unionread.Query{}), rows...)
-	wantEqual(f, "the count", must(f.Count(ctx, unionread.Query{Limit: -1})), int64(len(rows)))
+	f.same("the union read", f.scan(api.Query{}), rows...)
+	wantEqual(f, "the count", must(f.Count(ctx, api.Query{})), int64(len(rows)))
 	f.same("lookups", f.lookUp(), rows...)
 	f.same("the changelog, replayed", f.replayed(), rows...)
 }
@@ -160,7 +160,7 @@ func (f *fixture) expect(rows ...string) {
 func (f *fixture) expectLake(rows ...string) {
 	f.Helper()
 	f.same("the lake, as another engine reads it", f.lakeRows(), rows...)
-	f.same("the lake-only read", f.scan(unionread.Query{LakeOnly: true}), rows...)
+	f.same("the lake-only read", f.scan(api.Query{LakeOnly: true}), rows...)
 }
 
 // expectAlways checks the rows before and after a round, and after a crash.

@@ -6,26 +6,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
 )
-
-// RecoverOptions says how far a recovery may go.
-type RecoverOptions struct {
-	DryRun bool
-	// Adopt keeps, and Revert undoes, a change of another engine's that has stopped tiering.
-	Adopt, Revert bool
-	// AcceptLoss allows the losses that a dry run would name. One that comes to light later needs another call.
-	AcceptLoss bool
-}
-
-// Recovery says what was wrong, what was or would be done, and what that loses.
-type Recovery struct {
-	Problems, Steps, Losses []string
-	// Done is set if the table is sound now.
-	Done bool
-}
 
 // remedy is one step of a recovery.
 type remedy struct {
@@ -38,9 +23,9 @@ type remedy struct {
 
 // Recover mends a table. It can be interrupted, and run again. If it must move
 // the table's files it closes the table, and handles of it then fail with ErrClosed.
-func (w *Warehouse) Recover(ctx context.Context, name string, options RecoverOptions) (Recovery, error) {
+func (w *Engine) Recover(ctx context.Context, name string, options api.RecoverOptions) (api.RecoverResult, error) {
 	if options.Adopt && options.Revert {
-		return Recovery{}, errs.Invalidf("another engine's change can be adopted or reverted, not both")
+		return api.RecoverResult{}, errs.Invalidf("another engine's change can be adopted or reverted, not both")
 	}
 	r := &recovery{RecoverOptions: options, rebuilt: map[int]bool{}}
 	// Each pass mends one layer of damage, which may have hidden the next.
@@ -49,15 +34,15 @@ func (w *Warehouse) Recover(ctx context.Context, name string, options RecoverOpt
 		alone := r.needsAlone
 		r.again, r.needsAlone = false, false
 		if err := w.withPatient(ctx, name, alone, r.pass); err != nil || !r.again {
-			return r.Recovery, err
+			return r.RecoverResult, err
 		}
 	}
-	return r.Recovery, errs.Corruptf("the table is still damaged after %d passes. Run tarn verify", mostPasses)
+	return r.RecoverResult, errs.Corruptf("the table is still damaged after %d passes. Run tarn verify", mostPasses)
 }
 
 type recovery struct {
-	RecoverOptions
-	Recovery
+	api.RecoverOptions
+	api.RecoverResult
 	again, needsAlone, begun bool
 	// rebuilt has the buckets whose KV has been set aside.
 	rebuilt map[int]bool
@@ -79,7 +64,7 @@ func (r *recovery) pass(ctx context.Context, p *patient) error {
 		p.stance = snapshot.Revert
 	}
 	p.resumed = r.begun
-	d, err := p.diagnose(ctx)
+	d, err := p.diagnose(ctx, r.Progress)
 	if err != nil {
 		return err
 	}
@@ -109,7 +94,7 @@ func (r *recovery) pass(ctx context.Context, p *patient) error {
 	}
 	r.Done, r.again, r.begun = len(remedies) == 0, len(remedies) > 0, true
 	for _, m := range remedies {
-		progressf(ctx, "%s", m.text)
+		report(r.Progress, m.text)
 		if err := m.apply(ctx); err != nil || m.final {
 			return err
 		}

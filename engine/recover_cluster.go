@@ -75,7 +75,7 @@ func (q reopenTablet) onceOnly() bool { return q.Restart }
 func (q reopenTablet) answer(ctx context.Context, at site) (_ nothing, err error) {
 	defer at.letGo(at.bucket)
 	if q.Restart {
-		fsys, dir := at.warehouse.config.FS, at.cacheDir(at.bucket)
+		fsys, dir := at.engine.config.FS, at.cacheDir(at.bucket)
 		err = errors.Join(changelog.Restart(ctx, at.logPlace(at.bucket), fsys, dir, q.At), disk.RemoveAll(fsys, dir))
 	}
 	return nothing{}, err
@@ -86,7 +86,7 @@ func (p *patient) restartStoredLog(ctx context.Context, bucket int) error {
 		return err
 	}
 	// The lost offsets will be used again, and a new version voids every node's cache of them.
-	if err := p.Alter(ctx, func(*catalog.Definition) error { return nil }); err != nil {
+	if err := p.Redefine(ctx, func(*catalog.Definition) error { return nil }); err != nil {
 		return err
 	}
 	return tell(ctx, p.Table, bucket, reopenTablet{true, p.rounds.Leases.Readable().Bases[bucket].Tiered})

@@ -12,10 +12,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/disk"
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/lake/formats"
 )
 
 var (
@@ -25,8 +25,8 @@ var (
 
 // aged returns a table of sums whose first changelog has expired, with a deletion vector, a checkpoint and a tail.
 func aged(t *testing.T) *fixture {
-	f := newFixture(t, "id long, n long", catalog.Spec{Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
-	must(f.Write(ctx, textBatch(f.columns(), "1 1", "2 1", "3 1", "4 1"), Upsert, Identity{"w", 1}))
+	f := newFixture(t, "id long, n long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
+	must(f.Write(ctx, textBatch(f.columns(), "1 1", "2 1", "3 1", "4 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1}))
 	f.tier()
 	f.collectAll()
 	f.upsert("1 10", "5 1")
@@ -51,7 +51,7 @@ var places = map[string][2]string{
 
 // harm closes the table, and removes or spoils every file of some parts.
 func (f *fixture) harm(flip bool, parts ...string) {
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	for _, part := range parts {
 		harmed, place := 0, places[part]
 		if other, differs := paimonPlaces[part]; differs && f.isPaimon() {
@@ -71,7 +71,7 @@ func (f *fixture) harm(flip bool, parts ...string) {
 		}
 		wantEqual(f, "there are files of the "+part, harmed > 0, true)
 	}
-	f.warehouse = f.start()
+	f.engine = f.start()
 }
 
 // spoilableByte returns a place that holds data.
@@ -88,12 +88,12 @@ func spoilableByte(file string, size int) int {
 // neverWrong requires each read to fail as damage, or to be right.
 func (f *fixture) neverWrong(rows ...string) {
 	f.Helper()
-	table, err := f.warehouse.Table(ctx, "t")
+	table, err := f.engine.Table(ctx, "t")
 	if err != nil {
 		wantError(f, err, errs.ErrCorrupt)
 		return
 	}
-	if got, err := drain(table.Scan(ctx, unionread.Query{Limit: -1})); err != nil {
+	if got, err := drain(table.Scan(ctx, api.Query{})); err != nil {
 		wantError(f, err, errs.ErrCorrupt)
 	} else {
 		f.same("the union read", got, rows...)
@@ -105,11 +105,11 @@ func (f *fixture) neverWrong(rows ...string) {
 	}
 }
 
-func (f *fixture) recover(options RecoverOptions) Recovery {
+func (f *fixture) recover(options api.RecoverOptions) api.RecoverResult {
 	f.Helper()
-	r := must(f.warehouse.Recover(ctx, "t", options))
+	r := must(f.engine.Recover(ctx, "t", options))
 	if r.Done {
-		f.Table = must(f.warehouse.Table(ctx, "t"))
+		f.Table = must(f.engine.Table(ctx, "t"))
 	}
 	return r
 }
@@ -118,7 +118,7 @@ func (f *fixture) recover(options RecoverOptions) Recovery {
 func (f *fixture) expectSound(rows ...string) {
 	f.Helper()
 	f.expectRows(rows...)
-	wantEqual(f, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 1"), Upsert, Identity{"w", 1})).Replayed, 1)
+	wantEqual(f, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1})).Replayed, 1)
 	f.upsert("1 100")
 	rows = append([]string{"1 111"}, rows[1:]...)
 	f.tier()
@@ -146,15 +146,15 @@ func TestR13DamageThatLosesNothing(t *testing.T) {
 				t.Parallel()
 				f := aged(t)
 				f.harm(flip, parts...)
-				findings := must(f.warehouse.Verify(ctx, "t"))
+				findings := must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))
 				// What is derived and merely absent is made again, and no checkpoint is needed.
 				if harmless := parts[0] == "state" && len(parts) == 1 || !flip && slices.Contains([]string{"state", "checkpoint", "origin"}, parts[0]); harmless == (len(findings) > 0) {
 					t.Errorf("verify finds %v", findings)
 				}
-				wantEqual(t, "a second verify", fmt.Sprint(must(f.warehouse.Verify(ctx, "t"))), fmt.Sprint(findings))
-				wantEqual(t, "losses", len(f.recover(RecoverOptions{DryRun: true}).Losses), 0)
+				wantEqual(t, "a second verify", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), fmt.Sprint(findings))
+				wantEqual(t, "losses", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
 				f.neverWrong(agedRows...)
-				wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+				wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 				if aside := must(f.listAside(ctx)); flip && len(findings) > 0 && len(aside) == 0 && parts[0] != "manifests" {
 					t.Error("nothing was set aside")
 				}
@@ -168,9 +168,9 @@ func TestR13LostSSTsGiveFreshOffsetsAndVoidLeases(t *testing.T) {
 	f := aged(t)
 	leased, end := f.Readable(), must(f.Status(ctx)).Tablets[0].Visible
 	f.harm(false, "SSTs", "state")
-	f.recover(RecoverOptions{})
+	f.recover(api.RecoverOptions{})
 	wantEqual(t, "the oldest offset", must(f.Status(ctx)).Tablets[0].Oldest, end+4)
-	f.same("RowIds", f.scan(unionread.Query{RowID: true, Columns: []string{"id"}}), fmt.Sprint("1 ", end), fmt.Sprint("3 ", end+1), fmt.Sprint("5 ", end+2), fmt.Sprint("6 ", end+3))
+	f.same("RowIds", f.scan(api.Query{RowID: true, Columns: []string{"id"}}), fmt.Sprint("1 ", end), fmt.Sprint("3 ", end+1), fmt.Sprint("5 ", end+2), fmt.Sprint("6 ", end+3))
 	_, err := f.GetLakeDvSnapshot(ctx, leased, 0, nil)
 	wantError(t, err, errs.ErrRetry)
 	wantEqual(t, "checkpoint files", f.count("lake/_tarn/default/t/checkpoints", ""), 0)
@@ -192,12 +192,12 @@ func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
 			f := aged(t)
 			f.harm(c.flip, c.parts...)
 			f.neverWrong(agedRows...)
-			refused := f.recover(RecoverOptions{})
+			refused := f.recover(api.RecoverOptions{})
 			if refused.Done || !strings.Contains(fmt.Sprint(refused.Losses), c.loss) {
 				t.Fatalf("without consent: %+v", refused)
 			}
-			wantEqual(t, "it is still damaged", len(must(f.warehouse.Verify(ctx, "t"))) > 0, true)
-			wantEqual(t, "done", f.recover(RecoverOptions{AcceptLoss: true}).Done, true)
+			wantEqual(t, "it is still damaged", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))) > 0, true)
+			wantEqual(t, "done", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
 			if c.parts[0] == "changelog" {
 				f.expectSound(c.rows...)
 			} else {
@@ -210,23 +210,23 @@ func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
 func TestConsentCoversOnlyTheLossesThatWereNamed(t *testing.T) {
 	f := aged(t)
 	f.harm(false, "KV", "checkpoint", "data files")
-	wantEqual(t, "losses at first", len(f.recover(RecoverOptions{DryRun: true}).Losses), 0)
-	wantEqual(t, "done after one consent", f.recover(RecoverOptions{AcceptLoss: true}).Done, false)
-	wantEqual(t, "done after two", f.recover(RecoverOptions{AcceptLoss: true}).Done, true)
+	wantEqual(t, "losses at first", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
+	wantEqual(t, "done after one consent", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, false)
+	wantEqual(t, "done after two", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
 }
 
 func TestRecoveryKeepsTheOnlySourceOfRows(t *testing.T) {
 	f := aged(t)
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	// The byte is in the first frame's index, which no lookup reads.
 	f.flipBit(f.paths("/data/changelog", ".log")[0], 85)
 	f.harm(false, "data files")
-	wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 	f.expectSound(agedRows...)
 
 	f.harm(false, "changelog", "lake table")
 	before := f.paths("/data", "")
-	_, err := f.warehouse.Recover(ctx, "t", RecoverOptions{AcceptLoss: true})
+	_, err := f.engine.Recover(ctx, "t", api.RecoverOptions{AcceptLoss: true})
 	wantError(t, err, errs.ErrCorrupt, "from a backup")
 	wantEqual(t, "what was set aside", strings.Count(fmt.Sprint(f.paths("/data", "")), disk.AsidePrefix), strings.Count(fmt.Sprint(before), disk.AsidePrefix))
 }
@@ -239,7 +239,7 @@ func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
 	for _, path := range f.paths("/data/lake", ".avro") {
 		for at := len(f.readFile(path)) - 17; at > len(f.readFile(path))-120; at -= 9 {
 			f.flipBit(path, at)
-			_, err := Formats(f.warehouse.store, f.config.Env)["iceberg"].Open(f.Definition().Layout()).Files(ctx, f.Readable(), f.Definition().Schema())
+			_, err := formats.All(f.engine.store, f.config.Env)["iceberg"].Open(f.Definition().Layout()).Files(ctx, f.Readable(), f.Definition().Schema())
 			wantError(t, err, errs.ErrCorrupt, path)
 			f.flipBit(path, at)
 		}
@@ -250,7 +250,7 @@ func TestLostDefinitionIsNoticed(t *testing.T) {
 	f := tiered(t, 1)
 	f.alter(addColumn("w int"))
 	f.upsert("2 a 1")
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	check(f.disk.Remove(f.paths("/data/lake/_tarn/default/t/definitions", "1")[0]))
 	wantError(t, f.restartOn(f.disk), errs.ErrCorrupt, "definition 1 of table", "is missing")
 }
@@ -260,25 +260,25 @@ func TestR14DamageToTieredChangelogLosesNoRow(t *testing.T) {
 	for _, at := range []int{10, 45, 125} {
 		f := aged(t)
 		if at > 100 {
-			must(f.Compact(ctx, true)) // The newest file is then empty.
+			must(f.Compact(ctx, api.CompactOptions{Full: true})) // The newest file is then empty.
 		}
-		check(f.warehouse.Close())
+		check(f.engine.Close())
 		f.flipBit(f.paths("/data/changelog", ".log")[0], at)
-		f.warehouse = f.start()
+		f.engine = f.start()
 		f.neverWrong(agedRows...)
-		wantEqual(t, "the part", must(f.warehouse.Verify(ctx, "t"))[0].Part, "changelog")
-		wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+		wantEqual(t, "the part", must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "changelog")
+		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		f.expectSound(agedRows...)
 	}
 }
 
 func TestVerifyNamesAKeyThatDiffers(t *testing.T) {
-	f, other := tiered(t, 2), newPairs(t, catalog.Spec{})
+	f, other := tiered(t, 2), newPairs(t, api.TableSpec{})
 	other.upsert("1 a", "2 b")
 	other.tier()
 	file := f.headFiles()[0].Path
-	check(f.warehouse.store.Put(ctx, must(f.warehouse.store.Key(file)), other.readFile(other.headFiles()[0].Path)))
-	wantEqual(t, "findings", fmt.Sprint(must(f.warehouse.Verify(ctx, "t"))), `[{kv bucket 0: key ("2") has other values in the KV than in the lake}]`)
+	check(f.engine.store.Put(ctx, must(f.engine.store.Key(file)), other.readFile(other.headFiles()[0].Path)))
+	wantEqual(t, "findings", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), `[{kv bucket 0: key ("2") has other values in the KV than in the lake}]`)
 }
 
 func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
@@ -296,7 +296,7 @@ func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
 			}
 			return nil
 		})
-		f.Table = must(f.warehouse.Table(ctx, "t"))
+		f.Table = must(f.engine.Table(ctx, "t"))
 		f.same("a lookup", linesOf(must(f.Get(ctx, []any{3}))), "3 6")
 		f.watch(nil)
 		wantEqual(t, fmt.Sprint("the sources without ", c.lost), fmt.Sprint(checkpoint, files), fmt.Sprint(c.checkpoint, c.files))
@@ -309,7 +309,7 @@ func TestCheckpointUploadsOnlyWhatChanged(t *testing.T) {
 	first := must(f.Checkpoint(ctx))
 	f.upsert("1 b")
 	second := must(f.Checkpoint(ctx))
-	if first.UploadedBytes < 100_000 || second.Bytes < first.Bytes || second.UploadedBytes > first.UploadedBytes/10 {
+	if first.NewBytes < 100_000 || second.Bytes < first.Bytes || second.NewBytes > first.NewBytes/10 {
 		t.Errorf("the first checkpoint is %+v, and the second %+v", first, second)
 	}
 	wantEqual(t, "stored files", f.count("lake/_tarn/default/t/checkpoints", "") <= second.Files+1, true)
@@ -317,7 +317,7 @@ func TestCheckpointUploadsOnlyWhatChanged(t *testing.T) {
 
 func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
 	f := aged(t)
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	must(vfs.Clone(f.disk, f.disk, "/data", "/copy"))
 	f.config.Dir = "/copy"
 	f.watch(func(op errorfs.Op) error {
@@ -326,14 +326,14 @@ func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
 		}
 		return nil
 	})
-	f.warehouse = f.start()
-	f.Table = must(f.warehouse.Table(ctx, "t"))
-	_, writeErr := f.try(Upsert, "id n", "1 1")
-	_, gcErr := f.GC(ctx, GCOptions{})
+	f.engine = f.start()
+	f.Table = must(f.engine.Table(ctx, "t"))
+	_, writeErr := f.try(api.Upsert, "id n", "1 1")
+	_, gcErr := f.GC(ctx, api.GCOptions{})
 	for _, err := range []error{writeErr, gcErr} {
 		wantError(t, err, errs.ErrCorrupt, "copied or moved", "tarn recover")
 	}
-	wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 	check(f.disk.RemoveAll("/data"))
 	f.expectLake(agedLake...)
 	f.expectSound(agedRows...)
@@ -341,7 +341,7 @@ func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
 
 func TestRecoveryCanBeInterruptedAnywhere(t *testing.T) {
 	f := aged(t)
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	for _, dir := range []string{"state", "lake/_tarn/default/t/checkpoints", "lake/_tarn/default/t/rowpos"} {
 		check(disk.RemoveAll(f.disk, "/data/"+dir))
 	}
@@ -359,16 +359,16 @@ func TestRecoveryCanBeInterruptedAnywhere(t *testing.T) {
 			}
 			return nil
 		})
-		wantEqual(t, "done", f.recover(RecoverOptions{}).Done, true)
+		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		if killed.Load() == nil {
 			wantEqual(t, "it was interrupted a few times", renames > 9, true)
 			return
 		}
 		if err := f.restartOn(killed.Load()); errors.Is(err, errs.ErrCorrupt) {
-			f.warehouse = f.start()
+			f.engine = f.start()
 		}
 		f.neverWrong(agedRows...)
-		wantEqual(t, "done at the second try", f.recover(RecoverOptions{}).Done, true)
+		wantEqual(t, "done at the second try", f.recover(api.RecoverOptions{}).Done, true)
 		f.expectSound(agedRows...)
 	}
 }

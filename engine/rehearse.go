@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/tablet"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // rehearsal runs changes through the merge engine and stores nothing. It counts
@@ -30,7 +30,7 @@ type rehearsal struct {
 	refuse func(tag, error) error
 	// omit leaves out a row that turns out to do nothing.
 	omit   func(tag)
-	counts tablet.Counts
+	counts api.WriteResult
 	// arrived has the keys that take values from another key, which are not known yet.
 	arrived map[string]bool
 	// cut says that the table was altered meanwhile. The write itself still refuses a bad row.
@@ -51,7 +51,7 @@ func (r *rehearsal) run(ctx context.Context, rows [][]byte) error {
 	if r.cut = r.table.version.Load() != r.encoder.stored; r.cut {
 		return nil
 	}
-	for bucket, share := range r.encoder.split(rows) {
+	for bucket, share := range r.encoder.Split(rows) {
 		if len(share) == 0 {
 			continue
 		}
@@ -63,7 +63,7 @@ func (r *rehearsal) run(ctx context.Context, rows [][]byte) error {
 }
 
 func (r *rehearsal) runOn(ctx context.Context, target bucket, rows [][]byte) error {
-	w := r.encoder.order(rows, Identity{}).under(r.encoder.version)
+	w := r.encoder.order(rows, api.Identity{}).under(r.encoder.Version)
 	found, err := target.lookUp(ctx, w.Codec, w.Rows, true)
 	if errors.Is(err, tablet.ErrTooLarge) && len(rows) > 1 {
 		if err := r.runOn(ctx, target, rows[:len(rows)/2]); err != nil {
@@ -132,14 +132,14 @@ func (r *rehearsal) note(key []byte, stored merge.Stored, decision merge.Decisio
 }
 
 // rehearse deals a large input out by key first.
-func (l *load) rehearse(ctx context.Context) (_ tablet.Counts, err error) {
-	limits := l.table.warehouse.config.Limits
+func (l *load) rehearse(ctx context.Context) (_ api.WriteResult, err error) {
+	limits := l.table.engine.config.Limits
 	parts, unapplied := shares{l.spool}, l.unapplied()
 	if l.spool.Bytes() >= int64(limits.SpoolBytes) {
 		parts = l.table.newShares(l.spool.Bytes())
 		defer func() { err = errors.Join(err, parts.close()) }()
 		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return parts.deal(l.encoder, unapplied(rows), wholeRow) }); err != nil {
-			return tablet.Counts{}, err
+			return api.WriteResult{}, err
 		}
 		unapplied = func(rows [][]byte) [][]byte { return rows }
 	}
@@ -150,11 +150,11 @@ func (l *load) rehearse(ctx context.Context) (_ tablet.Counts, err error) {
 		clear(r.state)
 		clear(r.arrived)
 		if err := part.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, unapplied(rows))) }); err != nil {
-			return tablet.Counts{}, err
+			return api.WriteResult{}, err
 		}
 	}
 	if r.cut && (l.DryRun || l.verifies) {
-		return tablet.Counts{}, errs.Newf(errs.ErrRetry, "%w. Try again", errAltered)
+		return api.WriteResult{}, errs.Newf(errs.ErrRetry, "%w. Try again", errAltered)
 	}
 	return r.counts, nil
 }
@@ -180,7 +180,7 @@ func (l *load) unapplied() func(rows [][]byte) [][]byte {
 			if l.encoder.tagOf(r).Op == change.Origin {
 				return true
 			}
-			skip := &left[l.encoder.bucketOf(r)]
+			skip := &left[l.encoder.BucketOf(r)]
 			applied := *skip > 0
 			if applied {
 				*skip--
@@ -191,13 +191,13 @@ func (l *load) unapplied() func(rows [][]byte) [][]byte {
 }
 
 // foresee returns the result of a dry run, from its rehearsal and the number of keys that the input lacks.
-func (l *load) foresee(ctx context.Context, counts tablet.Counts, missing int64) (_ LoadResult, err error) {
+func (l *load) foresee(ctx context.Context, counts api.WriteResult, missing int64) (_ api.LoadReply, err error) {
 	if l.truncation != nil {
-		if missing, err = l.table.Count(ctx, unionread.Query{Limit: -1}); err != nil {
-			return LoadResult{}, err
+		if missing, err = l.table.Count(ctx, api.Query{}); err != nil {
+			return api.LoadReply{}, err
 		}
 	}
-	if l.result.Add(counts); l.encoder.options.Deletes == catalog.IgnoreDeletes {
+	if l.result.Add(counts); l.encoder.Options.Deletes == catalog.IgnoreDeletes {
 		l.result.Ignored += missing
 	} else {
 		l.result.Deleted += missing

@@ -28,10 +28,10 @@ func (p *patient) markRecovering(ctx context.Context, recovering bool) error {
 		return nil
 	}
 	// A recovery that was killed may have left a changelog's new name unsynced.
-	if err := disk.MakeDir(p.warehouse.config.FS, p.warehouse.config.FS.PathJoin(p.warehouse.localDir("changelog", p.Definition()), "loads")); err != nil {
+	if err := disk.MakeDir(p.engine.config.FS, p.engine.config.FS.PathJoin(p.engine.localDir("changelog", p.Definition()), "loads")); err != nil {
 		return err
 	}
-	return p.Alter(ctx, func(d *catalog.Definition) error {
+	return p.Redefine(ctx, func(d *catalog.Definition) error {
 		d.Recovering = recovering
 		return nil
 	})
@@ -171,8 +171,8 @@ func (p *patient) repairFiles(ctx context.Context, d *diagnosis) error {
 
 // rewriteAll gives every row a new RowId (R13). The next pass starts the changelogs again.
 func (p *patient) rewriteAll(ctx context.Context, d *diagnosis) (err error) {
-	fsys := p.warehouse.config.FS
-	scratch := fsys.PathJoin(p.warehouse.localDir("state", p.Definition()), scratchDir)
+	fsys := p.engine.config.FS
+	scratch := fsys.PathJoin(p.engine.localDir("state", p.Definition()), scratchDir)
 	if err := errors.Join(p.copyDamageAside(ctx, d), disk.RemoveAll(fsys, scratch)); err != nil {
 		return err
 	}
@@ -219,7 +219,7 @@ func (p *patient) reserveFieldIDs(ctx context.Context) error {
 	if err != nil || head.LastFieldID <= p.Definition().LastFieldID {
 		return err
 	}
-	return p.Alter(ctx, func(d *catalog.Definition) error {
+	return p.Redefine(ctx, func(d *catalog.Definition) error {
 		d.LastFieldID = max(d.LastFieldID, head.LastFieldID)
 		return nil
 	})

@@ -15,16 +15,6 @@ import (
 
 // This file has the calls that only readers and coordinators in other processes need.
 
-// UUIDHeader is the gRPC metadata in which a call may say which table of its name it means.
-const UUIDHeader = "tarn-table-uuid"
-
-type uuidKey struct{}
-
-// WithUUID makes Table refuse a table that has another UUID, unless uuid is empty.
-func WithUUID(ctx context.Context, uuid string) context.Context {
-	return context.WithValue(ctx, uuidKey{}, uuid)
-}
-
 // Retake pins a snapshot that a reader leased before a restart, as the readable one or as a past one.
 func (t *Table) Retake(ctx context.Context, id ids.SnapshotID, past bool) (release func(), err error) {
 	if err := t.TakeOffice(ctx); err != nil {
@@ -45,7 +35,7 @@ func (t *Table) Retake(ctx context.Context, id ids.SnapshotID, past bool) (relea
 func (t *Table) codecAt(schemaID int) (*row.Codec, error) {
 	v := t.version.Load()
 	if schemaID == v.Schema().ID {
-		return v.codec, nil
+		return v.Codec, nil
 	} else if schemaID < 0 || schemaID > v.Schema().ID {
 		return nil, errs.Invalidf("table %s has no schema %d", v.Name(), schemaID)
 	}

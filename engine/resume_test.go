@@ -7,22 +7,22 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/tablet"
 )
 
 func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 a")), LoadOptions{ID: 7}))
+	f := newPairs(t, api.TableSpec{})
+	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 a")), api.LoadRequest{ID: 7}))
 	writers := must(f.loads.unfinished())
 	wantEqual(t, "unfinished loads", len(writers), 1)
 	for writer := range writers {
 		wantEqual(t, "known as a load's", isLoadWriter(writer), true)
 		wantEqual(t, "its sequence", must(f.bucket(0).lastWrite(ctx, writer)).Sequence, 1)
-		_, err := f.Write(ctx, textBatch(f.columns(), "2 b"), Upsert, Identity{Writer: writer, Sequence: 2})
+		_, err := f.Write(ctx, textBatch(f.columns(), "2 b"), api.Upsert, api.Identity{Writer: writer, Sequence: 2})
 		wantError(t, err, errs.ErrInvalid, "cannot start with #")
 	}
 	must(f.FinishLoad(result.Receipt))
@@ -30,20 +30,21 @@ func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
 }
 
 func TestR3AnAbandonedTryOfALoadChangesNothing(t *testing.T) {
-	for name, options := range map[string]LoadOptions{
-		"an upsert": {}, "an export": {DeleteMissing: true}, "a delete": {Mode: Delete}, "an update": {Mode: Update, Where: "TRUE"},
+	for name, options := range map[string]api.LoadRequest{
+		"an upsert": {}, "an export": {LoadOptions: api.LoadOptions{DeleteMissing: true}},
+		"a delete": {LoadOptions: api.LoadOptions{Delete: true}}, "an update": {Update: true, Where: "TRUE"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newPairs(t, catalog.Spec{})
+			f := newPairs(t, api.TableSpec{})
 			input := textBatch(f.columns(), "1 loaded")
-			if options.Mode == Update {
+			if options.Update {
 				input = textBatch(f.columns()[1:], "loaded")
 			}
-			try := func(id uint64, earlier uint32) (LoadResult, error) {
+			try := func(id uint64, earlier uint32) (api.LoadReply, error) {
 				options.ID, options.EarlierTries = id, earlier
 				return f.Load(ctx, readerOf(input), options)
 			}
-			finish := func(result LoadResult, err error) {
+			finish := func(result api.LoadReply, err error) {
 				if check(err); result.Receipt != "" {
 					must(f.FinishLoad(result.Receipt))
 				}
@@ -83,26 +84,26 @@ func TestR3ARetryWaitsForTheTryThatIsRunning(t *testing.T) {
 
 func TestR3ABatchThatAnEarlierTryHasOvertakenDoesNotPassForAReplay(t *testing.T) {
 	f := newCounter(t, 1)
-	must(f.Write(ctx, textBatch(f.columns(), "1 1"), Upsert, Identity{"w", 1}))
+	must(f.Write(ctx, textBatch(f.columns(), "1 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1}))
 	// The retry has the same sequence number, and may have more events.
-	_, err := f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 1}, Follows: 0, Strict: true})
+	_, err := f.writeBucket(ctx, 0, writeRows{Identity: api.Identity{Writer: "w", Sequence: 1}, Follows: 0, Strict: true})
 	wantError(t, err, tablet.ErrOvertaken)
-	must(f.writeBucket(ctx, 0, writeRows{Identity: Identity{"w", 2}, Follows: 1, Strict: true}))
+	must(f.writeBucket(ctx, 0, writeRows{Identity: api.Identity{Writer: "w", Sequence: 2}, Follows: 1, Strict: true}))
 }
 
 func TestR3ALoadThatAnEarlierTryOvertakesStopsAndResumesAfterIt(t *testing.T) {
 	const rows = 200
 	f := newCounter(t, 1, tiny)
-	input, options := f.typed(textBatch(f.columns(), numbered(1, rows, "%d 1")...)), LoadOptions{ID: 7, NoTier: true}
+	input, options := f.typed(textBatch(f.columns(), numbered(1, rows, "%d 1")...)), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, ID: 7}
 	var late sync.Once
 	options.Progress = func(applied, _ int64) {
 		// A batch of an earlier try, cut to hold only the next row, lands between two of this one's.
 		late.Do(func() {
-			e := must(f.version.Load().newEncoder(input.Schema(), Upsert))
+			e := must(newEncoder(f.version.Load(), input.Schema(), api.Upsert))
 			next := must(e.encodeParts([]arrow.RecordBatch{input.NewSlice(applied, applied+1)}))[0]
 			defer next.Release()
 			for writer := range must(f.loads.unfinished()) {
-				must(f.writeBucket(ctx, 0, e.order(next.Rows, Identity{writer, uint64(applied) + 1})))
+				must(f.writeBucket(ctx, 0, e.order(next.Rows, api.Identity{Writer: writer, Sequence: uint64(applied) + 1})))
 			}
 		})
 	}

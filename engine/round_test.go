@@ -8,10 +8,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 var steps = []snapshot.Step{snapshot.Cut, snapshot.Write, snapshot.Commit, snapshot.Prepare, snapshot.Publish, snapshot.Switch}
@@ -46,7 +45,7 @@ func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
 			return nil
 		}))
 		f.expectLake("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, "the offsets", must(f.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
+		wantEqual(t, "the offsets", must(f.lake.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
 		f.expectAlways("1 c", "2 c", "3 a")
 	}
 }
@@ -57,7 +56,7 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 		f.upsert("1 b", "4 b")
 		f.crashAfter(step)
 		f.expectAlways("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.Snapshots(ctx))), 2)
+		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.lake.Snapshots(ctx))), 2)
 	}
 }
 
@@ -71,14 +70,15 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 		restart()
 		status := must(f.Status(ctx))
 		wantEqual(t, "RowIds in the index", status.RowPosEntries, 2)
-		wantEqual(t, "offsets", status.Tablets[0], TabletStatus{Visible: 8, Tiered: 8, Indexed: 8, IndexEntries: 2})
+		wantEqual(t, "offsets", status.Tablets[0], api.TabletStatus{Acknowledged: 8, Visible: 8, Tiered: 8, Indexed: 8})
+		wantEqual(t, "index entries", status.RowPosEntries, 2)
 	}
-	wantEqual(t, "deletion vectors", must(f.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
+	wantEqual(t, "deletion vectors", must(f.lake.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
 }
 
 // rollBack makes the first snapshot current, as another engine might.
 func (f *fixture) rollBack() {
-	snapshots := must(f.Snapshots(ctx))
+	snapshots := must(f.lake.Snapshots(ctx))
 	if f.isPaimon() {
 		f.rollBackPaimon(snapshots)
 		return
@@ -101,7 +101,7 @@ func TestAnotherEnginesCommitStopsTiering(t *testing.T) {
 	})
 	wantError(t, err, errs.ErrStopped, "another engine")
 	f.reopen()
-	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "3 b")), LoadOptions{}))
+	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "3 b")), api.LoadRequest{}))
 	wantError(t, result.TieringStopped, errs.ErrStopped)
 	wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
 	f.expect("1 b", "2 b", "3 b")
@@ -125,7 +125,7 @@ func TestR15OwnFilesAreSealedAndOutsideTheLakeTable(t *testing.T) {
 		f.flipBit(path, last)
 		err := f.restartOn(f.disk)
 		if err == nil {
-			_, err = f.tryScan(unionread.Query{})
+			_, err = f.tryScan(api.Query{})
 		}
 		wantError(t, err, errs.ErrCorrupt, path)
 		f.flipBit(path, last)
@@ -133,21 +133,21 @@ func TestR15OwnFilesAreSealedAndOutsideTheLakeTable(t *testing.T) {
 }
 
 func TestPartitionValuesAreSafeInPaths(t *testing.T) {
-	f := newPairs(t, catalog.Spec{PartitionBy: []string{"v", "truncate(3, v)"}})
+	f := newPairs(t, api.TableSpec{PartitionBy: []string{"v", "truncate(3, v)"}})
 	rows := []string{"1 a/b", "2 ..", "3 null", "4 " + strings.Repeat("é", 3000), "5 ../../x", "6 100%2F", `7 a\b:c?#`}
 	f.upsert(rows...)
 	f.expectAlways(rows...)
 	wantEqual(t, "files inside the table's folder", len(f.paths("/data/lake/default/t/data", ".parquet")), len(rows))
 	for where, want := range map[string]string{"v = '..'": "2", "v IS NULL": "3", "v LIKE 'éé%'": "4"} {
 		wantEqual(t, "files opened where "+where, f.filesOpened(".parquet", func() {
-			f.same(where, f.scan(unionread.Query{Where: where, Columns: []string{"id"}}), want)
+			f.same(where, f.scan(api.Query{Where: where, Columns: []string{"id"}}), want)
 		}), 1)
 	}
 }
 
 func TestThousandsOfPartitionsKeepFewFilesOpen(t *testing.T) {
 	const partitions = 2000
-	f := newFixture(t, "id long, v string", catalog.Spec{PartitionBy: []string{"id"}})
+	f := newFixture(t, "id long, v string", api.TableSpec{PartitionBy: []string{"id"}})
 	f.upsert(numbered(1, partitions, "%d a")...)
 	open, most := 0, 0
 	f.watch(func(op errorfs.Op) error {
@@ -162,5 +162,5 @@ func TestThousandsOfPartitionsKeepFewFilesOpen(t *testing.T) {
 	wantEqual(t, "files", f.tier().AddedFiles, partitions)
 	f.watch(nil)
 	wantEqual(t, "files being written at once", most, 1)
-	f.same("the rows", f.scan(unionread.Query{}), numbered(1, partitions, "%d a")...)
+	f.same("the rows", f.scan(api.Query{}), numbered(1, partitions, "%d a")...)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -50,7 +51,7 @@ func (t *Table) round(ctx context.Context, asked bool) (snapshot.Result, error) 
 func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.OutsidePolicy) (snapshot.Result, error) {
 	t.tiering.RLock()
 	defer t.tiering.RUnlock()
-	config, d := t.warehouse.config, t.Definition()
+	config, d := t.engine.config, t.Definition()
 	if d.Paused && !asked {
 		return snapshot.Result{Snapshot: t.Readable()}, nil
 	}
@@ -61,7 +62,7 @@ func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Outsi
 		result, err = t.rounds.Rounds.Run(ctx, t.term(), stance)
 	}
 	if result.Committed {
-		t.warehouse.tails.forget(t)
+		t.engine.tails.forget(t)
 	}
 	if ctx.Err() == nil {
 		t.lastRound.Store(&lastRound{config.Env.Now(), err})
@@ -73,13 +74,17 @@ func (t *Table) roundWith(ctx context.Context, asked bool, stance snapshot.Outsi
 }
 
 // Tier runs a round, and returns once it has switched.
-func (t *Table) Tier(ctx context.Context) (_ snapshot.Result, err error) {
+func (t *Table) Tier(ctx context.Context) (_ api.TierResult, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
-		return snapshot.Result{}, err
+		return api.TierResult{}, err
 	}
 	defer leave(&err)
-	return t.round(ctx, true)
+	r, err := t.round(ctx, true)
+	return api.TierResult{
+		SnapshotID: int64(r.Snapshot), Committed: r.Committed, AddedFiles: r.AddedFiles, RemovedFiles: r.RemovedFiles,
+		AddedRows: r.AddedRows, MaskedRows: r.MaskedRows, AdoptedFiles: r.AdoptedFiles,
+	}, err
 }
 
 // Pause stops or restarts the rounds and the upkeep that nobody asked for. It returns once none is running.
@@ -88,7 +93,7 @@ func (t *Table) Pause(ctx context.Context, paused bool) error {
 	defer t.maintaining.Unlock()
 	t.tiering.Lock()
 	defer t.tiering.Unlock()
-	return t.Alter(ctx, func(d *catalog.Definition) error {
+	return t.Redefine(ctx, func(d *catalog.Definition) error {
 		d.Paused = paused
 		return nil
 	})
@@ -102,7 +107,7 @@ func (t *Table) TierIfDue(ctx context.Context) (err error) {
 	}
 	defer leave(&err)
 	v, last := t.version.Load(), t.lastRound.Load()
-	if v.Paused || last != nil && last.err != nil && t.warehouse.config.Env.Now().Sub(last.at) < retryPause {
+	if v.Paused || last != nil && last.err != nil && t.engine.config.Env.Now().Sub(last.at) < retryPause {
 		return nil
 	}
 	unsettled, err := t.lakeIsBehind(ctx, v)
@@ -112,9 +117,9 @@ func (t *Table) TierIfDue(ctx context.Context) (err error) {
 	b := backlog{unsettled: unsettled || last != nil && last.err != nil}
 	tablets, err := t.tabletStatuses(ctx, false)
 	for _, s := range tablets {
-		b.rows, b.bytes, b.age = b.rows+int64(s.Visible-s.Tiered), b.bytes+s.UntieredBytes, max(b.age, s.UntieredFor)
+		b.rows, b.bytes, b.age = b.rows+int64(s.Visible-s.Tiered), b.bytes+s.UntieredBytes, max(b.age, time.Duration(s.UntieredSeconds*float64(time.Second)))
 	}
-	if err == nil && b.due(v.options) {
+	if err == nil && b.due(v.Options) {
 		_, _ = t.round(ctx, false)
 	}
 	return err
@@ -123,7 +128,7 @@ func (t *Table) TierIfDue(ctx context.Context) (err error) {
 // headSeen is a state of a table in which its lake was up to date.
 type headSeen struct {
 	snapshot ids.SnapshotID
-	version  *version
+	version  *catalog.Version
 	at       time.Time
 }
 
@@ -131,8 +136,8 @@ type headSeen struct {
 const headPoll = 10 * time.Second
 
 // lakeIsBehind reports whether the lake needs a round, even with no new rows.
-func (t *Table) lakeIsBehind(ctx context.Context, v *version) (bool, error) {
-	now := headSeen{t.Readable(), v, t.warehouse.config.Env.Now()}
+func (t *Table) lakeIsBehind(ctx context.Context, v *catalog.Version) (bool, error) {
+	now := headSeen{t.Readable(), v, t.engine.config.Env.Now()}
 	if last := t.headSeen.Load(); last != nil && last.snapshot == now.snapshot && last.version == v && now.at.Sub(last.at).Abs() < headPoll {
 		return false, nil
 	}

@@ -9,19 +9,18 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/tablet"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 func TestFirstKeepsAndLogsNothing(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Merge: "first"})
-	wantEqual(t, "counts", f.upsert("1 a", "1 b"), tablet.Counts{Inserted: 1, Unchanged: 1})
-	wantEqual(t, "counts", f.remove("1"), tablet.Counts{Ignored: 1})
+	f := newPairs(t, api.TableSpec{Merge: "first"})
+	wantEqual(t, "counts", f.upsert("1 a", "1 b"), api.WriteResult{Inserted: 1, Unchanged: 1})
+	wantEqual(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
 	f.same("the changelog", f.changes(), "+I 0 0 0 1 a")
-	_, err := f.try(Partial, "id", "1")
+	_, err := f.try(api.Partial, "id", "1")
 	wantError(t, err, errs.ErrInvalid, "first")
 }
 
@@ -30,10 +29,10 @@ func TestDeleteBehavior(t *testing.T) {
 	set := func(behavior string) { f.alter(catalog.SetOptions(map[string]string{"delete.behavior": behavior})) }
 	set("error")
 	f.crash()
-	_, err := f.try(Delete, "id", "1")
+	_, err := f.try(api.Delete, "id", "1")
 	wantError(t, err, errs.ErrInvalid, "delete.behavior")
 	set("ignore")
-	wantEqual(t, "counts", f.remove("1"), tablet.Counts{Ignored: 1})
+	wantEqual(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
 	f.expect("1 a")
 	set("allow")
 	f.remove("1")
@@ -41,10 +40,10 @@ func TestDeleteBehavior(t *testing.T) {
 }
 
 func TestTombstoneHoldsOffOlderRowsUntilItExpires(t *testing.T) {
-	f := newFixture(t, "id long, version int", catalog.Spec{Merge: "versioned:version", Options: map[string]string{"tombstone.retention": "1h"}})
+	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version", Options: map[string]string{"tombstone.retention": "1h"}})
 	f.upsert("1 5", "2 5", "3 5")
-	counts := must(f.try(Delete, "id version", "1 5", "2 4", "3 null", "4 9"))
-	wantEqual(t, "counts", counts, tablet.Counts{Deleted: 2, Unchanged: 2})
+	counts := must(f.try(api.Delete, "id version", "1 5", "2 4", "3 null", "4 9"))
+	wantEqual(t, "counts", counts, api.WriteResult{Deleted: 2, Unchanged: 2})
 	f.alter(catalog.WidenColumn("version", schema.Type{Kind: schema.Long}))
 	for _, interruption := range []func(){f.crash, func() { f.tier() }, f.loseState} {
 		interruption()
@@ -56,27 +55,27 @@ func TestTombstoneHoldsOffOlderRowsUntilItExpires(t *testing.T) {
 	f.elapsed.Store(int64(time.Hour))
 	f.upsert("1 4")
 	f.expect("1 4", "2 5", "3 1", "4 9")
-	_, err := f.try(Upsert, "id version", "1 null")
+	_, err := f.try(api.Upsert, "id version", "1 null")
 	wantError(t, err, errs.ErrInvalid, `"version"`)
 }
 
 func TestPartialKeepsAbsentColumnsAndTakesNulls(t *testing.T) {
-	f := newFixture(t, "id long, a string, b int, c string not null", catalog.Spec{Buckets: 2})
+	f := newFixture(t, "id long, a string, b int, c string not null", api.TableSpec{Buckets: 2})
 	f.upsert("1 x 1 c", "2 y 2 c")
-	_, err := f.try(Upsert, "id a", "1 z")
+	_, err := f.try(api.Upsert, "id a", "1 z")
 	wantError(t, err, errs.ErrInvalid, `"b", "c"`, "partial")
-	must(f.try(Partial, "id a b", "1 null _", "2 _ 9"))
+	must(f.try(api.Partial, "id a b", "1 null _", "2 _ 9"))
 	f.expect("1 null 1 c", "2 y 9 c")
-	_, err = f.try(Partial, "id a", "1 z", "2 z", "3 z", "4 z")
+	_, err = f.try(api.Partial, "id a", "1 z", "2 z", "3 z", "4 z")
 	wantError(t, err, errs.ErrInvalid, "the key is new", `"c"`)
-	_, err = f.try(Partial, "id c", "1 null")
+	_, err = f.try(api.Partial, "id c", "1 null")
 	wantError(t, err, errs.ErrInvalid, `"c"`)
-	must(f.try(Partial, "id c", "3 new"))
+	must(f.try(api.Partial, "id c", "3 new"))
 	f.expectAlways("1 null 1 c", "2 y 9 c", "3 null null new")
 }
 
 func TestSchemaChangeIsDurableAndRewritesNothing(t *testing.T) {
-	f := newFixture(t, "id int, price decimal(5,2), x float, v string", catalog.Spec{Buckets: 2})
+	f := newFixture(t, "id int, price decimal(5,2), x float, v string", api.TableSpec{Buckets: 2})
 	f.upsert("-1 -1.50 0.5 a", "2 2.00 1.5 b")
 	f.tier()
 	f.upsert("3 3.00 2.5 c")
@@ -90,9 +89,9 @@ func TestSchemaChangeIsDurableAndRewritesNothing(t *testing.T) {
 	f.alter(catalog.RenameColumn("id", "key"))
 	f.crash()
 	f.same("data files", f.paths("/data/lake", ".parquet"), files...)
-	wantEqual(t, "the same row in the new types", f.upsert("-1 -1.5 0.5 null -7"), tablet.Counts{Unchanged: 1})
+	wantEqual(t, "the same row in the new types", f.upsert("-1 -1.5 0.5 null -7"), api.WriteResult{Unchanged: 1})
 	f.upsert("9000000000 12345678901234567890.00 0.1 d 1")
-	f.same("a filter on old files", f.scan(unionread.Query{Where: "key < 0 AND price < 0 AND n = -7 AND v IS NULL", Columns: []string{"key"}}), "-1")
+	f.same("a filter on old files", f.scan(api.Query{Where: "key < 0 AND price < 0 AND n = -7 AND v IS NULL", Columns: []string{"key"}}), "-1")
 	f.expectAlways("-1 -1.50 0.5 null -7", "2 2.00 1.5 null -7", "3 3.00 2.5 null -7", "9000000000 12345678901234567890.00 0.1 d 1")
 }
 
@@ -114,14 +113,14 @@ func TestSchemaChangesAmongWritesReadsAndRounds(t *testing.T) {
 			}
 		})
 	}
-	repeat(writes, func(int) { must(f.try(Partial, "id n", "1 1", "2 1", "3 1")) })
+	repeat(writes, func(int) { must(f.try(api.Partial, "id n", "1 1", "2 1", "3 1")) })
 	repeat(20, func(i int) {
 		f.alter(addColumn(fmt.Sprintf("extra string default 'd%d'", i)))
 		f.alter(catalog.DropColumn("extra"))
 	})
 	repeat(10, func(int) { f.tier() })
 	repeat(50, func(int) {
-		f.scan(unionread.Query{})
+		f.scan(api.Query{})
 		f.changes()
 		must(f.Get(ctx, []any{1}))
 	})
@@ -130,11 +129,11 @@ func TestSchemaChangesAmongWritesReadsAndRounds(t *testing.T) {
 }
 
 func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
-	spec := catalog.Spec{Merge: "versioned:version", Buckets: 2}
+	spec := api.TableSpec{Merge: "versioned:version", Buckets: 2}
 	f := newFixture(t, "id long, version int", spec)
 	f.upsert(numbered(1, 10, "%d 5")...)
 	f.tier()
-	must(f.try(Delete, "id version", "1 6"))
+	must(f.try(api.Delete, "id version", "1 6"))
 	f.alter(catalog.SetOptions(map[string]string{"delete.behavior": "error"}))
 	wantEqual(t, "deleted", must(f.Truncate(ctx)), 9)
 	f.expectAlways()
@@ -144,7 +143,7 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 }
 
 func TestInterruptedTruncateIsFinished(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Buckets: 2})
+	f := newPairs(t, api.TableSpec{Buckets: 2})
 	f.upsert(numbered(1, 10, "%d a")...)
 	f.watch(func(op errorfs.Op) error {
 		if syncsChangelog(op) && strings.Contains(op.Path, "/1/") {
@@ -154,7 +153,7 @@ func TestInterruptedTruncateIsFinished(t *testing.T) {
 	})
 	_, err := f.Truncate(ctx)
 	wantError(t, err, errInjected)
-	_, err = f.tryScan(unionread.Query{})
+	_, err = f.tryScan(api.Query{})
 	wantError(t, err, errs.ErrClosed)
 	f.crash()
 	f.expectAlways()
@@ -169,7 +168,7 @@ func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
 			}
 			return nil
 		})
-		w := f.warehouse
+		w := f.engine
 		wantEqual(t, "the drop failed", w.Drop(ctx, "t") != nil, interrupted)
 		f.watch(nil)
 		wantEqual(t, "files are left", len(f.paths("/data", "")) > 0, interrupted)
@@ -178,7 +177,7 @@ func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
 		wantError(t, err, errs.ErrNotFound)
 		wantEqual(t, "a second drop found work", w.Drop(ctx, "t") == nil, interrupted)
 		f.same("files left", f.paths("/data", ""))
-		f.Table = must(w.Create(ctx, "t", catalog.Spec{Columns: must(schema.ParseColumns("k string")), Key: []string{"k"}}))
+		f.Table = must(w.Create(ctx, "t", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("k string"))), Key: []string{"k"}}))))
 		f.upsert("only")
 		f.expectAlways("only")
 	}

@@ -60,7 +60,7 @@ func (s source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(arr
 	if err := s.Definition().CheckBucket(tail.Bucket); err != nil {
 		return err
 	}
-	return s.warehouse.tails.read(s.Table, s.codec.Schema.ID, tail, emit, func(emit emitRows) error { return s.decodeTail(ctx, tail, emit) })
+	return s.engine.tails.read(s.Table, s.codec.Schema.ID, tail, emit, func(emit emitRows) error { return s.decodeTail(ctx, tail, emit) })
 }
 
 func (s source) decodeTail(ctx context.Context, tail unionread.Tail, emit emitRows) error {

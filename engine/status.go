@@ -3,63 +3,46 @@ package engine
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
-	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/snapshot"
 )
 
-// Status is a table's state at about one moment.
-type Status struct {
-	Rows                           int64
-	Snapshot                       ids.SnapshotID
-	LakeLocation, MetadataLocation string
-	// Tiering is running, paused or stopped. Reason is why it has stopped, or why its last round failed.
-	Tiering, Reason string
-	// Compaction is off, idle, queued, running or failing. CompactionReason is why it fails or waits.
-	Compaction, CompactionReason string
-	// GCFailure is why the last gc or checkpoint that nobody asked for failed.
-	GCFailure     string
-	Epoch         uint64
-	RowPosEntries int64
-	RowPosSSTs    int
-	Tablets       []TabletStatus
-}
-
-// TabletStatus is how far a tablet's writes have come.
-type TabletStatus struct {
-	Oldest, Visible, Tiered, Indexed ids.Offset
-	UntieredBytes, IndexEntries      int64
-	// UntieredFor is the age of the oldest change that is not in the lake.
-	UntieredFor time.Duration
+// tabletState is a tablet's status, and its share of the table's.
+type tabletState struct {
+	api.TabletStatus
+	IndexEntries int64
 }
 
 // Status opens every tablet.
-func (t *Table) Status(ctx context.Context) (status Status, err error) {
+func (t *Table) Status(ctx context.Context) (status api.Status, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
-		return Status{}, err
+		return api.Status{}, err
 	}
 	defer leave(&err)
 	// Counting also brings each tablet's index up to the readable snapshot.
-	if status.Rows, err = t.Count(ctx, unionread.Query{Limit: -1}); err != nil {
-		return Status{}, err
+	if status.Rows, err = t.Count(ctx, api.Query{}); err != nil {
+		return api.Status{}, err
 	}
 	head, err := t.lake.Head(ctx)
 	if err != nil {
-		return Status{}, err
+		return api.Status{}, err
 	}
-	status.Snapshot, status.Epoch = t.Readable(), t.rounds.Leases.Epoch()
-	status.Tiering, status.Reason = t.tieringState(t.rounds.Adopter.Blocked(ctx, t.term()))
+	status.SnapshotID, status.Epoch = int64(t.Readable()), t.rounds.Leases.Epoch()
+	status.Tiering, status.TieringReason = t.tieringState(t.rounds.Adopter.Blocked(ctx, t.term()))
 	status.Compaction, status.CompactionReason = t.compactionState(ctx, status.Tiering)
 	status.GCFailure = t.readChores().GCFailure
 	status.LakeLocation, status.MetadataLocation = t.lake.Location(), head.MetadataLocation
-	if status.Tablets, err = t.tabletStatuses(ctx, true); err != nil {
-		return Status{}, err
+	tablets, err := t.tabletStatuses(ctx, true)
+	if err != nil {
+		return api.Status{}, err
 	}
-	for _, s := range status.Tablets {
+	for _, s := range tablets {
+		status.Tablets = append(status.Tablets, s.TabletStatus)
 		status.RowPosEntries += s.IndexEntries
 	}
 	status.RowPosSSTs, err = t.rounds.Storage.SSTs().Count(ctx)
@@ -67,10 +50,10 @@ func (t *Table) Status(ctx context.Context) (status Status, err error) {
 }
 
 // tabletStatuses waits for no reader, unless it is to ask about the indexes.
-func (t *Table) tabletStatuses(ctx context.Context, indexes bool) ([]TabletStatus, error) {
+func (t *Table) tabletStatuses(ctx context.Context, indexes bool) ([]tabletState, error) {
 	readable, release := t.rounds.Leases.Lease()
 	defer release()
-	statuses := make([]TabletStatus, len(readable.Bases))
+	statuses := make([]tabletState, len(readable.Bases))
 	return statuses, t.term().EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
 		statuses[bucket], err = ask(ctx, t, bucket, tabletStatus{readable.Bases[bucket].Tiered, indexes})
 		return err
@@ -83,34 +66,53 @@ type tabletStatus struct {
 	Index  bool
 }
 
-func (q tabletStatus) answer(ctx context.Context, at site) (TabletStatus, error) {
-	s := TabletStatus{Oldest: at.target.Oldest(), Visible: at.target.Visible(), Tiered: q.Tiered}
+func (q tabletStatus) answer(ctx context.Context, at site) (tabletState, error) {
+	var s tabletState
+	s.Bucket, s.Oldest, s.Visible, s.Tiered = at.bucket, uint64(at.target.Oldest()), uint64(at.target.Visible()), uint64(q.Tiered)
+	s.Acknowledged = s.Visible // A write is acknowledged only once it is visible.
 	if q.Index {
-		s.Indexed, s.IndexEntries = at.target.Indexed()
+		indexed, entries := at.target.Indexed()
+		s.Indexed, s.IndexEntries = uint64(indexed), entries
 	}
 	if s.Visible <= s.Tiered {
 		return s, nil
 	}
-	oldest, err := at.target.TimeOf(ctx, s.Tiered)
+	oldest, err := at.target.TimeOf(ctx, q.Tiered)
 	if err == nil {
-		s.UntieredBytes, err = at.target.BytesFrom(s.Tiered)
+		s.UntieredBytes, err = at.target.BytesFrom(q.Tiered)
 	}
-	s.UntieredFor = max(at.warehouse.config.Env.Now().Sub(oldest), 0)
+	s.UntieredSeconds = max(at.engine.config.Env.Now().Sub(oldest), 0).Seconds()
 	return s, err
 }
 
 // Files lists the readable snapshot's data files, by bucket and path.
-func (t *Table) Files(ctx context.Context) ([]lake.DataFile, error) {
+func (t *Table) Files(ctx context.Context) (listed []api.File, _ error) {
 	readable, release := t.rounds.Leases.Lease()
 	defer release()
 	if readable.ID == ids.NoSnapshot {
 		return nil, nil
 	}
 	files, err := t.lake.Files(ctx, readable.ID, t.Definition().Schema())
-	return slices.SortedFunc(slices.Values(files), func(a, b lake.DataFile) int {
+	for _, f := range files {
+		listed = append(listed, api.File{Path: f.Path, Bucket: f.Bucket, Rows: f.Rows, Deleted: f.Deletes.Rows, Bytes: f.Bytes})
+	}
+	return slices.SortedFunc(slices.Values(listed), func(a, b api.File) int {
 		return cmp.Or(cmp.Compare(a.Bucket, b.Bucket), cmp.Compare(a.Path, b.Path))
 	}), err
 }
 
 // Snapshots lists the lake table's retained snapshots, oldest first.
-func (t *Table) Snapshots(ctx context.Context) ([]lake.Snapshot, error) { return t.lake.Snapshots(ctx) }
+func (t *Table) Snapshots(ctx context.Context) (listed []api.Snapshot, _ error) {
+	snapshots, err := t.lake.Snapshots(ctx)
+	for _, s := range snapshots {
+		one := api.Snapshot{
+			ID: int64(s.ID), ParentID: int64(s.Parent), Time: s.Time.UTC(), Operation: s.Operation,
+			ByTarn: s.Properties[snapshot.ManifestProperty] != "", Readable: s.ID == t.Readable(),
+		}
+		if len(s.Properties) > 0 {
+			one.Summary = maps.Clone(s.Properties)
+		}
+		listed = append(listed, one)
+	}
+	return listed, err
+}

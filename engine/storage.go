@@ -7,17 +7,12 @@ import (
 	"math"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/snapshot/retention"
 )
 
-// Usage is the bytes that one reason accounts for.
-type Usage struct {
-	Reason string
-	Bytes  int64
-}
-
 // Storage says where a table's bytes are: live, masked, Tarn's own, kept by a rule of retention, or collectable.
-func (t *Table) Storage(ctx context.Context) (_ []Usage, err error) {
+func (t *Table) Storage(ctx context.Context) (usage []api.Usage, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return nil, err
@@ -33,7 +28,7 @@ func (t *Table) Storage(ctx context.Context) (_ []Usage, err error) {
 	}
 	var data, masked, state, checkpoints, metadata int64
 	for _, f := range files {
-		data, masked = data+f.Bytes, masked+int64(math.Round(float64(f.Bytes)*float64(f.Deletes.Rows)/float64(max(f.Rows, 1))))
+		data, masked = data+f.Bytes, masked+int64(math.Round(float64(f.Bytes)*float64(f.Deleted)/float64(max(f.Rows, 1))))
 	}
 	byRule := map[retention.Rule]int64{}
 	for _, v := range plan.All() {
@@ -52,7 +47,7 @@ func (t *Table) Storage(ctx context.Context) (_ []Usage, err error) {
 		if err != nil {
 			return nil, err
 		}
-		stored, err := t.warehouse.store.List(ctx, t.checkpoints(bucket).Dir)
+		stored, err := t.engine.store.List(ctx, t.checkpoints(bucket).Dir)
 		if err != nil {
 			return nil, err
 		}
@@ -61,12 +56,19 @@ func (t *Table) Storage(ctx context.Context) (_ []Usage, err error) {
 		}
 		state += held.TreeBytes + held.RowBytes
 	}
-	usage := []Usage{{"live", data - masked}, {"masked", masked}, {"metadata", metadata}, {"state", state}, {"checkpoint", checkpoints}}
+	add := func(reason retention.Rule, bytes int64) {
+		usage = append(usage, api.Usage{Reason: string(reason), Bytes: bytes, Meaning: reasons[reason].meaning, FreedBy: reasons[reason].freedBy})
+	}
+	add("live", data-masked)
+	add("masked", masked)
+	add("metadata", metadata)
+	add("state", state)
+	add("checkpoint", checkpoints)
 	for _, rule := range []retention.Rule{retention.SnapshotRetention, retention.ChangelogRetention, retention.Grace, retention.ForeignGrace, ""} {
 		byRule[rule] += 0
 	}
 	for _, rule := range slices.SortedFunc(maps.Keys(byRule), retention.Compare) {
-		usage = append(usage, Usage{cmp.Or(string(rule), "collectable"), byRule[rule]})
+		add(cmp.Or(rule, "collectable"), byRule[rule])
 	}
 	return usage, nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
@@ -33,20 +33,20 @@ func startNode(t *testing.T, disk *vfs.MemFS, seed uint64) *fixture {
 
 // writeStoredCluster leaves an inherited table, a floor, and the fences and untiered rows of two owners.
 func writeStoredCluster(t *testing.T) *fixture {
-	f := newFixture(t, "id long, v string", catalog.Spec{Buckets: 2})
+	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2})
 	f.upsert("1 a", "2 a", "3 a", "4 a")
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	f = startNode(t, f.disk, 2)
-	must(f.Write(ctx, textBatch(f.columns(), "1 b", "5 b"), Upsert, Identity{"writer", 5}))
+	must(f.Write(ctx, textBatch(f.columns(), "1 b", "5 b"), api.Upsert, api.Identity{Writer: "writer", Sequence: 5}))
 	f.tier()
 	f.collectAll()
 	f.upsert("2 c", "6 c")
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	f = startNode(t, f.disk, 3)
 	f.alter(addColumn("added long default 7"))
 	f.remove("3")
 	f.upsert("6 d 8")
-	check(f.warehouse.Close())
+	check(f.engine.Close())
 	check(f.disk.RemoveAll("/data/changelog"))
 	check(f.disk.RemoveAll("/data/state"))
 	return f
@@ -61,10 +61,10 @@ func TestStoredClustersOpenWhole(t *testing.T) {
 	for _, archive := range archives {
 		f := startNode(t, unzipFolder(must(os.ReadFile(archive))), 4)
 		f.expectRows("1 b 7", "2 c 7", "4 a 7", "5 b 7", "6 d 8")
-		wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 x 1"), Upsert, Identity{"writer", 5})).Replayed, 1)
+		wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 x 1"), api.Upsert, api.Identity{Writer: "writer", Sequence: 5})).Replayed, 1)
 		f.tier()
 		wantEqual(t, "rows in the lake", len(f.lakeRows()), 5)
-		wantEqual(t, "findings", len(must(f.warehouse.Verify(ctx, "t"))), 0)
-		check(f.warehouse.Close())
+		wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+		check(f.engine.Close())
 	}
 }

@@ -15,10 +15,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/disk"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 var storeAs = flag.String("store", "", "write today's formats to testdata/FORMAT-VERSION.zip, given as in paimon-1. A folder that a release wrote is never replaced")
@@ -34,7 +33,7 @@ func storedTime() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // writeStoredTable leaves a file of every kind, and a row in each place where one can be.
 func writeStoredTable(t *testing.T) *fixture {
-	spec, added := catalog.Spec{Buckets: 2, PartitionBy: []string{"region"}, Merge: "versioned:version"}, "added long default 7"
+	spec, added := api.TableSpec{Buckets: 2, PartitionBy: []string{"region"}, Merge: "versioned:version"}, "added long default 7"
 	if spec.Format, _, _ = strings.Cut(*storeAs, "-"); spec.Format == "paimon" {
 		spec.Key, added = []string{"id", "region"}, "added long"
 	}
@@ -42,18 +41,18 @@ func writeStoredTable(t *testing.T) *fixture {
 	f.config.Env.Now = storedTime
 	f.reopen()
 	rows := []string{"1 north 1", "2 north 1", "3 north 1", "4 south 1", "5 south 1", "7 north 1", "8 north 1"}
-	must(f.Write(ctx, textBatch([]string{"id", "region", "version"}, rows...), Partial, Identity{"writer", 5}))
-	must(f.try(Delete, "id region version", "7 north 4"))
-	must(f.Compact(ctx, true))
+	must(f.Write(ctx, textBatch([]string{"id", "region", "version"}, rows...), api.Partial, api.Identity{Writer: "writer", Sequence: 5}))
+	must(f.try(api.Delete, "id region version", "7 north 4"))
+	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.collectAll()
 	f.alter(addColumn(added))
 	f.upsert("1 north 2 null null null 1")
-	must(f.try(Delete, "id region", "2 north", "8 north"))
+	must(f.try(api.Delete, "id region", "2 north", "8 north"))
 	f.tier()
 	must(f.Checkpoint(ctx))
 	f.upsert(storedRows[0], storedRows[3])
-	must(f.try(Delete, "id region version", "5 south 4"))
-	check(f.warehouse.Close())
+	must(f.try(api.Delete, "id region version", "5 south 4"))
+	check(f.engine.Close())
 	return f
 }
 
@@ -96,11 +95,11 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 			}
 			f.expectRows(rows...)
 			wantEqual(t, "rows in the lake", len(f.lakeRows()), 4)
-			wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), Upsert, Identity{"writer", 5})).Replayed, 1)
+			wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), api.Upsert, api.Identity{Writer: "writer", Sequence: 5})).Replayed, 1)
 			wantEqual(t, "rows below their tombstones", f.upsert("5 south 3 null null null 1", "7 north 3 null null null 1").Unchanged, 2)
-			must(f.Compact(ctx, true))
-			f.same("the lake", f.scan(unionread.Query{LakeOnly: true}), rows...)
-			check(f.warehouse.Close())
+			must(f.Compact(ctx, api.CompactOptions{Full: true}))
+			f.same("the lake", f.scan(api.Query{LakeOnly: true}), rows...)
+			check(f.engine.Close())
 		}
 	}
 }

@@ -8,17 +8,11 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
-	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
-
-// Reader is a table, or one of its system tables.
-type Reader interface {
-	Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error)
-	Count(ctx context.Context, query unionread.Query) (int64, error)
-}
 
 type systemTable struct {
 	columns string
@@ -35,13 +29,18 @@ var systemTables = map[string]systemTable{
 }
 
 // Reader opens the table T, or T$files, T$snapshots or T$tablets.
-func (w *Warehouse) Reader(ctx context.Context, name string) (Reader, error) {
+func (w *Engine) Reader(ctx context.Context, name string) (api.Reader, error) {
+	return w.ReaderByUUID(ctx, name, "")
+}
+
+// ReaderByUUID is to Reader as TableByUUID is to Table.
+func (w *Engine) ReaderByUUID(ctx context.Context, name, uuid string) (api.Reader, error) {
 	name, kind, isSystem := strings.Cut(name, "$")
 	system, known := systemTables[kind]
 	if isSystem && !known {
 		return nil, errs.Invalidf("%q is not a system table. They are $%s", "$"+kind, strings.Join(slices.Sorted(maps.Keys(systemTables)), ", $"))
 	}
-	table, err := w.Table(ctx, name)
+	table, err := w.TableByUUID(ctx, name, uuid)
 	if err != nil {
 		return nil, err
 	} else if !isSystem {
@@ -55,7 +54,7 @@ type systemReader struct {
 	systemTable
 }
 
-func (r systemReader) Scan(ctx context.Context, query unionread.Query) (array.RecordReader, error) {
+func (r systemReader) Scan(ctx context.Context, query api.Query) (array.RecordReader, error) {
 	fields, err := schema.ParseColumns(r.columns)
 	if err != nil {
 		return nil, err
@@ -68,7 +67,7 @@ func (r systemReader) Scan(ctx context.Context, query unionread.Query) (array.Re
 	return unionread.ScanValues(ctx, &schema.Schema{Fields: fields}, rows, query)
 }
 
-func (r systemReader) Count(ctx context.Context, query unionread.Query) (int64, error) {
+func (r systemReader) Count(ctx context.Context, query api.Query) (int64, error) {
 	rows, err := r.Scan(ctx, query)
 	if err != nil {
 		return 0, err
@@ -79,7 +78,7 @@ func (r systemReader) Count(ctx context.Context, query unionread.Query) (int64, 
 func (t *Table) fileRows(ctx context.Context) (rows [][]schema.Value, err error) {
 	files, err := t.Files(ctx)
 	for _, f := range files {
-		rows = append(rows, []schema.Value{f.Path, int64(f.Bucket), f.Rows, f.Deletes.Rows, f.Bytes})
+		rows = append(rows, []schema.Value{f.Path, int64(f.Bucket), f.Rows, f.Deleted, f.Bytes})
 	}
 	return rows, err
 }
@@ -88,11 +87,10 @@ func (t *Table) snapshotRows(ctx context.Context) (rows [][]schema.Value, err er
 	snapshots, err := t.Snapshots(ctx)
 	for _, s := range snapshots {
 		var parent schema.Value
-		if s.Parent != 0 {
-			parent = int64(s.Parent)
+		if s.ParentID != 0 {
+			parent = s.ParentID
 		}
-		byTarn := s.Properties[snapshot.ManifestProperty] != ""
-		rows = append(rows, []schema.Value{int64(s.ID), parent, s.Time.UnixMicro(), s.Operation, byTarn, s.ID == t.Readable()})
+		rows = append(rows, []schema.Value{s.ID, parent, s.Time.UnixMicro(), s.Operation, s.ByTarn, s.Readable})
 	}
 	return rows, err
 }
@@ -101,7 +99,7 @@ func (t *Table) tabletRows(ctx context.Context) (rows [][]schema.Value, err erro
 	status, err := t.Status(ctx)
 	for bucket, s := range status.Tablets {
 		rows = append(rows, []schema.Value{
-			int64(bucket), int64(s.Visible), int64(s.Visible), int64(s.Tiered), int64(s.Indexed), s.UntieredBytes, s.UntieredFor.Seconds(),
+			int64(bucket), int64(s.Acknowledged), int64(s.Visible), int64(s.Tiered), int64(s.Indexed), s.UntieredBytes, s.UntieredSeconds,
 		})
 	}
 	return rows, err

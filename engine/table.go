@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/singleflight"
@@ -33,10 +34,10 @@ import (
 
 // Table is an open table. It is safe for concurrent use.
 type Table struct {
-	warehouse *Warehouse
-	lock      io.Closer
-	format    lake.Format
-	lake      lake.Table
+	engine *Engine
+	lock   io.Closer
+	format lake.Format
+	lake   lake.Table
 	// store has the lake table's files, wherever its catalog has put them, and Tarn's own.
 	store   store.Store
 	rounds  *snapshot.Table
@@ -68,7 +69,7 @@ type Table struct {
 	// tiering is read-locked by each round, so that a pause can wait for them.
 	tiering sync.RWMutex
 
-	version atomic.Pointer[version]
+	version atomic.Pointer[catalog.Version]
 	// steady is read-locked while a call relies on version knowing the schema of every stored row.
 	// In a cluster another node may change the version all the same. Only serving, which a tablet's writes and lookups read-lock, stops that.
 	steady, serving sync.RWMutex
@@ -82,24 +83,6 @@ type Table struct {
 	calls   sync.WaitGroup
 }
 
-// version is a definition and what follows from it.
-type version struct {
-	*catalog.Definition
-	options  catalog.Options
-	codec    *row.Codec
-	decoder  *row.Decoder
-	bucketOf func(r []byte) int
-}
-
-func newVersion(d *catalog.Definition, format lake.Format) (*version, error) {
-	options, err := d.ParseOptions()
-	v := &version{Definition: d, options: options, codec: row.NewCodec(d.Schemas, d.Key)}
-	v.decoder = v.codec.NewDecoder(d.Schema().Fields)
-	hash, column := format.Bucketer(d.Field(d.BucketKey).Type, d.Buckets), d.Schema().Index(d.BucketKey)
-	v.bucketOf = func(r []byte) int { return hash(v.codec.Field(r, column)) }
-	return v, err
-}
-
 // lazyTablet opens on first use, so that a lookup pays for one bucket only.
 type lazyTablet struct {
 	mu     sync.Mutex
@@ -111,19 +94,19 @@ type lazyTablet struct {
 }
 
 // newTable returns a table that has yet to be given its coordinator.
-func (w *Warehouse) newTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, snapshot.Config, error) {
+func (w *Engine) newTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, snapshot.Config, error) {
 	format, err := w.format(d)
 	if err != nil {
 		return nil, snapshot.Config{}, err
 	}
-	v, err := newVersion(d, format)
+	v, err := catalog.NewVersion(d, format.Bucketer)
 	if err != nil {
 		return nil, snapshot.Config{}, err
 	}
 	if err := w.checkNewestSchema(ctx, d); err != nil {
 		return nil, snapshot.Config{}, err
 	}
-	t := &Table{warehouse: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
+	t := &Table{engine: w, lock: lock, format: format, lake: format.Open(d.Layout()), tablets: make([]lazyTablet, d.Buckets)}
 	t.store = w.storeOf(format)
 	t.version.Store(v)
 	t.electing = semaphore.NewWeighted(1)
@@ -136,7 +119,7 @@ func (w *Warehouse) newTable(ctx context.Context, d *catalog.Definition, lock io
 	}, nil
 }
 
-func (w *Warehouse) openTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, error) {
+func (w *Engine) openTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, error) {
 	if d.Recovering {
 		return nil, errs.Corruptf("table %s is being recovered. If that was interrupted, run tarn recover again", d.Name())
 	}
@@ -171,10 +154,10 @@ func (t *Table) Definition() *catalog.Definition { return t.version.Load().Defin
 
 func (t *Table) roundSettings() snapshot.Settings {
 	v := t.version.Load()
-	o, unfinished := v.options, sync.OnceValues(t.loads.unfinished)
+	o, unfinished := v.Options, sync.OnceValues(t.loads.unfinished)
 	return snapshot.Settings{
-		Codec: v.codec, RowGroupRows: int(o.RowGroupRows), Zstd: o.Zstd, SortBytes: t.warehouse.config.Limits.SortBytes,
-		Lake: v.LakeOptions(), Backfill: o.BackfillDefaults, BucketOf: v.bucketOf, TombstoneRetention: o.TombstoneRetention,
+		Codec: v.Codec, RowGroupRows: int(o.RowGroupRows), Zstd: o.Zstd, SortBytes: t.engine.config.Limits.SortBytes,
+		Lake: v.LakeOptions(), Backfill: o.BackfillDefaults, BucketOf: v.BucketOf, TombstoneRetention: o.TombstoneRetention,
 		Compaction: snapshot.CompactionPolicy{
 			TargetBytes: o.CompactionTargetBytes, DeletedShare: o.CompactionDeletedShare,
 			MinFiles: int(o.CompactionMinFiles), Parallelism: int(min(o.CompactionParallelism, mostCompactors)),
@@ -184,7 +167,7 @@ func (t *Table) roundSettings() snapshot.Settings {
 				resumable, err := unfinished()
 				return err == nil && !resumable[writer]
 			}
-			return strings.HasPrefix(writer, LentWriterPrefix) && t.warehouse.config.Env.Now().Sub(last.Time) > lentWriterRetention
+			return strings.HasPrefix(writer, api.LentWriterPrefix) && t.engine.config.Env.Now().Sub(last.Time) > lentWriterRetention
 		},
 	}
 }
@@ -195,11 +178,11 @@ const (
 )
 
 func (t *Table) checkpoints(bucket int) checkpoint.Shelf {
-	return checkpoint.Shelf{Store: t.warehouse.store, Dir: path.Join(catalog.Dir(t.Definition().Name()), "checkpoints", strconv.Itoa(bucket))}
+	return checkpoint.Shelf{Store: t.engine.store, Dir: path.Join(catalog.Dir(t.Definition().Name()), "checkpoints", strconv.Itoa(bucket))}
 }
 
 func (t *Table) tabletConfig(bucket int) tablet.Config {
-	w, d, number := t.warehouse, t.Definition(), strconv.Itoa(bucket)
+	w, d, number := t.engine, t.Definition(), strconv.Itoa(bucket)
 	fsys, memory := w.config.FS, w.config.Limits.treeBytes(d.Buckets)
 	return tablet.Config{
 		Local:        localdb.Config{FS: fsys, Cache: w.cache, MemtableBytes: uint64(memory / 4)},
@@ -210,8 +193,8 @@ func (t *Table) tabletConfig(bucket int) tablet.Config {
 		SegmentBytes: int64(w.config.Limits.SegmentBytes),
 		Shelf:        t.rounds.Storage.SSTs(), Checkpoints: t.checkpoints(bucket), Env: w.config.Env,
 		Sort:               extsort.Config{TempDir: w.config.TempDir, MemoryBytes: w.config.Limits.SortBytes},
-		Codec:              func() *row.Codec { return t.version.Load().codec },
-		TombstoneRetention: func() time.Duration { return t.version.Load().options.TombstoneRetention },
+		Codec:              func() *row.Codec { return t.version.Load().Codec },
+		TombstoneRetention: func() time.Duration { return t.version.Load().Options.TombstoneRetention },
 		Seed:               func() tablet.Seed { return t.rounds.Leases.Seed(bucket) },
 		Tiered:             t.rounds.Leases.Readable().Bases[bucket].Tiered,
 	}
@@ -286,7 +269,7 @@ func (t *Table) stop() {
 func (t *Table) close() (err error) {
 	t.stop()
 	t.calls.Wait()
-	t.warehouse.tails.forget(t)
+	t.engine.tails.forget(t)
 	for i := range t.tablets {
 		if open := t.tablets[i].tablet; open != nil {
 			err = errors.Join(err, open.Close())

@@ -6,8 +6,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -15,23 +15,23 @@ func TestRepeatedReadsOfATailNeedNoChangelog(t *testing.T) {
 	f := tiered(t, 2)
 	f.upsert("2 b", "3 b")
 	for range 2 {
-		f.same("the scan", f.scan(unionread.Query{}), "1 a", "2 b", "3 b")
+		f.same("the scan", f.scan(api.Query{}), "1 a", "2 b", "3 b")
 	}
 	path := f.paths("/data/changelog", ".log")[0]
 	f.flipBit(path, len(f.readFile(path))-60)
-	f.same("the third scan", f.scan(unionread.Query{}), "1 a", "2 b", "3 b")
-	if _, err := f.tryScan(unionread.Query{Columns: []string{"v"}}); err == nil {
+	f.same("the third scan", f.scan(api.Query{}), "1 a", "2 b", "3 b")
+	if _, err := f.tryScan(api.Query{Columns: []string{"v"}}); err == nil {
 		t.Error("a scan of other columns did not meet the damage")
 	}
 }
 
 func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	// Each view is asked for the first batch only, as it would be for a full piece of a long tail.
 	read := func(masks unionread.Masks) (lines []string) {
 		tail := unionread.Tail{To: 3, Masked: masks.Log, Fields: f.Definition().Schema().Fields}
-		check(source{f.Table, f.version.Load().codec}.ReadTail(ctx, tail, func(batch arrow.RecordBatch, rowIDs []ids.RowID) error {
+		check(source{f.Table, f.version.Load().Codec}.ReadTail(ctx, tail, func(batch arrow.RecordBatch, rowIDs []ids.RowID) error {
 			defer batch.Release()
 			for i, line := range linesOf(batch) {
 				lines = append(lines, fmt.Sprint(line, " ", rowIDs[i]))
@@ -52,20 +52,20 @@ func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
 }
 
 func TestKeptTailsStayWithinTheirMemory(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	tails := f.warehouse.tails
+	f := newPairs(t, api.TableSpec{})
+	tails := f.engine.tails
 	tails.size = 4000
 	f.upsert(numbered(1, 20, "%d a")...)
 	most := int64(0)
 	for _, columns := range [][]string{{"id"}, {"v"}, {"id", "v"}, {"v", "id"}} {
 		for range 3 {
-			wantEqual(t, "rows", len(f.scan(unionread.Query{Columns: columns})), 20)
+			wantEqual(t, "rows", len(f.scan(api.Query{Columns: columns})), 20)
 			most = max(most, tails.used)
 		}
 	}
 	f.upsert(numbered(21, 500, "%d a")...)
 	for range 3 {
-		f.scan(unionread.Query{})
+		f.scan(api.Query{})
 		most = max(most, tails.used)
 	}
 	if f.tier(); most == 0 || most > tails.size || tails.used != 0 {

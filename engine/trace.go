@@ -7,36 +7,18 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet"
 )
 
-// KeyTrace is where one key's rows lie, at about one moment.
-type KeyTrace struct {
-	tablet.Traced
-	Bucket   int
-	Snapshot ids.SnapshotID
-	Tiered   ids.Offset
-	Lake     []LakeRow
-}
-
-// LakeRow is a row of the readable snapshot's files.
-type LakeRow struct {
-	File     string
-	Position uint32
-	// RowID may be rowpos.NoRowID.
-	RowID ids.RowID
-	// Vector is the file of the committed deletion vector that masks the row, if one does.
-	Vector   string
-	InLakeDV bool
-}
-
 // TraceKey finds a key in the KV, and by itself in the data files, so that it also finds versions that are masked.
-func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err error) {
+func (t *Table) TraceKey(ctx context.Context, key []any) (trace api.KeyTrace, err error) {
 	ctx, leave, err := t.enterLeading(ctx)
 	if err != nil {
 		return trace, err
@@ -45,16 +27,21 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 	readable, release := t.rounds.Leases.Lease()
 	defer release()
 	v := t.version.Load()
-	if len(key) != len(v.Key) {
-		return trace, v.keyCountError(len(key))
-	}
-	asked, err := v.probe(key)
+	asked, err := v.Probe(key)
 	if err != nil {
 		return trace, err
 	}
-	trace.Bucket, trace.Snapshot = v.bucketOf(asked), readable.ID
-	trace.Tiered = readable.Bases[trace.Bucket].Tiered
-	if trace.Traced, err = ask(ctx, t, trace.Bucket, traceKey{v.codec.AppendKey(nil, asked)}); err != nil || readable.ID == ids.NoSnapshot {
+	trace.Bucket, trace.SnapshotID = v.BucketOf(asked), int64(readable.ID)
+	trace.Tiered = uint64(readable.Bases[trace.Bucket].Tiered)
+	stored, err := ask(ctx, t, trace.Bucket, traceKey{v.Codec.AppendKey(nil, asked)})
+	if stored.Live() {
+		trace.Row = &api.StoredRow{
+			RowID: uint64(stored.RowID), File: stored.File, InRowStore: stored.InRowStore, FirstByte: int64(stored.Ref.At), Bytes: int64(stored.Ref.Bytes),
+		}
+	} else if stored.Tombstone != nil {
+		trace.Tombstone = stored.Tombstone.Time.UTC()
+	}
+	if err != nil || readable.ID == ids.NoSnapshot {
 		return trace, err
 	}
 	files, err := t.lake.Files(ctx, readable.ID, v.Schema())
@@ -62,8 +49,8 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 		return trace, err
 	}
 	search := keySearch{fields: v.KeyFields()}
-	for _, column := range v.codec.KeyColumns() {
-		search.values = append(search.values, v.codec.Value(asked, column))
+	for _, column := range v.Codec.KeyColumns() {
+		search.values = append(search.values, v.Codec.Value(asked, column))
 	}
 	for _, file := range files {
 		if file.Bucket != trace.Bucket || !search.within(func(f schema.Field) schema.Stats { return file.Stats[f.ID] }) {
@@ -73,7 +60,7 @@ func (t *Table) TraceKey(ctx context.Context, key []any) (trace KeyTrace, err er
 		if err != nil {
 			return trace, err
 		}
-		trace.Lake = append(trace.Lake, rows...)
+		trace.LakeRows = append(trace.LakeRows, rows...)
 	}
 	return trace, nil
 }
@@ -87,7 +74,7 @@ func (q traceKey) answer(ctx context.Context, at site) (tablet.Traced, error) {
 	return at.target.Trace(q.Key)
 }
 
-func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, file lake.DataFile, search keySearch) (rows []LakeRow, _ error) {
+func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, file lake.DataFile, search keySearch) (rows []api.LakeRow, _ error) {
 	reader, err := lake.OpenFile(ctx, t.store, file)
 	if err != nil {
 		return nil, err
@@ -110,9 +97,12 @@ func (t *Table) traceInFile(ctx context.Context, readable *snapshot.Readable, fi
 	id, _, _ := readable.File(file.Path)
 	masks, err := t.bucket(file.Bucket).View(ctx, readable.Bases[file.Bucket], []ids.FileID{id})
 	for _, at := range positions {
-		found := LakeRow{File: file.Path, Position: at, RowID: rowIDs[at], InLakeDV: masks.Lake[id] != nil && masks.Lake[id].Contains(at)}
+		found := api.LakeRow{File: file.Path, Position: int64(at), InLakeDV: masks.Lake[id] != nil && masks.Lake[id].Contains(at)}
+		if rowIDs[at] != rowpos.NoRowID {
+			found.RowID = new(uint64(rowIDs[at]))
+		}
 		if committed.Contains(at) {
-			found.Vector = file.Deletes.Path
+			found.DeletionVector = file.Deletes.Path
 		}
 		rows = append(rows, found)
 	}

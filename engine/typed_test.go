@@ -8,9 +8,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // Tests spell rows as text, and a table takes no string for another type. So a fixture casts what it is given.
@@ -56,7 +56,7 @@ func cast(batches []arrow.RecordBatch, column int, to schema.Type) (all []arrow.
 	return all, true
 }
 
-func (f *fixture) Write(ctx context.Context, batch arrow.RecordBatch, mode Mode, id Identity) (tablet.Counts, error) {
+func (f *fixture) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mode, id api.Identity) (api.WriteResult, error) {
 	return f.Table.Write(ctx, f.typed(batch), mode, id)
 }
 
@@ -64,7 +64,7 @@ func (f *fixture) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Rec
 	return f.Table.Lookup(ctx, f.typed(keys))
 }
 
-func (f *fixture) Load(ctx context.Context, rows array.RecordReader, options LoadOptions) (LoadResult, error) {
+func (f *fixture) Load(ctx context.Context, rows array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
 	var batches []arrow.RecordBatch
 	for rows.Next() {
 		rows.RecordBatch().Retain()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
@@ -14,38 +15,25 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// Finding is one thing that is wrong with a table.
-type Finding struct {
-	// Part is lake, changelog, kv, index, rowpos, checkpoint or table.
-	Part, Text string
-}
-
-type progressKey struct{}
-
-// WithProgress makes Verify and Recover say what they are doing.
-func WithProgress(ctx context.Context, report func(string)) context.Context {
-	return context.WithValue(ctx, progressKey{}, report)
-}
-
-func progressf(ctx context.Context, format string, args ...any) {
-	if report, _ := ctx.Value(progressKey{}).(func(string)); report != nil {
-		report(fmt.Sprintf(format, args...))
-	}
-}
-
 // Verify checks a table's parts against one another, beside any reads and writes. It mends nothing.
-func (w *Warehouse) Verify(ctx context.Context, name string) (findings []Finding, err error) {
+func (w *Engine) Verify(ctx context.Context, name string, options api.VerifyOptions) (findings []api.Finding, err error) {
 	err = w.withPatient(ctx, name, false, func(ctx context.Context, p *patient) error {
-		d, err := p.diagnose(ctx)
+		d, err := p.diagnose(ctx, options.Progress)
 		findings = d.findings
 		return err
 	})
 	return findings, err
 }
 
+func report(progress func(line string), line string) {
+	if progress != nil {
+		progress(line)
+	}
+}
+
 // diagnosis is all that is wrong with a table, as far as each fault lets the next be seen.
 type diagnosis struct {
-	findings []Finding
+	findings []api.Finding
 	moved    *lake.MovedError
 	// unlisted is set if the lake cannot say which files the readable snapshot has, and headless if it has no metadata.
 	unlisted, headless bool
@@ -70,7 +58,7 @@ type bucketDiagnosis struct {
 
 // examination is what an open tablet finds of itself.
 type examination struct {
-	Findings []Finding
+	Findings []api.Finding
 	// These are set if those are damaged.
 	KV, Index, LogDamaged bool
 	// OnlyKV is set if the lake and the changelog are both damaged, and the KV is whole.
@@ -87,29 +75,29 @@ func (d *diagnosis) note(part string, err error) (damaged bool, _ error) {
 	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrStopped) {
 		return false, err
 	}
-	d.add(Finding{part, err.Error()})
+	d.add(api.Finding{Part: part, Text: err.Error()})
 	return true, nil
 }
 
-func (d *diagnosis) add(finding Finding) {
-	if !slices.ContainsFunc(d.findings, func(f Finding) bool { return f.Text == finding.Text }) {
+func (d *diagnosis) add(finding api.Finding) {
+	if !slices.ContainsFunc(d.findings, func(f api.Finding) bool { return f.Text == finding.Text }) {
 		d.findings = append(d.findings, finding)
 	}
 }
 
-func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
+func (p *patient) diagnose(ctx context.Context, progress func(line string)) (*diagnosis, error) {
 	p.collecting.Lock()
 	defer p.collecting.Unlock()
 	d := &diagnosis{buckets: make([]bucketDiagnosis, len(p.tablets))}
 	if p.Definition().Recovering && !p.resumed {
-		d.findings = append(d.findings, Finding{"table", "a recovery was interrupted"})
+		d.findings = append(d.findings, api.Finding{Part: "table", Text: "a recovery was interrupted"})
 	}
 	readable, release := p.rounds.Leases.Lease()
 	defer release()
 	if _, err := d.note("table", readable.Lost); err != nil {
 		return d, err
 	} else if p.stale != nil && readable.Lost == nil {
-		d.findings = append(d.findings, Finding{"table", p.stale.Error()})
+		d.findings = append(d.findings, api.Finding{Part: "table", Text: p.stale.Error()})
 	}
 	_, err := p.lake.Head(ctx)
 	d.moved, _ = errors.AsType[*lake.MovedError](err)
@@ -117,7 +105,7 @@ func (p *patient) diagnose(ctx context.Context) (*diagnosis, error) {
 		return d, err
 	}
 	for bucket := range d.buckets {
-		progressf(ctx, "Checking bucket %d of %d", bucket+1, len(d.buckets))
+		report(progress, fmt.Sprintf("Checking bucket %d of %d", bucket+1, len(d.buckets)))
 		if err := p.diagnoseLake(ctx, d, readable, bucket); err != nil {
 			return d, err
 		}
@@ -235,7 +223,7 @@ func (q examineTablet) answer(ctx context.Context, at site) (e examination, err 
 		err = target.CheckState(ctx)
 	}
 	for _, difference := range differences {
-		d.add(Finding{"kv", fmt.Sprintf("bucket %d: %s", at.bucket, difference)})
+		d.add(api.Finding{Part: "kv", Text: fmt.Sprintf("bucket %d: %s", at.bucket, difference)})
 	}
 	e.KV, err = d.note("kv", err)
 	e.Differs = len(differences) > 0

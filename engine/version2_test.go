@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -31,7 +32,7 @@ func setFormatVersion(version string) catalog.Alteration {
 }
 
 func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	f.tier()
 	f.remove("2")
@@ -48,11 +49,11 @@ func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
 	wantEqual(t, "a second commits", f.tier().Committed, false)
 	f.expectLake("1 a", "3 a")
 	f.expectLive("1 a", "3 a")
-	wantError(t, f.Alter(ctx, setFormatVersion("2")), errs.ErrInvalid, "cannot lower")
+	wantError(t, f.Redefine(ctx, setFormatVersion("2")), errs.ErrInvalid, "cannot lower")
 }
 
 func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	f.afterStep = func(step snapshot.Step) error {
 		if step == snapshot.Rewrite {
@@ -67,9 +68,9 @@ func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
 }
 
 func TestTheFormatVersionIsIcebergsOption(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	wantError(t, f.Alter(ctx, setFormatVersion("4")), errs.ErrInvalid, "2 or 3")
-	spec := catalog.Spec{Columns: must(schema.ParseColumns("id long")), Key: []string{"id"}, Format: "paimon", Options: map[string]string{"iceberg.format-version": "3"}}
-	_, err := f.warehouse.Create(ctx, "u", spec)
+	f := newPairs(t, api.TableSpec{})
+	wantError(t, f.Redefine(ctx, setFormatVersion("4")), errs.ErrInvalid, "2 or 3")
+	spec := api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id long"))), Key: []string{"id"}, Format: "paimon", Options: map[string]string{"iceberg.format-version": "3"}}
+	_, err := f.engine.Create(ctx, "u", must(catalog.FromSpec(spec)))
 	wantError(t, err, errs.ErrInvalid, "needs the format iceberg, not paimon")
 }

@@ -19,18 +19,18 @@ type witness struct {
 	Definition int `json:"definition"`
 }
 
-func (w *Warehouse) witnessKey(d *catalog.Definition) string {
+func (w *Engine) witnessKey(d *catalog.Definition) string {
 	return path.Join(w.logsDir(d), "schema")
 }
 
 // noteNewestSchema may fail: the change is already made, and only this check is weaker.
-func (w *Warehouse) noteNewestSchema(ctx context.Context, d *catalog.Definition) {
+func (w *Engine) noteNewestSchema(ctx context.Context, d *catalog.Definition) {
 	if file, err := witnessFormat.EncodeJSON(witness{d.Schema().ID, d.Version}); err == nil {
 		_ = w.logs.Put(context.WithoutCancel(ctx), w.witnessKey(d), file)
 	}
 }
 
-func (w *Warehouse) checkNewestSchema(ctx context.Context, d *catalog.Definition) error {
+func (w *Engine) checkNewestSchema(ctx context.Context, d *catalog.Definition) error {
 	var seen witness
 	if witnessFormat.ReadJSON(ctx, w.logs, w.witnessKey(d), &seen) != nil || seen.Schema <= d.Schema().ID {
 		return nil

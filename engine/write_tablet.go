@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -19,7 +20,7 @@ type writeRows struct {
 	Rows     [][]byte
 	Deletes  []bool
 	Expected []ids.RowID
-	Identity
+	api.Identity
 	Position []byte
 	// Follows counts only if Strict is set.
 	Follows                                               uint64
@@ -31,10 +32,10 @@ type writeRows struct {
 func (q writeRows) onceOnly() bool { return q.Writer == "" }
 
 // under returns the write in a version's newest schema.
-func (q writeRows) under(v *version) tablet.Write {
-	options := v.options
+func (q writeRows) under(v *catalog.Version) tablet.Write {
+	options := v.Options
 	w := tablet.Write{
-		Codec: v.codec, Rows: q.Rows, Deletes: q.Deletes, Expected: q.Expected, Writer: q.Writer, Sequence: q.Sequence,
+		Codec: v.Codec, Rows: q.Rows, Deletes: q.Deletes, Expected: q.Expected, Writer: q.Writer, Sequence: q.Sequence,
 		Position: q.Position, Divisible: q.Divisible, TombstoneRetention: options.TombstoneRetention,
 	}
 	if q.Strict {
@@ -50,19 +51,19 @@ func (q writeRows) under(v *version) tablet.Write {
 			return merge.Decision{Action: merge.Delete}, nil
 		}
 	default:
-		w.Engine = v.Merge.New(v.codec.Layout, merge.Options{
+		w.Engine = v.Merge.New(v.Codec.Layout, merge.Options{
 			Partial: q.Partial, Overwrite: q.Overwrite, IgnoreDeletes: options.Deletes == catalog.IgnoreDeletes, ListDelimiter: options.ListDelimiter,
 		})
 	}
 	if q.Partial {
-		v.codec.UpgradePartial(w.Rows)
+		v.Codec.UpgradePartial(w.Rows)
 	} else {
-		v.codec.UpgradeAll(w.Rows)
+		v.Codec.UpgradeAll(w.Rows)
 	}
 	return w
 }
 
-func (q writeRows) answer(ctx context.Context, at site) (counts tablet.Counts, err error) {
+func (q writeRows) answer(ctx context.Context, at site) (counts api.WriteResult, err error) {
 	if err := at.checkLake(ctx); err != nil {
 		return counts, err
 	}
@@ -75,7 +76,7 @@ func (q writeRows) answer(ctx context.Context, at site) (counts tablet.Counts, e
 			return counts, err
 		}
 	}
-	err = at.steadily(func(v *version) (err error) {
+	err = at.steadily(func(v *catalog.Version) (err error) {
 		w := q.under(v)
 		w.Check = func() error { return at.checkAwaited(epochOf(ctx)) }
 		if q.Forced == merge.Keep {
@@ -92,7 +93,7 @@ var errBacklog = errs.Newf(errs.ErrRetry, "too much is untiered")
 
 func (t *Table) checkBacklog(ctx context.Context, bucket int, untiered int64) error {
 	v := t.version.Load()
-	if untiered < v.options.MaxUntieredBytes {
+	if untiered < v.Options.MaxUntieredBytes {
 		return nil
 	}
 	reason := t.rounds.Adopter.Blocked(ctx, t.term())

@@ -10,10 +10,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
-	"github.com/tarn-db/tarn/tablet"
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/internal/data/conform"
 )
 
 func syncsChangelog(op errorfs.Op) bool {
@@ -33,12 +32,12 @@ func (f *fixture) afterKill() *vfs.MemFS {
 }
 
 func newCounter(t *testing.T, buckets int, limits ...Limits) *fixture {
-	spec := catalog.Spec{Buckets: buckets, Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}
+	spec := api.TableSpec{Buckets: buckets, Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}
 	return newFixture(t, "id long, n int", spec, limits...)
 }
 
 func TestR1AcknowledgedWriteSurvivesAPowerLoss(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Buckets: 3})
+	f := newPairs(t, api.TableSpec{Buckets: 3})
 	for i := 1; i <= 4; i++ {
 		f.upsert(fmt.Sprint(i, " a"))
 		f.crash()
@@ -64,30 +63,30 @@ func TestR2NoViewEndsInsideABatch(t *testing.T) {
 	})
 	defer others.Wait()
 	for !finished.Load() {
-		rows := f.scan(unionread.Query{})
+		rows := f.scan(api.Query{})
 		f.same("a scan among writes and rounds", rows, numbered(1, keys, "%d "+strings.Fields(rows[0])[1])...)
 	}
 }
 
 func TestR3RetryIsAppliedOnce(t *testing.T) {
 	f := newCounter(t, 2)
-	write := func(writer string, sequence uint64) tablet.Counts {
-		return must(f.Write(ctx, textBatch(f.columns(), numbered(1, 4, "%d 1")...), Upsert, Identity{writer, sequence}))
+	write := func(writer string, sequence uint64) api.WriteResult {
+		return must(f.Write(ctx, textBatch(f.columns(), numbered(1, 4, "%d 1")...), api.Upsert, api.Identity{Writer: writer, Sequence: sequence}))
 	}
-	wantEqual(t, "the first try", write("w", 1), tablet.Counts{Inserted: 4})
+	wantEqual(t, "the first try", write("w", 1), api.WriteResult{Inserted: 4})
 	for _, interruption := range []func(){func() {}, f.crash, func() { f.tier(); f.reopen() }, f.loseState} {
 		interruption()
-		wantEqual(t, "a retry", write("w", 1), tablet.Counts{Replayed: 4})
+		wantEqual(t, "a retry", write("w", 1), api.WriteResult{Replayed: 4})
 	}
-	wantEqual(t, "the next batch", write("w", 2), tablet.Counts{Updated: 4})
-	wantEqual(t, "another writer", write("x", 1), tablet.Counts{Updated: 4})
+	wantEqual(t, "the next batch", write("w", 2), api.WriteResult{Updated: 4})
+	wantEqual(t, "another writer", write("x", 1), api.WriteResult{Updated: 4})
 	f.expect(numbered(1, 4, "%d 3")...)
 }
 
 func TestR4ChangelogHasBothImages(t *testing.T) {
-	f := newPairs(t, catalog.Spec{})
-	wantEqual(t, "counts", f.upsert("7 a", "3 b", "7 c"), tablet.Counts{Inserted: 2, Updated: 1})
-	wantEqual(t, "counts", f.remove("7", "7", "8"), tablet.Counts{Deleted: 1, Unchanged: 2})
+	f := newPairs(t, api.TableSpec{})
+	wantEqual(t, "counts", f.upsert("7 a", "3 b", "7 c"), api.WriteResult{Inserted: 2, Updated: 1})
+	wantEqual(t, "counts", f.remove("7", "7", "8"), api.WriteResult{Deleted: 1, Unchanged: 2})
 	want := "+I 0 0 0 7 a, +I 0 1 1 3 b, -U 0 2 0 7 a, +U 0 3 3 7 c, -D 0 4 3 7 c"
 	wantEqual(t, "the changelog", strings.Join(f.changes(), ", "), want)
 	records, end, err := f.Changes(ctx, 0, 3)
@@ -96,7 +95,7 @@ func TestR4ChangelogHasBothImages(t *testing.T) {
 }
 
 func TestEqualRowLogsNothing(t *testing.T) {
-	f := newFixture(t, "id long, x double, v string", catalog.Spec{})
+	f := newFixture(t, "id long, x double, v string", api.TableSpec{})
 	f.upsert("1 NaN null")
 	f.tier()
 	f.watch(func(op errorfs.Op) error {
@@ -105,29 +104,29 @@ func TestEqualRowLogsNothing(t *testing.T) {
 		}
 		return nil
 	})
-	wantEqual(t, "counts", f.upsert("1 NaN null"), tablet.Counts{Unchanged: 1})
+	wantEqual(t, "counts", f.upsert("1 NaN null"), api.WriteResult{Unchanged: 1})
 	wantEqual(t, "a commit", f.tier().Committed, false)
 	f.watch(nil)
 }
 
 func TestCompositeKeysDoNotRunTogether(t *testing.T) {
-	f := newFixture(t, "a string, b string, v int", catalog.Spec{Key: []string{"a", "b"}, Buckets: 3, BucketKey: "b"})
+	f := newFixture(t, "a string, b string, v int", api.TableSpec{Key: []string{"a", "b"}, Buckets: 3, BucketKey: "b"})
 	f.upsert("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
 	f.expectAlways("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
 	f.same("a prefix", must(drain(f.GetPrefix(ctx, []any{"a"}))), "a bc 2", "a b 3", "a \x00b 5")
 }
 
 func TestLongKeyIsRefused(t *testing.T) {
-	f := newFixture(t, "id string, v int", catalog.Spec{})
-	_, err := f.try(Upsert, "id v", "a 1", strings.Repeat("k", MaxKeyBytes+1)+" 1")
+	f := newFixture(t, "id string, v int", api.TableSpec{})
+	_, err := f.try(api.Upsert, "id v", "a 1", strings.Repeat("k", conform.MaxKeyBytes+1)+" 1")
 	wantError(t, err, errs.ErrInvalid, "row 2", "limit")
 	f.expect()
 }
 
 func TestWritesFailPastMaxUntiered(t *testing.T) {
-	f := newPairs(t, catalog.Spec{Options: map[string]string{"changelog.max-untiered": "1K"}})
+	f := newPairs(t, api.TableSpec{Options: map[string]string{"changelog.max-untiered": "1K"}})
 	f.upsert(numbered(1, 200, "%d a")...)
-	_, err := f.try(Upsert, "id v", "1 b")
+	_, err := f.try(api.Upsert, "id v", "1 b")
 	wantError(t, err, errs.ErrRetry, "changelog.max-untiered")
 	f.tier()
 	f.upsert("1 b")
@@ -139,32 +138,32 @@ func TestLostChangelogIsAnError(t *testing.T) {
 		check(f.disk.RemoveAll("/data/changelog"))
 		check(f.disk.RemoveAll("/data/state"))
 	})
-	_, err := f.try(Upsert, "id v", "1 b")
+	_, err := f.try(api.Upsert, "id v", "1 b")
 	wantError(t, err, errs.ErrCorrupt, "lacks offsets 0 to 2")
 }
 
 func TestCallsFailAfterClose(t *testing.T) {
-	f := newFixture(t, "id long, v string", catalog.Spec{}, Limits{SortBytes: 1})
+	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 1})
 	f.upsert(numbered(1, 50, "%d a")...)
 	f.tier()
-	unread := must(f.Scan(ctx, unionread.Query{Limit: -1}))
-	check(f.warehouse.Close())
+	unread := must(f.Scan(ctx, api.Query{}))
+	check(f.engine.Close())
 	_, err := drain(unread, nil)
 	wantError(t, err, errs.ErrClosed)
-	_, err = f.try(Upsert, "id v", "1 b")
+	_, err = f.try(api.Upsert, "id v", "1 b")
 	wantError(t, err, errs.ErrClosed)
 }
 
 // Batches this large are looked up in parallel, and ascending ones go into the KV as files.
 func TestLargeBatches(t *testing.T) {
 	const n = 40_000
-	f := newPairs(t, catalog.Spec{})
+	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 first")
 	f.upsert(numbered(2, n, "%d a")...)
 	f.upsert("2 b")
 	f.upsert(numbered(n+1, 2*n, "%d a")...)
 	f.crash()
-	wantEqual(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), tablet.Counts{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
+	wantEqual(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), api.WriteResult{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
 	f.tier()
-	f.same("the rows", f.scan(unionread.Query{}), numbered(1, 2*n+1, "%d a")...)
+	f.same("the rows", f.scan(api.Query{}), numbered(1, 2*n+1, "%d a")...)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/conform"
@@ -120,7 +120,7 @@ func newIngester(table flusher, c columns, refusesDeletes bool, options Ingester
 	options.MaxBytes, options.MaxRows = cmp.Or(options.MaxBytes, 128<<20), cmp.Or(options.MaxRows, 1_000_000)
 	options.Interval, options.MinRows = cmp.Or(options.Interval, time.Minute), cmp.Or(options.MinRows, 100)
 	g := &Ingester{
-		table: table, options: options, upserts: rowShape(c.Fields), key: c.Key, writer: engine.LentWriterPrefix + rand.Text(),
+		table: table, options: options, upserts: rowShape(c.Fields), key: c.Key, writer: api.LentWriterPrefix + rand.Text(),
 		turn: make(chan struct{}, 1), room: make(chan struct{}), wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	optional := slices.Clone(c.Fields)

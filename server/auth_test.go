@@ -198,7 +198,7 @@ func TestAuthThroughTheClient(t *testing.T) {
 		columns int
 	}{{authWriter, codes.PermissionDenied, 1}, {authAdmin, codes.OK, 2}} {
 		got := authCall(t, conn, tarnv1.RowService_Load_FullMethodName, c.token, evolve)
-		if columns := len(authMust(s.warehouse.Describe(ctx, "t")).Schema().Fields); got != c.want || columns != c.columns {
+		if columns := len(authMust(s.engine.Definition(ctx, "t")).Schema().Fields); got != c.want || columns != c.columns {
 			t.Errorf("a load that evolves, with %s: %s and %d columns, want %s and %d", c.token, got, columns, c.want, c.columns)
 		}
 	}

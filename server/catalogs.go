@@ -12,13 +12,14 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/server/restcatalog"
 	"github.com/tarn-db/tarn/server/web"
 )
 
 // withCatalogs serves the Iceberg REST catalogs beside the pages.
 func (s *Server) withCatalogs(pages web.Config) http.Handler {
-	config := restcatalog.Config{Warehouse: s.warehouse, Role: pages.Role, Call: s.catalogCall, Log: s.log}
+	config := restcatalog.Config{Engine: s.engine, Role: pages.Role, Call: s.catalogCall, Log: s.log}
 	return restcatalog.Handler(config, web.Handler(pages))
 }
 
@@ -37,7 +38,7 @@ func (s *Server) catalogCall(operation string, run func() error) (err error) {
 
 func (s *Server) collectStagedInBackground() {
 	for ctx := s.draining; ctx.Err() == nil; pause(ctx, min(s.config.LiveTerm/4, time.Minute)) {
-		if err := s.warehouse.CollectStaged(ctx); err != nil && ctx.Err() == nil {
+		if err := s.engine.CollectStaged(ctx); err != nil && ctx.Err() == nil {
 			s.log.Error("staged files cannot be removed", "error", err)
 		}
 	}
@@ -57,8 +58,8 @@ func (s *Server) newHealthService() *healthService {
 		if s.config.TLS != nil {
 			scheme = "https://"
 		}
-		h.catalogs = metadata.Pairs(restcatalog.URLHeader, scheme+s.HTTPAddr(), restcatalog.TokenHeader, strconv.FormatBool(s.config.Tokens != nil),
-			restcatalog.S3Header, strconv.FormatBool(s.warehouse.EngineSettings() != nil))
+		h.catalogs = metadata.Pairs(rpc.URLHeader, scheme+s.HTTPAddr(), rpc.TokenHeader, strconv.FormatBool(s.config.Tokens != nil),
+			rpc.S3Header, strconv.FormatBool(s.engine.EngineSettings() != nil))
 	}
 	return h
 }

@@ -166,7 +166,7 @@ func (s *Server) stayJoined() {
 	enrolled := false
 	repeat(tablePoll, "the lake's tables cannot be enrolled", func(ctx context.Context) (err error) {
 		if !enrolled {
-			err = s.warehouse.Enrol(ctx)
+			err = s.engine.Enrol(ctx)
 			enrolled = err == nil
 		}
 		return err

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
+	"github.com/tarn-db/tarn/internal/rpc"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -49,9 +49,9 @@ func (s *Server) clusterHeader() metadata.MD {
 	if !s.config.Cluster.shared() {
 		return nil
 	}
-	header := metadata.Pairs(rpcerr.ClusterHeader, s.node.clusterID, rpcerr.SelfHeader, cmp.Or(s.config.Cluster.Advertise, s.Addr()))
+	header := metadata.Pairs(rpc.ClusterHeader, s.node.clusterID, rpc.SelfHeader, cmp.Or(s.config.Cluster.Advertise, s.Addr()))
 	for _, node := range nodesOf(s.node.Known()) {
-		header.Append(rpcerr.NodesHeader, node.GetAddress())
+		header.Append(rpc.NodesHeader, node.GetAddress())
 	}
 	return header
 }
@@ -77,7 +77,7 @@ func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeReques
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
-		table, err := s.warehouse.Table(ctx, name)
+		table, err := s.engine.Table(ctx, name)
 		if err == nil && !r.GetUndo() && table.Placement().Involves(r.GetNode()) {
 			err = errs.Newf(errs.ErrRetry, "table %s has yet to leave node %s", name, r.GetNode())
 		} else if err == nil {
@@ -88,18 +88,4 @@ func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeReques
 		}
 	}
 	return &tarnv1.DrainNodeResponse{}, nil
-}
-
-// DescribeTable also says, in a cluster, where a client can go straight to a table's parts.
-func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTableRequest) (*tarnv1.DescribeTableResponse, error) {
-	response, err := s.Service.DescribeTable(ctx, r)
-	if err != nil || !s.server.config.Cluster.shared() {
-		return response, err
-	}
-	table, err := s.Warehouse.Table(ctx, r.GetTable())
-	if err != nil {
-		return nil, err
-	}
-	response.Placement, response.Nodes = placementOf(response.GetTable(), table.Placement()), nodesOf(s.server.node.Known())
-	return response, nil
 }

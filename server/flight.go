@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -18,14 +19,13 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/util"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/safeipc"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	"github.com/tarn-db/tarn/server/admission"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // flightService lets any Arrow Flight client read and write. docs/clients.md describes it.
@@ -65,7 +65,7 @@ type scanTicket struct {
 func parseTicket(text []byte) (t scanTicket, err error) {
 	switch err = parseObject("ticket", text, &t); {
 	case err != nil:
-	case t.SnapshotID != "" && t.query().Past.Snapshot == ids.NoSnapshot:
+	case t.SnapshotID != "" && t.query().SnapshotID == 0:
 		err = errs.Invalidf(`the ticket's "snapshot_id" is not the id of a snapshot`)
 	case t.Limit != nil && *t.Limit < 0:
 		err = errs.Invalidf(`the ticket's "limit" is negative. Leave it out for all rows`)
@@ -75,14 +75,16 @@ func parseTicket(text []byte) (t scanTicket, err error) {
 	return t, err
 }
 
-func (t scanTicket) query() unionread.Query {
-	query := unionread.Query{Columns: t.Columns, Where: t.Where, Limit: -1, LakeOnly: t.LakeOnly, RowID: t.RowID}
-	query.Past.AsOf = t.AsOf
+func (t scanTicket) query() api.Query {
+	query := api.Query{Columns: t.Columns, Where: t.Where, LakeOnly: t.LakeOnly, RowID: t.RowID}
+	if t.AsOf != nil {
+		query.AsOf = wire.GivenTime(*t.AsOf)
+	}
 	if id, err := t.SnapshotID.Int64(); err == nil {
-		query.Past.Snapshot = ids.SnapshotID(id)
+		query.SnapshotID = id
 	}
 	if t.Limit != nil {
-		query.Limit = *t.Limit
+		query.Limit = cmp.Or(*t.Limit, api.NoRows)
 	}
 	return query
 }
@@ -104,12 +106,12 @@ func tableAtPath(descriptor *flight.FlightDescriptor) (string, error) {
 }
 
 func (s *flightService) ListFlights(_ *flight.Criteria, stream flight.FlightService_ListFlightsServer) error {
-	names, err := s.warehouse.List(stream.Context())
+	names, err := s.engine.List(stream.Context())
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		definition, err := s.warehouse.Describe(stream.Context(), name.String())
+		definition, err := s.engine.Definition(stream.Context(), name.String())
 		if errors.Is(err, errs.ErrNotFound) {
 			continue // It has just been dropped.
 		} else if err != nil {
@@ -139,7 +141,7 @@ func (s *flightService) GetFlightInfo(ctx context.Context, descriptor *flight.Fl
 		return nil, err
 	}
 	noRows := t.query()
-	noRows.Limit = 0
+	noRows.Limit = api.NoRows
 	var columns *arrow.Schema
 	err = s.read(ctx, pieceBytes, func(*admission.Ticket) error {
 		rows, err := s.scan(ctx, t.Table, noRows)
@@ -192,12 +194,12 @@ func (s *flightService) DoGet(r *flight.Ticket, stream flight.FlightService_DoGe
 	})
 }
 
-var putModes = map[string]engine.Mode{"upsert": engine.Upsert, "partial": engine.Partial, "delete": engine.Delete}
+var putModes = map[string]api.Mode{"upsert": api.Upsert, "partial": api.Partial, "delete": api.Delete}
 
-func putTarget(descriptor *flight.FlightDescriptor) (table string, _ engine.Mode, err error) {
+func putTarget(descriptor *flight.FlightDescriptor) (table string, _ api.Mode, err error) {
 	if descriptor.GetType() != flight.DescriptorCMD {
 		table, err = tableAtPath(descriptor)
-		return table, engine.Upsert, err
+		return table, api.Upsert, err
 	}
 	command := struct{ Table, Mode string }{Mode: "upsert"}
 	if err := parseObject("command", descriptor.GetCmd(), &command); err != nil {
@@ -216,7 +218,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stream.Context()))
 	defer cancel()
 	defer context.AfterFunc(s.draining, func() { context.AfterFunc(stream.Context(), cancel) })()
-	var result engine.LoadResult
+	var result api.LoadReply
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
 		receive := func() (data *flight.FlightData, err error) {
 			err = ticket.Await(func() (err error) {
@@ -242,13 +244,15 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 			return err
 		}
 		defer rows.Release()
-		result, err = s.load(ctx, ticket, table, rows, engine.LoadOptions{Mode: mode, NoTier: true, Fresh: true})
+		request := api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, Fresh: true}
+		request.SetMode(mode)
+		result, err = s.load(ctx, ticket, table, rows, request)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	c := result.Counts
+	c := result.WriteResult
 	counts, err := json.Marshal(map[string]int64{"inserted": c.Inserted, "updated": c.Updated, "deleted": c.Deleted, "unchanged": c.Unchanged, "ignored": c.Ignored})
 	if err != nil {
 		return err

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
@@ -59,7 +60,7 @@ func flightStart(t *testing.T) flightRig {
 			t.Error(err)
 		}
 	})
-	flightMust(s.warehouse.Create(t.Context(), "t", catalog.Spec{Columns: flightMust(schema.ParseColumns(flightColumns)), Key: []string{"id"}, Buckets: 1}))
+	flightMust(s.engine.Create(t.Context(), "t", flightMust(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(flightMust(schema.ParseColumns(flightColumns))), Key: []string{"id"}, Buckets: 1}))))
 	return flightRig{t, s, flight.NewClientFromConn(conn, nil)}
 }
 

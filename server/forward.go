@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/auth"
@@ -74,7 +74,7 @@ func tableOf(message any) string {
 func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientConn, error) {
 	name, _, _ := strings.Cut(tableOf(message), "$")
 	var node string
-	table, err := s.warehouse.Table(ctx, name)
+	table, err := s.table(ctx, name)
 	switch {
 	case err == nil:
 		node, err = table.AwaitCoordinator(ctx)
@@ -82,7 +82,7 @@ func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientC
 		return nil, nil
 	case errors.Is(err, errs.ErrNotFound):
 		// A table that is still being dropped can be made again only by the node that drops it.
-		node, err = s.warehouse.Coordinator(ctx, name)
+		node, err = s.engine.Coordinator(ctx, name)
 	}
 	if err != nil || node == "" || node == s.node.ID() {
 		return nil, err
@@ -92,8 +92,7 @@ func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientC
 
 func forwarded(ctx context.Context) context.Context {
 	role, _ := ctx.Value(roleKey{}).(auth.Role)
-	given, _ := metadata.FromIncomingContext(ctx)
-	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), engine.UUIDHeader, firstOf(given, engine.UUIDHeader))
+	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), rpc.UUIDHeader, tableUUID(ctx))
 }
 
 // relayed corrects what the coordinator says of this node's connection or token, which is no fault of the client's.
@@ -135,7 +134,7 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 	var reached peer.Peer
 	var trailer metadata.MD
 	err = conn.Invoke(forwarded(ctx), method, request, response, grpc.Peer(&reached), grpc.Trailer(&trailer))
-	if err != nil && (rpcerr.Unbegun(reached, trailer) || status.Code(err) == codes.Unauthenticated) {
+	if err != nil && (rpc.Unbegun(reached, trailer) || status.Code(err) == codes.Unauthenticated) {
 		return nil, unbegun(ctx, relayed(ctx, err))
 	}
 	return response, relayed(ctx, err)
@@ -143,7 +142,7 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 
 // unbegun tells the client that a call which fails with err has had no effect.
 func unbegun(ctx context.Context, err error) error {
-	_ = grpc.SetTrailer(ctx, metadata.Pairs(rpcerr.UnbegunTrailer, "true")) // Without it the client is only more careful.
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(rpc.UnbegunTrailer, "true")) // Without it the client is only more careful.
 	return err
 }
 

@@ -20,7 +20,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
@@ -94,7 +93,7 @@ func require(ctx context.Context, needed auth.Role) error {
 func (s *Server) checkToken(tokens auth.Tokens) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
 		ctx = context.WithValue(ctx, roleKey{}, s.roleOf(info.Header, tokens))
-		return engine.WithUUID(ctx, firstOf(info.Header, engine.UUIDHeader)), require(ctx, roleFor(info.FullMethodName))
+		return ctx, require(ctx, roleFor(info.FullMethodName))
 	}
 }
 
@@ -140,7 +139,7 @@ func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens aut
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
 	g := grpc.NewServer(options...)
-	tarnv1.RegisterTableServiceServer(g, tableService{s.control, s})
+	tarnv1.RegisterTableServiceServer(g, tableService{Server: s})
 	tarnv1.RegisterClusterServiceServer(g, clusterService{Server: s})
 	tarnv1.RegisterPeerServiceServer(g, peerService{Server: s})
 	tarnv1.RegisterRowServiceServer(g, &rowService{Server: s})

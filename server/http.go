@@ -1,26 +1,30 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/client"
 	"github.com/tarn-db/tarn/server/web"
 )
 
 func (s *Server) serveHTTP() {
-	tables := s.control.Client()
+	pages := web.Config{
+		Tables: s.engine, Table: func(ctx context.Context, name string) (web.Table, error) { return s.engine.Table(ctx, name) },
+		Metrics: s.metrics.registry, Draining: s.draining.Done(), Unready: s.engine.Superseded,
+		Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
+	}
+	// Only a table's coordinator has its status, so a node calls itself, and the call is forwarded.
 	if s.config.Cluster.shared() {
-		tables = tarnv1.NewTableServiceClient(ownConn{s.node})
+		control := client.NewControl(ownConn{s.node})
+		pages.Table = func(_ context.Context, name string) (web.Table, error) { return control.Named(name), nil }
 	}
 	s.httpServer = &http.Server{
-		Handler: s.withCatalogs(web.Config{
-			Tables: tables, Metrics: s.metrics.registry, Draining: s.draining.Done(), Unready: s.warehouse.Superseded,
-			Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
-		}),
+		Handler:           s.withCatalogs(pages),
 		TLSConfig:         s.config.TLS.Clone(),
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       time.Minute,

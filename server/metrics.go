@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -9,13 +8,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
 
-	"github.com/tarn-db/tarn/engine/control"
-	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/storage/store"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 // metrics counts what the server does. The state of its tables is read when it is scraped.
@@ -46,9 +42,9 @@ func newMetrics(s *Server) *metrics {
 			Name: "tarn_admitted_bytes", Help: "Memory set aside for running calls.", ConstLabels: prometheus.Labels{"pool": name},
 		}, func() float64 { return float64(pool.Used()) })
 	}
-	m.observeStore("lake", func() store.Counts { return s.warehouse.LakeRequests() })
+	m.observeStore("lake", func() store.Counts { return s.engine.LakeRequests() })
 	if s.node != nil {
-		m.observeStore("changelog", s.warehouse.ChangelogRequests)
+		m.observeStore("changelog", s.engine.ChangelogRequests)
 	}
 	return m
 }
@@ -75,7 +71,7 @@ func (m *metrics) observeCall(method string, code codes.Code, took time.Duration
 	m.callSeconds.WithLabelValues(method).Observe(took.Seconds())
 }
 
-func (m *metrics) observeWrite(table string, c tablet.Counts) {
+func (m *metrics) observeWrite(table string, c api.WriteResult) {
 	count := func(outcome string, rows int64) {
 		if rows > 0 {
 			m.rows.WithLabelValues(table, outcome).Add(float64(rows))
@@ -100,20 +96,9 @@ func (m *metrics) observeRound(table string, result snapshot.Result, took time.D
 	m.rounds.WithLabelValues(table, outcome).Inc()
 }
 
-// tableService is the table service, with what only a server does.
-type tableService struct {
-	*control.Service
-	server *Server
-}
-
-// DropTable also ends the table's series.
-func (s tableService) DropTable(ctx context.Context, r *tarnv1.DropTableRequest) (*tarnv1.DropTableResponse, error) {
-	response, err := s.Service.DropTable(ctx, r)
-	if name, invalid := catalog.ParseName(r.GetTable()); err == nil && invalid == nil {
-		m := s.server.metrics
-		for _, series := range []*prometheus.MetricVec{m.rows.MetricVec, m.rounds.MetricVec, m.roundSeconds.MetricVec} {
-			series.DeletePartialMatch(prometheus.Labels{"table": name.String()})
-		}
+// forget ends the series of a table that has been dropped.
+func (m *metrics) forget(table string) {
+	for _, series := range []*prometheus.MetricVec{m.rows.MetricVec, m.rounds.MetricVec, m.roundSeconds.MetricVec} {
+		series.DeletePartialMatch(prometheus.Labels{"table": table})
 	}
-	return response, err
 }

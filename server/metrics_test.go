@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/tablet"
 )
 
 func TestADroppedTableLeavesNoSeries(t *testing.T) {
@@ -16,7 +16,7 @@ func TestADroppedTableLeavesNoSeries(t *testing.T) {
 	defer func() { _ = db.Close() }()
 	for _, name := range []string{"dropped", "kept"} {
 		authMust(db.CreateTable(t.Context(), name, tarn.TableSpec{Schema: authMust(tarn.ParseSchema("id long")), Key: []string{"id"}}))
-		s.metrics.observeWrite(name, tablet.Counts{Inserted: 1})
+		s.metrics.observeWrite(name, api.WriteResult{Inserted: 1})
 		s.metrics.observeRound(name, snapshot.Result{Committed: true}, time.Second, nil)
 	}
 	if err := db.DropTable(t.Context(), "default.dropped"); err != nil {

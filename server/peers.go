@@ -167,5 +167,5 @@ func (s peerService) Call(call grpc.BidiStreamingServer[tarnv1.CallRequest, tarn
 	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()
 	defer context.AfterFunc(s.draining, cancel)()
-	return s.warehouse.Serve(ctx, request, func(reply []byte) error { return call.Send(&tarnv1.CallResponse{Reply: reply}) })
+	return s.engine.Serve(ctx, request, func(reply []byte) error { return call.Send(&tarnv1.CallResponse{Reply: reply}) })
 }

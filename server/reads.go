@@ -11,13 +11,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // pieceBytes is about what a read holds for each row group or stretch of changelog that it has under way.
@@ -60,9 +61,13 @@ func (s *rowService) Scan(r *tarnv1.ScanRequest, call grpc.ServerStreamingServer
 	ctx := call.Context()
 	return s.sendRows(ctx, s.scanBytes(), func() (array.RecordReader, error) {
 		if r.GetSplit() == nil {
-			return s.scan(ctx, r.GetTable(), unionread.QueryOf(r.GetQuery()))
+			query, err := wire.QueryOf(r.GetQuery())
+			if err != nil {
+				return nil, err
+			}
+			return s.scan(ctx, r.GetTable(), query)
 		}
-		table, err := s.warehouse.Table(ctx, r.GetTable())
+		table, err := s.table(ctx, r.GetTable())
 		if err != nil {
 			return nil, err
 		}
@@ -70,8 +75,8 @@ func (s *rowService) Scan(r *tarnv1.ScanRequest, call grpc.ServerStreamingServer
 	}, func(message []byte) error { return call.Send(&tarnv1.ScanResponse{ArrowIpc: message}) })
 }
 
-func (s *Server) scan(ctx context.Context, name string, query unionread.Query) (array.RecordReader, error) {
-	table, err := s.warehouse.Reader(ctx, name)
+func (s *Server) scan(ctx context.Context, name string, query api.Query) (array.RecordReader, error) {
+	table, err := s.engine.ReaderByUUID(ctx, name, tableUUID(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -79,31 +84,32 @@ func (s *Server) scan(ctx context.Context, name string, query unionread.Query) (
 }
 
 func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1.CountResponse, error) {
-	table, err := s.warehouse.Reader(ctx, r.GetTable())
+	table, err := s.engine.ReaderByUUID(ctx, r.GetTable(), tableUUID(ctx))
+	if err != nil {
+		return nil, err
+	}
+	query, err := wire.QueryOf(r.GetQuery())
 	if err != nil {
 		return nil, err
 	}
 	var bytes int64
-	if r.GetQuery().GetWhere() != "" {
+	if query.Where != "" {
 		bytes = s.scanBytes()
 	}
 	response := &tarnv1.CountResponse{}
 	return response, s.read(ctx, bytes, func(*admission.Ticket) (err error) {
-		response.Rows, err = table.Count(stream.WithWorkers(ctx, s.scanWorkers()), unionread.QueryOf(r.GetQuery()))
+		response.Rows, err = table.Count(stream.WithWorkers(ctx, s.scanWorkers()), query)
 		return err
 	})
 }
 
 func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
 	ctx := call.Context()
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return err
 	}
-	key := make([]any, len(r.GetKey()))
-	for i, value := range r.GetKey() {
-		key[i] = value
-	}
+	key := keyOf(r.GetKey())
 	send := func(message []byte) error { return call.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
 	switch {
 	case r.GetArrowIpc() != nil:
@@ -145,7 +151,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerS
 	if r.GetFollow() {
 		defer context.AfterFunc(s.draining, cancel)()
 	}
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	bucket, next := int(r.GetBucket()), ids.Offset(r.GetFromOffset())
 	for err == nil {
 		if err = s.sendChanges(ctx, table, r, &next, call); !r.GetFollow() {

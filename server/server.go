@@ -19,7 +19,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tarn-db/tarn/engine"
-	"github.com/tarn-db/tarn/engine/control"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/server/admission"
@@ -59,10 +58,9 @@ const leastMemoryBytes = 256 << 20
 
 // Server is a running server.
 type Server struct {
-	config    Config
-	log       *slog.Logger
-	warehouse *engine.Warehouse
-	control   *control.Service
+	config Config
+	log    *slog.Logger
+	engine *engine.Engine
 	// node is nil if the changelogs lie in the folder.
 	node    *node
 	leases  *leases
@@ -191,8 +189,7 @@ func (s *Server) openFolder(token string) error {
 			return err
 		}
 	}
-	s.warehouse = engine.Open(config)
-	s.control = &control.Service{Warehouse: s.warehouse}
+	s.engine = engine.Open(config)
 	return nil
 }
 
@@ -239,8 +236,8 @@ func (s *Server) release() (err error) {
 			_ = listener.Close() // Its server may have closed it already.
 		}
 	}
-	if s.warehouse != nil {
-		err = s.warehouse.Close()
+	if s.engine != nil {
+		err = s.engine.Close()
 	}
 	if s.node != nil {
 		err = errors.Join(err, s.node.leave())

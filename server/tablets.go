@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/snapshot"
@@ -25,7 +26,7 @@ type tabletService struct {
 
 func (s *tabletService) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, stream grpc.ServerStreamingServer[tarnv1.GetLakeDvSnapshotResponse]) error {
 	ctx := stream.Context()
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return err
 	}
@@ -37,11 +38,15 @@ func (s *tabletService) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, st
 }
 
 func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLeaseRequest) (*tarnv1.AcquireLeaseResponse, error) {
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
 	}
-	id, leased, err := s.leases.acquire(ctx, table, unionread.PastOf(r.GetSnapshotId(), r.GetAsOf()))
+	past, err := wire.From[unionread.Past](r)
+	if err != nil {
+		return nil, err
+	}
+	id, leased, err := s.leases.acquire(ctx, table, past)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +55,7 @@ func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLease
 }
 
 func (s *tabletService) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +69,7 @@ func (s *tabletService) ReleaseLease(_ context.Context, r *tarnv1.ReleaseLeaseRe
 
 func (s *tabletService) ReadTail(r *tarnv1.ReadTailRequest, stream grpc.ServerStreamingServer[tarnv1.ReadTailResponse]) error {
 	ctx := stream.Context()
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return err
 	}
@@ -91,7 +96,7 @@ type stepRequest interface {
 }
 
 func (s *tabletService) advance(ctx context.Context, step snapshot.Step, r stepRequest) error {
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return err
 	}

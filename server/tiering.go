@@ -38,7 +38,7 @@ func (s *Server) tierInBackground() {
 					var chores sync.WaitGroup
 					chores.Go(func() { s.tend(ctx, name, "maintained", s.inTurn(&upkeep, (*engine.Table).Maintain)) })
 					chores.Go(func() { s.tend(ctx, name, "tiered", s.inTurn(&rounds, (*engine.Table).TierIfDue)) })
-					s.tend(ctx, name, "served", s.warehouse.Attend)
+					s.tend(ctx, name, "served", s.engine.Attend)
 					dropped()
 					chores.Wait()
 				})
@@ -51,7 +51,7 @@ func (s *Server) tablesToTend(ctx context.Context) (tables []string) {
 	if s.node != nil {
 		return slices.Collect(maps.Keys(s.node.Known().Tables))
 	}
-	names, err := s.warehouse.List(ctx)
+	names, err := s.engine.List(ctx)
 	if err != nil && ctx.Err() == nil {
 		s.log.Error("the tables cannot be listed", "error", err)
 	}
@@ -64,7 +64,7 @@ func (s *Server) tablesToTend(ctx context.Context) (tables []string) {
 // inTurn does a chore of the coordinator's, and nothing on another node.
 func (s *Server) inTurn(turn *sync.Mutex, do func(*engine.Table, context.Context) error) func(context.Context, string) error {
 	return func(ctx context.Context, name string) error {
-		table := s.warehouse.Coordinated(name)
+		table := s.engine.Coordinated(name)
 		if table == nil {
 			return nil
 		}

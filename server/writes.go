@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -8,9 +9,10 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/util"
 	"google.golang.org/grpc"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/server/auth"
@@ -25,25 +27,6 @@ type rowService struct {
 // writeCopies is how many times over a write holds its rows: as Arrow, as rows,
 // as the rows that they replace, and as a frame of both.
 const writeCopies = 6
-
-func modeOf(mode tarnv1.WriteMode) (engine.Mode, error) {
-	if _, known := tarnv1.WriteMode_name[int32(mode)]; !known {
-		return 0, errs.Invalidf("%d is not a write mode", mode)
-	}
-	return engine.Mode(mode), nil
-}
-
-func countsOf(c tablet.Counts) *tarnv1.WriteCounts {
-	return &tarnv1.WriteCounts{Inserted: c.Inserted, Updated: c.Updated, Deleted: c.Deleted, Unchanged: c.Unchanged, Ignored: c.Ignored, Replayed: c.Replayed}
-}
-
-func resultOf(r engine.LoadResult) *tarnv1.LoadResult {
-	result := &tarnv1.LoadResult{Counts: countsOf(r.Counts), RepeatedKeys: r.RepeatedKeys, Receipt: r.Receipt}
-	if r.TieringStopped != nil {
-		result.TieringStopped = r.TieringStopped.Error()
-	}
-	return result
-}
 
 // messageLimit is how large a client's message may be once it is decompressed.
 func (s *Server) messageLimit() arrowwire.Limit {
@@ -69,17 +52,17 @@ func receiveRows[M interface{ GetArrowIpc() []byte }](limit arrowwire.Limit, tic
 
 func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, tarnv1.WriteResponse]) error {
 	ctx := stream.Context()
-	var counts tablet.Counts
+	var counts api.WriteResult
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
 		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
 		if err != nil {
 			return err
 		}
-		mode, err := modeOf(r.GetMode())
+		mode, err := wire.ModeOf(r.GetMode())
 		if err != nil {
 			return err
 		}
-		table, err := s.warehouse.Table(ctx, r.GetTable())
+		table, err := s.table(ctx, r.GetTable())
 		if err != nil {
 			return err
 		}
@@ -87,14 +70,18 @@ func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest
 		if err != nil {
 			return err
 		}
-		counts, err = table.WriteParts(ctx, rows.Schema(), parts, mode, engine.Identity{Writer: r.GetWriterId(), Sequence: r.GetSequence()})
+		counts, err = table.WriteParts(ctx, rows.Schema(), parts, mode, api.Identity{Writer: r.GetWriterId(), Sequence: r.GetSequence()})
 		s.metrics.observeWrite(table.Definition().Name().String(), counts)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return stream.SendAndClose(&tarnv1.WriteResponse{Counts: countsOf(counts)})
+	response := &tarnv1.WriteResponse{}
+	if err := wire.Copy(&response.Counts, counts); err != nil {
+		return err
+	}
+	return stream.SendAndClose(response)
 }
 
 // gather returns all of a call's rows, taking memory as they arrive.
@@ -118,21 +105,21 @@ func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows 
 
 // load applies an input that a client is streaming. It takes a load's memory
 // only as the rows come, so that many small loads can run at once.
-func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options engine.LoadOptions) (engine.LoadResult, error) {
-	table, err := s.warehouse.Table(ctx, name)
+func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
+	table, err := s.table(ctx, name)
 	if err != nil {
-		return engine.LoadResult{}, err
+		return api.LoadReply{}, err
 	}
 	// These read the table's keys, however few rows they are sent.
-	if options.Mode == engine.Update || options.DeleteMissing {
+	if options.Update || options.DeleteMissing {
 		if err := ticket.Grow(ctx, s.loadBytes()); err != nil {
-			return engine.LoadResult{}, err
+			return api.LoadReply{}, err
 		}
 	}
 	options.CheckTruncate = func() error { return require(ctx, auth.Admin) }
 	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, most: s.loadBytes()}, options)
 	if !options.DryRun {
-		s.metrics.observeWrite(table.Definition().Name().String(), result.Counts)
+		s.metrics.observeWrite(table.Definition().Name().String(), result.WriteResult)
 	}
 	return result, err
 }
@@ -183,32 +170,34 @@ func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, ta
 		send := func(response *tarnv1.LoadResponse) error {
 			return ticket.Await(func() error { return stream.Send(response) })
 		}
-		options := engine.LoadOptions{
-			Evolve: r.GetEvolve(), NoTier: !r.GetTier(), ID: r.GetLoadId(), Fresh: r.GetLoadId() == 0, Where: r.GetWhere(), DryRun: r.GetDryRun(),
-			DeleteMissing: r.GetDeleteMissing(), DeleteMost: r.GetDeleteMost(), Source: r.GetSource(), SkipRefused: r.GetSkipRefused(), EarlierTries: r.GetEarlierTries(),
+		options, err := wire.LoadRequestOf(r)
+		if err == nil && options.Evolve {
+			err = require(ctx, auth.Admin)
 		}
+		if err != nil {
+			return err
+		}
+		options.Fresh = options.ID == 0
 		options.Refused = func(row int64, reason error) {
 			_ = send(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}}) // As for progress.
 		}
 		options.Progress = func(applied, total int64) {
 			_ = send(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) // A client that has gone cancels the load.
 		}
-		if options.Mode, err = modeOf(r.GetMode()); err == nil && options.Evolve {
-			err = require(ctx, auth.Admin)
-		}
-		if err != nil {
-			return err
-		}
 		result, err := s.load(ctx, ticket, r.GetTable(), rows, options)
 		if err != nil {
 			return err
 		}
-		return send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Result: resultOf(result)})
+		message, err := wire.LoadReply(result)
+		if err != nil {
+			return err
+		}
+		return send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Result: message})
 	})
 }
 
 func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest) (*tarnv1.FinishLoadResponse, error) {
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
 	}
@@ -217,19 +206,20 @@ func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest
 }
 
 func (s *rowService) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {
-	table, err := s.warehouse.Table(ctx, r.GetTable())
+	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
 	}
-	var result engine.LoadResult
+	var result api.LoadResult
 	err = s.writes.Run(func(ticket *admission.Ticket) (err error) {
 		if err = ticket.Take(ctx, s.loadBytes()); err == nil {
-			result, err = table.DeleteWhere(ctx, r.GetWhere(), engine.LoadOptions{NoTier: !r.GetTier(), DryRun: r.GetDryRun()})
+			result, err = table.DeleteWhere(ctx, r.GetWhere(), api.LoadOptions{NoTier: !r.GetTier(), DryRun: r.GetDryRun()})
 		}
 		return err
 	})
 	if !r.GetDryRun() {
-		s.metrics.observeWrite(table.Definition().Name().String(), result.Counts)
+		s.metrics.observeWrite(table.Definition().Name().String(), result.WriteResult)
 	}
-	return &tarnv1.DeleteWhereResponse{Result: resultOf(result)}, err
+	message, unsendable := wire.LoadReply(api.LoadReply{LoadResult: result})
+	return &tarnv1.DeleteWhereResponse{Result: message}, cmp.Or(err, unsendable)
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/merge"
@@ -50,30 +51,6 @@ type Write struct {
 	TombstoneRetention time.Duration
 
 	emptied bool
-}
-
-// Counts says what became of a write's rows.
-type Counts struct {
-	Inserted, Updated, Deleted, Unchanged int64
-	// Ignored counts deletes that the table does not apply.
-	Ignored int64
-	// Replayed counts rows left out because their sequence number had been applied.
-	Replayed int64
-}
-
-// Rows returns how many rows are accounted for.
-func (c Counts) Rows() int64 {
-	return c.Inserted + c.Updated + c.Deleted + c.Unchanged + c.Ignored + c.Replayed
-}
-
-// Add adds other to c.
-func (c *Counts) Add(other Counts) {
-	c.Inserted += other.Inserted
-	c.Updated += other.Updated
-	c.Deleted += other.Deleted
-	c.Unchanged += other.Unchanged
-	c.Ignored += other.Ignored
-	c.Replayed += other.Replayed
 }
 
 // queuedWrite is a write on its way. Whoever commits it sets counts and err, then closes done.
@@ -332,3 +309,6 @@ func (t *Tablet) advance(updateKV func() error) error {
 	}
 	return nil
 }
+
+// Counts says what became of a write's rows.
+type Counts = api.WriteResult

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
@@ -14,8 +15,17 @@ import (
 
 // Past picks a retained snapshot, by its id or as the one that was current at a time.
 type Past struct {
-	Snapshot ids.SnapshotID
+	Snapshot ids.SnapshotID `wire:"snapshot_id"`
 	AsOf     *time.Time
+}
+
+// PastOf returns the snapshot that a query picks.
+func PastOf(query api.Query) Past {
+	past := Past{Snapshot: ids.SnapshotID(query.SnapshotID)}
+	if !query.AsOf.IsZero() {
+		past.AsOf = &query.AsOf
+	}
+	return past
 }
 
 // IsZero reports whether p picks none.

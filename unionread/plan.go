@@ -8,6 +8,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
@@ -20,7 +21,7 @@ import (
 // Scan, Count or Release must be called, to end its lease.
 type Plan struct {
 	table    Table
-	query    Query
+	query    api.Query
 	filter   *expr.Filter
 	output   []schema.Field
 	snapshot ids.SnapshotID
@@ -44,8 +45,8 @@ type plannedTail struct {
 
 // NewPlan leases the readable snapshot, picks the files that the filter can
 // match, and fetches the masks of those files.
-func NewPlan(ctx context.Context, table Table, query Query) (*Plan, error) {
-	p := &Plan{table: table, query: query, past: !query.Past.IsZero()}
+func NewPlan(ctx context.Context, table Table, query api.Query) (*Plan, error) {
+	p := &Plan{table: table, query: query, past: !PastOf(query).IsZero()}
 	var err error
 	if p.output, err = selectColumns(table.Columns, query.Columns); err != nil {
 		return nil, err
@@ -53,7 +54,7 @@ func NewPlan(ctx context.Context, table Table, query Query) (*Plan, error) {
 	if p.filter, err = expr.Parse(query.Where, table.Columns); err != nil {
 		return nil, err
 	}
-	if p.snapshot, p.release, err = table.Source.Lease(ctx, query.Past); err != nil {
+	if p.snapshot, p.release, err = table.Source.Lease(ctx, PastOf(query)); err != nil {
 		return nil, err
 	}
 	plan := p.planBuckets
@@ -190,8 +191,16 @@ func (p *Plan) Count(ctx context.Context) (count int64, err error) {
 	for _, tail := range p.tails {
 		count += tail.liveRows
 	}
-	if p.query.Limit >= 0 {
-		count = min(count, p.query.Limit)
+	if most := mostRows(p.query); most >= 0 {
+		count = min(count, most)
 	}
 	return count, nil
+}
+
+// mostRows returns a query's limit, or -1 if it has none.
+func mostRows(query api.Query) int64 {
+	if query.Limit == api.NoRows {
+		return 0
+	}
+	return cmp.Or(query.Limit, -1)
 }

@@ -45,7 +45,7 @@ func (p *Plan) Scan(ctx context.Context, done func()) array.RecordReader {
 			})
 		}
 	}
-	return stream.Run(ctx, project.result, tasks, p.query.Limit, func() {
+	return stream.Run(ctx, project.result, tasks, mostRows(p.query), func() {
 		for _, scan := range scans {
 			scan.close()
 		}

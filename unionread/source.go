@@ -48,21 +48,6 @@ type Table struct {
 	Far bool
 }
 
-// Query says what to read.
-type Query struct {
-	// Columns is nil for all.
-	Columns []string
-	Where   string
-	// Limit is negative for none.
-	Limit int64
-	// LakeOnly reads the readable snapshot as other engines see it.
-	LakeOnly bool
-	// RowID adds the virtual column RowIDColumn after the others.
-	RowID bool
-	// Past, unless it is zero, picks the snapshot of a lake-only read.
-	Past Past
-}
-
 // RowIDColumn is the name of the virtual column of RowIds (R10).
 const RowIDColumn = "__rowid"
 

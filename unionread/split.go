@@ -8,6 +8,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/expr"
@@ -101,7 +102,7 @@ func ParseSplit(encoded []byte, tableUUID string) (s Split, err error) {
 // Plan returns the plan of the split alone. table must have the split's schema.
 // Paths are only looked up in the snapshot, so a split cannot name other files.
 func (s Split) Plan(ctx context.Context, table Table) (p *Plan, err error) {
-	p = &Plan{table: table, query: Query{Limit: -1, RowID: s.RowID}, snapshot: s.Snapshot, past: s.Past, release: func() {}}
+	p = &Plan{table: table, query: api.Query{RowID: s.RowID}, snapshot: s.Snapshot, past: s.Past, release: func() {}}
 	if p.output, err = selectColumns(table.Columns, s.Columns); err != nil {
 		return nil, err
 	}

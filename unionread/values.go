@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/data/expr"
@@ -14,8 +15,8 @@ import (
 )
 
 // ScanValues answers a query from rows that are in memory, such as a system table's.
-func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Value, query Query) (_ array.RecordReader, err error) {
-	if query.RowID || query.LakeOnly || !query.Past.IsZero() {
+func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Value, query api.Query) (_ array.RecordReader, err error) {
+	if query.RowID || query.LakeOnly || !PastOf(query).IsZero() {
 		return nil, errs.Invalidf("a system table has no RowIds, and is not in the lake")
 	}
 	p := &Plan{query: query}
@@ -37,7 +38,7 @@ func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Val
 		}
 		return project.into(emit)(builder.NewRecordBatch(), nil)
 	}
-	return stream.Run(ctx, project.result, []stream.Task{task}, query.Limit, func() {}), nil
+	return stream.Run(ctx, project.result, []stream.Task{task}, mostRows(query), func() {}), nil
 }
 
 // CountRows releases rows, and returns how many there were.

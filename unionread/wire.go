@@ -6,47 +6,11 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tarn-db/tarn/internal/base/ids"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-// This file has the forms in which a query and a tail travel between processes.
-
-// Proto returns the query as a message. It cannot say a limit of no rows.
-func (q Query) Proto() *tarnv1.Query {
-	message := &tarnv1.Query{Columns: q.Columns, Where: q.Where, Limit: max(q.Limit, 0), LakeOnly: q.LakeOnly, Rowid: q.RowID}
-	message.SnapshotId, message.AsOf = q.Past.Proto()
-	return message
-}
-
-// QueryOf undoes Proto.
-func QueryOf(q *tarnv1.Query) Query {
-	query := Query{Columns: q.GetColumns(), Where: q.GetWhere(), Limit: q.GetLimit(), LakeOnly: q.GetLakeOnly(), RowID: q.GetRowid()}
-	if query.Limit == 0 {
-		query.Limit = -1
-	}
-	query.Past = PastOf(q.GetSnapshotId(), q.GetAsOf())
-	return query
-}
-
-// Proto returns the fields snapshot_id and as_of of a message.
-func (p Past) Proto() (snapshotID int64, asOf *timestamppb.Timestamp) {
-	if p.AsOf != nil {
-		asOf = timestamppb.New(*p.AsOf)
-	}
-	return int64(p.Snapshot), asOf
-}
-
-// PastOf undoes Past.Proto.
-func PastOf(snapshotID int64, asOf *timestamppb.Timestamp) Past {
-	p := Past{Snapshot: ids.SnapshotID(snapshotID)}
-	if asOf != nil {
-		p.AsOf = new(asOf.AsTime())
-	}
-	return p
-}
+// This file has the form in which a tail travels between processes.
 
 func rowIDArray(rowIDs []ids.RowID) arrow.Array {
 	builder := array.NewInt64Builder(memory.DefaultAllocator)

@@ -3,6 +3,7 @@ package laketest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,8 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/lake/iceberg"
-	"github.com/tarn-db/tarn/lake/paimon"
+	"github.com/tarn-db/tarn/lake/formats"
 )
 
 // Version2 stands for Iceberg with the option iceberg.format-version=2.
@@ -36,10 +36,7 @@ func Spec(name string, options map[string]string) (format string, _ map[string]s
 
 // New returns the named format.
 func New(format string, s store.Store, e env.Env) lake.Format {
-	if format == "paimon" {
-		return paimon.New(s, e)
-	}
-	return iceberg.New(s, e)
+	return formats.All(s, e)[cmp.Or(format, "iceberg")]
 }
 
 // CommitOutside makes a commit through Tarn's code look like anyone's. It leaves every tag as it was.

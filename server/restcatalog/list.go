@@ -14,11 +14,11 @@ const defaultPageSize = 1000
 
 // namespaces returns the names of the tables in each namespace. The default one always exists.
 func (s *service) namespaces(r *http.Request) (map[string][]string, error) {
-	names, err := s.Warehouse.List(r.Context())
+	names, err := s.Engine.List(r.Context())
 	tables := map[string][]string{catalog.DefaultNamespace: nil}
 	for _, name := range names {
 		// Some engines load every table that is listed. One that cannot be described says why when it is loaded.
-		if d, err := s.Warehouse.Describe(r.Context(), name.String()); err == nil && d.Format != "iceberg" {
+		if d, err := s.Engine.Definition(r.Context(), name.String()); err == nil && d.Format != "iceberg" {
 			continue
 		}
 		tables[name.Namespace] = append(tables[name.Namespace], name.Table)

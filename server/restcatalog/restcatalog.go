@@ -13,26 +13,14 @@ import (
 
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/server/auth"
 )
 
-// The paths of the catalogs.
-const (
-	LivePath = "/live"
-	LakePath = "/lake"
-)
-
-// The headers of a server's health check that say where its HTTP side is, whether that needs a token, and whether its lake is on S3.
-const (
-	URLHeader   = "tarn-http-url"
-	TokenHeader = "tarn-http-needs-token"
-	S3Header    = "tarn-lake-on-s3"
-)
-
 // Config says what to serve, and to whom.
 type Config struct {
-	Warehouse *engine.Warehouse
+	Engine *engine.Engine
 	// Role returns what a request may do, or why it is refused whatever its token.
 	Role func(*http.Request) (auth.Role, error)
 	// Call runs one operation, and may refuse it.
@@ -66,13 +54,13 @@ const (
 
 // Handler serves both catalogs, and leaves every other path to rest.
 func Handler(config Config, rest http.Handler) http.Handler {
-	live := (&service{Config: config, root: LivePath, metadata: (*engine.Table).LiveMetadata}).handler()
-	committed := (&service{Config: config, root: LakePath, metadata: (*engine.Table).LakeMetadata}).handler()
+	live := (&service{Config: config, root: rpc.LivePath, metadata: (*engine.Table).LiveMetadata}).handler()
+	committed := (&service{Config: config, root: rpc.LakePath, metadata: (*engine.Table).LakeMetadata}).handler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch path := r.URL.Path + "/"; {
-		case strings.HasPrefix(path, LivePath+"/"):
+		case strings.HasPrefix(path, rpc.LivePath+"/"):
 			live.ServeHTTP(w, r)
-		case strings.HasPrefix(path, LakePath+"/"):
+		case strings.HasPrefix(path, rpc.LakePath+"/"):
 			committed.ServeHTTP(w, r)
 		default:
 			rest.ServeHTTP(w, r)
@@ -82,8 +70,8 @@ func Handler(config Config, rest http.Handler) http.Handler {
 
 func (s *service) routes() []route {
 	commit, transaction := handler(s.commitTable), handler(s.commitTransaction)
-	if s.root == LivePath {
-		commit = refuse("the catalog " + LivePath + " is read-only. Write rows through Tarn, and run maintenance through " + LakePath)
+	if s.root == rpc.LivePath {
+		commit = refuse("the catalog " + rpc.LivePath + " is read-only. Write rows through Tarn, and run maintenance through " + rpc.LakePath)
 		transaction = commit
 	}
 	namespaces := refuse("a Tarn namespace has no properties, and exists as long as it has a table. Use tarn create and tarn drop")
@@ -152,7 +140,7 @@ func (s *service) require(r *http.Request, needed auth.Role) error {
 func (s *service) config(w http.ResponseWriter, _ *http.Request) error {
 	// They are defaults, since an engine may know the store by another address.
 	defaults := map[string]string{}
-	maps.Copy(defaults, s.Warehouse.EngineSettings())
+	maps.Copy(defaults, s.Engine.EngineSettings())
 	return reply(w, http.StatusOK, map[string]any{"defaults": defaults, "overrides": struct{}{}, "endpoints": s.endpoints})
 }
 

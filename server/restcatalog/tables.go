@@ -45,13 +45,13 @@ func (s *service) table(r *http.Request, id identifier) (*engine.Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.Warehouse.Table(r.Context(), name)
+	return s.Engine.Table(r.Context(), name)
 }
 
 func (s *service) tableExists(w http.ResponseWriter, r *http.Request) error {
 	name, err := inPath(r).tableName()
 	if err == nil {
-		_, err = s.Warehouse.Describe(r.Context(), name)
+		_, err = s.Engine.Definition(r.Context(), name)
 	}
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/api"
 )
 
 const (
@@ -20,11 +20,11 @@ type fileBar struct {
 	Files, Rows, Deleted, Bytes int64
 }
 
-func (b *fileBar) add(f *tarnv1.DataFile) {
+func (b *fileBar) add(f api.File) {
 	b.Files++
-	b.Rows += f.GetRows()
-	b.Deleted += f.GetDeleted()
-	b.Bytes += f.GetBytes()
+	b.Rows += f.Rows
+	b.Deleted += f.Deleted
+	b.Bytes += f.Bytes
 }
 
 // DeletedBytes is the deleted rows' share of the size.
@@ -47,16 +47,16 @@ type fileCharts struct {
 }
 
 // chartFiles reorders files.
-func chartFiles(files []*tarnv1.DataFile, lakeLocation string) (charts fileCharts) {
-	slices.SortFunc(files, func(a, b *tarnv1.DataFile) int {
-		return cmp.Or(cmp.Compare(b.GetBytes(), a.GetBytes()), strings.Compare(a.GetPath(), b.GetPath()))
+func chartFiles(files []api.File, lakeLocation string) (charts fileCharts) {
+	slices.SortFunc(files, func(a, b api.File) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), strings.Compare(a.Path, b.Path))
 	})
 	var bands [100 / bandPercent]fileBar
 	for i, f := range files {
 		charts.Total.add(f)
-		bands[min(int(share(f.GetDeleted(), f.GetRows())*float64(len(bands))), len(bands)-1)].add(f)
+		bands[min(int(share(f.Deleted, f.Rows)*float64(len(bands))), len(bands)-1)].add(f)
 		if i < mostFilesDrawn {
-			bar := fileBar{Label: strings.TrimPrefix(f.GetPath(), lakeLocation+"/data/"), Path: f.GetPath()}
+			bar := fileBar{Label: strings.TrimPrefix(f.Path, lakeLocation+"/data/"), Path: f.Path}
 			bar.add(f)
 			charts.Largest.add(bar)
 		}

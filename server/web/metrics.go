@@ -36,22 +36,22 @@ func tableGauges(states []tableState, listed bool) prometheus.Gatherer {
 		if up.WithLabelValues(table.Name).Set(oneIf(table.Err == nil)); table.Err != nil {
 			continue
 		}
-		rows.WithLabelValues(table.Name).Set(float64(table.Status.GetRows()))
+		rows.WithLabelValues(table.Name).Set(float64(table.Status.Rows))
 		for _, state := range []string{"running", "paused", "stopped"} {
-			tiering.WithLabelValues(table.Name, state).Set(oneIf(table.Status.GetTiering() == state))
+			tiering.WithLabelValues(table.Name, state).Set(oneIf(table.Status.Tiering == state))
 		}
 		for _, state := range []string{"off", "idle", "queued", "running", "failing"} {
-			compaction.WithLabelValues(table.Name, state).Set(oneIf(table.Status.GetCompaction() == state))
+			compaction.WithLabelValues(table.Name, state).Set(oneIf(table.Status.Compaction == state))
 		}
-		gcFailing.WithLabelValues(table.Name).Set(oneIf(table.Status.GetGcFailure() != ""))
-		for _, t := range table.Status.GetTablets() {
-			bucket := strconv.Itoa(int(t.GetBucket()))
+		gcFailing.WithLabelValues(table.Name).Set(oneIf(table.Status.GCFailure != ""))
+		for _, t := range table.Status.Tablets {
+			bucket := strconv.Itoa(t.Bucket)
 			for _, m := range milestonesOf(t) {
 				offset.WithLabelValues(table.Name, bucket, m.Name).Set(float64(m.Offset))
 			}
-			oldest.WithLabelValues(table.Name, bucket).Set(float64(t.GetOldest()))
-			bytes.WithLabelValues(table.Name, bucket).Set(float64(t.GetUntieredBytes()))
-			seconds.WithLabelValues(table.Name, bucket).Set(t.GetUntieredSeconds())
+			oldest.WithLabelValues(table.Name, bucket).Set(float64(t.Oldest))
+			bytes.WithLabelValues(table.Name, bucket).Set(float64(t.UntieredBytes))
+			seconds.WithLabelValues(table.Name, bucket).Set(t.UntieredSeconds)
 		}
 	}
 	return registry

@@ -13,8 +13,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 const mostSnapshotsShown = 10
@@ -22,6 +22,7 @@ const mostSnapshotsShown = 10
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
 	"count":   humanize.Comma,
 	"counted": counted,
+	"long":    func(n int) int64 { return int64(n) },
 	"size":    func(bytes int64) string { return humanize.IBytes(uint64(bytes)) },
 	"age": func(seconds float64) time.Duration {
 		return time.Duration(seconds * float64(time.Second)).Round(time.Second / 10)
@@ -52,31 +53,30 @@ func (s site) serveIndex(w http.ResponseWriter, r *http.Request) {
 // tablePage shows what could be read of a table, and an error in place of each other part.
 type tablePage struct {
 	tableState
-	Spec    *tarnv1.TableSpec
+	Spec    api.Description
 	Files   fileCharts
 	Storage *survey
 	// Snapshots has the latest, newest first.
-	Snapshots                       []*tarnv1.Snapshot
+	Snapshots                       []api.Snapshot
 	SpecErr, FilesErr, SnapshotsErr error
 }
 
 func (s site) serveTable(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), 4*tablePatience)
+	ctx, cancel := context.WithTimeout(r.Context(), 4*tableTimeout)
 	defer cancel()
 	name := r.PathValue("table")
-	described, err := s.Tables.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
+	described, err := s.Tables.Describe(ctx, name)
 	if errors.Is(err, errs.ErrNotFound) || errors.Is(err, errs.ErrInvalid) {
 		http.Error(w, err.Error(), http.StatusNotFound)
 		return
 	}
-	page := tablePage{tableState: s.state(ctx, name), Spec: described.GetSpec(), SpecErr: err}
-	files, err := s.Tables.ListFiles(ctx, &tarnv1.ListFilesRequest{Table: name})
-	page.Files, page.FilesErr = chartFiles(files.GetFiles(), page.Status.GetLakeLocation()), err
-	history, err := s.Tables.ListSnapshots(ctx, &tarnv1.ListSnapshotsRequest{Table: name})
-	snapshots := history.GetSnapshots()
+	page := tablePage{tableState: s.state(ctx, name), Spec: described, SpecErr: err}
+	files, err := read(ctx, s, name, Table.Files)
+	page.Files, page.FilesErr = chartFiles(files, page.Status.LakeLocation), err
+	snapshots, err := read(ctx, s, name, Table.Snapshots)
 	slices.Reverse(snapshots)
 	page.Snapshots, page.SnapshotsErr = snapshots[:min(len(snapshots), mostSnapshotsShown)], err
-	page.Storage = s.storage.get(ctx, s.Tables, name)
+	page.Storage = s.storage.get(ctx, s, name)
 	render(w, "table.html", page)
 }
 

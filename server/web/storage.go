@@ -6,8 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/internal/base/errs"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/api"
 )
 
 // surveyLife is how long a survey is shown. It lists all of a table's files, and a page reloads by itself.
@@ -17,7 +16,7 @@ const surveyLife = time.Minute
 type survey struct {
 	once  sync.Once
 	At    time.Time
-	Usage []*tarnv1.Usage
+	Usage []api.Usage
 	Total int64
 	Err   error
 }
@@ -27,7 +26,7 @@ type storageCache struct {
 	surveys map[string]*survey
 }
 
-func (c *storageCache) get(ctx context.Context, tables tarnv1.TableServiceClient, name string) *survey {
+func (c *storageCache) get(ctx context.Context, from site, name string) *survey {
 	c.mu.Lock()
 	maps.DeleteFunc(c.surveys, func(_ string, s *survey) bool { return time.Since(s.At) >= surveyLife })
 	s := c.surveys[name]
@@ -38,13 +37,11 @@ func (c *storageCache) get(ctx context.Context, tables tarnv1.TableServiceClient
 	c.mu.Unlock()
 	s.once.Do(func() {
 		// Others will see the result, so this visitor's leaving must not spoil it.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*tablePatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*tableTimeout)
 		defer cancel()
-		defer errs.CatchPanic(&s.Err)
-		response, err := tables.GetStorage(ctx, &tarnv1.GetStorageRequest{Table: name})
-		s.Usage, s.Err = response.GetUsage(), err
+		s.Usage, s.Err = read(ctx, from, name, Table.Storage)
 		for _, u := range s.Usage {
-			s.Total += u.GetBytes()
+			s.Total += u.Bytes
 		}
 	})
 	return s

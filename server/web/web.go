@@ -12,8 +12,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/server/auth"
 )
 
@@ -21,14 +22,39 @@ import (
 var assets embed.FS
 
 const (
-	// tablePatience bounds the wait for one table, and keeps a scrape inside Prometheus's default timeout.
-	tablePatience = 5 * time.Second
-	tablesAtOnce  = 4
+	// tableTimeout bounds the wait for one table, and keeps a scrape inside Prometheus's default timeout.
+	tableTimeout = 5 * time.Second
+	tablesAtOnce = 4
 )
+
+// Tables lists and describes tables.
+type Tables interface {
+	List(context.Context) ([]catalog.Name, error)
+	Describe(ctx context.Context, name string) (api.Description, error)
+}
+
+// Table is what the pages read of one table.
+type Table interface {
+	Status(context.Context) (api.Status, error)
+	Files(context.Context) ([]api.File, error)
+	Snapshots(context.Context) ([]api.Snapshot, error)
+	Storage(context.Context) ([]api.Usage, error)
+}
+
+// read opens a table and calls one of its methods.
+func read[V any](ctx context.Context, s site, name string, method func(Table, context.Context) (V, error)) (none V, err error) {
+	defer errs.CatchPanic(&err)
+	table, err := s.Table(ctx, name)
+	if err != nil {
+		return none, err
+	}
+	return method(table, ctx)
+}
 
 // Config says what to show, and to whom.
 type Config struct {
-	Tables tarnv1.TableServiceClient
+	Tables Tables
+	Table  func(ctx context.Context, name string) (Table, error)
 	// Metrics is served beside the tables' gauges.
 	Metrics prometheus.Gatherer
 	// Draining is closed when shutdown begins.
@@ -77,22 +103,22 @@ func (s site) serveHealth(w http.ResponseWriter, _ *http.Request) {
 // tableState has a table's status, or else why it could not be read.
 type tableState struct {
 	Name   string
-	Status *tarnv1.GetStatusResponse
+	Status api.Status
 	Err    error
 }
 
 // states fails only if the tables cannot be listed.
 func (s site) states(ctx context.Context) ([]tableState, error) {
-	list, err := s.Tables.ListTables(ctx, &tarnv1.ListTablesRequest{})
+	list, err := s.Tables.List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	states := make([]tableState, len(list.GetTables()))
+	states := make([]tableState, len(list))
 	var reading errgroup.Group
 	reading.SetLimit(tablesAtOnce)
-	for i, name := range list.GetTables() {
+	for i, name := range list {
 		reading.Go(func() error {
-			states[i] = s.state(ctx, name)
+			states[i] = s.state(ctx, name.String())
 			return nil
 		})
 	}
@@ -100,10 +126,9 @@ func (s site) states(ctx context.Context) ([]tableState, error) {
 }
 
 func (s site) state(ctx context.Context, name string) (state tableState) {
-	ctx, cancel := context.WithTimeout(ctx, tablePatience)
+	ctx, cancel := context.WithTimeout(ctx, tableTimeout)
 	defer cancel()
-	defer errs.CatchPanic(&state.Err)
 	state.Name = name
-	state.Status, state.Err = s.Tables.GetStatus(ctx, &tarnv1.GetStatusRequest{Table: name})
+	state.Status, state.Err = read(ctx, s, name, Table.Status)
 	return state
 }

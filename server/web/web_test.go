@@ -12,10 +12,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"google.golang.org/grpc"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/server/auth"
 )
 
@@ -24,74 +24,80 @@ func markup(place string) string { return `"><img src=` + place + `>` }
 
 // fakeTables has "orders", and two tables whose status cannot be read.
 type fakeTables struct {
-	tarnv1.TableServiceClient
+	name    string
 	files   int
 	listErr error
-	// surveys, if set, counts the calls of GetStorage.
+	// surveys, if set, counts the calls of Storage.
 	surveys *int
 }
 
-func (f fakeTables) ListTables(context.Context, *tarnv1.ListTablesRequest, ...grpc.CallOption) (*tarnv1.ListTablesResponse, error) {
-	return &tarnv1.ListTablesResponse{Tables: []string{"damaged", "orders", "panics"}}, f.listErr
+func (f fakeTables) open(_ context.Context, name string) (Table, error) {
+	f.name = name
+	return f, nil
 }
 
-func (fakeTables) GetStatus(_ context.Context, r *tarnv1.GetStatusRequest, _ ...grpc.CallOption) (*tarnv1.GetStatusResponse, error) {
-	switch r.GetTable() {
+func (f fakeTables) List(context.Context) (names []catalog.Name, _ error) {
+	for _, table := range []string{"damaged", "orders", "panics"} {
+		names = append(names, catalog.Name{Namespace: catalog.DefaultNamespace, Table: table})
+	}
+	return names, f.listErr
+}
+
+func (f fakeTables) Status(context.Context) (api.Status, error) {
+	switch f.name {
 	case "damaged":
-		return nil, errors.New(markup("damage"))
+		return api.Status{}, errors.New(markup("damage"))
 	case "panics":
 		panic("a bug")
 	}
-	return &tarnv1.GetStatusResponse{Rows: 1234, Tiering: "stopped", TieringReason: markup("reason"),
-		Compaction: "failing", CompactionReason: markup("compaction"), GcFailure: markup("gc"), Tablets: []*tarnv1.TabletStatus{
+	return api.Status{Rows: 1234, Tiering: "stopped", TieringReason: markup("reason"),
+		Compaction: "failing", CompactionReason: markup("compaction"), GCFailure: markup("gc"), Tablets: []api.TabletStatus{
 			{Acknowledged: 100, Visible: 99, Tiered: 70, Indexed: 60, UntieredBytes: 2048, UntieredSeconds: 90},
 			{Bucket: 1, Acknowledged: 10, Visible: 10, Tiered: 5, Indexed: 5, UntieredBytes: 1024, UntieredSeconds: 2},
 		}}, nil
 }
 
-func (fakeTables) DescribeTable(_ context.Context, r *tarnv1.DescribeTableRequest, _ ...grpc.CallOption) (*tarnv1.DescribeTableResponse, error) {
-	if r.GetTable() == "missing" {
-		return nil, errs.ErrNotFound
+func (fakeTables) Describe(_ context.Context, name string) (api.Description, error) {
+	if name == "missing" {
+		return api.Description{}, errs.ErrNotFound
 	}
-	return &tarnv1.DescribeTableResponse{Spec: &tarnv1.TableSpec{
-		Columns: []*tarnv1.Column{{Name: "id"}, {Name: markup("column"), DefaultValue: new(markup("default"))}},
+	return api.Description{
+		Columns: []api.Column{{Name: "id"}, {Name: markup("column"), Default: new(markup("default"))}},
 		Options: map[string]string{"listagg.delimiter": markup("option")},
-	}}, nil
+	}, nil
 }
 
-func (f fakeTables) ListFiles(_ context.Context, r *tarnv1.ListFilesRequest, _ ...grpc.CallOption) (*tarnv1.ListFilesResponse, error) {
-	if r.GetTable() == "damaged" {
+func (f fakeTables) Files(context.Context) (files []api.File, _ error) {
+	if f.name == "damaged" {
 		return nil, errors.New("no manifest")
 	}
-	list := &tarnv1.ListFilesResponse{}
 	for i := range int64(f.files) {
-		list.Files = append(list.Files, &tarnv1.DataFile{Path: fmt.Sprint(markup("path"), i), Rows: 4, Deleted: i % 5, Bytes: 1000 * (i + 1)})
+		files = append(files, api.File{Path: fmt.Sprint(markup("path"), i), Rows: 4, Deleted: i % 5, Bytes: 1000 * (i + 1)})
 	}
-	return list, nil
+	return files, nil
 }
 
-func (fakeTables) ListSnapshots(context.Context, *tarnv1.ListSnapshotsRequest, ...grpc.CallOption) (*tarnv1.ListSnapshotsResponse, error) {
-	list := &tarnv1.ListSnapshotsResponse{}
+func (fakeTables) Snapshots(context.Context) (snapshots []api.Snapshot, _ error) {
 	for i := range int64(30) {
-		list.Snapshots = append(list.Snapshots, &tarnv1.Snapshot{SnapshotId: 77700 + i, Operation: markup("operation")})
+		snapshots = append(snapshots, api.Snapshot{ID: 77700 + i, Operation: markup("operation")})
 	}
-	return list, nil
+	return snapshots, nil
 }
 
-func (f fakeTables) GetStorage(_ context.Context, r *tarnv1.GetStorageRequest, _ ...grpc.CallOption) (*tarnv1.GetStorageResponse, error) {
+func (f fakeTables) Storage(context.Context) ([]api.Usage, error) {
 	if f.surveys != nil {
 		*f.surveys++
 	}
-	if r.GetTable() == "damaged" {
+	if f.name == "damaged" {
 		return nil, errors.New("no listing")
 	}
-	return &tarnv1.GetStorageResponse{Usage: []*tarnv1.Usage{{Reason: "live", Bytes: 1 << 20}, {Reason: "masked", Bytes: 3 << 20, FreedBy: "a compaction"}}}, nil
+	return []api.Usage{{Reason: "live", Bytes: 1 << 20}, {Reason: "masked", Bytes: 3 << 20, FreedBy: "a compaction"}}, nil
 }
 
 func configOf(tables fakeTables) Config {
 	registry := prometheus.NewRegistry()
 	promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: "process_total"}).Inc()
-	return Config{Tables: tables, Metrics: registry, Loopback: true}
+	return Config{Tables: tables, Table: tables.open, Metrics: registry, Loopback: true}
 }
 
 // call takes headers as "Name: value", and opens no connection.

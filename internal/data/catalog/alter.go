@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
@@ -169,4 +170,23 @@ func SetOptions(options map[string]string) Alteration {
 		maps.Copy(d.Options, options)
 		return nil
 	}
+}
+
+// ParseAlteration returns the change that a user asks for.
+func ParseAlteration(asked api.Alteration) (Alteration, error) {
+	switch asked.Kind {
+	case api.AddColumn:
+		column, err := parseColumn(asked.Column)
+		return AddColumns(column), err
+	case api.DropColumn:
+		return DropColumn(asked.Column.Name), nil
+	case api.RenameColumn:
+		return RenameColumn(asked.Column.Name, asked.NewName), nil
+	case api.WidenColumn:
+		wider, err := schema.ParseType(asked.Column.Type)
+		return WidenColumn(asked.Column.Name, wider), err
+	case api.SetOptions:
+		return SetOptions(asked.Options), nil
+	}
+	return nil, errs.Invalidf("the request has no change")
 }

@@ -7,18 +7,24 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 type settings = map[string]string
 
-func tryDefine(spec Spec) (*Definition, error) {
-	spec.Columns, _ = schema.ParseColumns(`id long, x double, tags list<int>, "unit, name" string, at timestamp, n int, price decimal(9,2)`)
+func tryDefine(spec api.TableSpec) (*Definition, error) {
+	fields, _ := schema.ParseColumns(`id long, x double, tags list<int>, "unit, name" string, at timestamp, n int, price decimal(9,2)`)
+	spec.Schema = schema.ArrowSchema(fields)
 	if spec.Key == nil {
 		spec.Key = []string{"ID"}
 	}
-	return Define(Name{"default", "t"}, "uuid", spec)
+	described, err := FromSpec(spec)
+	if err != nil {
+		return nil, err
+	}
+	return Define(Name{"default", "t"}, "uuid", described)
 }
 
 func wantRefusal(t *testing.T, err error, phrase string) {
@@ -29,7 +35,7 @@ func wantRefusal(t *testing.T, err error, phrase string) {
 }
 
 func TestSenselessTablesAreRefused(t *testing.T) {
-	for phrase, spec := range map[string]Spec{
+	for phrase, spec := range map[string]api.TableSpec{
 		"not exact":                           {Key: []string{"x"}},
 		"cannot be nested":                    {Key: []string{"tags"}},
 		"in the key twice":                    {Key: []string{"id", "Id"}},
@@ -42,7 +48,7 @@ func TestSenselessTablesAreRefused(t *testing.T) {
 		"needs the merge engine aggregate":    {Aggregates: settings{"n": "sum"}},
 		"cannot be aggregated":                {Merge: "aggregate", Aggregates: settings{"id": "sum"}},
 		"sum cannot combine":                  {Merge: "aggregate", Aggregates: settings{"at": "sum"}},
-		"two aggregate functions":             {Merge: "aggregate", Aggregates: settings{"n": "sum", "N": "max"}},
+		"needs one aggregate function":        {Merge: "aggregate", Aggregates: settings{"n": "sum", "N": "max"}},
 		`Did you mean "product"`:              {Merge: "aggregate", Aggregates: settings{"n": "prodcut"}},
 		`Did you mean "tier.interval"`:        {Options: settings{"tier.intervall": "1s"}},
 		"not a duration":                      {Options: settings{"gc.grace": "soon"}},
@@ -60,7 +66,7 @@ func TestSenselessTablesAreRefused(t *testing.T) {
 }
 
 func TestSpellings(t *testing.T) {
-	d, err := tryDefine(Spec{
+	d, err := tryDefine(api.TableSpec{
 		PartitionBy: schema.SplitList(`"unit, name", DAYS(at), truncate(2, n), truncate(id,10), truncate[3]("unit, name")`),
 		Options:     settings{"changelog.max-untiered": "2 GiB", "snapshot.retention": "7d"},
 	})
@@ -77,7 +83,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestHarmfulAlterationsAreRefused(t *testing.T) {
-	d, _ := tryDefine(Spec{Merge: "versioned:n", PartitionBy: []string{"day(at)"}})
+	d, _ := tryDefine(api.TableSpec{Merge: "versioned:n", PartitionBy: []string{"day(at)"}})
 	long := schema.Type{Kind: schema.Long}
 	for phrase, change := range map[string]Alteration{
 		"in the primary key":          DropColumn("id"),

@@ -17,22 +17,6 @@ import (
 // MaxBuckets limits a table's buckets.
 const MaxBuckets = 1024
 
-// Spec is a table as a user asks for it. Columns are named, not numbered.
-type Spec struct {
-	Columns   []schema.Field
-	Key       []string
-	Buckets   int
-	BucketKey string
-	// PartitionBy has terms such as "region" and "day(ts)".
-	PartitionBy []string
-	// Merge is last, first, versioned:COLUMN or aggregate.
-	Merge string
-	// Aggregates has the function of some columns, by name.
-	Aggregates map[string]string
-	Format     string
-	Options    map[string]string
-}
-
 // Definition is one version of a table. It is not changed once stored.
 type Definition struct {
 	// Version counts the table's definitions from 0.
@@ -67,9 +51,19 @@ type Definition struct {
 	Dropped bool `json:"dropped,omitempty"`
 }
 
-// Define checks a spec and returns the first definition of its table.
-func Define(name Name, uuid string, spec Spec) (*Definition, error) {
-	if err := schema.Check(spec.Columns); err != nil {
+// Define checks what a user asks for, and returns the first definition of that table. It ignores spec.Name.
+func Define(name Name, uuid string, spec api.Description) (*Definition, error) {
+	var fields []schema.Field
+	for _, given := range spec.Columns {
+		column, err := parseColumn(given)
+		if err != nil {
+			return nil, err
+		} else if column.DefaultText != nil {
+			return nil, errs.Invalidf("column %q has a default, which only an added column can have", column.Name)
+		}
+		fields = append(fields, column.Field)
+	}
+	if err := schema.Check(fields); err != nil {
 		return nil, err
 	}
 	d := &Definition{
@@ -77,7 +71,7 @@ func Define(name Name, uuid string, spec Spec) (*Definition, error) {
 		Format: cmp.Or(spec.Format, "iceberg"), Buckets: cmp.Or(spec.Buckets, 1), Options: maps.Clone(spec.Options),
 	}
 	columns := &schema.Schema{}
-	columns.Fields, d.LastFieldID = schema.AssignIDs(spec.Columns, 0)
+	columns.Fields, d.LastFieldID = schema.AssignIDs(fields, 0)
 	d.Schemas = []*schema.Schema{columns}
 	if err := d.defineKey(spec); err != nil {
 		return nil, err
@@ -92,7 +86,7 @@ func Define(name Name, uuid string, spec Spec) (*Definition, error) {
 	return d, err
 }
 
-func (d *Definition) defineKey(spec Spec) error {
+func (d *Definition) defineKey(spec api.Description) error {
 	if len(spec.Key) == 0 {
 		return errs.Invalidf("a table needs a primary key")
 	}

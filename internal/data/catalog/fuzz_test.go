@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/testing/fuzzing"
@@ -24,7 +25,7 @@ func FuzzSpec(f *testing.F) {
 			return err
 		}
 		option, value, _ := strings.Cut(lines[4], "=")
-		d, err := tryDefine(Spec{PartitionBy: schema.SplitList(lines[2]), Merge: lines[3], Options: settings{option: value}})
+		d, err := tryDefine(api.TableSpec{PartitionBy: schema.SplitList(lines[2]), Merge: lines[3], Options: settings{option: value}})
 		if err == nil {
 			_, err = d.Alter(AddColumns(NewColumn{Field: field, DefaultText: fallback}))
 		}

@@ -1,10 +1,10 @@
 package catalog
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -12,7 +12,7 @@ import (
 
 var versionKinds = []schema.Kind{schema.Int, schema.Long, schema.Date, schema.Timestamp, schema.TimestampTZ}
 
-func (d *Definition) defineMerge(spec Spec) error {
+func (d *Definition) defineMerge(spec api.Description) error {
 	name, column, hasColumn := strings.Cut(spec.Merge, ":")
 	d.Merge.Kind = merge.Kind(strings.ToLower(strings.TrimSpace(name)))
 	switch kind := d.Merge.Kind; {
@@ -25,12 +25,11 @@ func (d *Definition) defineMerge(spec Spec) error {
 	case hasColumn || kind != merge.Last && kind != merge.First && kind != merge.Aggregate:
 		return errs.Invalidf("%q is not a merge engine. Use last, first, versioned:COLUMN or aggregate", spec.Merge)
 	}
-	for _, name := range slices.Sorted(maps.Keys(spec.Aggregates)) {
-		f, err := d.Schema().Find(name)
-		if err != nil {
-			return errs.Invalidf("in the aggregate functions, %w", err)
+	for i, column := range spec.Columns {
+		if column.Aggregate == "" {
+			continue
 		}
-		if err := d.setFunction(f, spec.Aggregates[name]); err != nil {
+		if err := d.setFunction(d.Schema().Fields[i], column.Aggregate); err != nil {
 			return err
 		}
 	}
@@ -73,7 +72,7 @@ func (d *Definition) setFunction(f schema.Field, name string) error {
 	return nil
 }
 
-// MergeText returns the engine as Spec.Merge spells it.
+// MergeText returns the engine as api.TableSpec.Merge spells it.
 func (d *Definition) MergeText() string {
 	if d.Merge.Kind == merge.Versioned {
 		return string(merge.Versioned) + ":" + d.Field(d.Merge.Version).Name

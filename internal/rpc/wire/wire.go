@@ -131,7 +131,7 @@ func copyInteger(to, from reflect.Value) error {
 	negative := func(v reflect.Value) bool { return v.CanInt() && v.Int() < 0 }
 	to.Set(from.Convert(to.Type()))
 	if negative(to) != negative(from) || !to.Convert(from.Type()).Equal(from) {
-		return errs.Invalidf("%d is out of range", from)
+		return errs.Invalidf("%v is out of range", from)
 	}
 	return nil
 }

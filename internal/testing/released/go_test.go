@@ -22,6 +22,9 @@ const module = "github.com/tarn-db/tarn"
 
 var qualifiedName = regexp.MustCompile(regexp.QuoteMeta(module) + `[\w/]*\.\w+`)
 
+// Only Tarn itself reads this tag.
+var wireTag = regexp.MustCompile(` ?wire:"[^"]*"`)
+
 func TestTheGoAPIKeepsItsPromises(t *testing.T) {
 	if testing.Short() {
 		t.Skip("under the race detector, it would compile every dependency once more")
@@ -72,7 +75,7 @@ func describe(name string, object types.Object) (lines []string) {
 		lines = []string{name + " struct"}
 		for i, field := range slices.Collect(underlying.Fields()) {
 			if field.Exported() {
-				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s.%s %s %s", name, field.Name(), spell(field.Type()), underlying.Tag(i))))
+				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s.%s %s %s", name, field.Name(), spell(field.Type()), wireTag.ReplaceAllString(underlying.Tag(i), ""))))
 			}
 		}
 	default:

@@ -9,11 +9,11 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/internal/testing/fuzzing"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // stoppedTable has tombstones, deletion vectors and a tail.
@@ -28,8 +28,8 @@ func stoppedTable(f *testing.F, more func(*history)) *history {
 // useEverything may fail, but not panic.
 func useEverything(h *history, use func(*engine.Table) error) (err error) {
 	h.start()
-	defer func() { err = errors.Join(err, h.warehouse.Close()) }()
-	if h.table, err = h.warehouse.Table(ctx, tableName); err != nil {
+	defer func() { err = errors.Join(err, h.engine.Close()) }()
+	if h.table, err = h.engine.Table(ctx, tableName); err != nil {
 		return err
 	}
 	return use(h.table)
@@ -37,8 +37,8 @@ func useEverything(h *history, use func(*engine.Table) error) (err error) {
 
 func readAndTier(table *engine.Table) error {
 	ignore := func(arrow.RecordBatch) {}
-	err := errors.Join(visit(table.Scan(ctx, unionread.Query{RowID: true, Limit: -1}))(ignore), visit(table.GetPrefix(ctx, []any{"1"}))(ignore))
-	_, compactErr := table.Compact(ctx, true)
+	err := errors.Join(visit(table.Scan(ctx, api.Query{RowID: true}))(ignore), visit(table.GetPrefix(ctx, []any{"1"}))(ignore))
+	_, compactErr := table.Compact(ctx, api.CompactOptions{Full: true})
 	return errors.Join(err, compactErr)
 }
 
@@ -81,7 +81,7 @@ func FuzzCheckpoint(f *testing.F)    { fuzzSealed(f, "checkpoint", (*history).ch
 func FuzzSplit(f *testing.F) {
 	format := checksummed.Format{Kind: "split", Version: 1}
 	check(useEverything(stoppedTable(f, nothing).fork(), func(table *engine.Table) error {
-		plan := must(table.Plan(ctx, unionread.Query{Where: "id > 1", Columns: []string{"n"}, RowID: true, Limit: -1}))
+		plan := must(table.Plan(ctx, api.Query{Where: "id > 1", Columns: []string{"n"}, RowID: true}))
 		defer plan.Release()
 		sample := must(format.Decode("the split", must(plan.Splits(1))[0]))
 		fuzzing.Target{Samples: [][]byte{sample}, Mutations: 1000, Parse: func(_ *testing.T, payload []byte) error {

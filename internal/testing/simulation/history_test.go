@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -33,16 +34,16 @@ var (
 type history struct {
 	seed uint64
 	*rand.Rand
-	engine  string
+	merge   string
 	format  string
 	elapsed atomic.Int64
 	env     env.Env
 	trace   []func() string
 	counts  counts
 
-	disk      *simdisk.Disk
-	warehouse *engine.Warehouse
-	table     *engine.Table
+	disk   *simdisk.Disk
+	engine *engine.Engine
+	table  *engine.Table
 	faults
 
 	buckets  []bucket
@@ -112,7 +113,7 @@ func (h *history) now() time.Time { return epoch.Add(time.Duration(h.elapsed.Loa
 func (h *history) reseed(stream int) { h.Rand = rand.New(rand.NewPCG(h.seed, uint64(stream))) }
 
 func newHistory(seed uint64) *history {
-	h := &history{seed: seed, engine: engines[seed%uint64(len(engines))], env: env.Seeded(seed), counts: counts{}}
+	h := &history{seed: seed, merge: engines[seed%uint64(len(engines))], env: env.Seeded(seed), counts: counts{}}
 	h.format = cmp.Or(*onlyFormat, laketest.Formats[(seed+seed/uint64(len(engines)))%uint64(len(laketest.Formats))])
 	h.env.Now, h.disk, h.lengths, h.stateless = h.now, simdisk.New(h.now), map[string]int64{}, true
 	h.reseed(-1)
@@ -120,8 +121,8 @@ func newHistory(seed uint64) *history {
 }
 
 func (h *history) create() {
-	spec := catalog.Spec{
-		Columns: must(schema.ParseColumns(firstColumns)), Key: []string{"id", "tag"}, Merge: h.engine, Buckets: pick(h, 1, 1, 2, 3),
+	spec := api.TableSpec{
+		Schema: schema.ArrowSchema(must(schema.ParseColumns(firstColumns))), Key: []string{"id", "tag"}, Merge: h.merge, Buckets: pick(h, 1, 1, 2, 3),
 		PartitionBy: pick(h, nil, nil, nil, []string{"s"}, []string{"truncate(8, version)"}),
 		Options: map[string]string{
 			"parquet.row-group-rows": pick(h, "4", "100", "100"), "snapshot.retention": pick(h, "0s", "0s", "1h"),
@@ -131,7 +132,7 @@ func (h *history) create() {
 	if spec.Format, spec.Options = laketest.Spec(h.format, spec.Options); h.isPaimon() && spec.PartitionBy != nil {
 		spec.PartitionBy = []string{"tag"}
 	}
-	switch h.engine {
+	switch h.merge {
 	case "first":
 		spec.Options["delete.behavior"] = "allow"
 	case "aggregate":
@@ -139,15 +140,15 @@ func (h *history) create() {
 	case "versioned:version":
 		spec.Options["tombstone.retention"] = "36500d"
 	}
-	h.logf("create: %s, %s, %d buckets, partitions %v, %v", h.format, h.engine, spec.Buckets, spec.PartitionBy, spec.Options)
+	h.logf("create: %s, %s, %d buckets, partitions %v, %v", h.format, h.merge, spec.Buckets, spec.PartitionBy, spec.Options)
 	h.start()
-	h.table = must(h.warehouse.Create(ctx, tableName, spec))
+	h.table = must(h.engine.Create(ctx, tableName, must(catalog.FromSpec(spec))))
 	h.definitions = []string{describe(h.table.Definition())}
 	h.ledger.records = make([][]record, spec.Buckets)
 	for range spec.Buckets {
 		h.buckets = append(h.buckets, bucket{worlds: make([]world, 1)})
 	}
-	idType := spec.Columns[0].Type
+	idType := h.table.Definition().Schema().Fields[0].Type
 	hash := h.outside.format.Bucketer(idType, spec.Buckets)
 	for key := range keys {
 		h.bucketOf[key] = hash(schema.AppendPlain(nil, idType, int64(key/2)))
@@ -162,7 +163,7 @@ func (h *history) start() {
 		h.disk.SetRoom(-1) // Room may have been made after the crash.
 	}
 	h.outside.connect(h.format, h.disk, h.env)
-	h.warehouse = engine.Open(engine.Config{
+	h.engine = engine.Open(engine.Config{
 		FS: h.disk, Dir: "/data", Env: h.env, AfterStep: h.afterStep,
 		Limits: engine.Limits{MemoryBytes: 8 << 20, SegmentBytes: pick(h, 300, 2000, 20000), SortBytes: pick(h, 600, 1<<16, 1<<16)},
 	})
@@ -171,8 +172,8 @@ func (h *history) start() {
 // stop ends the process, cleanly unless it has crashed.
 func (h *history) stop() {
 	h.releaseLeases()
-	if w := h.warehouse; w != nil {
-		h.warehouse, h.table = nil, nil
+	if w := h.engine; w != nil {
+		h.engine, h.table = nil, nil
 		h.attempt("close", w.Close)
 	}
 	if wreck := h.wreck.Swap(nil); wreck != nil {
@@ -193,7 +194,7 @@ func (h *history) restart(meanwhile func()) {
 		}
 		h.start()
 		opened := h.attempt("open", func() (err error) {
-			h.table, err = h.warehouse.Table(ctx, tableName)
+			h.table, err = h.engine.Table(ctx, tableName)
 			return err
 		})
 		if !opened {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/unionread"
@@ -26,7 +27,7 @@ func (h *history) takeLease() {
 	l := lease{snapshot: h.table.Readable(), fields: h.fields(), want: h.ledger.now()}
 	h.logf("lease snapshot %d", l.snapshot)
 	h.attempt("read", func() (err error) {
-		if l.plan, err = h.table.Plan(ctx, unionread.Query{RowID: true, Limit: -1}); err == nil {
+		if l.plan, err = h.table.Plan(ctx, api.Query{RowID: true}); err == nil {
 			h.leases = append(h.leases, l)
 		}
 		return err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/internal/api"
 )
 
 // see tells the model what a read returned. From then on, no read may go back on it (R1).
@@ -40,7 +40,7 @@ func (h *history) read(what string, asked func(key int) bool, passes func(row) b
 
 func (h *history) scanWhere(where string, passes func(row) bool) {
 	h.read(fmt.Sprintf("the scan where %q", where), all, passes, func(keep func(arrow.RecordBatch)) error {
-		return visit(h.table.Scan(ctx, unionread.Query{Where: where, Limit: -1}))(keep)
+		return visit(h.table.Scan(ctx, api.Query{Where: where}))(keep)
 	})
 }
 
@@ -94,7 +94,7 @@ func (h *history) count() {
 	h.logf("count")
 	var got int64
 	if h.subscribe() && h.attempt("read", func() (err error) {
-		got, err = h.table.Count(ctx, unionread.Query{Limit: -1})
+		got, err = h.table.Count(ctx, api.Query{})
 		return err
 	}) {
 		if want := len(h.ledger.now().list()); got != int64(want) {

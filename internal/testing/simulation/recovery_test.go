@@ -1,6 +1,6 @@
 package simulation
 
-import "github.com/tarn-db/tarn/engine"
+import "github.com/tarn-db/tarn/internal/api"
 
 // verify requires that Verify find nothing in a healthy table.
 func (h *history) verify() {
@@ -8,9 +8,9 @@ func (h *history) verify() {
 		return
 	}
 	h.logf("verify")
-	var findings []engine.Finding
+	var findings []api.Finding
 	if h.attempt("verify", func() (err error) {
-		findings, err = h.warehouse.Verify(ctx, tableName)
+		findings, err = h.engine.Verify(ctx, tableName, api.VerifyOptions{})
 		return err
 	}) && len(findings) > 0 {
 		failf("verify finds fault with a healthy table: %+v", findings)
@@ -37,9 +37,9 @@ func (h *history) recoverTable() {
 	meanwhile := h.meanwhile
 	defer func() { h.meanwhile = meanwhile }()
 	h.meanwhile = nil
-	var recovery engine.Recovery
+	var recovery api.RecoverResult
 	done := h.attempt("recover", func() (err error) {
-		recovery, err = h.warehouse.Recover(ctx, tableName, engine.RecoverOptions{Adopt: adopt, Revert: !adopt, AcceptLoss: !adopt})
+		recovery, err = h.engine.Recover(ctx, tableName, api.RecoverOptions{Adopt: adopt, Revert: !adopt, AcceptLoss: !adopt})
 		return err
 	})
 	if done && (!recovery.Done || adopt && len(recovery.Losses) > 0) {
@@ -53,6 +53,6 @@ func (h *history) recoverTable() {
 		h.counts["recoveries"]++
 	}
 	if !h.crashed() {
-		h.table = must(h.warehouse.Table(ctx, tableName))
+		h.table = must(h.engine.Table(ctx, tableName))
 	}
 }

@@ -5,15 +5,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/store"
-	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
 func (h *history) round() {
 	h.logf("round")
-	var result snapshot.Result
+	var result api.TierResult
 	if !h.attempt("round", func() (err error) {
 		result, err = h.table.Tier(ctx)
 		return err
@@ -37,9 +37,9 @@ func (h *history) compact() { h.compactFiles(h.oneIn(2)) }
 
 func (h *history) compactFiles(full bool) {
 	h.logf("compact, full %v", full)
-	var result snapshot.Compacted
+	var result api.CompactResult
 	if h.attempt("compact", func() (err error) {
-		result, err = h.table.Compact(ctx, full)
+		result, err = h.table.Compact(ctx, api.CompactOptions{Full: full})
 		return h.unlessOutrun(err)
 	}) && result.InputFiles > 0 {
 		h.counts["compactions"]++
@@ -48,12 +48,12 @@ func (h *history) compactFiles(full bool) {
 }
 
 func (h *history) collect() {
-	h.collectWith(pick(h, engine.GCOptions{}, engine.GCOptions{OlderThan: new(time.Duration(0))}))
+	h.collectWith(pick(h, api.GCOptions{}, api.GCOptions{OlderThan: new(time.Duration(0))}))
 }
 
-func (h *history) collectAll() { h.collectWith(engine.GCOptions{OlderThan: new(time.Duration(0))}) }
+func (h *history) collectAll() { h.collectWith(api.GCOptions{OlderThan: new(time.Duration(0))}) }
 
-func (h *history) collectWith(options engine.GCOptions) {
+func (h *history) collectWith(options api.GCOptions) {
 	if !h.subscribe() {
 		return
 	}
@@ -70,7 +70,7 @@ func (h *history) collectWith(options engine.GCOptions) {
 }
 
 // checkIndex requires that the index have entries only for the rows of live files (R11).
-func (h *history) checkIndex() (status engine.Status, files []lake.DataFile) {
+func (h *history) checkIndex() (status api.Status, files []api.File) {
 	if !h.canLookAtLake() || !h.attempt("read", func() (err error) {
 		if status, err = h.table.Status(ctx); err == nil {
 			files, err = h.table.Files(ctx)
@@ -81,10 +81,10 @@ func (h *history) checkIndex() (status engine.Status, files []lake.DataFile) {
 	}
 	var rows, masked int64
 	for _, file := range files {
-		rows, masked = rows+file.Rows, masked+file.Deletes.Rows
+		rows, masked = rows+file.Rows, masked+file.Deleted
 	}
 	// An unfinished round may have had its files indexed.
-	finished := must(h.lake().Head(ctx)).Tarn.ID == status.Snapshot
+	finished := must(h.lake().Head(ctx)).Tarn.ID == ids.SnapshotID(status.SnapshotID)
 	if finished && status.RowPosEntries > rows || status.RowPosEntries < rows-masked {
 		failf("the index has %d entries, and the live files have %d rows, %d of them masked", status.RowPosEntries, rows, masked)
 	}

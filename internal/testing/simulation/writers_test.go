@@ -4,36 +4,36 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 // batch is one write. Writer 0 has no identity.
 type batch struct {
-	mode     engine.Mode
+	mode     api.Mode
 	rows     []row
 	writer   int
 	sequence uint64
 }
 
-func (h *history) someRow(mode engine.Mode) row {
+func (h *history) someRow(mode api.Mode) row {
 	r := blankRow()
 	// Versions drift upwards, so that old tombstones do not end up refusing every row.
 	r[idField], r[tagField] = value(h.IntN(ownIDs)), value(h.IntN(2))
 	r[versionField] = value(h.counts["operations"]/20 + h.IntN(6))
-	if mode == engine.Delete && h.oneIn(3) {
+	if mode == api.Delete && h.oneIn(3) {
 		r[versionField] = null
 	}
-	for field := sumField; field < fieldLimit && mode != engine.Delete; field++ {
-		if mode == engine.Upsert || h.oneIn(2) {
+	for field := sumField; field < fieldLimit && mode != api.Delete; field++ {
+		if mode == api.Upsert || h.oneIn(2) {
 			r[field] = pick(h, null, 1, 2)
 		}
 	}
 	return r
 }
 
-func (h *history) write(mode engine.Mode) {
+func (h *history) write(mode api.Mode) {
 	b := batch{mode: mode, writer: h.IntN(writers + 1)}
 	for range 1 + h.IntN(pick(h, 2, 6, 14)) {
 		b.rows = append(b.rows, h.someRow(mode))
@@ -45,13 +45,13 @@ func (h *history) write(mode engine.Mode) {
 	h.send(b)
 }
 
-func (h *history) upsert() { h.write(engine.Upsert) }
+func (h *history) upsert() { h.write(api.Upsert) }
 
-func (h *history) remove() { h.write(engine.Delete) }
+func (h *history) remove() { h.write(api.Delete) }
 
 func (h *history) update() {
-	if h.engine != "first" {
-		h.write(engine.Partial)
+	if h.merge != "first" {
+		h.write(api.Partial)
 	}
 }
 
@@ -70,8 +70,8 @@ func (h *history) probe() {
 			h.send(b)
 		}
 	}
-	if h.engine == "versioned:version" {
-		late := batch{mode: engine.Upsert}
+	if h.merge == "versioned:version" {
+		late := batch{mode: api.Upsert}
 		for key := range 2 * ownIDs {
 			r := h.someRow(late.mode)
 			r[idField], r[tagField], r[versionField] = value(key/2), value(key%2), r[versionField]/2
@@ -92,13 +92,13 @@ func (h *history) repeat() {
 		for field := range r {
 			r[field] = r.get(field)
 		}
-		h.send(batch{mode: engine.Upsert, rows: []row{r}})
+		h.send(batch{mode: api.Upsert, rows: []row{r}})
 	}
 }
 
 func (h *history) send(b batch) {
-	fields, id := h.fields(), engine.Identity{Sequence: b.sequence}
-	if b.mode == engine.Delete {
+	fields, id := h.fields(), api.Identity{Sequence: b.sequence}
+	if b.mode == api.Delete {
 		fields = fields[:versionField]
 	}
 	if b.writer != 0 {
@@ -123,12 +123,12 @@ func (h *history) send(b batch) {
 		h.subscribe()
 	}
 	acknowledged := h.attempt("write", func() error {
-		_, err := h.table.Write(ctx, encode(fields, sent, b.mode == engine.Partial), b.mode, id)
+		_, err := h.table.Write(ctx, encode(fields, sent, b.mode == api.Partial), b.mode, id)
 		return err
 	})
 	for i, share := range shares {
 		if share != nil {
-			h.buckets[i].record(b.change(h.engine, share), acknowledged)
+			h.buckets[i].record(b.change(h.merge, share), acknowledged)
 		}
 	}
 }
@@ -140,7 +140,7 @@ func (b batch) change(mergeEngine string, rows []row) change {
 		}
 		s.sequences[b.writer] = b.sequence
 		for _, r := range rows {
-			if b.mode == engine.Delete {
+			if b.mode == api.Delete {
 				s.remove(mergeEngine, r)
 			} else {
 				s.upsert(mergeEngine, r)
@@ -201,7 +201,7 @@ func (h *history) alter() {
 	alteration := h.someAlteration()
 	next := describe(must(h.table.Definition().Alter(alteration)))
 	h.logf("alter to %s", next)
-	if h.attempt("alter", func() error { return h.table.Alter(ctx, alteration) }) {
+	if h.attempt("alter", func() error { return h.table.Redefine(ctx, alteration) }) {
 		h.definitions = nil
 	}
 	h.definitions = append(h.definitions, next)

@@ -13,7 +13,7 @@ import (
 
 func addDefault(name string) request {
 	column := catalog.NewColumn{Field: schema.Field{Name: name, Type: schema.Type{Kind: schema.Long}}, DefaultText: new("7")}
-	return func(t *engine.Table) error { return t.Alter(ctx, catalog.AddColumns(column)) }
+	return func(t *engine.Table) error { return t.Redefine(ctx, catalog.AddColumns(column)) }
 }
 
 // checkFilled fails unless the lake table has the newest column, in its schema and in each file.

@@ -10,8 +10,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // clients is the state of those who use the cluster.
@@ -26,7 +26,7 @@ type clients struct {
 
 // writer sends one write at a time, and sends it again until it is acknowledged or given up.
 type writer struct {
-	engine.Identity
+	api.Identity
 	busy    atomic.Bool
 	pending *write
 }
@@ -90,7 +90,7 @@ func (h *history) send(w *write, then func(acknowledged bool)) {
 	})
 }
 
-func (h *history) newWrite(id engine.Identity) *write {
+func (h *history) newWrite(id api.Identity) *write {
 	if h.oneIn(6) {
 		keys := h.someKeys(2)
 		return h.propose(&write{kind: "a delete", request: remove(id, keys...)}, 0, keys)
@@ -129,8 +129,8 @@ func (h *history) writeWithIdentity() {
 func (h *history) load() {
 	h.persist(&h.loader, func() *write {
 		number, keys := h.number(), h.someKeys(keys)
-		batch, options := batchOf(columns, number, keys), engine.LoadOptions{Mode: engine.Partial, ID: uint64(number), NoTier: !h.oneIn(3)}
-		var result engine.LoadResult
+		batch, options := batchOf(columns, number, keys), api.LoadRequest{LoadOptions: api.LoadOptions{Partial: true, NoTier: !h.oneIn(3)}, ID: uint64(number)}
+		var result api.LoadReply
 		return h.propose(&write{kind: "a load", forwarded: true, request: func(t *engine.Table) (err error) {
 			result, err = t.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), options)
 			return err
@@ -183,7 +183,7 @@ func (h *history) holdRead() {
 		found := absent(everyKey...)
 		if h.attempt("a held read", what, func() error {
 			return via.forward(func(t *engine.Table) error {
-				plan, err := t.Plan(ctx, unionread.Query{Limit: -1})
+				plan, err := t.Plan(ctx, api.Query{})
 				if err != nil {
 					return err
 				}
@@ -249,7 +249,7 @@ func (h *history) upkeep() []action {
 		{1, func() { lead("an alter", addDefault(fmt.Sprint("c", h.number()))) }},
 		{5, func() {
 			lead("a gc", func(t *engine.Table) error {
-				_, err := t.GC(ctx, engine.GCOptions{})
+				_, err := t.GC(ctx, api.GCOptions{})
 				return err
 			})
 		}},

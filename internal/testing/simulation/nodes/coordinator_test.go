@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/snapshot"
-	"github.com/tarn-db/tarn/unionread"
 )
 
 // commits matches the one request that makes a lake commit.
@@ -171,7 +171,7 @@ func TestR16AFailoverKeepsR7(t *testing.T) {
 	onEachFormat(t, "a lease", 2, func(s *transcript) {
 		s.withBacklog()
 		// 1. A reader plans a scan through A, which leases it a snapshot.
-		plan := must(must(s.a.Table(ctx, tableName)).Plan(ctx, unionread.Query{Limit: -1}))
+		plan := must(must(s.a.Table(ctx, tableName)).Plan(ctx, api.Query{}))
 		splits := must(plan.Splits(2))
 		leased := s.readable()
 		// 2. A dies. B rewrites every file, and runs a gc within the lease's term.

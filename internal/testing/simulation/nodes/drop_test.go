@@ -3,7 +3,7 @@ package nodes
 import "testing"
 
 func TestAPausedDropSparesTheNextTableOfItsName(t *testing.T) {
-	for _, format := range formats {
+	for _, format := range formatNames {
 		t.Run(format, func(t *testing.T) {
 			s := newTranscript(t, format, 1)
 			s.withBacklog()

@@ -3,12 +3,12 @@ package nodes
 import (
 	"testing"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 )
 
 // onEachLoad plays with a load that adds 1 to key 0. A gives up on its first batch, which is then still on its way to C.
 func onEachLoad(t *testing.T, play func(s *transcript, again func())) {
-	for what, options := range map[string]engine.LoadOptions{"a load": {}, "an export, which has no writer id": {DeleteMissing: true}} {
+	for what, options := range map[string]api.LoadRequest{"a load": {}, "an export, which has no writer id": {LoadOptions: api.LoadOptions{DeleteMissing: true}}} {
 		t.Run(what, func(t *testing.T) {
 			s, input := ownedByC(t), load(numbered(1, false), options)
 			s.ok(s.a.do(tier)) // A now knows C's holding.
@@ -51,7 +51,7 @@ func TestR3ALateBatchChangesNothingAfterItsTabletHasMovedAwayAndBack(t *testing.
 
 func TestR3ALateBatchIsRefusedIfItsOwnerHearsOfTheRetryBeforeItsTurn(t *testing.T) {
 	for _, successor := range []bool{false, true} {
-		s, options := ownedByC(t), engine.LoadOptions{NoTier: true, Source: "s"}
+		s, options := ownedByC(t), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true, Source: "s"}}
 		// 1. A gives up on a batch. It reaches C, which is held up before it can queue it.
 		s.next(s.a, sendsRows, landsLate)
 		s.refused("the first try", s.a.do(load(numbered(1, true), options)))
@@ -74,7 +74,7 @@ func TestR3ALateBatchIsRefusedIfItsOwnerHearsOfTheRetryBeforeItsTurn(t *testing.
 
 func TestAWriteIsNotRefusedForAnotherThatWasGivenUpOn(t *testing.T) {
 	loadOf := func(number, key int) request {
-		return load(batchOf(columns, number, []int{key}), engine.LoadOptions{NoTier: true})
+		return load(batchOf(columns, number, []int{key}), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}})
 	}
 	for what, patient := range map[string]request{"a write": add(anonymous, 1, 0), "a load": loadOf(1, 0)} {
 		t.Run(what, func(t *testing.T) {
@@ -92,6 +92,6 @@ func TestAWriteIsNotRefusedForAnotherThatWasGivenUpOn(t *testing.T) {
 func TestALoadsFirstBatchFindsTheHoldingThatItIsFor(t *testing.T) {
 	s := newTranscript(t, "iceberg", 1)
 	s.place(s.a, s.c)
-	s.ok(s.a.do(load(numbered(1, false), engine.LoadOptions{Fresh: true, NoTier: true})))
+	s.ok(s.a.do(load(numbered(1, false), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, Fresh: true})))
 	s.expect(s.a, "0=1")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/change"
 )
 
@@ -32,8 +33,8 @@ const oneToNine = "0=1,2,3,4,5,6,7,8,9"
 
 // inputs are nine rows that take a load several batches.
 var inputs = map[string]request{
-	"a load":          load(numbered(9, false), engine.LoadOptions{NoTier: true}),
-	"a change stream": load(numbered(9, true), engine.LoadOptions{NoTier: true, Source: "s"}),
+	"a load":          load(numbered(9, false), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}}),
+	"a change stream": load(numbered(9, true), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true, Source: "s"}}),
 }
 
 // nth matches only the nth call that matches.

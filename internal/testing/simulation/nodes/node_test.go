@@ -16,7 +16,7 @@ import (
 
 // node is one process, with a disk that dies with it.
 type node struct {
-	*engine.Warehouse
+	*engine.Engine
 	world  *world
 	id     string
 	member *membership.Member
@@ -34,7 +34,7 @@ func (w *world) launch(id string) *node {
 	n := &node{world: w, id: id, evicted: make(chan struct{})}
 	n.changed = sync.NewCond(&n.mu)
 	n.member = membership.NewMember(remoteRegistry{n}, membership.Node{ID: id, Address: id, Token: fmt.Sprint(w.env.Uint64())}, leaseTerm)
-	n.Warehouse = engine.Open(engine.Config{
+	n.Engine = engine.Open(engine.Config{
 		FS: vfs.NewMem(), Dir: "/data", Env: w.env, TempDir: w.tempDir, Lake: remoteStore{w.lake, n, theLake},
 		Limits: engine.Limits{MemoryBytes: 32 << 20, SegmentBytes: 512, LoadBatchBytes: 100},
 		Cluster: &engine.Cluster{

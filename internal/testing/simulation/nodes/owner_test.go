@@ -6,11 +6,12 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 )
 
 var (
-	firstWrite  = engine.Identity{Writer: "w", Sequence: 1}
-	secondWrite = engine.Identity{Writer: "w", Sequence: 2}
+	firstWrite  = api.Identity{Writer: "w", Sequence: 1}
+	secondWrite = api.Identity{Writer: "w", Sequence: 2}
 	putsObject  = calls(theChangelog, "PutIfAbsent", "/objects/")
 )
 

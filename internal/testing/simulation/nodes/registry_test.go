@@ -12,7 +12,7 @@ import (
 func addColumn(name string) request {
 	field := schema.Field{Name: name, Type: schema.Type{Kind: schema.Long}}
 	return func(t *engine.Table) error {
-		return t.Alter(ctx, catalog.AddColumns(catalog.NewColumn{Field: field}))
+		return t.Redefine(ctx, catalog.AddColumns(catalog.NewColumn{Field: field}))
 	}
 }
 

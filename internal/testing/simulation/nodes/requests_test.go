@@ -19,11 +19,12 @@ import (
 	icetable "github.com/apache/iceberg-go/table"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/unionread"
+	"github.com/tarn-db/tarn/lake/formats"
 )
 
 // The table's ids run from 0 to keys-1, and part is always 0.
@@ -53,21 +54,21 @@ func batchOf(fields []arrow.Field, number int, keys []int) arrow.RecordBatch {
 func keyBatch(keys []int) arrow.RecordBatch { return batchOf(columns[:2], 0, keys) }
 
 // add is a partial write, so that it stays valid when the table gains columns.
-func add(id engine.Identity, number int, keys ...int) request {
+func add(id api.Identity, number int, keys ...int) request {
 	return func(t *engine.Table) error {
-		_, err := t.Write(ctx, batchOf(columns, number, keys), engine.Partial, id)
+		_, err := t.Write(ctx, batchOf(columns, number, keys), api.Partial, id)
 		return err
 	}
 }
 
-func remove(id engine.Identity, keys ...int) request {
+func remove(id api.Identity, keys ...int) request {
 	return func(t *engine.Table) error {
-		_, err := t.Write(ctx, keyBatch(keys), engine.Delete, id)
+		_, err := t.Write(ctx, keyBatch(keys), api.Delete, id)
 		return err
 	}
 }
 
-func load(batch arrow.RecordBatch, options engine.LoadOptions) request {
+func load(batch arrow.RecordBatch, options api.LoadRequest) request {
 	return func(t *engine.Table) error {
 		_, err := t.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), options)
 		return err
@@ -85,13 +86,13 @@ func truncate(t *engine.Table) error {
 }
 
 func compact(t *engine.Table) error {
-	_, err := t.Compact(ctx, true)
+	_, err := t.Compact(ctx, api.CompactOptions{Full: true})
 	return err
 }
 
 // collect is a gc that keeps nothing for any time.
 func collect(t *engine.Table) error {
-	_, err := t.GC(ctx, engine.GCOptions{OlderThan: new(time.Duration(0))})
+	_, err := t.GC(ctx, api.GCOptions{OlderThan: new(time.Duration(0))})
 	return err
 }
 
@@ -186,11 +187,11 @@ func lookUp(t *engine.Table) (rows, error) {
 }
 
 func scan(t *engine.Table) (rows, error) {
-	return absent(everyKey...).keepAll(t.Scan(ctx, unionread.Query{Limit: -1}))
+	return absent(everyKey...).keepAll(t.Scan(ctx, api.Query{}))
 }
 
 func scanLake(t *engine.Table) (rows, error) {
-	return absent(everyKey...).keepAll(t.Scan(ctx, unionread.Query{Limit: -1, LakeOnly: true}))
+	return absent(everyKey...).keepAll(t.Scan(ctx, api.Query{LakeOnly: true}))
 }
 
 // replay finds the keys that the changelog still has records of, or all if none of it has expired.
@@ -235,7 +236,7 @@ func (r rows) play(records arrow.RecordBatch, next *ids.Offset) error {
 
 // lakeTable opens the lake table as a process that knows nothing else would.
 func (w *world) lakeTable(t *engine.Table) lake.Table {
-	return engine.Formats(w.lake, w.env)[t.Definition().Format].Open(t.Definition().Layout())
+	return formats.All(w.lake, w.env)[t.Definition().Format].Open(t.Definition().Layout())
 }
 
 // storeIO lets iceberg-go read a store.
@@ -288,7 +289,7 @@ func (n *node) audit() (want rows, _ error) {
 		}
 	}
 	verify := func(t *engine.Table) error {
-		findings, err := n.world.node(t.Placement().Coordinator).Verify(ctx, tableName)
+		findings, err := n.world.node(t.Placement().Coordinator).Verify(ctx, tableName, api.VerifyOptions{})
 		if len(findings) > 0 {
 			return fmt.Errorf("it finds %+v", findings)
 		}

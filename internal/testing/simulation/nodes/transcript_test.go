@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
@@ -18,7 +19,7 @@ type transcript struct {
 	a, b, c *node
 }
 
-var anonymous engine.Identity
+var anonymous api.Identity
 
 func newTranscript(t *testing.T, format string, buckets int) *transcript {
 	w := newWorld(1, t.TempDir())
@@ -31,7 +32,7 @@ func newTranscript(t *testing.T, format string, buckets int) *transcript {
 }
 
 func onEachFormat(t *testing.T, name string, buckets int, play func(*transcript)) {
-	for _, format := range formats {
+	for _, format := range formatNames {
 		t.Run(name+" on "+format, func(t *testing.T) { play(newTranscript(t, format, buckets)) })
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -33,8 +34,8 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	ctx     = context.Background()
-	formats = []string{"iceberg", "paimon"}
+	ctx         = context.Background()
+	formatNames = []string{"iceberg", "paimon"}
 )
 
 const (
@@ -87,10 +88,10 @@ func newWorld(seed uint64, tempDir string) *world {
 // create makes the table. Each write adds a number to n and appends it to trail, so a row tells its own history.
 func (n *node) create(format string, buckets int, options map[string]string) {
 	format, options = laketest.Spec(format, options)
-	must(n.Create(ctx, tableName, catalog.Spec{
-		Columns: must(schema.ParseColumns("id long, part long, n long, trail string")), Key: []string{"id", "part"}, BucketKey: "id",
+	must(n.Create(ctx, tableName, must(catalog.FromSpec(api.TableSpec{
+		Schema: schema.ArrowSchema(must(schema.ParseColumns("id long, part long, n long, trail string"))), Key: []string{"id", "part"}, BucketKey: "id",
 		Merge: "aggregate", Aggregates: map[string]string{"n": "sum", "trail": "listagg"}, Format: format, Buckets: buckets, Options: options,
-	}))
+	}))))
 }
 
 func (w *world) close() {

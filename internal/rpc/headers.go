@@ -1,11 +1,28 @@
-package rpcerr
+package rpc
 
 import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 )
 
-// A node of a cluster answers a health check with these headers.
+// UUIDHeader is the metadata in which a call may say which table of its name it means.
+const UUIDHeader = "tarn-table-uuid"
+
+// A server answers a health check with these headers, which say where its HTTP side is,
+// whether that needs a token, and whether its lake is on S3.
+const (
+	URLHeader   = "tarn-http-url"
+	TokenHeader = "tarn-http-needs-token"
+	S3Header    = "tarn-lake-on-s3"
+)
+
+// The paths of the Iceberg REST catalogs, below the URL in URLHeader.
+const (
+	LivePath = "/live"
+	LakePath = "/lake"
+)
+
+// A node of a cluster also answers a health check with these headers.
 const (
 	ClusterHeader = "tarn-cluster"
 	// SelfHeader has the address that the node advertises, and NodesHeader that of each node that it knows of.

@@ -1,11 +1,11 @@
-package control
+package engine
 
 import "github.com/tarn-db/tarn/snapshot/retention"
 
 // explanation tells a newcomer what some stored bytes are, and what would free them.
 type explanation struct{ meaning, freedBy string }
 
-// reasons explains each rule of retention, and the other reasons of warehouse.Usage.
+// reasons explains each rule of retention, and the other reasons of api.Usage.
 var reasons = map[retention.Rule]explanation{
 	"live":        {"the table's rows, in the lake", ""},
 	"masked":      {"deleted or replaced rows, in files that also hold live ones", "tarn compact --full, then gc"},
