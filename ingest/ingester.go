@@ -21,6 +21,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
 )
 
 // IngesterOptions says when an [Ingester] flushes. Zero means the default.
@@ -67,9 +68,9 @@ type Ingester struct {
 
 	mu      sync.Mutex
 	builder *array.RecordBuilder
-	// building is what builder holds, and buffered that and sealed together.
+	// building is what builder holds, and buffered that and ready together.
 	building, buffered amount
-	sealed             []sealedBatch
+	ready              []readyBatch
 	// unreported is the failure of a flush that no call was waiting for.
 	unreported, fatal error
 	closed            bool
@@ -93,16 +94,13 @@ func (t tableFlusher) tier(ctx context.Context) error { return CatchUp(ctx, t.Ta
 
 type amount struct{ rows, bytes int }
 
-// A sealedBatch never changes, so a write of it that is tried again is recognised by its number.
-type sealedBatch struct {
+// A readyBatch never changes, so the table recognises a repeated write of it by its sequence number.
+type readyBatch struct {
 	arrow.RecordBatch
 	amount
 }
 
-const (
-	sealBytes   = 8 << 20
-	maxRowBytes = 16 << 20
-)
+const batchBytes = 8 << 20
 
 // NewIngester starts an ingester for a table's columns as they are now. It must be closed.
 func NewIngester(table *tarn.Table, options IngesterOptions) (*Ingester, error) {
@@ -126,7 +124,8 @@ func newIngester(table flusher, c columns, refusesDeletes bool, options Ingester
 	optional := slices.Clone(c.Fields)
 	for i, f := range optional {
 		isKey := slices.Contains(c.Key, f.ID)
-		optional[i].Required, g.identifying = isKey, append(g.identifying, isKey || f.ID == c.Version)
+		optional[i].Required = isKey
+		g.identifying = append(g.identifying, isKey || f.ID == c.Version)
 	}
 	if !refusesDeletes {
 		g.deletes = rowShape(optional)
@@ -159,8 +158,8 @@ func (g *Ingester) check(s *shape, row any, only []bool) (values []value, bytes 
 			return nil, 0, fmt.Errorf("column %q: %w", s.parts[id-1].Name, conform.KeyTooLong(len(text)))
 		}
 	}
-	if bytes = sizeOf(values); bytes > maxRowBytes {
-		return nil, 0, fmt.Errorf("the row is longer than the limit of %d MB", maxRowBytes>>20)
+	if bytes = sizeOf(values); bytes > source.MaxRowBytes {
+		return nil, 0, fmt.Errorf("the row is longer than the limit of %d MB", source.MaxRowBytes>>20)
 	}
 	return values, bytes, nil
 }
@@ -191,7 +190,8 @@ func (g *Ingester) add(ctx context.Context, op change.Op, s *shape, row any, onl
 		case <-room:
 		case <-ctx.Done():
 		}
-		if g.mu.Lock(); ctx.Err() != nil {
+		g.mu.Lock()
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
@@ -215,17 +215,17 @@ func (g *Ingester) append(op change.Op, values []value, bytes int) {
 	g.builder.Field(len(values)).(*array.BinaryBuilder).Append(change.Mark{Op: op}.Append(make([]byte, 0, 1)))
 	g.building = amount{g.building.rows + 1, g.building.bytes + bytes}
 	g.buffered = amount{g.buffered.rows + 1, g.buffered.bytes + bytes}
-	if g.building.bytes >= sealBytes {
-		g.seal()
+	if g.building.bytes >= batchBytes {
+		g.finishBatch()
 	}
 	if g.full() {
 		g.askForFlush()
 	}
 }
 
-func (g *Ingester) seal() {
+func (g *Ingester) finishBatch() {
 	if g.building.rows > 0 {
-		g.sealed, g.building = append(g.sealed, sealedBatch{g.builder.NewRecordBatch(), g.building}), amount{}
+		g.ready, g.building = append(g.ready, readyBatch{g.builder.NewRecordBatch(), g.building}), amount{}
 	}
 }
 

@@ -65,7 +65,7 @@ func (g *Ingester) flush(ctx context.Context, awaited bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := g.writeSealed(ctx)
+	err := g.writeReady(ctx)
 	if err == nil && g.untiered && !g.options.NoTier {
 		if err = g.table.tier(ctx); err != nil {
 			err = fmt.Errorf("the rows are durable, but are not in the lake yet: %w", err)
@@ -75,7 +75,8 @@ func (g *Ingester) flush(ctx context.Context, awaited bool) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	defer g.announce()
-	if g.unreported = nil; g.fatal == nil && isFatal(err) {
+	g.unreported = nil
+	if g.fatal == nil && isFatal(err) {
 		g.fatal = fmt.Errorf("the ingester has stopped, with %d rows that may not be stored: %w", g.buffered.rows, err)
 	}
 	if g.fatal != nil {
@@ -86,15 +87,15 @@ func (g *Ingester) flush(ctx context.Context, awaited bool) error {
 	return err
 }
 
-// writeSealed writes the rows that are in the buffer when it starts, making room as it goes.
-func (g *Ingester) writeSealed(ctx context.Context) error {
+// writeReady writes the rows that are in the buffer when it starts, making room as it goes.
+func (g *Ingester) writeReady(ctx context.Context) error {
 	g.mu.Lock()
-	g.seal()
-	left, err := len(g.sealed), g.fatal
+	g.finishBatch()
+	left, err := len(g.ready), g.fatal
 	g.mu.Unlock()
 	for ; left > 0 && err == nil; left-- {
 		g.mu.Lock()
-		batch := g.sealed[0]
+		batch := g.ready[0]
 		g.mu.Unlock()
 		if err = g.write(ctx, batch); err != nil {
 			break
@@ -102,7 +103,8 @@ func (g *Ingester) writeSealed(ctx context.Context) error {
 		g.flushed, g.untiered = g.flushed+1, true
 		batch.Release()
 		g.mu.Lock()
-		g.sealed, g.buffered = slices.Delete(g.sealed, 0, 1), amount{g.buffered.rows - batch.rows, g.buffered.bytes - batch.bytes}
+		g.ready = slices.Delete(g.ready, 0, 1)
+		g.buffered = amount{g.buffered.rows - batch.rows, g.buffered.bytes - batch.bytes}
 		g.announce()
 		g.mu.Unlock()
 	}
@@ -110,7 +112,7 @@ func (g *Ingester) writeSealed(ctx context.Context) error {
 }
 
 // write tiers and tries once more if the changelog is full, since in a folder nothing else would.
-func (g *Ingester) write(ctx context.Context, batch sealedBatch) error {
+func (g *Ingester) write(ctx context.Context, batch readyBatch) error {
 	sequence := tarn.WithSequence(g.writer, g.flushed+1)
 	_, err := g.table.Upsert(ctx, batch.RecordBatch, sequence)
 	if errors.Is(err, tarn.ErrRetry) && !g.options.NoTier && g.table.tier(ctx) == nil {

@@ -146,7 +146,6 @@ func (s *shape) fromJSON(encoded string) (value, error) {
 
 func (s *shape) scalar(v reflect.Value) (value, error) {
 	t := s.Type
-	isNumber := t.Floating() || t.Kind == schema.Int || t.Kind == schema.Long || t.Kind == schema.Decimal
 	switch {
 	case v.Kind() == reflect.String:
 		return text.Parse(t, v.String())
@@ -156,11 +155,11 @@ func (s *shape) scalar(v reflect.Value) (value, error) {
 		return v.Int(), nil
 	case v.Kind() == reflect.Float64 && t.Kind == schema.Double, v.Kind() == reflect.Float32 && t.Floating():
 		return v.Float(), nil
-	case v.CanInt() && isNumber:
+	case v.CanInt() && t.Numeric():
 		return text.Parse(t, strconv.FormatInt(v.Int(), 10))
-	case v.CanUint() && isNumber:
+	case v.CanUint() && t.Numeric():
 		return text.Parse(t, strconv.FormatUint(v.Uint(), 10))
-	case v.CanFloat() && isNumber:
+	case v.CanFloat() && t.Numeric():
 		return text.Parse(t, strconv.FormatFloat(v.Float(), 'g', -1, v.Type().Bits()))
 	}
 	given := v.Interface()
@@ -239,7 +238,9 @@ func (s *shape) layoutOf(t reflect.Type) (layout []member, _ error) {
 		promotes := f.Anonymous && name == "" && (f.Type.Kind() == reflect.Struct || f.Type.Kind() == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct)
 		if promotes || slices.ContainsFunc(leftOut, func(outer []int) bool { return slices.Equal(outer, f.Index[:min(len(outer), len(f.Index))]) }) {
 			continue
-		} else if leftOut = append(leftOut, f.Index); name == "-" || !f.IsExported() {
+		}
+		leftOut = append(leftOut, f.Index)
+		if name == "-" || !f.IsExported() {
 			continue
 		}
 		matcher := s.members

@@ -38,14 +38,6 @@ func openBatches(ctx context.Context, f *file) (opened columnar.Reader, err erro
 	return opened, err
 }
 
-func columnNames(s *arrow.Schema) []string {
-	names := make([]string, s.NumFields())
-	for i := range names {
-		names[i] = s.Field(i).Name
-	}
-	return names
-}
-
 // A batchLoader converts a file of batches.
 type batchLoader struct {
 	columnar.Reader
@@ -66,7 +58,7 @@ func newBatchLoader(ctx context.Context, f *file, p *plan) (loader, error) {
 	if err != nil {
 		return nil, err
 	}
-	indexes, err := p.indexes(f, columnNames(b.Schema()))
+	indexes, err := p.indexes(f, conform.Names(b.Schema().Fields()))
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

@@ -171,7 +171,7 @@ func (p *plan) columnsOf(ctx context.Context, f *file) ([]bool, error) {
 			return nil, err
 		}
 		defer func() { _ = b.Close() }()
-		indexes, err := p.indexes(f, columnNames(b.Schema()))
+		indexes, err := p.indexes(f, conform.Names(b.Schema().Fields()))
 		return p.supplied(f, indexes), err
 	}
 	r, err := p.in.openRows(ctx, f, p.matcher)

@@ -54,7 +54,8 @@ func (c timeCount) format(n int64) (string, error) {
 	case c.unit == "ms":
 		micros = n * 1000
 	case c.unit == "ns":
-		if micros = n / 1000; n%1000 < 0 {
+		micros = n / 1000
+		if n%1000 < 0 {
 			micros--
 		}
 	}

@@ -90,16 +90,15 @@ type sizes struct {
 func (z *sizes) add(n *text.Number, s string, fraction bool) {
 	whole := n.WholeDigits()
 	z.wholeDigits, z.scale, z.fraction = max(z.wholeDigits, whole), max(z.scale, n.Scale), z.fraction || fraction
-	if whole > 18 && !z.notLong {
-		_, fault := text.ParseInt(schema.Long, s)
-		z.notLong = fault != text.OK
-	}
-	if fraction && !z.notWhole {
-		_, fault := text.ParseInt(schema.Long, s)
-		z.notWhole = fault != text.OK
-	}
+	z.notLong = z.notLong || whole > 18 && !isLong(s)
+	z.notWhole = z.notWhole || fraction && !isLong(s)
 	z.scales |= 1 << min(n.Scale, 63)
 	z.notDouble = z.notDouble || !n.SurvivesDouble(s)
+}
+
+func isLong(s string) bool {
+	_, fault := text.ParseInt(schema.Long, s)
+	return fault == text.OK
 }
 
 func (z *sizes) merge(o sizes) {
@@ -205,7 +204,7 @@ func (p *profile) observeNumber(s string, f cell.Form) bool {
 	}
 	n, isPlain := text.ParseNumber(s)
 	if isPlain && (f == cell.Literal || f == cell.Written && p.DecimalMark != ',') {
-		point, exponent := strings.IndexByte(s, '.') >= 0, hasExponent(s)
+		point, exponent := strings.IndexByte(s, '.') >= 0, strings.IndexByte(s, 'e') >= 0 || strings.IndexByte(s, 'E') >= 0
 		if f == cell.Literal || !exponent && (!point || p.DecimalMark == '.') {
 			p.noteCode(s)
 			p.sizes.add(&n, s, point || exponent)
@@ -219,15 +218,6 @@ func (p *profile) observeNumber(s string, f cell.Form) bool {
 		}
 	}
 	return p.observeNumeral(s, f)
-}
-
-func hasExponent(s string) bool {
-	for i := range len(s) {
-		if s[i] > '9' {
-			return true
-		}
-	}
-	return false
 }
 
 func (p *profile) observeNumeral(s string, f cell.Form) bool {
@@ -270,7 +260,8 @@ func (p *profile) observeTime(s string) kinds {
 	longYear := false
 	if fault != text.OK {
 		plain, hasEra := cell.WithSignedYear(s)
-		if longYear = hasEra && s[len("9999")] != '-'; !hasEra {
+		longYear = hasEra && s[len("9999")] != '-'
+		if !hasEra {
 			plain = p.plainDate(s)
 		}
 		moment, fault = text.ParseMoment(plain)
@@ -331,7 +322,8 @@ func (p *profile) part(name string) *profile {
 	if at, ok := p.indexes[name]; ok && p.kinds != 0 {
 		return p.parts[at]
 	}
-	if *p.spare--; *p.spare < 0 || p.kinds == 0 || len(name) > schema.MaxNameBytes {
+	*p.spare--
+	if *p.spare < 0 || p.kinds == 0 || len(name) > schema.MaxNameBytes {
 		return nil
 	}
 	if p.indexes == nil {

@@ -1,7 +1,9 @@
 package output
 
 import (
+	"bytes"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -18,8 +20,8 @@ const heldBytes = 1 << 20
 // csvFile writes RFC 4180 with Unix line ends. Null is an empty field, and the
 // empty string is "". encoding/csv cannot tell the two apart.
 //
-// It also quotes a string that would load as a number or a date. Quotes cannot show that for a value such as
-// "1,5", so a column with nothing else gets them around its name, and the header waits until that is known.
+// It also quotes a string that would load as a number or a date. A value such as "1,5" needs quotes anyway, so they prove
+// nothing. If a column has only such values, its name gets the quotes instead, and the header waits until that is known.
 type csvFile struct {
 	w       io.Writer
 	columns []csvColumn
@@ -38,7 +40,8 @@ type csvColumn struct {
 func newCSV(w io.Writer, fields []schema.Field) *csvFile {
 	f := &csvFile{w: w, columns: make([]csvColumn, len(fields))}
 	for i, field := range fields {
-		if f.columns[i] = (csvColumn{Field: field, unproved: field.Type.Kind == schema.String}); f.columns[i].unproved {
+		f.columns[i] = csvColumn{Field: field, unproved: field.Type.Kind == schema.String}
+		if f.columns[i].unproved {
 			f.unproved++
 		}
 	}
@@ -64,7 +67,8 @@ func (f *csvFile) Write(batch arrow.RecordBatch) error {
 
 func (f *csvFile) appendField(c *csvColumn, values arrow.Array, row int) {
 	start := len(f.pending)
-	switch f.pending = text.AppendAt(f.pending, c.Type, values, row); {
+	f.pending = text.AppendAt(f.pending, c.Type, values, row)
+	switch {
 	case c.Type.Kind == schema.String && values.IsValid(row):
 		s := values.(*array.String).Value(row)
 		reading := infer.ReadingOf(s)
@@ -115,33 +119,13 @@ func (f *csvFile) Close() error { return f.show(true) }
 // csvSpecial marks the bytes that a field may hold only in quotes.
 var csvSpecial = [256]bool{',': true, '"': true, '\n': true, '\r': true}
 
-// quoteFrom quotes the field dst[start:] in place, if it needs that or always is set.
+// quoteFrom quotes the field dst[start:], if it needs that or always is set.
 func quoteFrom(dst []byte, start int, always bool) []byte {
-	end := len(dst)
-	needed, quotes := always || end == start, 0
-	for _, c := range dst[start:] {
-		if csvSpecial[c] {
-			needed = true
-			if c == '"' {
-				quotes++
-			}
-		}
-	}
-	if !needed {
+	field := dst[start:]
+	if !always && len(field) > 0 && !slices.ContainsFunc(field, func(c byte) bool { return csvSpecial[c] }) {
 		return dst
+	} else if bytes.IndexByte(field, '"') >= 0 {
+		dst = append(dst[:start], bytes.ReplaceAll(field, []byte(`"`), []byte(`""`))...)
 	}
-	dst = append(dst, make([]byte, quotes+2)...)
-	dst[len(dst)-1] = '"'
-	// Each byte moves right by the opening quote and the doubled quotes before it.
-	for ; quotes > 0; end-- {
-		c := dst[end-1]
-		dst[end+quotes] = c
-		if c == '"' {
-			quotes--
-			dst[end+quotes] = c
-		}
-	}
-	copy(dst[start+1:], dst[start:end])
-	dst[start] = '"'
-	return dst
+	return append(slices.Insert(dst, start, '"'), '"')
 }

@@ -23,7 +23,8 @@ func (l *lines) Write(batch arrow.RecordBatch) error {
 		l.pending = append(l.appendRow(l.pending, columns, row), '\n')
 		if len(l.pending) >= bufferBytes || row == rows-1 {
 			_, err := l.w.Write(l.pending)
-			if l.pending = l.pending[:0]; err != nil {
+			l.pending = l.pending[:0]
+			if err != nil {
 				return err
 			}
 		}

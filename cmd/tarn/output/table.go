@@ -2,6 +2,7 @@ package output
 
 import (
 	"io"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
@@ -84,7 +85,7 @@ func (t *table) show() error {
 	}
 	rule := make([]cell, len(t.widths))
 	for i, width := range t.widths {
-		rule[i] = cell{string(appendRepeated(nil, '-', width)), width}
+		rule[i] = cell{strings.Repeat("-", width), width}
 	}
 	rows := append([][]cell{t.held[0], rule}, t.held[1:]...)
 	t.held = nil
@@ -104,19 +105,14 @@ func (t *table) print(row []cell) error {
 		if t.fields[i].Type.Numeric() {
 			before, after = after, before
 		}
-		if owed += before; c.text != "" {
-			line, owed = append(appendRepeated(line, ' ', owed), c.text...), 0
+		owed += before
+		if c.text != "" {
+			line = append(append(line, strings.Repeat(" ", owed)...), c.text...)
+			owed = 0
 		}
 		owed += after + columnGap
 	}
 	t.line = append(line, '\n')
 	_, err := t.w.Write(t.line)
 	return err
-}
-
-func appendRepeated(dst []byte, c byte, count int) []byte {
-	for range count {
-		dst = append(dst, c)
-	}
-	return dst
 }

@@ -37,8 +37,8 @@ type Mark struct {
 	// Position is zero if the source gives none.
 	Position Position
 	Check    Check
-	// Unchanged names the columns whose large values the source left out, and Blank the null ones
-	// that may be such. The stored row must have a value for each of the first, and for none of the second.
+	// Unchanged names the columns whose large values the source left out, so the stored row must have a value for each.
+	// Blank names null columns that may be such a value too, so the row is refused if the stored row has one there.
 	Unchanged, Blank Names
 }
 
@@ -74,10 +74,12 @@ const positionedBytes = 1 + 4 + positionBytes
 
 // Append appends the mark's encoding. Parts at its end are left out if they are zero.
 func (m Mark) Append(dst []byte) []byte {
-	if dst = append(dst, byte(m.Op)); m == (Mark{Op: m.Op, SourcePartition: m.SourcePartition}) {
+	dst = append(dst, byte(m.Op))
+	if m == (Mark{Op: m.Op, SourcePartition: m.SourcePartition}) {
 		return dst
 	}
-	if dst = m.Position.Append(binary.BigEndian.AppendUint32(dst, m.SourcePartition)); m.Check == NoCheck && !m.Verifies() {
+	dst = m.Position.Append(binary.BigEndian.AppendUint32(dst, m.SourcePartition))
+	if m.Check == NoCheck && !m.Verifies() {
 		return dst
 	}
 	dst = binary.BigEndian.AppendUint32(append(dst, byte(m.Check)), uint32(len(m.Unchanged)))
@@ -88,12 +90,12 @@ var errMalformed = errs.Invalidf("the row's operation is malformed")
 
 // ParseMark undoes Append.
 func ParseMark(encoded []byte) (m Mark, err error) {
-	if len(encoded) == 0 || Op(encoded[0]) > Truncate {
+	if len(encoded) == 0 || Op(encoded[0]) > Truncate || len(encoded) > 1 && len(encoded) <= 5 {
 		return m, errMalformed
-	} else if m.Op = Op(encoded[0]); len(encoded) == 1 {
+	}
+	m.Op = Op(encoded[0])
+	if len(encoded) == 1 {
 		return m, nil
-	} else if len(encoded) <= 5 {
-		return m, errMalformed
 	}
 	end := min(len(encoded), positionedBytes)
 	m.SourcePartition = binary.BigEndian.Uint32(encoded[1:])

@@ -5,10 +5,10 @@ import (
 	"errors"
 )
 
-// remembered is the least number of places, and of one run's events, that a History knows again.
+// remembered is the least number of runs, and of one run's events, that a History knows again.
 const remembered = 500_000
 
-// History tells an event that an input has again from one that comes out of order, which would be taken for applied.
+// History tells a repeated event from one that comes out of order. A table would skip both as applied, and so lose the second.
 // Copies of a History share its maps, and an input may be read again from an earlier copy.
 type History struct {
 	highest       Position
@@ -23,7 +23,7 @@ var errOutOfOrder = errors.New("the event lies before an earlier one in its sour
 
 // Admit notes the next event, whose content has the hash id, and reports whether the input has had it before.
 func (h *History) Admit(p Position, id uint64) (repeat bool, err error) {
-	place := cmp.Or(p.Offset, p.Commit)
+	run := cmp.Or(p.Offset, p.Commit)
 	switch sameRun := h.highest != (Position{}) && p.SameRun(h.highest); {
 	case sameRun && !p.Supersedes(h.highest):
 		if order, seen := h.run[id]; id == h.first || seen && order <= h.highest.Order {
@@ -38,12 +38,12 @@ func (h *History) Admit(p Position, id uint64) (repeat bool, err error) {
 		if h.recent == nil || len(h.recent) >= remembered {
 			h.recent, h.older = map[uint64]struct{}{}, h.recent
 		}
-		h.recent[place], h.first, h.run = struct{}{}, id, nil
+		h.recent[run], h.first, h.run = struct{}{}, id, nil
 	case p.Diverges(h.highest):
 		return false, ErrDiverged
 	default:
-		_, recent := h.recent[place]
-		if _, older := h.older[place]; !recent && !older {
+		_, recent := h.recent[run]
+		if _, older := h.older[run]; !recent && !older {
 			return false, errOutOfOrder
 		}
 		return true, nil

@@ -7,7 +7,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-// Position is an event's place in its source. Its terms are those of Postgres,
+// Position is where an event lies in its source. Its terms are those of Postgres,
 // which sends transactions in the order of their commits, so that an event's own
 // LSN rises only within its transaction. Simpler sources leave fields at zero.
 type Position struct {
@@ -42,7 +42,7 @@ const (
 	// Alone says that the bucket holds only rows of this snapshot.
 	Alone
 	// Reread marks a row that was read beside the log, by an incremental or a blocking
-	// snapshot. It has no place in the log: Commit and Offset are those of an event before it.
+	// snapshot. It has no position in the log: Commit and Offset are those of an event before it.
 	Reread
 )
 
@@ -82,9 +82,6 @@ func ParsePosition(encoded []byte) (p Position, err error) {
 // beforeLog reports whether p is in a snapshot that has an LSN.
 func (p Position) beforeLog() bool { return p.Commit != 0 && p.Offset == 0 }
 
-// InSnapshot reports whether p is in a snapshot that comes before the log.
-func (p Position) InSnapshot() bool { return p.Is(Snapshot) || p.beforeLog() && !p.Is(Reread) }
-
 func (p Position) latest() uint64 { return max(p.Time, p.ReadAt) }
 
 // sameTransaction allows for a connector that has restarted: it may have missed commits, and so name an older one.
@@ -92,7 +89,7 @@ func (p Position) sameTransaction(last Position) bool {
 	return p.Commit == last.Commit || p.Commit < last.Commit && p.Transaction != 0 && p.Transaction == last.Transaction
 }
 
-// SameRun reports whether p has the place of last in the log.
+// SameRun reports whether p lies where last does in the log, as the rows of one statement or snapshot do. Such events are a run.
 func (p Position) SameRun(last Position) bool {
 	return p.Offset == last.Offset && (p.sameTransaction(last) || p.Commit == 0 || last.Commit == 0)
 }

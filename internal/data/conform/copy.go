@@ -109,11 +109,7 @@ func listCopier(list array.ListLike, t schema.Type, builder array.Builder) copie
 }
 
 func memberNames(members *array.Struct) []string {
-	names := make([]string, members.NumField())
-	for i, f := range members.DataType().(*arrow.StructType).Fields() {
-		names[i] = f.Name
-	}
-	return names
+	return Names(members.DataType().(*arrow.StructType).Fields())
 }
 
 func namedAsPairs(members *array.Struct) bool {
@@ -135,21 +131,21 @@ func structCopier(members *array.Struct, t schema.Type, builder array.Builder) c
 	if !ok {
 		return nil
 	}
-	sources := make([]arrow.Array, len(t.Fields))
+	given := make([]arrow.Array, len(t.Fields))
 	matcher := NewMatcher(t.Fields)
 	for i, name := range memberNames(members) {
 		at := matcher.Index(name)
-		if at < 0 || sources[at] != nil {
+		if at < 0 || given[at] != nil {
 			return refuse(fmt.Errorf("%s has no place for the member %q. Rename it in the input, or leave it out", t, name))
 		}
-		sources[at] = members.Field(i)
+		given[at] = members.Field(i)
 	}
 	parts := make([]copier, len(t.Fields))
-	for at, source := range sources {
-		if source == nil {
-			source = array.NewNull(members.Len())
+	for at, values := range given {
+		if values == nil {
+			values = array.NewNull(members.Len())
 		}
-		parts[at] = partCopier(source, t.Fields[at], b.FieldBuilder(at))
+		parts[at] = partCopier(values, t.Fields[at], b.FieldBuilder(at))
 	}
 	return func(i int) error {
 		b.Append(true)

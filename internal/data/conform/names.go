@@ -5,9 +5,20 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/apache/arrow-go/v18/arrow"
+
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
+
+// Names returns the names of Arrow's fields.
+func Names(fields []arrow.Field) []string {
+	names := make([]string, len(fields))
+	for i, f := range fields {
+		names[i] = f.Name
+	}
+	return names
+}
 
 // Match returns the table field that each input column names exactly.
 // It refuses an unknown column, and two columns for one field.

@@ -155,7 +155,7 @@ func narrow[T integer](put func(T)) func(int64) bool {
 func numberCopier(values arrow.Array, t schema.Type, builder array.Builder) copier {
 	whole := t.Kind == schema.Int || t.Kind == schema.Long
 	spell := numberSpeller(values, t)
-	if spell == nil || !whole && !t.Floating() && t.Kind != schema.Decimal {
+	if spell == nil || !t.Numeric() {
 		return nil
 	}
 	throughText := stringCopier(spell, t, builder)

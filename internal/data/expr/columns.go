@@ -58,7 +58,7 @@ func orderOf(a, b schema.Type) order {
 	switch {
 	case a.Nested() || b.Nested():
 		return nil
-	case both(isNumeric) && !both(isExact):
+	case a.Numeric() && b.Numeric() && !both(isExact):
 		// Negating both makes NaN the highest value instead of the lowest.
 		return orderBy(asFloat(a), asFloat(b), func(x, y float64) int { return cmp.Compare(-y, -x) })
 	case both(isExact) && a.Scale != b.Scale:

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -50,7 +51,7 @@ func (c constant) negate() condition                 { return -c }
 func (c constant) mayMatch([]extent) bool            { return c == always }
 func (c constant) values(int) ([]schema.Value, bool) { return nil, c != always }
 
-func (c constant) eval(_ []arrow.ArrayData, matches []byte) { fill(matches, bit(c == always)) }
+func (c constant) eval(_ []arrow.ArrayData, matches []byte) { memory.Set(matches, bit(c == always)) }
 
 // junction is an AND of its parts if all is set, and otherwise an OR.
 type junction struct {
@@ -145,7 +146,7 @@ func (t nullTest) negate() condition                 { return nullTest{t.column,
 func (t nullTest) values(int) ([]schema.Value, bool) { return nil, false }
 
 func (t nullTest) eval(inputs []arrow.ArrayData, matches []byte) {
-	fill(matches, 1)
+	memory.Set(matches, 1)
 	clearNulls(inputs[t.column.slot], matches)
 	invertIf(t.wanted, matches)
 }

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
 type tokenKind int
@@ -64,6 +65,7 @@ func (l *lexer) advance() token {
 
 var (
 	numberPrefix = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?`)
+	quotes       = map[byte]tokenKind{'\'': stringToken, '"': quotedNameToken, '`': quotedNameToken}
 	symbols      = []string{"(", ")", ",", "<=", ">=", "<>", "!=", "==", "=", "<", ">"}
 )
 
@@ -71,20 +73,19 @@ func (l *lexer) scan(rest string, at int) (kind tokenKind, text string, size int
 	if rest == "" {
 		return endToken, "", 0
 	}
-	switch rest[0] {
-	case '\'':
-		text, size = l.quoted(rest, at)
-		return stringToken, text, size
-	case '"', '`':
-		text, size = l.quoted(rest, at)
-		return quotedNameToken, text, size
+	if kind, isQuote := quotes[rest[0]]; isQuote {
+		text, after, closed := schema.CutQuoted(rest[1:], rest[:1])
+		if !closed {
+			l.failf(at, "this %s is never closed", rest[:1])
+		}
+		return kind, text, len(rest) - len(after)
 	}
 	for _, symbol := range symbols {
 		if strings.HasPrefix(rest, symbol) {
 			return symbolToken, symbol, len(symbol)
 		}
 	}
-	word := wordPrefix(rest)
+	word, _ := schema.CutWord(rest)
 	// A word that goes on past a number, such as 2nd, is a name.
 	if number := numberPrefix.FindString(rest); number != "" && len(number) >= len(word) {
 		return numberToken, number, len(number)
@@ -94,26 +95,6 @@ func (l *lexer) scan(rest string, at int) (kind tokenKind, text string, size int
 		l.failf(at, "%q has no meaning here", rest[:size])
 	}
 	return wordToken, word, len(word)
-}
-
-func wordPrefix(s string) string {
-	rest := strings.TrimLeftFunc(s, func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) })
-	return s[:len(s)-len(rest)]
-}
-
-// quoted reads up to the closing quote. A doubled quote stands for itself.
-func (l *lexer) quoted(rest string, at int) (text string, size int) {
-	quote := rest[:1]
-	for size = 1; ; size++ {
-		length := strings.Index(rest[size:], quote)
-		if length < 0 {
-			l.failf(at, "this %s is never closed", quote)
-			return "", 0
-		}
-		if size += length + 1; !strings.HasPrefix(rest[size:], quote) {
-			return strings.ReplaceAll(rest[1:size-1], quote+quote, quote), size
-		}
-	}
 }
 
 func (l *lexer) accept(text string) bool {

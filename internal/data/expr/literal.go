@@ -6,7 +6,6 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 
@@ -53,12 +52,7 @@ const (
 	atNaN
 )
 
-const microsPerDay = int64(24 * time.Hour / time.Microsecond)
-
 func isExact(k schema.Kind) bool { return k == schema.Int || k == schema.Long || k == schema.Decimal }
-func isNumeric(k schema.Kind) bool {
-	return isExact(k) || k == schema.Float || k == schema.Double
-}
 
 func isInstant(k schema.Kind) bool {
 	return k == schema.Date || k == schema.Timestamp || k == schema.TimestampTZ
@@ -69,7 +63,7 @@ func (l literal) locate(t schema.Type) (point, error) {
 	switch {
 	case t.Nested():
 		return point{}, fmt.Errorf("a %s can only be tested with IS NULL", t.Kind)
-	case isNumeric(t.Kind) && (l.kind == numberKind || isString && isNumber(l.text)):
+	case t.Numeric() && (l.kind == numberKind || isString && isNumber(l.text)):
 		return locateNumber(t, l.text)
 	case isInstant(t.Kind) && (isString || isInstant(l.kind)):
 		return l.locateInstant(t.Kind)
@@ -110,7 +104,7 @@ func (l literal) locateInstant(target schema.Kind) (point, error) {
 
 func microsPerUnit(k schema.Kind) int64 {
 	if k == schema.Date {
-		return microsPerDay
+		return text.MicrosPerDay
 	}
 	return 1
 }

@@ -69,7 +69,8 @@ func (p *parser) negation() term {
 }
 
 func (p *parser) nested(at int, inner func() term) term {
-	if p.nesting++; p.nesting > maxNesting {
+	p.nesting++
+	if p.nesting > maxNesting {
 		p.failf(at, "parentheses and NOT are nested more than %d deep", maxNesting)
 	}
 	defer func() { p.nesting-- }()

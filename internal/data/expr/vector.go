@@ -92,12 +92,6 @@ func bit(b bool) byte {
 	return 0
 }
 
-func fill(matches []byte, value byte) {
-	for i := range matches {
-		matches[i] = value
-	}
-}
-
 func invertIf(inverted bool, matches []byte) {
 	if inverted {
 		for i := range matches {

@@ -63,7 +63,8 @@ func union[B bitmap[B]](empty func() B, stored, incoming []byte) ([]byte, error)
 		return nil, err
 	}
 	before := all.GetCardinality()
-	if all.Or(added); all.GetCardinality() == before {
+	all.Or(added)
+	if all.GetCardinality() == before {
 		return stored, nil
 	}
 	all.RunOptimize()

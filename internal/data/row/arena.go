@@ -19,7 +19,8 @@ func (a *Arena) Add(r []byte) {
 		a.blocks = append(a.blocks, a.free)
 	}
 	n := copy(a.free, r)
-	a.Rows, a.free, a.Bytes = append(a.Rows, a.free[:n:n]), a.free[n:], a.Bytes+n
+	a.Rows, a.free = append(a.Rows, a.free[:n:n]), a.free[n:]
+	a.Bytes += n
 }
 
 // Reset recycles the rows and empties the arena.

@@ -27,7 +27,8 @@ type Decoder struct {
 func (l *Layout) NewDecoder(fields []schema.Field) *Decoder {
 	d := &Decoder{layout: l, schema: schema.ArrowSchema(fields)}
 	for i, f := range fields {
-		d.types, d.nested = append(d.types, d.schema.Field(i).Type), d.nested || f.Type.Nested()
+		d.types = append(d.types, d.schema.Field(i).Type)
+		d.nested = d.nested || f.Type.Nested()
 		column := l.Schema.Index(f.ID)
 		d.columns = append(d.columns, column)
 		if s := l.slots[column]; s.width == 0 {
@@ -65,7 +66,7 @@ func (d *Decoder) Decode(rows [][]byte) arrow.RecordBatch {
 	nullBits := make([]byte, (len(d.layout.slots)+7)/8)
 	for first := 0; first < len(rows); first += blockRows {
 		block := rows[first:min(first+blockRows, len(rows))]
-		d.survey(block, nullBits, spans, stride)
+		d.locate(block, nullBits, spans, stride)
 		for i := range sinks {
 			s := &sinks[i]
 			if bitutil.BitIsSet(nullBits, s.column) {
@@ -106,8 +107,8 @@ func (d *Decoder) newSink(column, n int) sink {
 	return s
 }
 
-// survey finds which columns have a null in block, and where its variable columns lie.
-func (d *Decoder) survey(block [][]byte, nullBits []byte, spans []bounds, stride int) {
+// locate finds which columns have a null in block, and where its variable columns lie.
+func (d *Decoder) locate(block [][]byte, nullBits []byte, spans []bounds, stride int) {
 	for b := range nullBits {
 		var bits byte
 		for _, row := range block {
@@ -184,12 +185,11 @@ func (s *sink) gatherBytes(block [][]byte, spans []bounds, first, total int) {
 		const largestGuess = 16 << 20
 		room = max(room, min(room*total/len(block)*9/8, largestGuess))
 	}
-	const word = 16
-	data := bufpool.Grow(s.data, room+word)
+	data := bufpool.Grow(s.data, room+wordBytes)
 	for i, row := range block {
 		start, n := int(spans[i].start), int(spans[i].end-spans[i].start)
-		if at := len(data); n <= word && start+word <= len(row) {
-			*(*[word]byte)(data[at : at+word]) = [word]byte(row[start:])
+		if at := len(data); n <= wordBytes && start+wordBytes <= len(row) {
+			*(*[wordBytes]byte)(data[at : at+wordBytes]) = [wordBytes]byte(row[start:])
 			data = data[:at+n]
 		} else {
 			data = append(data, row[start:start+n]...)

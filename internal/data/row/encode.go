@@ -1,6 +1,8 @@
 package row
 
 import (
+	"encoding/binary"
+
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/bitutil"
@@ -38,8 +40,8 @@ func Pack(rows [][]byte) Batch {
 // Release recycles the batch. Its rows must not be used afterwards.
 func (b Batch) Release() { bufpool.Put(b.Data) }
 
-// source is one Arrow column, as the bytes that rows take from it.
-type source struct {
+// input is one Arrow column, as the bytes that rows take from it.
+type input struct {
 	array arrow.Array
 	// values holds fixed-width values stride bytes apart, or the bytes that offsets bound.
 	values   []byte
@@ -48,11 +50,11 @@ type source struct {
 	hasNulls bool
 }
 
-func newSource(t schema.Type, a arrow.Array) source {
+func newInput(t schema.Type, a arrow.Array) input {
 	if a == nil {
-		return source{}
+		return input{}
 	}
-	s := source{array: a, hasNulls: a.NullN() > 0}
+	s := input{array: a, hasNulls: a.NullN() > 0}
 	data := a.Data()
 	switch {
 	case t.Nested():
@@ -76,7 +78,7 @@ func newSource(t schema.Type, a arrow.Array) source {
 			}
 		}
 	case a.NullN() == a.Len():
-		return source{}
+		return input{}
 	default:
 		s.stride = arrowWidth(t)
 		s.values = data.Buffers()[1].Bytes()[data.Offset()*s.stride:]
@@ -92,14 +94,14 @@ func arrowWidth(t schema.Type) int {
 	return t.PlainWidth()
 }
 
-func (s *source) isNull(i int) bool {
+func (s *input) isNull(i int) bool {
 	return s.array == nil || bitutil.BitIsNotSet(s.array.NullBitmapBytes(), s.array.Data().Offset()+i)
 }
 
 // withoutNullBytes returns a variable column in which every null is empty, as Arrow does not promise.
-func (s *source) withoutNullBytes(n int) *source {
+func (s *input) withoutNullBytes(n int) *input {
 	if s.array == nil {
-		return &source{offsets: make([]int32, n+1)}
+		return &input{offsets: make([]int32, n+1)}
 	}
 	clean := true
 	for i := 0; s.hasNulls && clean && i < n; i++ {
@@ -108,7 +110,7 @@ func (s *source) withoutNullBytes(n int) *source {
 	if clean {
 		return s
 	}
-	copied := &source{offsets: make([]int32, 1, n+1)}
+	copied := &input{offsets: make([]int32, 1, n+1)}
 	for i := range n {
 		if !s.isNull(i) {
 			copied.values = append(copied.values, s.values[s.offsets[i]:s.offsets[i+1]]...)
@@ -124,13 +126,13 @@ func (l *Layout) Encode(columns []arrow.Array, n int) Batch {
 	if n == 0 {
 		return Batch{}
 	}
-	sources := make([]source, len(columns))
+	inputs := make([]input, len(columns))
 	for i, a := range columns {
-		sources[i] = newSource(l.Schema.Fields[i].Type, a)
+		inputs[i] = newInput(l.Schema.Fields[i].Type, a)
 	}
-	sizes, variables := make([]int, n), make([]*source, len(l.variable))
+	sizes, variables := make([]int, n), make([]*input, len(l.variable))
 	for rank, column := range l.variable {
-		variables[rank] = sources[column].withoutNullBytes(n)
+		variables[rank] = inputs[column].withoutNullBytes(n)
 		offsets := variables[rank].offsets[:n+1]
 		for i := range sizes {
 			sizes[i] += PrefixedSize(int(offsets[i+1] - offsets[i]))
@@ -145,30 +147,22 @@ func (l *Layout) Encode(columns []arrow.Array, n int) Batch {
 	for first := 0; first < n; first += blockRows {
 		block := batch.Rows[first:min(first+blockRows, n)]
 		for i := range block {
-			start := putLength(data, at, sizes[first+i]+len(l.blank))
+			start := at + binary.PutUvarint(data[at:], uint64(sizes[first+i]+len(l.blank)))
 			at = start + copy(data[start:], l.blank)
 			for _, s := range variables {
 				from := s.offsets[first+i]
 				size := int(s.offsets[first+i+1] - from)
-				at = putLength(data, at, size)
+				at += binary.PutUvarint(data[at:], uint64(size))
 				putValue(data[at:], s.values[from:], size)
 				at += size
 			}
 			block[i] = data[start:at:at]
 		}
-		for column := range sources {
-			l.scatter(block, column, &sources[column], first)
+		for column := range inputs {
+			l.scatter(block, column, &inputs[column], first)
 		}
 	}
 	return batch
-}
-
-func putLength(data []byte, at, length int) int {
-	for ; length >= 0x80; at, length = at+1, length>>7 {
-		data[at] = byte(length) | 0x80
-	}
-	data[at] = byte(length)
-	return at + 1
 }
 
 const wordBytes = 16
@@ -184,14 +178,14 @@ func putValue(dst, src []byte, size int) {
 
 // KeysOf returns what AppendKey gives for the rows that Encode would make of these columns.
 func (l *Layout) KeysOf(columns []arrow.Array, n int) radix.Keys {
-	keys, sources := radix.MakeKeys(n), make([]source, len(l.key))
+	keys, inputs := radix.MakeKeys(n), make([]input, len(l.key))
 	for i, column := range l.key {
-		sources[i] = newSource(l.Schema.Fields[column].Type, columns[column])
+		inputs[i] = newInput(l.Schema.Fields[column].Type, columns[column])
 	}
 	for i := range n {
 		for k, column := range l.key {
 			var plain []byte
-			if s, width := &sources[k], l.slots[column].width; width > 0 {
+			if s, width := &inputs[k], l.slots[column].width; width > 0 {
 				plain = s.values[i*s.stride:][:width]
 			} else {
 				plain = s.values[s.offsets[i]:s.offsets[i+1]]
@@ -204,7 +198,7 @@ func (l *Layout) KeysOf(columns []arrow.Array, n int) radix.Keys {
 }
 
 // scatter writes a column's fixed-width values and null bits into rows.
-func (l *Layout) scatter(rows [][]byte, column int, s *source, first int) {
+func (l *Layout) scatter(rows [][]byte, column int, s *input, first int) {
 	at, width := l.slots[column].at, l.slots[column].width
 	if s.array != nil && width > 0 {
 		values, stride := s.values[first*s.stride:], s.stride

@@ -79,13 +79,30 @@ func ParseType(text string) (Type, error) {
 
 // QuoteName quotes a column name if it is not a bare word.
 func QuoteName(name string) string {
-	if name != "" && !strings.ContainsFunc(name, endsWord) {
+	if word, rest := CutWord(name); word != "" && rest == "" {
 		return name
 	}
 	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
 }
 
-func endsWord(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+// CutWord returns the letters, digits and underscores that s starts with, and the rest.
+func CutWord(s string) (word, rest string) {
+	rest = strings.TrimLeftFunc(s, func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) })
+	return s[:len(s)-len(rest)], rest
+}
+
+// CutQuoted reads a text that follows an opening quote, in which a doubled quote stands for itself.
+// If no quote closes it, rest is what follows the last doubled one.
+func CutQuoted(s, quote string) (text, rest string, closed bool) {
+	for rest = s; ; {
+		_, after, found := strings.Cut(rest, quote)
+		if !found {
+			return "", rest, false
+		} else if rest, found = strings.CutPrefix(after, quote); !found {
+			return strings.ReplaceAll(s[:len(s)-len(rest)-len(quote)], quote+quote, quote), rest, true
+		}
+	}
+}
 
 // parser keeps its first error, after which it reads nothing.
 type parser struct {
@@ -127,14 +144,8 @@ func (p *parser) require(symbol string) {
 	}
 }
 
-func (p *parser) word() string {
-	p.rest = strings.TrimSpace(p.rest)
-	end := strings.IndexFunc(p.rest, endsWord)
-	if end < 0 {
-		end = len(p.rest)
-	}
-	word := p.rest[:end]
-	p.rest = p.rest[end:]
+func (p *parser) word() (word string) {
+	word, p.rest = CutWord(strings.TrimSpace(p.rest))
 	return word
 }
 
@@ -162,21 +173,12 @@ func (p *parser) name() string {
 	return name
 }
 
-func (p *parser) quoted(quote string) string {
-	var name strings.Builder
-	for {
-		part, rest, closed := strings.Cut(p.rest, quote)
-		if !closed {
-			p.expected("a closing " + quote)
-			return ""
-		}
-		name.WriteString(part)
-		var doubled bool
-		if p.rest, doubled = strings.CutPrefix(rest, quote); !doubled {
-			return name.String()
-		}
-		name.WriteString(quote)
+func (p *parser) quoted(quote string) (text string) {
+	var closed bool
+	if text, p.rest, closed = CutQuoted(p.rest, quote); !closed {
+		p.expected("a closing " + quote)
 	}
+	return text
 }
 
 func (p *parser) number() int {

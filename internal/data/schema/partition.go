@@ -30,11 +30,11 @@ type Partition struct {
 
 const microsPerHour = int64(time.Hour / time.Microsecond)
 
-// ResultType returns the type of the partition values of a column of type source.
-func (p Partition) ResultType(source Type) Type {
+// ResultType returns the type of the partition values of a column of this type.
+func (p Partition) ResultType(column Type) Type {
 	switch p.Transform {
 	case Identity, Truncate:
-		return source
+		return column
 	case Day:
 		return Type{Kind: Date}
 	default:
@@ -43,18 +43,18 @@ func (p Partition) ResultType(source Type) Type {
 }
 
 // Apply returns the partition value of v. Years, months, days and hours count from 1970.
-func (p Partition) Apply(source Type, v Value) Value {
+func (p Partition) Apply(column Type, v Value) Value {
 	switch {
 	case v == nil || p.Transform == Identity:
 		return v
 	case p.Transform == Truncate:
-		return truncate(source, v, p.Width)
+		return truncate(column, v, p.Width)
 	case p.Transform == Hour:
 		// Iceberg's hours are an int, which wraps around for the farthest timestamps.
 		return int64(int32(floorDiv(v.(int64), microsPerHour)))
 	}
 	days := v.(int64)
-	if source.Kind != Date {
+	if column.Kind != Date {
 		days = floorDiv(days, 24*microsPerHour)
 	}
 	if p.Transform == Day {
@@ -67,11 +67,11 @@ func (p Partition) Apply(source Type, v Value) Value {
 	return int64((year-1970)*12 + int(month) - 1)
 }
 
-func truncate(source Type, v Value, width int) Value {
+func truncate(column Type, v Value, width int) Value {
 	switch v := v.(type) {
 	case int64:
 		floor := floorDiv(v, int64(width)) * int64(width)
-		if source.Kind == Int {
+		if column.Kind == Int {
 			// The lowest ints wrap around in Iceberg's own arithmetic, and filters must agree with it.
 			return int64(int32(floor))
 		}
@@ -81,11 +81,12 @@ func truncate(source Type, v Value, width int) Value {
 		return v.Sub(decimal128.FromBigInt(excess))
 	}
 	text := v.(string)
-	if source.Kind != String {
+	if column.Kind != String {
 		return text[:min(width, len(text))]
 	}
 	for i := range text {
-		if width--; width < 0 {
+		width--
+		if width < 0 {
 			return text[:i]
 		}
 	}

@@ -81,7 +81,8 @@ func AppendPlain(dst []byte, t Type, v Value) []byte {
 		}
 		return le.AppendUint64(dst, math.Float64bits(v))
 	case decimal128.Num:
-		if dst = le.AppendUint64(dst, v.LowBits()); t.PlainWidth() == 16 {
+		dst = le.AppendUint64(dst, v.LowBits())
+		if t.PlainWidth() == 16 {
 			dst = le.AppendUint64(dst, uint64(v.HighBits()))
 		}
 		return dst

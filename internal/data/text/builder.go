@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/apache/arrow-go/v18/arrow/extensions"
 
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -39,13 +40,7 @@ func Parser(t schema.Type, builder array.Builder) func(string) Fault {
 	case *array.Float64Builder:
 		return floatParser(t.Kind, b.Append)
 	case *array.Decimal128Builder:
-		return func(s string) Fault {
-			v, fault := ParseDecimal(t.Precision, t.Scale, s)
-			if fault == OK {
-				b.Append(v)
-			}
-			return fault
-		}
+		return parser(func(s string) (decimal128.Num, Fault) { return ParseDecimal(t.Precision, t.Scale, s) }, b.Append)
 	case *extensions.UUIDBuilder:
 		return bytesParser(t, func(raw []byte) { b.AppendBytes([16]byte(raw)) })
 	case interface{ Append([]byte) }:

@@ -2,6 +2,7 @@ package text
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -224,14 +225,7 @@ func appendDecimal(dst []byte, scale int, v decimal128.Num) []byte {
 		return dst
 	}
 	for len(dst)-start <= scale {
-		dst = insertByte(dst, start, '0')
+		dst = slices.Insert(dst, start, '0')
 	}
-	return insertByte(dst, len(dst)-scale, '.')
-}
-
-func insertByte(dst []byte, at int, b byte) []byte {
-	dst = append(dst, 0)
-	copy(dst[at+1:], dst[at:])
-	dst[at] = b
-	return dst
+	return slices.Insert(dst, len(dst)-scale, '.')
 }
