@@ -17,28 +17,28 @@ import (
 
 // LogDV holds the RowIds of the changelog tail that the tail itself has
 // retracted. The zero value is empty.
-type LogDV struct{ dead *roaring64.Bitmap }
+type LogDV struct{ retracted *roaring64.Bitmap }
 
 // ParseLogDV undoes Bytes.
 func ParseLogDV(portable []byte) (LogDV, error) {
-	dead := roaring64.New()
+	retracted := roaring64.New()
 	// The library allocates for the count that the bytes claim, before it reads any further.
 	if len(portable) >= 8 && binary.LittleEndian.Uint64(portable) > uint64(len(portable)) {
 		return LogDV{}, errors.New("it is not a 64-bit Roaring bitmap")
 	}
 	if len(portable) > 0 {
-		if err := dead.UnmarshalBinary(portable); err != nil {
+		if err := retracted.UnmarshalBinary(portable); err != nil {
 			return LogDV{}, err
 		}
 	}
-	return LogDV{dead}, dead.Validate()
+	return LogDV{retracted}, retracted.Validate()
 }
 
 func (m LogDV) bitmap() *roaring64.Bitmap {
-	if m.dead == nil {
+	if m.retracted == nil {
 		return roaring64.New()
 	}
-	return m.dead
+	return m.retracted
 }
 
 // Bytes returns the mask in Roaring's portable 64-bit form.
@@ -54,14 +54,16 @@ func (m *LogDV) UnmarshalBinary(portable []byte) (err error) {
 }
 
 // Contains reports whether a row of the tail is masked.
-func (m LogDV) Contains(id ids.RowID) bool { return m.dead != nil && m.dead.Contains(uint64(id)) }
+func (m LogDV) Contains(id ids.RowID) bool {
+	return m.retracted != nil && m.retracted.Contains(uint64(id))
+}
 
 // Count returns how many rows are masked.
 func (m LogDV) Count() int64 { return int64(m.bitmap().GetCardinality()) }
 
 // Covers reports whether m masks every row that other does.
 func (m LogDV) Covers(other LogDV) bool {
-	return m.dead == other.dead || int64(m.bitmap().AndCardinality(other.bitmap())) == other.Count()
+	return m.retracted == other.retracted || int64(m.bitmap().AndCardinality(other.bitmap())) == other.Count()
 }
 
 // RowIDs lists the masked rows in order.
@@ -125,7 +127,8 @@ type PendingDeletes struct {
 
 // Add takes the next batch of the changelog: its end, how many rows it made and what it retracted.
 func (p *PendingDeletes) Add(end ids.Offset, made int, retracted []ids.RowID) {
-	p.end, p.made = end, p.made+int64(made)
+	p.end = end
+	p.made += int64(made)
 	p.retracted = slices.Grow(p.retracted, len(retracted))
 	for _, id := range retracted {
 		p.retracted = append(p.retracted, radix.Item{Key: uint64(id)})
@@ -164,9 +167,10 @@ func (p *PendingDeletes) Resolve(m Masks, locate Locator) (Masks, error) {
 	}
 	if len(inLog) > 0 {
 		m.Log = LogDV{m.Log.bitmap().Clone()}
-		m.Log.dead.AddMany(inLog)
+		m.Log.retracted.AddMany(inLog)
 	}
-	m.End, m.TailRows = max(m.End, p.end), m.TailRows+p.made
+	m.End = max(m.End, p.end)
+	m.TailRows += p.made
 	*p = PendingDeletes{retracted: p.retracted[:0]}
 	return m, nil
 }

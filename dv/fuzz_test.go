@@ -13,8 +13,8 @@ func FuzzLogDV(f *testing.F) {
 	runs.AddRange(100, 900)
 	runs.RunOptimize()
 	var samples [][]byte
-	for _, dead := range []*roaring64.Bitmap{few, runs} {
-		sample, err := LogDV{dead}.Bytes()
+	for _, retracted := range []*roaring64.Bitmap{few, runs} {
+		sample, err := LogDV{retracted}.Bytes()
 		if err != nil {
 			f.Fatal(err)
 		}

@@ -35,10 +35,10 @@ func (m LogDV) Pieces(n int) (pieces []LogDV) {
 
 // Union returns the RowIds in either mask, changing neither.
 func (m LogDV) Union(other LogDV) LogDV {
-	if m.dead == nil {
+	if m.retracted == nil {
 		return other
 	} else if other.Count() == 0 {
 		return m
 	}
-	return LogDV{roaring64.Or(m.dead, other.dead)}
+	return LogDV{roaring64.Or(m.retracted, other.retracted)}
 }

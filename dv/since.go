@@ -8,9 +8,9 @@ import (
 
 // From returns the part of the mask that is at or above offset.
 func (m LogDV) From(offset ids.Offset) LogDV {
-	dead := m.bitmap().Clone()
-	dead.RemoveRange(0, uint64(offset))
-	return LogDV{dead}
+	retracted := m.bitmap().Clone()
+	retracted.RemoveRange(0, uint64(offset))
+	return LogDV{retracted}
 }
 
 // Since lists, in order, the rows that m masks and older does not.

@@ -15,8 +15,8 @@ import (
 	"github.com/tarn-db/tarn/internal/data/row"
 )
 
-// One entry holds a file's RowIds in one block of 65,536. An entry for each
-// row would weigh a third as much as the Parquet file.
+// RowIds are cut into blocks of 65,536, and one entry holds those that a file has in
+// one block. An entry for each row would weigh a third as much as the Parquet file.
 const (
 	blockShift = 16
 	blockMask  = 1<<blockShift - 1
@@ -55,7 +55,7 @@ func appendBlock(dst []byte, rows []radix.Item) ([]byte, error) {
 	return append(dst, packed...), nil
 }
 
-// packedSize leaves room to load eight bytes at any value.
+// packedSize adds padding, so that any of the n values can be read with one 8-byte load.
 func packedSize(n, width int) int { return n*width/8 + 8 }
 
 // block is a decoded entry. It refers to the bytes that it was loaded from.
@@ -75,15 +75,11 @@ func (b *block) load(src []byte) (err error) {
 			err = errBadBlock
 		}
 	}()
-	length, n := binary.Uvarint(src)
-	if n <= 0 || length > uint64(len(src)-n) {
-		return errBadBlock
-	}
+	serialized, src, ok := row.CutPrefixed(src)
 	members := roaring.New()
-	if err := members.UnmarshalBinary(src[n : n+int(length)]); err != nil || members.IsEmpty() || members.Maximum() > blockMask {
+	if !ok || members.UnmarshalBinary(serialized) != nil || members.IsEmpty() || members.Maximum() > blockMask {
 		return errBadBlock
 	}
-	src = src[n+int(length):]
 	least, n := binary.Varint(src)
 	if n <= 0 || n == len(src) {
 		return errBadBlock
@@ -107,7 +103,7 @@ func (b *block) positionAt(rank int) ids.Position {
 	return ids.Position(b.least + rank + int(excess))
 }
 
-// appendPositions appends the positions of those of wanted, all in this block, that it holds.
+// appendPositions appends the position of each wanted RowId that the entry has. All of wanted must lie in its block.
 func (b *block) appendPositions(dst []ids.Position, wanted []ids.RowID) []ids.Position {
 	for _, id := range wanted {
 		word, bit := id&blockMask/64, uint64(1)<<(id%64)

@@ -35,7 +35,8 @@ func fileKey(file ids.FileID) []byte {
 	return binary.BigEndian.AppendUint64([]byte{filePrefix}, uint64(file))
 }
 
-// Index is one tablet's RowPosIndex. It is not safe for concurrent use.
+// Index is one tablet's RowPosIndex: a local copy of its files' SSTs, ordered by RowId.
+// It is never synced, since Load fetches what a crash has lost. It is not safe for concurrent use.
 type Index struct {
 	db *localdb.DB
 	// rows has the row count of each indexed file.
@@ -76,12 +77,12 @@ func (x *Index) Entries() int64 {
 
 // Load fetches, checks and indexes the SSTs of the files that the index lacks.
 // Locate ignores them until it is given a snapshot that has them.
-func (x *Index) Load(ctx context.Context, shelf Shelf, files []ids.FileID) error {
+func (x *Index) Load(ctx context.Context, ssts Shelf, files []ids.FileID) error {
 	for _, file := range files {
 		if _, loaded := x.rows[file]; loaded {
 			continue
 		}
-		sst, err := shelf.Read(ctx, file)
+		sst, err := ssts.Read(ctx, file)
 		if err != nil {
 			return err
 		}
@@ -195,10 +196,10 @@ func (x *Index) Locate(sorted []ids.RowID, snapshot map[ids.FileID]bool) (_ dv.L
 			positions[file] = b.appendPositions(positions[file], wanted)
 			found += len(positions[file]) - before
 		}
-		if found < len(wanted) && iter.Error() == nil {
+		if err := iter.Error(); err != nil {
+			return nil, err
+		} else if found < len(wanted) {
 			return nil, errs.Corruptf("no file holds %d of the RowIds from %d to %d", len(wanted)-found, wanted[0], wanted[len(wanted)-1])
-		} else if iter.Error() != nil {
-			return nil, iter.Error()
 		}
 	}
 	located := dv.LakeDV{}

@@ -42,35 +42,31 @@ func (s Shelf) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) e
 		}
 	}
 	radix.Sort(rows)
-	be := binary.BigEndian
-	payload := appendHeader(nil, file, len(rowIDs), len(rows))
-	var entry []byte
+	sst := &SST{rows: len(rows)}
 	for len(rows) > 0 {
 		number, n := rows[0].Key>>blockShift, 1
 		for n < len(rows) && rows[n].Key>>blockShift == number {
 			n++
 		}
-		var err error
-		if entry, err = appendBlock(be.AppendUint64(entry[:0], number), rows[:n]); err != nil {
+		entry, err := appendBlock(nil, rows[:n])
+		if err != nil {
 			return err
 		}
-		payload, rows = row.AppendPrefixed(payload, entry), rows[n:]
+		sst.numbers, sst.blocks = append(sst.numbers, number), append(sst.blocks, entry)
+		rows = rows[n:]
 	}
-	return s.Store.Put(ctx, s.Key(file), sstFormat.Encode(payload))
+	return s.Restore(ctx, file, sst, int64(len(rowIDs)))
 }
 
-// Restore stores an SST that an index gave, for a file of this many rows.
+// Restore stores an SST, such as one from Index.SST, for a file of this many rows.
 func (s Shelf) Restore(ctx context.Context, file ids.FileID, sst *SST, fileRows int64) error {
-	payload := appendHeader(nil, file, int(fileRows), sst.rows)
+	be := binary.BigEndian
+	holes := int(fileRows) - sst.rows
+	payload := be.AppendUint32(be.AppendUint32(be.AppendUint64(nil, uint64(file)), uint32(holes)), uint32(sst.rows))
 	for i, number := range sst.numbers {
-		payload = row.AppendPrefixed(payload, append(binary.BigEndian.AppendUint64(nil, number), sst.blocks[i]...))
+		payload = row.AppendPrefixed(payload, append(be.AppendUint64(nil, number), sst.blocks[i]...))
 	}
 	return s.Store.Put(ctx, s.Key(file), sstFormat.Encode(payload))
-}
-
-func appendHeader(dst []byte, file ids.FileID, positions, rowIDs int) []byte {
-	be := binary.BigEndian
-	return be.AppendUint32(be.AppendUint32(be.AppendUint64(dst, uint64(file)), uint32(positions-rowIDs)), uint32(rowIDs))
 }
 
 // SST is the map of one data file, as a table of blocks sorted by number.
@@ -121,7 +117,7 @@ func (s *SST) parse(payload []byte) (_ ids.FileID, ok bool) {
 
 func (s *SST) damaged() error { return errs.Corruptf("the RowPos SST %s is damaged", s.location) }
 
-// Count returns how many SSTs the shelf holds.
+// Count returns how many SSTs are stored.
 func (s Shelf) Count(ctx context.Context) (int, error) {
 	entries, err := s.Store.List(ctx, s.Dir)
 	return len(entries), err

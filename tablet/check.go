@@ -7,6 +7,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
@@ -19,19 +20,19 @@ func (t *Tablet) Frozen() (cursor *Cursor, end ids.Offset, codec *row.Codec) {
 	return t.Prefix(codec, nil), t.visible, codec
 }
 
-// Remembered visits what the KV holds beyond rows.
+// Remembered visits what the KV holds besides rows: each writer's last batch, and the tombstones.
 func (t *Tablet) Remembered(writer func(id string, last kv.LastWrite), tombstone func(Burial) error) error {
-	s := t.acquire()
-	defer t.release(s)
-	return s.kv.Remembered(writer, func(found kv.Tombstone) error { return tombstone(Burial{Row: found.Row, Time: found.Time}) })
+	gen := t.acquire()
+	defer t.release(gen)
+	return gen.kv.Remembered(writer, func(found kv.Tombstone) error { return tombstone(Burial{Row: found.Row, Time: found.Time}) })
 }
 
 // CheckState reads all of the KV and its row store.
 func (t *Tablet) CheckState(ctx context.Context) error {
-	s := t.acquire()
-	defer t.release(s)
-	if err := s.rows.Check(ctx, s.Rows); err != nil {
-		return stateError(s.dir, err)
+	gen := t.acquire()
+	defer t.release(gen)
+	if err := gen.rows.Check(ctx, gen.Rows); err != nil {
+		return stateError(gen.dir, err)
 	}
 	return t.Remembered(func(string, kv.LastWrite) {}, func(Burial) error { return nil })
 }
@@ -39,50 +40,50 @@ func (t *Tablet) CheckState(ctx context.Context) error {
 // CheckLog reads the whole changelog, which must not be trimmed meanwhile.
 func (t *Tablet) CheckLog(ctx context.Context) error { return t.log.Check(ctx, t.Visible()) }
 
-// CheckIndex compares the index with the SSTs of base's files, as far as those can be read.
-func (t *Tablet) CheckIndex(ctx context.Context, base Base) error {
+// withIndex runs use on the RowPosIndex, under its lock. Unlike a view, it does not replace a damaged one.
+func (t *Tablet) withIndex(use func(*rowpos.Index) error) error {
 	t.views.mu.Lock()
 	defer t.views.mu.Unlock()
 	if err := t.openIndex(); err != nil {
 		return err
 	}
-	for _, file := range base.Files {
-		sst, err := t.config.Shelf.Read(ctx, file)
-		if errors.Is(err, errs.ErrCorrupt) {
-			continue
-		} else if err == nil {
-			err = t.views.index.Check(file, sst)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return use(t.views.index)
 }
 
-// IndexHolds reports whether the index could give a file's SST again.
+// CheckIndex compares the index with the SSTs of base's files, as far as those can be read.
+func (t *Tablet) CheckIndex(ctx context.Context, base Base) error {
+	return t.withIndex(func(index *rowpos.Index) error {
+		for _, file := range base.Files {
+			sst, err := t.config.Shelf.Read(ctx, file)
+			if errors.Is(err, errs.ErrCorrupt) {
+				continue
+			} else if err != nil {
+				return err
+			} else if err := index.Check(file, sst); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// IndexHolds reports whether RestoreSST could write a file's SST.
 func (t *Tablet) IndexHolds(file ids.FileID) bool {
-	t.views.mu.Lock()
-	defer t.views.mu.Unlock()
-	if t.openIndex() != nil {
-		return false
-	}
-	_, err := t.views.index.SST(file)
-	return err == nil
+	return t.withIndex(func(index *rowpos.Index) error {
+		_, err := index.SST(file)
+		return err
+	}) == nil
 }
 
 // RestoreSST writes a file's SST again from the index.
 func (t *Tablet) RestoreSST(ctx context.Context, file ids.FileID, fileRows int64) error {
-	t.views.mu.Lock()
-	defer t.views.mu.Unlock()
-	if err := t.openIndex(); err != nil {
-		return err
-	}
-	sst, err := t.views.index.SST(file)
-	if err != nil {
-		return err
-	}
-	return t.config.Shelf.Restore(ctx, file, sst, fileRows)
+	return t.withIndex(func(index *rowpos.Index) error {
+		sst, err := index.SST(file)
+		if err != nil {
+			return err
+		}
+		return t.config.Shelf.Restore(ctx, file, sst, fileRows)
+	})
 }
 
 // CheckLog reads the whole changelog of a tablet that is not open.

@@ -15,22 +15,22 @@ import (
 
 // Cursor reads rows in key order, as they were when it was made.
 type Cursor struct {
-	tablet *Tablet
-	state  *state
-	codec  *row.Codec
-	keys   *kv.Cursor
+	tablet     *Tablet
+	generation *generation
+	codec      *row.Codec
+	keys       *kv.Cursor
 }
 
 // Prefix returns a cursor over the rows whose keys start with prefix. The caller closes it.
 func (t *Tablet) Prefix(codec *row.Codec, prefix []byte) *Cursor {
-	s := t.acquire()
-	return &Cursor{t, s, codec, s.kv.Prefix(prefix)}
+	gen := t.acquire()
+	return &Cursor{t, gen, codec, gen.kv.Prefix(prefix)}
 }
 
 // Close releases the cursor.
 func (c *Cursor) Close() {
 	c.keys.Close()
-	c.tablet.release(c.state)
+	c.tablet.release(c.generation)
 }
 
 // Each visits the rows a batch at a time. They are valid only during the visit.
@@ -46,19 +46,21 @@ func (c *Cursor) Select(wanted func(ids.RowID) bool, visit func(rows [][]byte, r
 		if err != nil || len(entries) == 0 {
 			return err
 		}
-		if entries = slices.DeleteFunc(entries, func(e kv.Entry) bool { return wanted != nil && !wanted(e.RowID) }); len(entries) == 0 {
+		entries = slices.DeleteFunc(entries, func(e kv.Entry) bool { return wanted != nil && !wanted(e.RowID) })
+		if len(entries) == 0 {
 			continue
 		}
 		rowIDs = rowIDs[:0]
 		for _, e := range entries {
 			rowIDs = append(rowIDs, e.RowID)
 		}
-		found, err := c.tablet.fetch(c.state, c.codec, entries, 0)
+		found, err := c.tablet.fetch(c.generation, c.codec, entries, 0)
 		if err != nil {
 			return err
 		}
 		err = visit(found.Rows, rowIDs)
-		if found.Release(); err != nil {
+		found.Release()
+		if err != nil {
 			return err
 		}
 	}
@@ -87,8 +89,9 @@ func (t *Tablet) Versions(ctx context.Context, codec *row.Codec, from ids.Offset
 
 // Truncate deletes every row and forgets every tombstone. No other write may be running.
 func (t *Tablet) Truncate(ctx context.Context, codec *row.Codec) (deleted int64, err error) {
-	// The rows of a write in doubt would else leave the KV, and stay live in the changelog.
-	if err := t.settle(); err != nil {
+	// A failed write may still be applied. If that came after the cursor was made, its rows
+	// would be cleared from the KV without being retracted in the changelog.
+	if err := t.resolveFailedWrite(); err != nil {
 		return 0, err
 	}
 	cursor := t.Prefix(codec, nil)

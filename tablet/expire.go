@@ -20,13 +20,14 @@ func (t *Tablet) OffsetAt(ctx context.Context, moment time.Time) (ids.Offset, er
 }
 
 // Segments lists the changelog's files. A snapshot at or above a file's End does not need it.
-// A newest file with no record is listed only if blank is set, since Expire would mostly copy it.
+// A newest file with no record is listed only if blank is set, because expiring it copies its batches to a new file.
 func (t *Tablet) Segments(blank bool) []changelog.Segment {
 	t.queue.turn <- struct{}{}
 	defer func() { <-t.queue.turn }()
 	segments := t.log.Segments(blank)
 	for i := range segments {
-		// No round has covered a batch that starts at its cut, but Expire can move those that end the log.
+		// A snapshot at End lacks a batch with no record that starts at End, so the file is needed
+		// for one more offset. At the log's end it is not, because Expire copies such batches forward.
 		if s := &segments[i]; s.Trailing && s.End != t.log.End() {
 			s.End++
 		}
@@ -35,13 +36,9 @@ func (t *Tablet) Segments(blank bool) []changelog.Segment {
 }
 
 // NewestFileBegan returns when the first record of the changelog's newest file was written, or the zero time.
-func (t *Tablet) NewestFileBegan(ctx context.Context) (began time.Time, err error) {
+func (t *Tablet) NewestFileBegan(ctx context.Context) (time.Time, error) {
 	start := t.log.NewestStart()
-	err = t.log.Scan(ctx, start, min(start+1, t.Visible()), changelog.IndexOnly, func(b *changelog.Batch) error {
-		began = b.Time
-		return nil
-	})
-	return began, err
+	return t.batchTime(ctx, start, min(start+1, t.Visible()))
 }
 
 // Roll ends the changelog's newest file, if it holds a record, so that it can expire apart from later ones.
@@ -54,18 +51,18 @@ func (t *Tablet) Roll() error {
 	})
 }
 
-// Expire removes the changelog's files up to last, as Segments gave it, which no
-// snapshot needs. It reports false if a KV, or a write since, does need them.
+// Expire removes the changelog's files up to last, which Segments gave and no snapshot needs.
+// It reports false if a KV still reads rows in them, or if a write has been added to last since.
 func (t *Tablet) Expire(ctx context.Context, last changelog.Segment) (removed bool, err error) {
-	t.tending.Lock()
-	defer t.tending.Unlock()
+	t.maintenanceMu.Lock()
+	defer t.maintenanceMu.Unlock()
 	if _, floor := t.Floor(); last.End > floor {
 		return false, nil
 	}
 	err = t.withTurn(func() error {
 		if t.log.End() == last.End {
 			removed = true
-			return t.carryOver(ctx)
+			return t.copyTrailingBatches(ctx)
 		}
 		segments := t.log.Segments(false)
 		i := slices.IndexFunc(segments, func(s changelog.Segment) bool { return s.Number == last.Number })
@@ -81,13 +78,16 @@ func (t *Tablet) Expire(ctx context.Context, last changelog.Segment) (removed bo
 	return true, t.withTurn(func() error { return t.log.Trim(last.Number) })
 }
 
-// carryOver starts a new segment, and repeats in it the batches that start at the log's end.
-func (t *Tablet) carryOver(ctx context.Context) error {
+// copyTrailingBatches starts a new segment, and repeats in it the batches that start at the log's
+// end. They have no record, but their sequence numbers and tombstones are in no snapshot yet (R3).
+func (t *Tablet) copyTrailingBatches(ctx context.Context) error {
 	var batches []changelog.Batch
 	err := t.log.Scan(ctx, t.log.End(), math.MaxUint64, changelog.IndexOnly, func(b *changelog.Batch) error {
-		kept := cloneBlank(b)
-		if t.expired(b.Time) {
-			kept.Tombstones = nil
+		kept := changelog.Batch{Base: b.Base, Time: b.Time, Writer: b.Writer, Sequence: b.Sequence, Position: slices.Clone(b.Position), Emptied: b.Emptied}
+		if !t.tombstoneExpired(b.Time) {
+			for _, tombstone := range b.Tombstones {
+				kept.Tombstones = append(kept.Tombstones, slices.Clone(tombstone))
+			}
 		}
 		batches = append(batches, kept)
 		return nil
@@ -104,16 +104,6 @@ func (t *Tablet) carryOver(ctx context.Context) error {
 	return err
 }
 
-// cloneBlank copies a batch that has no record.
-func cloneBlank(b *changelog.Batch) changelog.Batch {
-	clone := changelog.Batch{Base: b.Base, Time: b.Time, Writer: b.Writer, Sequence: b.Sequence, Position: slices.Clone(b.Position), Emptied: b.Emptied}
-	for _, tombstone := range b.Tombstones {
-		clone.Tombstones = append(clone.Tombstones, slices.Clone(tombstone))
-	}
-	return clone
-}
-
-// expired reports whether a tombstone from this time no longer counts.
-func (t *Tablet) expired(buried time.Time) bool {
-	return t.config.Env.Now().Sub(buried) >= t.config.TombstoneRetention()
+func (t *Tablet) tombstoneExpired(deleted time.Time) bool {
+	return t.config.Env.Now().Sub(deleted) >= t.config.TombstoneRetention()
 }

@@ -14,30 +14,25 @@ import (
 // row, so that work in the rows' order also goes through memory in order.
 type keySet struct {
 	sorted [][]byte
-	// slotOfKey is by place in sorted, and slotOfRow by row.
+	// slotOfKey[i] is the slot of sorted[i], and slotOfRow[i] that of row i's key.
 	slotOfKey, slotOfRow []int32
 	bytes                int
 }
 
-func addKey(keys *radix.Keys, codec *row.Codec, r []byte) {
-	keys.Data = codec.AppendKey(keys.Data, r)
-	keys.End()
-}
-
-func keysOf(codec *row.Codec, rows [][]byte) radix.Keys {
-	keys := radix.MakeKeys(len(rows))
-	for _, r := range rows {
-		addKey(&keys, codec, r)
+// newKeySet takes each item's key as appendKey gives it.
+func newKeySet(items [][]byte, appendKey func(dst, item []byte) []byte) keySet {
+	n := len(items)
+	keys := radix.MakeKeys(n)
+	for _, item := range items {
+		keys.Data = appendKey(keys.Data, item)
+		keys.End()
 	}
-	return keys
-}
-
-func newKeySet(keys radix.Keys, n int) keySet {
 	set := keySet{sorted: make([][]byte, 0, n), slotOfKey: make([]int32, 0, n), slotOfRow: make([]int32, n), bytes: len(keys.Data)}
 	order := keys.Order()
 	for i, item := range order {
 		if i == 0 || !keys.Same(order[i-1], item) {
-			set.sorted, set.slotOfKey = append(set.sorted, keys.At(item.Index)), append(set.slotOfKey, int32(item.Index))
+			set.sorted = append(set.sorted, keys.At(item.Index))
+			set.slotOfKey = append(set.slotOfKey, int32(item.Index))
 		}
 		set.slotOfRow[item.Index] = set.slotOfKey[len(set.sorted)-1]
 	}
@@ -81,7 +76,7 @@ func (f Found) Release() {
 }
 
 // fetch reads the rows of entries, and the tombstones younger than retention, or returns ErrTooLarge.
-func (t *Tablet) fetch(s *state, codec *row.Codec, entries []kv.Entry, retention time.Duration) (found Found, err error) {
+func (t *Tablet) fetch(gen *generation, codec *row.Codec, entries []kv.Entry, retention time.Duration) (found Found, err error) {
 	size := 0
 	for i, e := range entries {
 		size += int(e.Ref.Bytes)
@@ -95,7 +90,7 @@ func (t *Tablet) fetch(s *state, codec *row.Codec, entries []kv.Entry, retention
 	if size > MaxBatchBytes {
 		return Found{}, ErrTooLarge
 	}
-	if found.Rows, found.buffers, err = s.readRows(t.log, entries); err != nil {
+	if found.Rows, found.buffers, err = gen.readRows(t.log, entries); err != nil {
 		return Found{}, err
 	}
 	for i, r := range found.Rows {
@@ -108,38 +103,33 @@ func (t *Tablet) fetch(s *state, codec *row.Codec, entries []kv.Entry, retention
 
 // Lookup returns what each key holds. It leaves out tombstones older than retention.
 func (t *Tablet) Lookup(codec *row.Codec, asked [][]byte, retention time.Duration) (Found, error) {
-	packed := radix.MakeKeys(len(asked))
-	for _, key := range asked {
-		packed.Data = append(packed.Data, key...)
-		packed.End()
-	}
-	keys := newKeySet(packed, len(asked))
-	s := t.acquire()
-	defer t.release(s)
-	entries, err := keys.find(s.kv)
+	keys := newKeySet(asked, func(dst, key []byte) []byte { return append(dst, key...) })
+	gen := t.acquire()
+	defer t.release(gen)
+	entries, err := keys.find(gen.kv)
 	if err != nil {
 		return Found{}, err
 	}
 	for i, slot := range keys.slotOfRow {
 		entries[i] = entries[slot]
 	}
-	return t.fetch(s, codec, entries, retention)
+	return t.fetch(gen, codec, entries, retention)
 }
 
 // Get returns the row of a key, as AppendKey gives it, or nil. The caller must not change the row.
 func (t *Tablet) Get(codec *row.Codec, key []byte) ([]byte, error) {
-	s := t.acquire()
-	defer t.release(s)
-	entry, err := s.kv.Get(key)
+	gen := t.acquire()
+	defer t.release(gen)
+	entry, err := gen.kv.Get(key)
 	if err != nil || !entry.Live() {
 		return nil, err
 	}
-	r := t.config.Rows.Get(t.owner, uint64(entry.RowID))
+	r := t.config.Rows.Get(t.cacheOwner, uint64(entry.RowID))
 	if r == nil {
-		if r, err = s.readRow(t.log, entry); err != nil {
+		if r, err = gen.readRow(t.log, entry); err != nil {
 			return nil, err
 		}
-		t.config.Rows.Put(t.owner, uint64(entry.RowID), r)
+		t.config.Rows.Put(t.cacheOwner, uint64(entry.RowID), r)
 	}
 	return codec.Upgrade(r), nil
 }

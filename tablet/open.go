@@ -1,6 +1,7 @@
 package tablet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,8 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// Open opens or creates a tablet. Its KV comes from the fastest source that is
-// sound: local state, the checkpoint, the lake, or else the whole changelog (R13).
+// Open opens or creates a tablet. Its KV comes from the first of these that is
+// usable: local state, the checkpoint, the lake, or else the whole changelog (R13).
 func Open(ctx context.Context, config Config) (*Tablet, error) {
 	log, err := changelog.Open(config.Local.FS, config.LogDir, config.SegmentBytes)
 	if err != nil {
@@ -24,9 +25,9 @@ func Open(ctx context.Context, config Config) (*Tablet, error) {
 	return OpenOn(ctx, config, log)
 }
 
-// OpenOn is Open for a changelog that is open already, and which it takes over.
+// OpenOn is Open for a changelog that is open already, and which the tablet then closes.
 func OpenOn(ctx context.Context, config Config, log *changelog.Log) (*Tablet, error) {
-	t := &Tablet{config: config, log: log, owner: cache.NewOwner(), visible: log.End()}
+	t := &Tablet{config: config, log: log, cacheOwner: cache.NewOwner(), visible: log.End()}
 	t.queue.turn = make(chan struct{}, 1)
 	if err := t.open(ctx); err != nil {
 		return nil, errors.Join(err, t.Close())
@@ -51,8 +52,8 @@ func (e *LostError) Unwrap() error { return errs.ErrCorrupt }
 // ErrStateDamaged marks damage to the local KV, which a strict open leaves as it is.
 var ErrStateDamaged = errors.New("the KV is damaged")
 
-// errUnsound passes over a source that is whole, but too old to be caught up.
-var errUnsound = errors.New("the changelog no longer reaches back to it")
+// errUnusable passes over a copy of the KV that is absent, or too old for the changelog to bring up to date.
+var errUnusable = errors.New("the changelog no longer reaches back to it")
 
 func (t *Tablet) open(ctx context.Context) error {
 	if tiered := t.config.Tiered; t.log.Start() > tiered {
@@ -60,53 +61,49 @@ func (t *Tablet) open(ctx context.Context) error {
 	} else if err := t.checkReached(tiered); err != nil {
 		return err
 	}
-	numbers, err := t.generations()
+	numbers, err := t.listGenerations()
 	if err != nil {
 		return err
 	}
-	unused := 0
-	if len(numbers) > 0 {
-		unused += numbers[len(numbers)-1]
-	}
-	sources := []func() (*state, error){
-		func() (*state, error) { return t.openLocal(numbers) },
-		func() (*state, error) { return t.restoreCheckpoint(ctx, unused) },
-		func() (*state, error) { return t.buildWhole(ctx, unused) },
+	// Each attempt gets a generation number that no folder has.
+	unused := slices.Max(append(numbers, 0))
+	attempts := []func() (*generation, error){
+		func() (*generation, error) { return t.openLocal(numbers) },
+		func() (*generation, error) { return t.restoreCheckpoint(ctx, unused) },
+		func() (*generation, error) { return t.buildFromLake(ctx, unused) },
 		t.openEmpty,
 	}
 	if t.log.Stored() {
 		// A checkpoint needs the changelog from its floor, which would all have to be fetched.
-		sources[1], sources[2] = sources[2], sources[1]
+		attempts[1], attempts[2] = attempts[2], attempts[1]
 	}
 	var damage error
-	for _, source := range sources {
+	for _, attempt := range attempts {
 		unused++
-		s, err := source()
+		gen, err := attempt()
 		if err == nil {
-			if err = t.replay(ctx, s); err == nil {
-				t.install(s)
+			if err = t.replay(ctx, gen); err == nil {
+				t.install(gen)
 				return t.removeUnused()
 			}
-			// The changelog is damaged, or lost, and no source can do without it.
-			return errors.Join(err, s.close())
+			// The changelog is damaged, or lost, and every other attempt would need it too.
+			return errors.Join(err, gen.close())
 		}
-		if _, lost := errors.AsType[*LostError](err); lost || !errors.Is(err, errUnsound) && !errors.Is(err, errs.ErrCorrupt) {
+		_, lost := errors.AsType[*LostError](err)
+		switch {
+		case !lost && errors.Is(err, errUnusable):
+			continue
+		case lost, !errors.Is(err, errs.ErrCorrupt), t.config.Strict && errors.Is(err, ErrStateDamaged):
 			return err
-		} else if !errors.Is(err, errUnsound) {
-			damage = err
 		}
-		if errors.Is(err, ErrStateDamaged) && t.config.Strict {
-			return err
-		} else if errors.Is(err, ErrStateDamaged) {
+		damage = err
+		if errors.Is(err, ErrStateDamaged) {
 			if err := SetAside(t.config, KVPart); err != nil {
 				return err
 			}
 		}
 	}
-	if damage == nil {
-		return errors.New("no source of the KV is sound")
-	}
-	return damage
+	return cmp.Or(damage, errors.New("no source of the KV is sound"))
 }
 
 func (t *Tablet) checkReached(offset ids.Offset) error {
@@ -116,28 +113,28 @@ func (t *Tablet) checkReached(offset ids.Offset) error {
 	return nil
 }
 
-// openLocal opens the newest whole generation.
-func (t *Tablet) openLocal(generations []int) (*state, error) {
-	for _, generation := range slices.Backward(generations) {
-		o, err := t.readOrigin(generation)
+// openLocal opens the newest complete generation.
+func (t *Tablet) openLocal(numbers []int) (*generation, error) {
+	for _, number := range slices.Backward(numbers) {
+		o, err := t.readOrigin(number)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err == nil && o.Floor < t.log.Start() {
-			return nil, errUnsound
+			return nil, errUnusable
 		}
-		var s *state
+		var gen *generation
 		if err == nil {
-			s, err = t.openState(generation, o)
+			gen, err = t.openGeneration(number, o)
 		}
 		if errors.Is(err, errs.ErrCorrupt) {
 			err = errs.Newf(ErrStateDamaged, "%w", err)
 		}
-		return s, err
+		return gen, err
 	}
-	return nil, errUnsound
+	return nil, errUnusable
 }
 
-// Part is something that a tablet derives.
+// Part is local state that a tablet can rebuild.
 type Part int
 
 // The parts.
@@ -146,46 +143,46 @@ const (
 	IndexPart
 )
 
-// SetAside makes the next use of a part that is not open rebuild it.
+// SetAside renames a part's files, so that its next use rebuilds it. The part must not be open.
 func SetAside(config Config, part Part) error {
 	fsys, now := config.Local.FS, config.Env.Now()
 	if part == IndexPart {
 		return disk.SetAside(fsys, fsys.PathJoin(config.StateDir, indexDir), now)
 	}
 	t := &Tablet{config: config}
-	numbers, err := t.generations()
+	numbers, err := t.listGenerations()
 	for i := 0; i < len(numbers) && err == nil; i++ {
 		err = disk.SetAside(fsys, t.generationDir(numbers[i]), now)
 	}
 	return err
 }
 
-func (t *Tablet) buildWhole(ctx context.Context, generation int) (*state, error) {
+func (t *Tablet) buildFromLake(ctx context.Context, number int) (*generation, error) {
 	if t.config.Tiered == 0 {
-		return nil, errUnsound
+		return nil, errUnusable
 	}
-	s, err := t.build(ctx, generation)
+	gen, err := t.build(ctx, number)
 	if err != nil {
 		return nil, err
 	}
-	return t.finish(s)
+	return t.finish(gen)
 }
 
-// finish marks a new generation as whole.
-func (t *Tablet) finish(s *state) (*state, error) {
-	if err := t.writeOrigin(s); err != nil {
-		t.discard(s)
+// finish marks a new generation as complete, or else discards it.
+func (t *Tablet) finish(gen *generation) (*generation, error) {
+	if err := t.writeOrigin(gen); err != nil {
+		t.discard(gen)
 		return nil, err
 	}
-	return s, nil
+	return gen, nil
 }
 
 // openEmpty returns generation 0, into which the whole changelog is replayed.
-func (t *Tablet) openEmpty() (*state, error) {
+func (t *Tablet) openEmpty() (*generation, error) {
 	if t.log.Start() > 0 {
-		return nil, errUnsound
+		return nil, errUnusable
 	} else if err := t.removeUnused(); err != nil {
 		return nil, err
 	}
-	return t.openState(0, origin{})
+	return t.openGeneration(0, origin{})
 }

@@ -18,9 +18,9 @@ type plan struct {
 	counts Counts
 	bytes  int
 	renew  func() bool
-	// entries, held and made follow each key's current version through the write.
+	// entries, stored and made are indexed by slot. They follow each key's current version through the write.
 	entries []kv.Entry
-	held    Found
+	stored  Found
 	made    []int32
 }
 
@@ -30,9 +30,9 @@ const (
 	removed   = -1
 )
 
-// planWrite does no I/O. It takes over entries and held, which describe w's keys.
-func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) (*plan, error) {
-	p := &plan{entries: entries, held: held, made: make([]int32, len(entries)), renew: w.Renew}
+// planWrite does no I/O. It changes entries and stored, which describe w's keys.
+func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, stored Found) (*plan, error) {
+	p := &plan{entries: entries, stored: stored, made: make([]int32, len(entries)), renew: w.Renew}
 	p.batch = changelog.Batch{
 		Base: base, Writer: w.Writer, Sequence: w.Sequence, Position: w.Position, Emptied: w.emptied,
 		Ops: make([]changelog.Op, 0, 2*len(w.Rows)), Rows: make([][]byte, 0, len(w.Rows)),
@@ -43,22 +43,23 @@ func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) 
 	}
 	for i, r := range w.Rows {
 		slot := int(w.keys.slotOfRow[i])
-		if w.Expected != nil && (p.held.Rows[slot] == nil || p.entries[slot].RowID != w.Expected[i]) {
+		if w.Expected != nil && (p.stored.Rows[slot] == nil || p.entries[slot].RowID != w.Expected[i]) {
 			p.counts.Unchanged++
 			continue
 		}
-		decision, err := w.Engine(p.held.Stored(slot), merge.Change{Row: r, Delete: w.Deletes != nil && w.Deletes[i]})
+		decision, err := w.Engine(p.stored.Stored(slot), merge.Change{Row: r, Delete: w.Deletes != nil && w.Deletes[i]})
 		if err != nil {
 			return &plan{}, err
 		}
 		// An aggregate can grow with each row of the batch, and every version is logged.
-		if p.apply(slot, decision); p.bytes > limit {
+		p.apply(slot, decision)
+		if p.bytes > limit {
 			return &plan{}, ErrTooLarge
 		}
 	}
-	if p.held.Tombstones != nil {
+	if p.stored.Tombstones != nil {
 		for slot, made := range p.made {
-			if tombstone := p.held.Tombstones[slot]; made == removed && tombstone != nil {
+			if tombstone := p.stored.Tombstones[slot]; made == removed && tombstone != nil {
 				p.batch.Tombstones = append(p.batch.Tombstones, tombstone)
 			}
 		}
@@ -67,7 +68,7 @@ func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, held Found) 
 }
 
 func (p *plan) apply(slot int, decision merge.Decision) {
-	old := p.held.Rows[slot]
+	old := p.stored.Rows[slot]
 	switch {
 	case decision.Action == merge.Replace && old == nil:
 		p.add(slot, changelog.Insert, decision.Row)
@@ -84,32 +85,37 @@ func (p *plan) apply(slot int, decision merge.Decision) {
 	default:
 		p.counts.Unchanged++
 	}
-	if decision.Action == merge.Delete && decision.Row != nil && !bytes.Equal(decision.Row, p.held.Tombstones[slot]) {
-		if p.held.Tombstones == nil {
-			p.held.Tombstones = map[int][]byte{}
+	if decision.Action == merge.Delete && decision.Row != nil && !bytes.Equal(decision.Row, p.stored.Tombstones[slot]) {
+		if p.stored.Tombstones == nil {
+			p.stored.Tombstones = map[int][]byte{}
 		}
-		p.held.Tombstones[slot], p.made[slot] = decision.Row, removed
+		p.stored.Tombstones[slot], p.made[slot] = decision.Row, removed
 	}
 }
 
 func (p *plan) add(slot int, op changelog.Op, r []byte) {
 	b := &p.batch
 	p.entries[slot] = kv.Entry{RowID: ids.RowID(b.End())}
-	b.Ops, b.Rows = append(b.Ops, op), append(b.Rows, r)
-	p.held.Rows[slot], p.made[slot], p.bytes = r, int32(len(b.Rows)), p.bytes+len(r)
-	if tombstone := p.held.Tombstones[slot]; tombstone != nil {
+	b.Ops = append(b.Ops, op)
+	b.Rows = append(b.Rows, r)
+	p.stored.Rows[slot], p.made[slot] = r, int32(len(b.Rows))
+	p.bytes += len(r)
+	if tombstone := p.stored.Tombstones[slot]; tombstone != nil {
 		b.Revived = append(b.Revived, tombstone)
-		delete(p.held.Tombstones, slot)
+		delete(p.stored.Tombstones, slot)
 	}
 }
 
 func (p *plan) retract(slot int, op changelog.Op) {
-	b, old := &p.batch, p.held.Rows[slot]
+	b, old := &p.batch, p.stored.Rows[slot]
 	if b.Images == nil {
 		b.Retracted, b.Images = make([]ids.RowID, 0, cap(b.Rows)), make([][]byte, 0, cap(b.Rows))
 	}
-	b.Ops, b.Retracted, b.Images = append(b.Ops, op), append(b.Retracted, p.entries[slot].RowID), append(b.Images, old)
-	p.entries[slot], p.held.Rows[slot], p.made[slot], p.bytes = kv.Entry{}, nil, removed, p.bytes+len(old)
+	b.Ops = append(b.Ops, op)
+	b.Retracted = append(b.Retracted, p.entries[slot].RowID)
+	b.Images = append(b.Images, old)
+	p.entries[slot], p.stored.Rows[slot], p.made[slot] = kv.Entry{}, nil, removed
+	p.bytes += len(old)
 }
 
 // changedEntries yields, in order, each key that the batch changed, and its new
@@ -120,7 +126,7 @@ func (p *plan) changedEntries(keys keySet) iter.Seq2[[]byte, kv.Entry] {
 		for slot, made := range p.made {
 			if made > 0 {
 				p.entries[slot].Ref = refs[made-1]
-			} else if tombstone := p.held.Tombstones[slot]; tombstone != nil {
+			} else if tombstone := p.stored.Tombstones[slot]; tombstone != nil {
 				p.entries[slot].Tombstone = &kv.Tombstone{Row: tombstone, Time: p.batch.Time}
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/base/radix"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/kv"
@@ -17,7 +16,7 @@ import (
 type Seed struct {
 	Tiered  ids.Offset
 	Writers map[string]kv.LastWrite
-	// Tombstones visits what became of tombstones, oldest first.
+	// Tombstones visits the tombstone records, oldest first.
 	Tombstones func(ctx context.Context, visit func(Burial) error) error
 	// Rows visits the live rows. The slices are valid only during the visit.
 	Rows func(ctx context.Context, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
@@ -25,7 +24,8 @@ type Seed struct {
 	Release func()
 }
 
-// Burial says that Row became its key's tombstone, or, if Revived, stopped being that.
+// Burial is a tombstone record: Row became its key's tombstone at Time or, if
+// Revived, the key was written again and the tombstone ended.
 type Burial struct {
 	Row     []byte
 	Time    time.Time
@@ -33,31 +33,34 @@ type Burial struct {
 }
 
 // Rebuild replaces the KV with one made from the readable snapshot and the
-// changelog after it. That one holds no trace of older row versions, and reads no
-// older changelog. Reads go on throughout, and writes until the last moment.
+// changelog after it. The new KV holds no trace of older row versions, and reads no
+// older changelog. Reads go on throughout. Writes wait only for the last replay.
 func (t *Tablet) Rebuild(ctx context.Context) error {
-	t.tending.Lock()
-	defer t.tending.Unlock()
+	t.maintenanceMu.Lock()
+	defer t.maintenanceMu.Unlock()
 	if err := t.removeUnused(); err != nil {
 		return err
 	}
 	current := t.acquire()
 	t.release(current)
-	next, err := t.build(ctx, current.generation+1)
+	next, err := t.build(ctx, current.number+1)
 	if err != nil {
 		return err
 	}
-	var replaced *state
-	if err = t.catchUpWithWrites(ctx, next); err == nil {
+	// Each pass replays the writes that came during the one before, so that few are left once writes must wait.
+	for pass := 0; pass < 3 && err == nil; pass++ {
+		err = t.replayUpTo(ctx, next, t.Visible())
+	}
+	var replaced *generation
+	if err == nil {
 		err = t.withTurn(func() error {
-			err := t.replay(ctx, next)
-			if err == nil {
-				err = t.writeOrigin(next)
+			if err := t.replay(ctx, next); err != nil {
+				return err
+			} else if err := t.writeOrigin(next); err != nil {
+				return err
 			}
-			if err == nil {
-				replaced = t.install(next)
-			}
-			return err
+			replaced = t.install(next)
+			return nil
 		})
 	}
 	if err != nil {
@@ -68,90 +71,74 @@ func (t *Tablet) Rebuild(ctx context.Context) error {
 	return nil
 }
 
-// catchUpWithWrites replays what is visible, so that little is left to replay while writes wait.
-func (t *Tablet) catchUpWithWrites(ctx context.Context, s *state) error {
-	for range 3 {
-		applied, err := s.kv.Applied()
-		if err == nil {
-			err = t.replayRange(ctx, s, applied, t.Visible())
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// build makes a generation at the readable snapshot's offset. It is durable but for its origin.
-func (t *Tablet) build(ctx context.Context, generation int) (*state, error) {
+// build makes a generation at the readable snapshot's offset. It is durable, and complete once its origin is written.
+func (t *Tablet) build(ctx context.Context, number int) (*generation, error) {
 	seed := t.config.Seed()
 	defer seed.Release()
-	s, err := t.openState(generation, origin{})
+	gen, err := t.openGeneration(number, origin{})
 	if err != nil {
-		return nil, errors.Join(err, t.removeGeneration(generation))
+		return nil, errors.Join(err, t.removeGeneration(number))
 	}
 	// A live row's entry must replace any tombstone's, so it comes later.
-	if err = t.seedTombstones(ctx, s, seed); err == nil {
-		err = t.seedRows(ctx, s, seed)
+	if err = t.seedTombstones(ctx, gen, seed); err == nil {
+		err = t.seedRows(ctx, gen, seed)
 	}
 	if err == nil {
-		update := s.kv.NewUpdate()
+		update := gen.kv.NewUpdate()
 		for writer, last := range seed.Writers {
 			update.SetLastWrite(writer, last)
 		}
 		update.Commit(seed.Tiered)
-		err = s.kv.Flush()
+		err = gen.kv.Flush()
 	}
 	if err != nil {
-		t.discard(s)
+		t.discard(gen)
 		return nil, err
 	}
-	s.origin = origin{Floor: seed.Tiered, Rows: s.rows.End()}
-	return s, nil
+	gen.origin = origin{Floor: seed.Tiered, Rows: gen.rows.End()}
+	return gen, nil
 }
 
-func (t *Tablet) seedTombstones(ctx context.Context, s *state, seed Seed) error {
-	codec := t.config.Codec()
-	var keys radix.Keys
-	var entries []kv.Entry
+func (t *Tablet) seedTombstones(ctx context.Context, gen *generation, seed Seed) error {
+	pending := entryList{codec: t.config.Codec()}
 	commit := func() error {
-		update := s.kv.NewUpdate()
-		for _, item := range keys.Order() {
-			update.Set(keys.At(item.Index), entries[item.Index])
-		}
-		keys, entries = radix.Keys{}, nil
+		update := gen.kv.NewUpdate()
+		pending.moveTo(update)
 		update.Commit(0)
-		return s.kv.Ready()
+		return gen.kv.Ready()
 	}
-	err := seed.Tombstones(ctx, func(b Burial) error {
-		addKey(&keys, codec, codec.Upgrade(b.Row))
-		if entries = append(entries, kv.Entry{}); !b.Revived {
-			entries[len(entries)-1].Tombstone = &kv.Tombstone{Row: slices.Clone(b.Row), Time: b.Time}
+	err := seed.Tombstones(ctx, func(record Burial) error {
+		var entry kv.Entry
+		if !record.Revived {
+			entry.Tombstone = &kv.Tombstone{Row: slices.Clone(record.Row), Time: record.Time}
 		}
-		if len(entries) < row.BatchRows {
+		pending.add(record.Row, entry)
+		if len(pending.entries) < row.BatchRows {
 			return nil
 		}
 		return commit()
 	})
-	if err != nil || len(entries) == 0 {
+	if err != nil || len(pending.entries) == 0 {
 		return err
 	}
 	return commit()
 }
 
-func (t *Tablet) seedRows(ctx context.Context, s *state, seed Seed) error {
-	loader := s.kv.NewLoader(t.config.Sort)
+// seedRows copies the snapshot's rows into the row store, and points the KV at the copies.
+func (t *Tablet) seedRows(ctx context.Context, gen *generation, seed Seed) error {
+	loader := gen.kv.NewLoader(t.config.Sort)
 	defer loader.Close()
 	codec := t.config.Codec()
 	var key []byte
 	var unsynced int64
 	err := seed.Rows(ctx, func(rows [][]byte, rowIDs []ids.RowID) error {
-		batch := changelog.Batch{Base: s.rows.End(), Ops: make([]changelog.Op, len(rows)), Rows: rows}
-		if err := s.rows.Append(&batch); err != nil {
+		batch := changelog.Batch{Base: gen.rows.End(), Ops: make([]changelog.Op, len(rows)), Rows: rows}
+		if err := gen.rows.Append(&batch); err != nil {
 			return err
 		}
 		for i, ref := range batch.Refs() {
-			key, unsynced = codec.AppendKey(key[:0], codec.Upgrade(rows[i])), unsynced+int64(ref.Bytes)
+			key = codec.AppendKey(key[:0], codec.Upgrade(rows[i]))
+			unsynced += int64(ref.Bytes)
 			if err := loader.Add(key, kv.Entry{RowID: rowIDs[i], Ref: ref}); err != nil {
 				return err
 			}
@@ -160,18 +147,14 @@ func (t *Tablet) seedRows(ctx context.Context, s *state, seed Seed) error {
 			return nil
 		}
 		unsynced = 0
-		return s.rows.Sync()
+		return gen.rows.Sync()
 	})
 	if err != nil {
 		return err
+	} else if unsynced == 0 {
+		return loader.Finish()
 	}
 	synced := make(chan error, 1)
-	go func() {
-		if unsynced == 0 {
-			synced <- nil
-		} else {
-			synced <- s.rows.Sync()
-		}
-	}()
+	go func() { synced <- gen.rows.Sync() }()
 	return errors.Join(loader.Finish(), <-synced)
 }

@@ -28,39 +28,43 @@ type Config struct {
 	Local            localdb.Config
 	Tree             runs.Config
 	LogDir, StateDir string
-	// Rows keeps the rows that single lookups have read.
+	// Rows caches the rows that single lookups have read.
 	Rows         *cache.Cache
 	SegmentBytes int64
 	Shelf        rowpos.Shelf
 	Env          env.Env
 	Checkpoints  checkpoint.Shelf
 	Sort         extsort.Config
-	// Codec returns one that knows every schema in the changelog.
+	// Codec returns a codec that knows every schema in the changelog.
 	Codec              func() *row.Codec
 	TombstoneRetention func() time.Duration
 	// Seed returns the tablet's share of the readable snapshot.
 	Seed func() Seed
-	// Strict makes Open fail on a damaged KV, which it would else set aside and rebuild.
+	// Strict makes Open fail on a damaged KV. Otherwise Open sets the KV aside and rebuilds it.
 	Strict bool
-	// Tiered is an offset that the lake has reached, and so the changelog too.
+	// Tiered is an offset that the lake has reached. A changelog that ends before it has lost records.
 	Tiered ids.Offset
 	// FlushInterval is how long after a sync the next one waits, so that more writes share it.
 	FlushInterval time.Duration
 }
 
-// Tablet is safe for concurrent use.
+// Tablet is safe for concurrent use. Its KV shows exactly the records below the
+// visible offset, which ends a batch (R2) and never passes the last sync (R1).
+//
+// Locks are taken in this order: maintenanceMu, the write turn (queue.turn),
+// views.mu, visibleMu, generations.mu. Nothing is locked under queue.mu.
 type Tablet struct {
 	config Config
 	log    *changelog.Log
-	// owner keeps the rows that lookups have read, by RowId.
-	owner cache.Owner
-	queue writeQueue
-	views views
-	// state is the current generation. Whoever lacks the write turn must acquire it instead.
-	state  *state
-	states states
-	// tending lets one rebuild, checkpoint or expiry run at a time.
-	tending sync.Mutex
+	// cacheOwner keeps this tablet's RowIds apart from other tablets' in Config.Rows.
+	cacheOwner cache.Owner
+	queue      writeQueue
+	views      views
+	// current may be read only with the write turn. Other callers use acquire.
+	current     *generation
+	generations generations
+	// maintenanceMu lets one rebuild, checkpoint or expiry run at a time.
+	maintenanceMu sync.Mutex
 
 	// visibleMu makes a write appear in the KV and in visible as one step, so
 	// that no view is older than a lookup that came before it.
@@ -75,8 +79,8 @@ type Tablet struct {
 // Close closes the tablet. No call may be running.
 func (t *Tablet) Close() error {
 	err := t.log.Close()
-	for _, s := range t.states.open {
-		err = errors.Join(err, s.close())
+	for _, gen := range t.generations.open {
+		err = errors.Join(err, gen.close())
 	}
 	if t.views.index != nil {
 		err = errors.Join(err, t.views.index.Close())
@@ -92,7 +96,7 @@ func (t *Tablet) Visible() ids.Offset {
 }
 
 // Confirm returns nil only if the tablet was still this node's when it was called (R16).
-// What is read after it then has every write that any node has acknowledged.
+// A read that starts after that has every write that any node has acknowledged.
 func (t *Tablet) Confirm(ctx context.Context) error { return t.log.Confirm(ctx) }
 
 // Sweep deletes from a stored changelog what has expired.
@@ -120,36 +124,41 @@ func (t *Tablet) Await(ctx context.Context, offset ids.Offset) error {
 
 // TimeOf returns when the visible batch that starts at offset was written.
 func (t *Tablet) TimeOf(ctx context.Context, offset ids.Offset) (time.Time, error) {
-	known := t.oldest.Load()
-	if known == nil || known.Base != offset {
-		known = &changelog.Batch{Base: offset}
-		err := t.log.Scan(ctx, offset, offset+1, changelog.IndexOnly, func(b *changelog.Batch) error {
-			known.Time = b.Time
-			return nil
-		})
-		if err != nil {
-			return time.Time{}, err
-		}
-		t.oldest.Store(known)
+	if known := t.oldest.Load(); known != nil && known.Base == offset {
+		return known.Time, nil
 	}
-	return known.Time, nil
+	written, err := t.batchTime(ctx, offset, offset+1)
+	if err != nil {
+		return time.Time{}, err
+	}
+	t.oldest.Store(&changelog.Batch{Base: offset, Time: written})
+	return written, nil
 }
 
-// LastWrite returns the last batch applied for a writer, or zeros. It first settles a write that has failed.
+// batchTime returns when the last batch that starts in [from, to) was written, or the zero time.
+func (t *Tablet) batchTime(ctx context.Context, from, to ids.Offset) (written time.Time, err error) {
+	err = t.log.Scan(ctx, from, to, changelog.IndexOnly, func(b *changelog.Batch) error {
+		written = b.Time
+		return nil
+	})
+	return written, err
+}
+
+// LastWrite returns the last batch applied for a writer, or zeros. A failed write is first either applied or dropped.
 func (t *Tablet) LastWrite(writer string) (kv.LastWrite, error) {
-	if err := t.settle(); err != nil {
+	if err := t.resolveFailedWrite(); err != nil {
 		return kv.LastWrite{}, err
 	}
-	s := t.acquire()
-	defer t.release(s)
-	return s.kv.LastWrite(writer)
+	gen := t.acquire()
+	defer t.release(gen)
+	return gen.kv.LastWrite(writer)
 }
 
 // Forget drops writers that the readable snapshot has left out, unless they have written since.
 func (t *Tablet) Forget(writers map[string]kv.LastWrite) {
-	s := t.acquire()
-	defer t.release(s)
-	s.kv.Forget(writers)
+	gen := t.acquire()
+	defer t.release(gen)
+	gen.kv.Forget(writers)
 }
 
 // BytesFrom returns about how many bytes the changelog holds from offset on.

@@ -30,7 +30,7 @@ func (t *Tablet) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.Lo
 		}
 		return visit(live, rowIDs)
 	})
-	return unleased(err)
+	return retryIfExpired(err)
 }
 
 // Record is one change. RowID is the row version that it makes or retracts.
@@ -72,7 +72,7 @@ func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func(Re
 	})
 }
 
-// Notes visits the batches that start in [from, to) without their rows: for their writers and tombstones.
+// Notes visits the batches that start in [from, to), for their writers and tombstones. It reads no rows.
 func (t *Tablet) Notes(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error {
 	return t.log.Scan(ctx, from, to, changelog.IndexOnly, visit)
 }

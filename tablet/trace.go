@@ -1,11 +1,8 @@
 package tablet
 
-import (
-	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/tablet/kv"
-)
+import "github.com/tarn-db/tarn/tablet/kv"
 
-// Traced is what the KV holds for a key. If that is a row, File has it: one of the row store, or of the changelog.
+// Traced is what the KV holds for a key. For a row, File is the file of the row store or of the changelog that has it.
 type Traced struct {
 	kv.Entry
 	File       string
@@ -14,19 +11,17 @@ type Traced struct {
 
 // Trace looks up a key, and reads no row.
 func (t *Tablet) Trace(key []byte) (Traced, error) {
-	s := t.acquire()
-	defer t.release(s)
-	entry, err := s.kv.Get(key)
+	gen := t.acquire()
+	defer t.release(gen)
+	entry, err := gen.kv.Get(key)
 	if err != nil {
 		return Traced{}, err
 	}
-	traced := Traced{Entry: entry}
-	if traced.Live() {
-		log := t.log
-		if traced.InRowStore = ids.Offset(traced.RowID) < s.Floor; traced.InRowStore {
-			log = s.rows
-		}
-		traced.File = log.FileOf(traced.Ref)
+	switch {
+	case !entry.Live():
+		return Traced{Entry: entry}, nil
+	case gen.inRowStore(entry):
+		return Traced{Entry: entry, File: gen.rows.FileOf(entry.Ref), InRowStore: true}, nil
 	}
-	return traced, nil
+	return Traced{Entry: entry, File: t.log.FileOf(entry.Ref)}, nil
 }

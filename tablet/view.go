@@ -23,6 +23,7 @@ type Base struct {
 
 // views caches the masks over the newest snapshot. They are derived from the
 // changelog when a view asks for them, so writes never wait for them.
+// The index holds all of files, the data files of that snapshot, and masks starts at its offset.
 type views struct {
 	mu sync.Mutex
 	// index is nil until a view or a round needs it.
@@ -30,7 +31,7 @@ type views struct {
 	round uint64
 	files map[ids.FileID]bool
 	masks dv.Masks
-	// flushed is the offset of the switch that last flushed the KV.
+	// flushed is the snapshot's offset at the last Switch that flushed the KV.
 	flushed ids.Offset
 }
 
@@ -69,20 +70,20 @@ func (t *Tablet) openIndex() (err error) {
 func (t *Tablet) Switch(ctx context.Context, base Base) error {
 	t.views.mu.Lock()
 	defer t.views.mu.Unlock()
-	// A crash then replays little more than what is untiered.
+	// With a flush every flushOffsets, a restart replays little more than what is not yet tiered.
 	if base.Tiered >= t.views.flushed+flushOffsets {
-		s := t.acquire()
-		s.kv.FlushSoon()
-		t.release(s)
+		gen := t.acquire()
+		gen.kv.FlushSoon()
+		t.release(gen)
 		t.views.flushed = base.Tiered
 	}
 	if base.Round == t.views.round && base.Round > 0 {
 		return t.views.index.Clean(t.views.files) // An earlier try may have failed.
 	}
-	return t.catchUp(ctx, base)
+	return t.switchTo(ctx, base)
 }
 
-func (t *Tablet) catchUp(ctx context.Context, base Base) error {
+func (t *Tablet) switchTo(ctx context.Context, base Base) error {
 	v := &t.views
 	if base.Round <= v.round {
 		return nil
@@ -90,7 +91,9 @@ func (t *Tablet) catchUp(ctx context.Context, base Base) error {
 	if err := t.prepare(ctx, base); err != nil {
 		return err
 	}
-	v.round, v.masks, v.files = base.Round, dv.At(base.Tiered), make(map[ids.FileID]bool, len(base.Files))
+	v.round = base.Round
+	v.masks = dv.At(base.Tiered)
+	v.files = make(map[ids.FileID]bool, len(base.Files))
 	for _, file := range base.Files {
 		v.files[file] = true
 	}
@@ -116,21 +119,35 @@ func (t *Tablet) View(ctx context.Context, base Base, planned []ids.FileID) (dv.
 		masks, err = t.MasksFromSSTs(ctx, base.Tiered, t.Visible(), planned)
 	}
 	masks.Lake = masks.Lake.Only(planned)
-	return masks, unleased(err)
+	return masks, retryIfExpired(err)
 }
 
-// unleased corrects the error of a union read whose part of the changelog has expired.
-func unleased(err error) error {
+// retryIfExpired turns the error of a union read into ErrRetry if its part of the changelog
+// has expired. That happens only after the read's lease has ended, and a new read will succeed.
+func retryIfExpired(err error) error {
 	if _, expired := errors.AsType[*changelog.ExpiredError](err); expired {
 		return errs.Newf(errs.ErrRetry, "the snapshot is no longer leased, and %s. Start the read again", err.Error())
 	}
 	return err
 }
 
-// MasksFromSSTs returns what [from, to) retracts in files that hold only rows made before from.
+// MasksFromSSTs returns the masks of the records in [from, to), with no use of the index. The files must hold only rows made before from.
 func (t *Tablet) MasksFromSSTs(ctx context.Context, from, to ids.Offset, files []ids.FileID) (dv.Masks, error) {
 	return t.extend(ctx, dv.At(from), to, func(sorted []ids.RowID) (dv.LakeDV, error) {
-		return t.locateInSSTs(ctx, files, sorted)
+		located := dv.LakeDV{}
+		for _, file := range files {
+			sst, err := t.config.Shelf.Read(ctx, file)
+			if err != nil {
+				return nil, err
+			}
+			positions, err := sst.Locate(sorted)
+			if err != nil {
+				return nil, err
+			} else if positions != nil {
+				located[file] = positions
+			}
+		}
+		return located, nil
 	})
 }
 
@@ -138,7 +155,7 @@ func (t *Tablet) viewFromIndex(ctx context.Context, base Base) (_ dv.Masks, serv
 	v := &t.views
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if err := t.catchUp(ctx, base); err != nil || base.Round < v.round {
+	if err := t.switchTo(ctx, base); err != nil || base.Round < v.round {
 		return dv.Masks{}, false, err
 	}
 	masks, err := t.extend(ctx, v.masks, t.Visible(), func(sorted []ids.RowID) (dv.LakeDV, error) {
@@ -155,7 +172,8 @@ func (t *Tablet) extend(ctx context.Context, masks dv.Masks, to ids.Offset, loca
 	const mostPending = 1 << 20
 	var pending dv.PendingDeletes
 	err := t.log.Scan(ctx, masks.End, to, changelog.IndexOnly, func(b *changelog.Batch) (err error) {
-		if pending.Add(b.End(), len(b.Ops)-len(b.Retracted), b.Retracted); pending.Len() >= mostPending {
+		pending.Add(b.End(), len(b.Ops)-len(b.Retracted), b.Retracted)
+		if pending.Len() >= mostPending {
 			masks, err = pending.Resolve(masks, locate)
 		}
 		return err
@@ -164,22 +182,4 @@ func (t *Tablet) extend(ctx context.Context, masks dv.Masks, to ids.Offset, loca
 		return dv.Masks{}, err
 	}
 	return pending.Resolve(masks, locate)
-}
-
-func (t *Tablet) locateInSSTs(ctx context.Context, files []ids.FileID, sorted []ids.RowID) (dv.LakeDV, error) {
-	located := dv.LakeDV{}
-	for _, file := range files {
-		sst, err := t.config.Shelf.Read(ctx, file)
-		if err != nil {
-			return nil, err
-		}
-		positions, err := sst.Locate(sorted)
-		if err != nil {
-			return nil, err
-		}
-		if positions != nil {
-			located[file] = positions
-		}
-	}
-	return located, nil
 }

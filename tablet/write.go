@@ -32,7 +32,7 @@ type Write struct {
 	Rows [][]byte
 	// Deletes marks the rows that are deletes. Nil marks none.
 	Deletes []bool
-	// Expected, if not nil, has a RowId for each row, which is applied only if that is still its key's.
+	// Expected, if not nil, has a RowId for each row. A row is applied only if its key still has that RowId.
 	Expected []ids.RowID
 	// Renew, if set, is asked whether to log a row that equals the stored one, so that it gets a new RowId.
 	Renew func() bool
@@ -45,11 +45,12 @@ type Write struct {
 	Check func() error
 	// Position is stored with Sequence, for the writer to read back.
 	Position []byte
-	// Divisible asks for ErrTooLarge early, from a caller that will then send half as many rows.
+	// Divisible says that the caller answers ErrTooLarge by sending half as many rows, so a lower limit applies.
 	Divisible bool
 	// TombstoneRetention is how long the engine is shown a tombstone.
 	TombstoneRetention time.Duration
 
+	// emptied marks the last write of a Truncate.
 	emptied bool
 }
 
@@ -62,41 +63,43 @@ type queuedWrite struct {
 	done   chan struct{}
 }
 
-// writeQueue lets concurrent writers share a sync: whoever gets the turn
-// commits all the writes that wait, while the next ones queue up.
+// writeQueue does group commit: whoever gets the turn commits the writes that
+// wait, with one sync, while the next ones queue up.
 type writeQueue struct {
 	mu      sync.Mutex
 	waiting []*queuedWrite
-	turn    chan struct{}
-	// broken, guarded by turn, is why the changelog and the KV may be out of step.
-	broken error
+	// turn is the lock on appending and on updating the KV. It is a channel, so
+	// that a writer can stop waiting for it once another has committed its write.
+	turn chan struct{}
+	// failure, guarded by turn, is why the changelog and the KV may be out of step.
+	failure error
 	// began, guarded by turn, is when the last group that was synced began.
 	began time.Time
 }
 
-// groupRows bounds the overlay of a group. A larger write ends its group.
+// groupRows bounds the overlay of a group: the write that reaches this many rows is the last in it.
 const groupRows = 8192
 
-// gather waits for more writes until an interval has passed since the last sync, unless there are enough.
-func (q *writeQueue) gather(interval time.Duration) {
-	q.mu.Lock()
+// nextGroup returns how many of the waiting writes fit in a group, and whether they fill it. The caller holds mu.
+func (q *writeQueue) nextGroup() (n int, full bool) {
 	rows := 0
-	for _, w := range q.waiting {
-		rows += len(w.Rows)
+	for ; n < len(q.waiting) && rows < groupRows; n++ {
+		rows += len(q.waiting[n].Rows)
 	}
-	worthwhile := len(q.waiting) > 0 && rows < groupRows
-	q.mu.Unlock()
-	if worthwhile {
-		time.Sleep(interval - time.Since(q.began))
-	}
+	return n, rows >= groupRows
 }
 
-func (q *writeQueue) take() []*queuedWrite {
+// take removes the next group from the queue. Unless the group is full, it first
+// waits for more writes until interval has passed since the last sync.
+func (q *writeQueue) take(interval time.Duration) []*queuedWrite {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n := 0
-	for rows := 0; n < len(q.waiting) && rows < groupRows; n++ {
-		rows += len(q.waiting[n].Rows)
+	n, full := q.nextGroup()
+	if interval > 0 && n > 0 && !full {
+		q.mu.Unlock()
+		time.Sleep(interval - time.Since(q.began))
+		q.mu.Lock()
+		n, _ = q.nextGroup()
 	}
 	group := q.waiting[:n:n]
 	q.waiting = append([]*queuedWrite(nil), q.waiting[n:]...)
@@ -115,7 +118,7 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 	if size > MaxBatchBytes {
 		return Counts{}, ErrTooLarge
 	}
-	queued := &queuedWrite{Write: w, keys: newKeySet(keysOf(w.Codec, w.Rows), len(w.Rows)), done: make(chan struct{})}
+	queued := &queuedWrite{Write: w, keys: newKeySet(w.Rows, w.Codec.AppendKey), done: make(chan struct{})}
 	q := &t.queue
 	q.mu.Lock()
 	q.waiting = append(q.waiting, queued)
@@ -125,95 +128,85 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 		case <-queued.done:
 			return queued.counts, queued.err
 		case q.turn <- struct{}{}:
-			if !queued.isDone() {
-				t.commitNext()
+			select {
+			case <-queued.done: // The turn's last holder has committed it.
+			default:
+				t.commitGroup(q.take(t.config.FlushInterval))
 			}
 			<-q.turn
 		}
 	}
 }
 
-func (w *queuedWrite) isDone() bool {
-	select {
-	case <-w.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (t *Tablet) commitNext() {
-	if interval := t.config.FlushInterval; interval > 0 {
-		t.queue.gather(interval)
-	}
-	t.commitGroup(t.queue.take())
-}
-
-// group is the writes that share a sync. Until then the KV must not show them,
-// so each write finds those before it in the overlay.
+// group is the writes that share a sync. The KV must not show them before that
+// sync (R1), so each write finds the keys of those before it in the overlay.
 type group struct {
 	update   *kv.Update
-	entries  map[string]kv.Entry
+	overlay  map[string]kv.Entry
 	appended bool
-	// syncing is set if the sync has begun, beside the making of a large update.
+	// syncing is set if the sync has been started early, to run while a large update is built.
 	syncing chan error
 }
 
+// commitGroup appends the writes, syncs once, makes them visible, and answers them. The caller has the turn.
 func (t *Tablet) commitGroup(writes []*queuedWrite) {
+	q := &t.queue
 	began := time.Now()
-	t.mend()
-	g := &group{update: t.state.kv.NewUpdate(), entries: map[string]kv.Entry{}}
+	t.recoverFromFailure()
+	g := &group{update: t.current.kv.NewUpdate(), overlay: map[string]kv.Entry{}}
 	for i, w := range writes {
-		if t.queue.broken == nil {
+		if q.failure == nil {
 			w.counts, w.err = t.stage(g, w, i < len(writes)-1)
 		}
 	}
-	if t.queue.broken == nil && g.appended {
-		t.queue.began = began
-		t.breakOn(t.publish(g))
-	} else if t.queue.broken == nil {
-		// A write that changes nothing is a read.
-		t.breakOn(t.log.Confirm(context.Background()))
+	if q.failure == nil && g.appended {
+		q.began = began
+		q.setFailure(t.syncAndPublish(g))
+	} else if q.failure == nil {
+		// A write that changes nothing has only read, and what it read is current only if this node still owns the log.
+		q.setFailure(t.log.Confirm(context.Background()))
 	}
 	for _, w := range writes {
-		if t.queue.broken != nil {
-			w.counts, w.err = Counts{}, t.queue.broken
+		if q.failure != nil {
+			w.counts, w.err = Counts{}, q.failure
 		}
 		close(w.done)
 	}
 }
 
-func (t *Tablet) breakOn(err error) {
+// setFailure records the result of a step that changes the log, and reports whether the step failed.
+func (q *writeQueue) setFailure(err error) bool {
+	q.failure = nil
 	if err != nil {
-		t.queue.broken = fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", err)
+		q.failure = fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", err)
 	}
+	return err != nil
 }
 
-// mend drops what a failure left unsynced, and gives the KV what it left synced. It needs the turn.
-func (t *Tablet) mend() {
-	if t.queue.broken == nil {
+// recoverFromFailure drops the batches that a failure left unsynced, and replays
+// into the KV those that it left synced. The caller has the turn.
+func (t *Tablet) recoverFromFailure() {
+	q := &t.queue
+	if q.failure == nil || q.setFailure(t.log.Abandon()) {
 		return
 	}
-	t.queue.broken = nil
-	if t.breakOn(t.log.Abandon()); t.queue.broken != nil {
-		return
-	}
-	t.breakOn(t.advance(func() error { return t.replay(context.Background(), t.state) }))
+	q.setFailure(t.publish(func() error { return t.replay(context.Background(), t.current) }))
 }
 
-// withTurn runs do while no write does.
+// withTurn runs do while no write runs, and while the KV has all that the changelog has.
 func (t *Tablet) withTurn(do func() error) error {
-	t.queue.turn <- struct{}{}
-	defer func() { <-t.queue.turn }()
-	if t.mend(); t.queue.broken != nil {
-		return t.queue.broken
+	q := &t.queue
+	q.turn <- struct{}{}
+	defer func() { <-q.turn }()
+	t.recoverFromFailure()
+	if q.failure == nil {
+		q.failure = do()
 	}
-	t.queue.broken = do()
-	return t.queue.broken
+	return q.failure
 }
 
-// settle decides a write that has failed, so that the KV has all that the changelog has.
-func (t *Tablet) settle() error { return t.withTurn(func() error { return nil }) }
+// resolveFailedWrite leaves a write that has failed either applied or dropped.
+func (t *Tablet) resolveFailedWrite() error { return t.withTurn(func() error { return nil }) }
 
 // stage merges a write and appends its records. followed says that the group has a later write.
 func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
@@ -223,28 +216,29 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 		}
 	}
 	if w.Writer != "" {
-		last, err := t.state.kv.LastWrite(w.Writer)
+		last, err := t.current.kv.LastWrite(w.Writer)
 		if err != nil {
 			return Counts{}, err
 		}
-		if applied := max(last.Sequence, g.update.Sequence(w.Writer)); w.Follows != nil && applied > *w.Follows {
+		applied := max(last.Sequence, g.update.Sequence(w.Writer))
+		if w.Follows != nil && applied > *w.Follows {
 			return Counts{}, ErrOvertaken
 		} else if w.Sequence <= applied {
 			return Counts{Replayed: int64(len(w.Rows))}, nil
 		}
 	}
-	entries, err := w.keys.find(t.state.kv)
+	entries, err := w.keys.find(t.current.kv)
 	if err != nil {
 		return Counts{}, err
 	}
-	if len(g.entries) > 0 {
+	if len(g.overlay) > 0 {
 		for i, key := range w.keys.sorted {
-			if entry, staged := g.entries[string(key)]; staged {
+			if entry, staged := g.overlay[string(key)]; staged {
 				entries[w.keys.slotOfKey[i]] = entry
 			}
 		}
 	}
-	stored, err := t.fetch(t.state, w.Codec, entries, w.TombstoneRetention)
+	stored, err := t.fetch(t.current, w.Codec, entries, w.TombstoneRetention)
 	if err != nil {
 		return Counts{}, err
 	}
@@ -254,14 +248,15 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 		return p.counts, err
 	}
 
-	if err := errors.Join(t.log.Room(p.bytes), t.state.kv.Ready()); err != nil {
+	if err := errors.Join(t.log.Room(p.bytes), t.current.kv.Ready()); err != nil {
 		return Counts{}, err
 	}
 	p.batch.Time = t.config.Env.Now()
-	if t.breakOn(t.log.Append(&p.batch)); t.queue.broken != nil {
-		return Counts{}, t.queue.broken
+	if t.queue.setFailure(t.log.Append(&p.batch)) {
+		return Counts{}, t.queue.failure
 	}
-	if g.appended = true; w.emptied {
+	g.appended = true
+	if w.emptied {
 		g.update.Clear()
 	}
 	if !followed && len(w.Rows) >= groupRows {
@@ -270,8 +265,9 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	}
 	g.update.Expect(len(w.keys.sorted), w.keys.bytes)
 	for key, entry := range p.changedEntries(w.keys) {
-		if g.update.Set(key, entry); followed {
-			g.entries[string(key)] = entry
+		g.update.Set(key, entry)
+		if followed {
+			g.overlay[string(key)] = entry
 		}
 	}
 	if w.Writer != "" {
@@ -280,8 +276,7 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	return p.counts, nil
 }
 
-func (t *Tablet) publish(g *group) error {
-	var err error
+func (t *Tablet) syncAndPublish(g *group) (err error) {
 	if g.syncing != nil {
 		err = <-g.syncing
 	} else {
@@ -290,20 +285,21 @@ func (t *Tablet) publish(g *group) error {
 	if err != nil {
 		return err
 	}
-	return t.advance(func() error {
+	return t.publish(func() error {
 		g.update.Commit(t.log.End())
 		return nil
 	})
 }
 
-// advance makes the changelog's end visible, as one step with updating the KV.
-func (t *Tablet) advance(updateKV func() error) error {
+// publish makes the changelog's end visible, as one step with updating the KV.
+func (t *Tablet) publish(updateKV func() error) error {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
 	if err := updateKV(); err != nil {
 		return err
 	}
-	if t.visible = t.log.End(); t.moved != nil {
+	t.visible = t.log.End()
+	if t.moved != nil {
 		close(t.moved)
 		t.moved = nil
 	}

@@ -41,7 +41,7 @@ type Batch struct {
 
 	Writer   string
 	Sequence uint64
-	// Position is the writer's own note of how far it has come.
+	// Position is how far the writer has read its input. Only the writer interprets it.
 	Position []byte
 	// Tombstones are rows that stand for their deleted keys after this batch.
 	// Revived are the earlier tombstones whose keys it wrote again.
@@ -56,7 +56,7 @@ type Batch struct {
 // End returns the offset after the batch's last record.
 func (b *Batch) End() ids.Offset { return b.Base + ids.Offset(len(b.Ops)) }
 
-// Blank reports whether there is nothing in the batch to remember.
+// Blank reports whether the batch holds nothing, and so need not be appended.
 func (b *Batch) Blank() bool {
 	return len(b.Ops)+len(b.Tombstones) == 0 && b.Writer == "" && !b.Emptied
 }
@@ -116,7 +116,8 @@ func (b *Batch) readIndex(src []byte, records int) bool {
 		if op > Delete || op.Retracts() && len(rest) < 8 {
 			return false
 		}
-		if b.Ops = append(b.Ops, op); op.Retracts() {
+		b.Ops = append(b.Ops, op)
+		if op.Retracts() {
 			b.Retracted, rest = append(b.Retracted, ids.RowID(le.Uint64(rest))), rest[8:]
 		}
 	}

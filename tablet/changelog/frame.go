@@ -56,7 +56,8 @@ func (h *frameHeader) end() ids.Offset { return h.base + ids.Offset(h.records) }
 // the checksum, so a frame that is quoted inside a row is not taken for one.
 func (h *frameHeader) put(dst []byte, at int64) {
 	le := binary.LittleEndian
-	if copy(dst, batchMagic); h.isMark {
+	copy(dst, batchMagic)
+	if h.isMark {
 		copy(dst, markMagic)
 	}
 	le.PutUint64(dst[8:], uint64(h.base))
@@ -80,32 +81,32 @@ func parseFrameHeader(src []byte, at int64) (h frameHeader, ok bool) {
 	return h, h.isMark || string(src[:4]) == batchMagic
 }
 
-// draft is a frame whose index has been written, and whose size is known.
-type draft struct {
+// partialFrame is a frame with only its index section written. Its size is known, but not yet its position in the file.
+type partialFrame struct {
 	frameHeader
 	// data comes from bufpool.
 	data []byte
 }
 
-func newDraft(b *Batch) draft {
+func newPartialFrame(b *Batch) partialFrame {
 	const indexOverhead = 32
 	rows, images := rowsSize(b.Rows), rowsSize(b.Images)
 	most := frameHeaderBytes + indexOverhead + len(b.Writer) + len(b.Position) + len(b.Ops) + 8*len(b.Retracted) +
 		rowsSize(b.Tombstones) + rowsSize(b.Revived) + rows + images
 	data := b.appendIndex(bufpool.Get(most)[:frameHeaderBytes])
 	h := frameHeader{base: b.Base, records: uint32(len(b.Ops)), bytes: [sections]uint32{uint32(len(data) - frameHeaderBytes), uint32(rows), uint32(images)}}
-	return draft{h, data[:len(data)+rows+images]}
+	return partialFrame{h, data[:len(data)+rows+images]}
 }
 
 // finish completes the frame of b for position at.
-func (d draft) finish(b *Batch, at int64) {
-	seal := func(section int, rows [][]byte) error {
+func (d partialFrame) finish(b *Batch, at int64) {
+	fill := func(section int, rows [][]byte) error {
 		body := d.data[d.sectionAt(section):d.sectionAt(section+1)]
 		appendRows(body[:0], rows)
 		d.checksums[section] = checksum(body)
 		return nil
 	}
-	_ = seal(indexSection, nil)
-	_ = parallel.Both(len(b.Images), func() error { return seal(rowsSection, b.Rows) }, func() error { return seal(imagesSection, b.Images) })
+	_ = fill(indexSection, nil)
+	_ = parallel.Both(len(b.Images), func() error { return fill(rowsSection, b.Rows) }, func() error { return fill(imagesSection, b.Images) })
 	d.put(d.data, at)
 }

@@ -36,15 +36,14 @@ func Inspect(file vfs.File, path string, header func(base ids.Offset), visit fun
 	defer c.close()
 	var batch Batch
 	for ; c.more(); c.skip() {
-		var found *Batch
-		err := c.readHeader()
-		if err == nil && !c.header.isMark {
-			found, err = &batch, c.readBatch(&batch, WithImages)
-		}
-		if errors.Is(err, errs.ErrCorrupt) {
+		err := c.readFrame(&batch, WithImages)
+		switch {
+		case errors.Is(err, errs.ErrCorrupt):
 			return c.explain(err)
-		} else if err == nil {
-			err = visit(c.at, found)
+		case err == nil && c.header.isMark:
+			err = visit(c.at, nil)
+		case err == nil:
+			err = visit(c.at, &batch)
 		}
 		if err != nil {
 			return err
@@ -55,7 +54,7 @@ func Inspect(file vfs.File, path string, header func(base ids.Offset), visit fun
 
 // explain tells damage from a torn write, as far as one file can.
 func (c *cursor) explain(damage error) error {
-	broken := c.landmark
+	broken := c.framePos
 	if synced, err := c.markFollows(); err != nil {
 		return fmt.Errorf("%w, and %w", damage, err)
 	} else if synced {

@@ -19,26 +19,29 @@ import (
 // DefaultSegmentBytes is the size past which the log starts a new file.
 const DefaultSegmentBytes = 64 << 20
 
-// Log is a changelog in a folder. One goroutine at a time may call the methods
-// that change it, and End; any number may read. After a failed Append or Sync,
-// Abandon must come next.
+// Log is a changelog in a folder. Its batches have consecutive offsets, and those
+// that are not yet synced all lie in the newest segment.
+//
+// One goroutine at a time may call the methods that change it, and End; any number
+// may read. After a failed Append or Sync, Abandon must come next. The only lock is
+// each segment's mu, and no call holds two.
 type Log struct {
 	fs           vfs.FS
 	dir          string
 	segmentBytes int64
 	// segments has consecutive numbers. It is replaced, never changed.
 	segments atomic.Pointer[[]*segment]
-	// measured is where the offset that BytesFrom was last asked for lies.
+	// measured caches the position of the offset that BytesFrom was last asked for.
 	measured atomic.Pointer[measurement]
 
 	end ids.Offset
-	// appended and synced are the newest segment up to its last batch, and its last durable one.
-	appended, synced ending
+	// appended and synced describe the newest segment after its last batch, and after its last durable one.
+	appended, synced segmentEnd
 	syncedEnd        ids.Offset
-	// sealed means that nothing may follow in the newest segment, which may end in garbage.
-	sealed bool
+	// mustRoll means that nothing may follow in the newest segment, which may end in garbage.
+	mustRoll bool
 	// stored is nil unless the log lies in an object store.
-	stored *shipping
+	stored *remoteLog
 }
 
 // Open opens the log in dir, or an empty one. All that it holds is then durable.
@@ -79,7 +82,8 @@ func (l *Log) open() error {
 	if err != nil {
 		return err
 	}
-	l.end, l.sealed, l.appended = tail.end.offset, tail.torn, tail.ending
+	l.end, l.appended = tail.end.offset, tail.segmentEnd
+	l.mustRoll = tail.torn
 	l.synced, l.syncedEnd = l.appended, l.end
 	if tail.end == last.start() {
 		// The process that made this segment may have died before syncing its name.
@@ -103,14 +107,15 @@ func (l *Log) open() error {
 }
 
 func (l *Log) openNext(number uint32) error {
-	if previous := l.newest(); previous != nil && number != previous.number+1 {
+	previous := l.newest()
+	if previous != nil && number != previous.number+1 {
 		return l.missing(previous.number + 1)
 	}
 	s, err := openSegment(l.fs, l.dir, number)
 	if err != nil {
 		return err
 	}
-	if previous := l.newest(); previous != nil {
+	if previous != nil {
 		previous.size.Store(s.previous.size)
 	}
 	l.add(s)
@@ -158,21 +163,21 @@ func (l *Log) Append(b *Batch) error {
 		return fmt.Errorf("batch at offset %d does not follow the changelog's end, %d", b.Base, l.end)
 	}
 	// Unsynced batches stay in one segment, so that Abandon can cut them off.
-	if s := l.newest(); s == nil || l.sealed || l.full(s) && l.appended == l.synced {
+	if s := l.newest(); s == nil || l.mustRoll || l.full(s) && l.appended == l.synced {
 		if err := l.Roll(); err != nil {
 			return err
 		}
 	}
 	s := l.newest()
 	at := s.size.Load()
-	d := newDraft(b)
+	d := newPartialFrame(b)
 	frame := d.data
 	defer bufpool.Put(frame)
 	if at+int64(len(frame)) >= maxSegmentBytes {
 		return fmt.Errorf("a batch of %d bytes is too large for the changelog", len(frame))
 	}
 	b.rowsAt = Ref{Segment: s.number, At: uint32(at + d.sectionAt(rowsSection))}
-	l.appended = ending{at + int64(len(frame)), b.Time.UnixMicro(), len(b.Ops) == 0}
+	l.appended = segmentEnd{at + int64(len(frame)), b.Time.UnixMicro(), len(b.Ops) == 0}
 	d.finish(b, at)
 	return l.write(s, frame, b.End())
 }
@@ -184,13 +189,13 @@ func (l *Log) full(s *segment) bool {
 func (l *Log) write(s *segment, frame []byte, end ids.Offset) error {
 	at := s.size.Load()
 	if _, err := s.file.WriteAt(frame, at); err != nil {
-		l.sealed = true
+		l.mustRoll = true
 		return err
 	}
 	l.end = end
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.note(landmark{end, s.size.Add(int64(len(frame)))})
+	s.indexFrame(framePos{end, s.size.Add(int64(len(frame)))})
 	return nil
 }
 
@@ -198,11 +203,11 @@ func (l *Log) write(s *segment, frame []byte, end ids.Offset) error {
 func (l *Log) Roll() error {
 	var number uint32
 	// A failure may leave the new segment in place, and then nothing may be added before it.
-	l.sealed = true
+	l.mustRoll = true
 	if previous := l.newest(); previous != nil {
-		// The new header vouches for the previous segment, up to its last synced batch.
+		// The new header records where the previous segment's last synced batch ends. Readers stop there.
 		number = previous.number + 1
-		previous.cut(l.synced.size)
+		previous.truncate(l.synced.size)
 	} else if err := disk.MakeDir(l.fs, l.dir); err != nil {
 		return err
 	}
@@ -211,26 +216,29 @@ func (l *Log) Roll() error {
 		return err
 	}
 	l.add(s)
-	l.sealed, l.synced.size, l.syncedEnd = false, segmentHeaderBytes, l.end
-	if l.appended = l.synced; l.stored == nil {
+	l.mustRoll = false
+	l.synced.size, l.syncedEnd = segmentHeaderBytes, l.end
+	l.appended = l.synced
+	if l.stored == nil {
 		return nil
 	}
-	l.stored.shipped = 0
-	return l.ship()
+	l.stored.uploaded = 0
+	return l.upload()
 }
 
 // Room returns an error unless the disk can take about this many bytes.
 func (l *Log) Room(bytes int) error { return disk.CheckRoom(l.fs, l.dir, int64(bytes)) }
 
-// Abandon drops the batches that were not synced. They can come back if the
-// process ends before the next Append. Those that may have reached an object store are stored instead.
+// Abandon drops the batches that were not synced. They can come back if the process ends
+// before the next Append. An upload that has failed cannot be taken back, so it is finished instead.
 func (l *Log) Abandon() error {
-	if l.stored != nil && l.stored.owed {
-		return l.ship()
+	if l.stored != nil && l.stored.pending {
+		return l.upload()
 	}
 	if s := l.newest(); s != nil {
-		s.cut(l.synced.size)
-		l.end, l.appended, l.sealed = l.syncedEnd, l.synced, true
+		s.truncate(l.synced.size)
+		l.end, l.appended = l.syncedEnd, l.synced
+		l.mustRoll = true
 		l.measured.Store(nil)
 	}
 	return nil
@@ -239,13 +247,14 @@ func (l *Log) Abandon() error {
 // Sync makes every appended batch durable.
 func (l *Log) Sync() error {
 	if l.stored != nil {
-		return l.ship()
+		return l.upload()
 	}
 	s := l.newest()
 	if err := s.file.SyncData(); err != nil {
 		return err
 	}
-	if l.synced, l.syncedEnd = l.appended, l.end; !l.sealed {
+	l.synced, l.syncedEnd = l.appended, l.end
+	if !l.mustRoll {
 		mark := make([]byte, frameHeaderBytes)
 		(&frameHeader{isMark: true, base: l.end}).put(mark, s.size.Load())
 		_ = l.write(s, mark, l.end) // The batches are durable without it.

@@ -58,9 +58,9 @@ func (l *Log) BatchStart(offset ids.Offset) (ids.Offset, error) {
 	return start, err
 }
 
-// measurement is the place of the first batch at or after an offset.
+// measurement is the position of the first batch at or after an offset.
 type measurement struct {
-	landmark
+	framePos
 	segment uint32
 }
 
@@ -73,7 +73,7 @@ func (l *Log) BytesFrom(offset ids.Offset) (int64, error) {
 	}
 	if offset = max(offset, list[0].base); known == nil || known.offset != offset {
 		last := list[len(list)-1]
-		known = &measurement{landmark{offset, last.size.Load()}, last.number}
+		known = &measurement{framePos{offset, last.size.Load()}, last.number}
 		err := l.walk(offset, func(c *cursor) (bool, error) {
 			if c.offset >= offset {
 				known.at, known.segment = c.at, c.segment.number
@@ -110,7 +110,8 @@ func (l *Log) walk(offset ids.Offset, visit func(*cursor) (bool, error)) error {
 			return &ExpiredError{offset, l.Start()}
 		}
 		more, err := s.walk(offset, visit)
-		if _ = s.release(); err != nil || !more { // The file was only read.
+		_ = s.release() // The file was only read.
+		if err != nil || !more {
 			return err
 		}
 	}

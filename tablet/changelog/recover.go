@@ -9,8 +9,8 @@ import (
 
 // tail describes the end of the newest segment as a crash or a close left it.
 type tail struct {
-	end landmark
-	ending
+	end framePos
+	segmentEnd
 	// unmarked is where the last sync mark starts, if whole batches follow it, and else 0.
 	unmarked int64
 	// torn is set if bytes follow end.
@@ -22,10 +22,10 @@ type tail struct {
 func (s *segment) recoverTail() (tail, error) {
 	c := newCursor(s, s.start())
 	defer c.close()
-	s.note(c.landmark)
-	// Marked frames are checked when they are read; here their headers are enough.
-	marked := c.landmark
-	var last, lastMarked landmark
+	s.indexFrame(c.framePos)
+	// Frames before a sync mark are checked when they are read, so here their headers are enough.
+	marked := c.framePos
+	var last, lastMarked framePos
 	for c.more() {
 		if err := c.readHeader(); errors.Is(err, errs.ErrCorrupt) {
 			break
@@ -33,47 +33,43 @@ func (s *segment) recoverTail() (tail, error) {
 			return tail{}, err
 		}
 		if !c.header.isMark {
-			last = c.landmark
+			last = c.framePos
 		}
-		if c.skip(); c.header.isMark {
-			marked, lastMarked = c.landmark, last
+		c.skip()
+		if c.header.isMark {
+			marked, lastMarked = c.framePos, last
 		}
-		s.note(c.landmark)
+		s.indexFrame(c.framePos)
 	}
-	broken := c.landmark
+	broken := c.framePos
 	if found, err := c.markFollows(); err != nil {
 		return tail{}, err
 	} else if found {
 		return tail{}, s.damaged(broken)
 	}
 
+	// Frames after the last mark may be torn anywhere, so they are checked in full.
 	var batch Batch
-	for c.landmark, last = marked, lastMarked; c.at < broken.at; c.skip() {
-		err := c.readHeader()
-		if err == nil {
-			err = c.readBatch(&batch, WithImages)
-		}
-		if errors.Is(err, errs.ErrCorrupt) {
+	for c.framePos, last = marked, lastMarked; c.at < broken.at; c.skip() {
+		if err := c.readFrame(&batch, WithImages); errors.Is(err, errs.ErrCorrupt) {
 			break
 		} else if err != nil {
 			return tail{}, err
 		}
-		last = c.landmark
+		last = c.framePos
 	}
-	s.cut(c.at)
-	found := tail{end: c.landmark, ending: s.previous, torn: c.more()}
+	s.truncate(c.at)
+	found := tail{end: c.framePos, segmentEnd: s.previous, torn: c.more()}
 	if c.at > marked.at {
 		found.unmarked = max(marked.at-frameHeaderBytes, segmentHeaderBytes)
 	}
-	if found.size = segmentHeaderBytes; last.at == 0 {
+	found.size = segmentHeaderBytes
+	if last.at == 0 {
 		return found, nil
 	}
-	c.landmark = last
-	err := c.readHeader()
-	if err == nil {
-		err = c.readBatch(&batch, IndexOnly)
-	}
-	found.ending = ending{c.at + c.header.size(), batch.Time.UnixMicro(), len(batch.Ops) == 0}
+	c.framePos = last
+	err := c.readFrame(&batch, IndexOnly)
+	found.segmentEnd = segmentEnd{c.at + c.header.size(), batch.Time.UnixMicro(), len(batch.Ops) == 0}
 	return found, err
 }
 

@@ -26,7 +26,8 @@ func (l *Log) ReadRows(refs []Ref) (rows [][]byte, buffer []byte, err error) {
 	for i, ref := range refs {
 		if ref.Bytes > 0 {
 			order = append(order, radix.Item{Key: uint64(ref.Segment)<<32 | uint64(ref.At), Index: i})
-			places[i], size = size, size+int(ref.Bytes)
+			places[i] = size
+			size += int(ref.Bytes)
 		}
 	}
 	radix.Sort(order)
@@ -51,8 +52,9 @@ func (l *Log) ReadRow(ref Ref) ([]byte, error) {
 	return r, l.readSorted([]wantedRow{{ref, 0}}, r)
 }
 
-// A call to read costs as much as copying widestRead bytes, or mapping widestMapped.
-// The longest spans bound the memory that each takes.
+// Rows that lie close together are read as one span. One more system call costs about as much as
+// copying a gap of widestRead bytes, or mapping one of widestMapped.
+// longestRead and longestMapped bound a span's memory.
 const (
 	widestRead, longestRead     = 4 << 10, 256 << 10
 	widestMapped, longestMapped = 32 << 10, 16 << 20
@@ -69,7 +71,8 @@ func (l *Log) readSorted(wanted []wantedRow, buffer []byte) error {
 		if err := s.fetch(); err != nil {
 			return err
 		}
-		if wanted = wanted[len(near):]; s.copyMapped(near, buffer) {
+		wanted = wanted[len(near):]
+		if s.copyMapped(near, buffer) {
 			continue
 		}
 		for len(near) > 0 {
@@ -83,7 +86,7 @@ func (l *Log) readSorted(wanted []wantedRow, buffer []byte) error {
 	return nil
 }
 
-// within counts the leading rows of one segment that have no wider gap between them, and start in a span.
+// within counts the leading rows that share a segment, lie less than gap bytes apart, and start within span bytes of the first.
 func within(wanted []wantedRow, gap, span int64) int {
 	first, n := wanted[0], 1
 	for ; n < len(wanted) && wanted[n].Segment == first.Segment; n++ {
@@ -96,13 +99,13 @@ func within(wanted []wantedRow, gap, span int64) int {
 
 func (r Ref) end() int64 { return int64(r.At) + int64(r.Bytes) }
 
-// copyMapped reports false if the rows are too sparse for it, or one is not sound.
-func (s *segment) copyMapped(wanted []wantedRow, buffer []byte) (sound bool) {
+// copyMapped copies rows through a memory map. It reports false if they are too few or too sparse for that, or if one is damaged.
+func (s *segment) copyMapped(wanted []wantedRow, buffer []byte) (intact bool) {
 	at, end := int64(wanted[0].At), wanted[len(wanted)-1].end()
 	if len(wanted) < fewestMapped || end-at > widestMapped*int64(len(wanted)) || end > s.size.Load() {
 		return false
 	}
-	return disk.WithMapped(s.file, at, end, func(span []byte) { sound = copyRows(wanted, span, buffer) < 0 }) && sound
+	return disk.WithMapped(s.file, at, end, func(span []byte) { intact = copyRows(wanted, span, buffer) < 0 }) && intact
 }
 
 // copyRows takes rows from a span that starts with the first, and returns the place of one that is damaged, or -1.
@@ -142,7 +145,7 @@ func (s *segment) readSpan(wanted []wantedRow, buffer []byte) error {
 func (s *segment) damagedRow(ref Ref) error {
 	where := s.start()
 	_, err := s.walk(0, func(c *cursor) (bool, error) {
-		where = c.landmark
+		where = c.framePos
 		return c.at+c.header.size() <= int64(ref.At), nil
 	})
 	if err != nil {

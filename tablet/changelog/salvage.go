@@ -17,11 +17,11 @@ type Remains struct {
 	Start, End ids.Offset
 	// Known is the highest offset that the log shows it had reached.
 	Known ids.Offset
-	// Open is set if nothing sound follows the run, so that more may be missing than is known.
+	// Open is set if no sync mark or segment header follows those batches, so that more may be missing than Known says.
 	Open bool
 }
 
-// Examine reads whatever is sound in a log that does not open, or does not read to its end.
+// Examine reads the undamaged frames of a log that does not open, or does not read to its end.
 func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (Remains, error) {
 	found, run, closed := Remains{Start: needed, End: needed, Open: true}, Remains{}, false
 	err := salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
@@ -35,7 +35,8 @@ func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (R
 		case h.base != run.End:
 			run.Start = h.base
 		}
-		if run.End = h.end(); run.Start <= needed && run.End >= needed {
+		run.End = h.end()
+		if run.Start <= needed && run.End >= needed {
 			found.Start, found.End, found.Open = run.Start, run.End, !h.isMark
 		}
 		return nil
@@ -70,7 +71,7 @@ func CopyRemains(ctx context.Context, fsys vfs.FS, dir string, remains Remains, 
 	return l.Sync()
 }
 
-// salvage visits each frame whose header is sound, with its batch if it is one and that is sound too.
+// salvage visits each frame whose header is undamaged. The batch is nil for a sync mark, and for a frame with a damaged section.
 func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeader, *Batch) error) error {
 	numbers, err := listSegments(fsys, dir)
 	if err != nil {
@@ -82,14 +83,14 @@ func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeade
 			return err
 		}
 		if err = s.readHeader(); err == nil {
-			// A segment's header vouches for all before it, as a mark does.
+			// A segment's header, like a sync mark, shows that all before it had been synced.
 			err = visit(frameHeader{isMark: true, base: s.base}, nil)
 		} else if errors.Is(err, errs.ErrCorrupt) {
 			err = nil
 		}
 		if err == nil && i+1 < len(numbers) && numbers[i+1] == number+1 {
 			// What lies past the size that the next segment gives was never acknowledged.
-			if next, unsound := openSegment(fsys, dir, number+1); unsound == nil {
+			if next, openErr := openSegment(fsys, dir, number+1); openErr == nil {
 				s.size.Store(min(s.size.Load(), next.previous.size))
 				err = next.release()
 			}
@@ -106,7 +107,7 @@ func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeade
 
 func (s *segment) salvage(ctx context.Context, visit func(frameHeader, *Batch) error) error {
 	const chunkBytes = 32 << 10
-	c := newCursor(s, landmark{at: segmentHeaderBytes})
+	c := newCursor(s, framePos{at: segmentHeaderBytes})
 	defer c.close()
 	var batch Batch
 	for c.limit-c.at >= frameHeaderBytes && ctx.Err() == nil {
@@ -119,13 +120,13 @@ func (s *segment) salvage(ctx context.Context, visit func(frameHeader, *Batch) e
 			c.at += int64(nextMagic(chunk))
 			continue
 		}
-		sound := &batch
-		if err := c.readBatch(sound, WithImages); c.header.isMark || errors.Is(err, errs.ErrCorrupt) {
-			sound = nil
+		intact := &batch
+		if err := c.readBatch(intact, WithImages); c.header.isMark || errors.Is(err, errs.ErrCorrupt) {
+			intact = nil
 		} else if err != nil {
 			return err
 		}
-		if err := visit(c.header, sound); err != nil {
+		if err := visit(c.header, intact); err != nil {
 			return err
 		}
 		c.skip()

@@ -22,8 +22,8 @@ const (
 	formatVersion      = 1
 	segmentHeaderBytes = 37
 	segmentSuffix      = ".log"
-	// landmarkSpacing bounds both the memory of a segment's index and the bytes that a seek reads.
-	landmarkSpacing = 32 << 10
+	// seekIndexSpacing bounds both the memory of a segment's index and the bytes that a seek reads.
+	seekIndexSpacing = 32 << 10
 )
 
 // segment is one file of the log.
@@ -32,22 +32,22 @@ type segment struct {
 	path     string
 	file     vfs.File
 	base     ids.Offset
-	previous ending
+	previous segmentEnd
 	// size is where this segment's frames end.
 	size atomic.Int64
-	// users counts the log and the reads that have the file open.
-	users atomic.Int32
-	// In a stored log, objects hold the segment, and absent is that log until the file has been fetched.
-	objects fenced.Span
-	absent  atomic.Pointer[Log]
+	// refs counts the log and the reads that have the file open.
+	refs atomic.Int32
+	// In a stored log, objects hold the segment's bytes. fetchFrom is that log until the file has been fetched, and then nil.
+	objects   fenced.Span
+	fetchFrom atomic.Pointer[Log]
 
 	mu sync.Mutex
-	// landmarks is nil until a read first needs it.
-	landmarks []landmark
+	// seekIndex is a sparse index of the frames. It is nil until a read first needs it.
+	seekIndex []framePos
 }
 
-// ending is how the log stood at the end of a segment.
-type ending struct {
+// segmentEnd is how the log stood at the end of a segment.
+type segmentEnd struct {
 	// size is where the segment's frames end. Anything after that was torn.
 	size int64
 	// micros is the time of the last batch, and blank says that it had no record.
@@ -55,8 +55,8 @@ type ending struct {
 	blank  bool
 }
 
-// landmark is the position of a frame, and the offset at which it starts.
-type landmark struct {
+// framePos is the offset at which a frame starts, and the frame's byte position in its file.
+type framePos struct {
 	offset ids.Offset
 	at     int64
 }
@@ -64,10 +64,11 @@ type landmark struct {
 func segmentName(number uint32) string { return fmt.Sprintf("%010d%s", number, segmentSuffix) }
 
 // createSegment makes a segment that appears with its whole header or not at all.
-func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previous ending) (*segment, error) {
+func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previous segmentEnd) (*segment, error) {
 	le := binary.LittleEndian
 	header := le.AppendUint64(le.AppendUint64(append([]byte(segmentMagic), formatVersion), uint64(base)), uint64(previous.size))
-	if header = append(le.AppendUint64(header, uint64(previous.micros)), 0); previous.blank {
+	header = append(le.AppendUint64(header, uint64(previous.micros)), 0)
+	if previous.blank {
 		header[len(header)-1] = 1
 	}
 	header = le.AppendUint32(header, checksum(header))
@@ -77,7 +78,7 @@ func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, prev
 	}
 	s, err := openSegment(fsys, dir, number)
 	if err == nil {
-		s.landmarks = []landmark{s.start()}
+		s.seekIndex = []framePos{s.start()}
 	}
 	return s, err
 }
@@ -91,32 +92,32 @@ func openSegment(fsys vfs.FS, dir string, number uint32) (*segment, error) {
 	if err := s.readHeader(); err != nil {
 		return nil, errors.Join(err, s.file.Close())
 	}
-	s.users.Store(1)
+	s.refs.Store(1)
 	return s, nil
 }
 
 // acquire keeps the file open until release. It fails if the segment has been trimmed and closed.
 func (s *segment) acquire() bool {
 	for {
-		if n := s.users.Load(); n == 0 || s.users.CompareAndSwap(n, n+1) {
+		if n := s.refs.Load(); n == 0 || s.refs.CompareAndSwap(n, n+1) {
 			return n > 0
 		}
 	}
 }
 
 func (s *segment) release() error {
-	if s.users.Add(-1) == 0 && s.file != nil {
+	if s.refs.Add(-1) == 0 && s.file != nil {
 		return s.file.Close()
 	}
 	return nil
 }
 
-// cut makes the segment end at a frame boundary.
-func (s *segment) cut(size int64) {
+// truncate makes the segment end at a frame boundary.
+func (s *segment) truncate(size int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.landmarks) > 0 && s.landmarks[len(s.landmarks)-1].at > size {
-		s.landmarks = s.landmarks[:len(s.landmarks)-1]
+	for len(s.seekIndex) > 0 && s.seekIndex[len(s.seekIndex)-1].at > size {
+		s.seekIndex = s.seekIndex[:len(s.seekIndex)-1]
 	}
 	s.size.Store(size)
 }
@@ -140,41 +141,42 @@ func (s *segment) readHeader() error {
 	if header[7] > formatVersion {
 		return checksummed.NewerError(s.path, int(header[7]), formatVersion)
 	}
-	s.base, s.previous = ids.Offset(le.Uint64(header[8:])), ending{int64(le.Uint64(header[16:])), int64(le.Uint64(header[24:])), header[32] != 0}
+	s.base = ids.Offset(le.Uint64(header[8:]))
+	s.previous = segmentEnd{int64(le.Uint64(header[16:])), int64(le.Uint64(header[24:])), header[32] != 0}
 	return nil
 }
 
-func (s *segment) start() landmark { return landmark{s.base, segmentHeaderBytes} }
+func (s *segment) start() framePos { return framePos{s.base, segmentHeaderBytes} }
 
-func (s *segment) damaged(where landmark) error {
+func (s *segment) damaged(where framePos) error {
 	return errs.Corruptf("changelog file %s is damaged at offset %d (byte %d), which had been synced", s.path, where.offset, where.at)
 }
 
-// note records that a frame starts at next. The caller holds mu or owns the segment.
-func (s *segment) note(next landmark) {
-	if n := len(s.landmarks); n == 0 || next.at-s.landmarks[n-1].at >= landmarkSpacing {
-		s.landmarks = append(s.landmarks, next)
+// indexFrame records that a frame starts at next. The caller holds mu or owns the segment.
+func (s *segment) indexFrame(next framePos) {
+	if n := len(s.seekIndex); n == 0 || next.at-s.seekIndex[n-1].at >= seekIndexSpacing {
+		s.seekIndex = append(s.seekIndex, next)
 	}
 }
 
 // seek returns a frame boundary that no batch at or after offset precedes.
-func (s *segment) seek(offset ids.Offset) (landmark, error) {
+func (s *segment) seek(offset ids.Offset) (framePos, error) {
 	if offset <= s.base {
 		return s.start(), nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.landmarks == nil {
+	if s.seekIndex == nil {
 		c := newCursor(s, s.start())
 		defer c.close()
-		for s.note(c.landmark); c.more(); s.note(c.landmark) {
+		for s.indexFrame(c.framePos); c.more(); s.indexFrame(c.framePos) {
 			if err := c.readHeader(); err != nil {
-				s.landmarks = nil
-				return landmark{}, err
+				s.seekIndex = nil
+				return framePos{}, err
 			}
 			c.skip()
 		}
 	}
-	after := sort.Search(len(s.landmarks), func(i int) bool { return s.landmarks[i].offset >= offset })
-	return s.landmarks[after-1], nil
+	after := sort.Search(len(s.seekIndex), func(i int) bool { return s.seekIndex[i].offset >= offset })
+	return s.seekIndex[after-1], nil
 }

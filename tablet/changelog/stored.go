@@ -18,48 +18,49 @@ import (
 
 // A stored log lies in an object store. Each sync is one object, which holds the bytes that the
 // newest segment has gained, so the files in the log's folder are copies that are fetched when
-// first read. A takeover starts a new segment, so no fence lies among a segment's objects.
+// first read. A new owner starts a new segment, so its fence object never lies among a segment's objects.
 
 // mostSegmentObjects bounds the requests that it takes to fetch a segment.
 const mostSegmentObjects = 2048
 
-// piece is the note before an object's bytes.
-type piece struct {
+// objectHeader is the JSON before an object's bytes.
+type objectHeader struct {
 	// First is the object that starts the segment. The bytes go in it at At.
 	First fenced.Number `json:"first"`
 	At    int64         `json:"at"`
 	// End and Ending are how the log stands after them.
-	End    ids.Offset   `json:"end"`
-	Ending storedEnding `json:"ending"`
+	End    ids.Offset       `json:"end"`
+	Ending storedSegmentEnd `json:"ending"`
 	// Segments, in a segment's first object, lists it and those before it.
 	Segments []storedSegment `json:"segments,omitempty"`
 }
 
-type storedEnding struct {
+type storedSegmentEnd struct {
 	Size   int64 `json:"size"`
 	Micros int64 `json:"micros,omitempty"`
 	Blank  bool  `json:"blank,omitempty"`
 }
 
-func (e ending) stored() storedEnding { return storedEnding{e.size, e.micros, e.blank} }
+func (e segmentEnd) stored() storedSegmentEnd { return storedSegmentEnd{e.size, e.micros, e.blank} }
 
-func (e storedEnding) ending() ending { return ending{e.Size, e.Micros, e.Blank} }
+func (e storedSegmentEnd) segmentEnd() segmentEnd { return segmentEnd{e.Size, e.Micros, e.Blank} }
 
 type storedSegment struct {
 	fenced.Span
-	Number   uint32       `json:"number"`
-	Base     ids.Offset   `json:"base"`
-	Previous storedEnding `json:"previous"`
+	Number   uint32           `json:"number"`
+	Base     ids.Offset       `json:"base"`
+	Previous storedSegmentEnd `json:"previous"`
 }
 
-// shipping is how far the store has the log.
-type shipping struct {
+// remoteLog is the log's objects, and how far the upload of the newest segment has come.
+type remoteLog struct {
 	*fenced.Sequence
 	life context.Context
-	// shipped is where the stored bytes of the newest segment end.
-	shipped int64
-	// owed is set from a failed ship to the next that succeeds, and sent once its object has been appended.
-	owed, sent bool
+	// uploaded is where the stored bytes of the newest segment end.
+	uploaded int64
+	// pending is set from the start of an upload until it succeeds. sent says that the upload's
+	// object has been given to the sequence, so that a retry must only learn whether it arrived.
+	pending, sent bool
 }
 
 // Take fences off every earlier writer of a stored log, and opens it. dir must be empty. Requests end with life.
@@ -76,7 +77,7 @@ func takeEmpty(life context.Context, place fenced.Place, fsys vfs.FS, dir string
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, stored: &shipping{Sequence: sequence, life: life}}
+	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, stored: &remoteLog{Sequence: sequence, life: life}}
 	l.segments.Store(new([]*segment))
 	return l, disk.MakeDir(fsys, dir)
 }
@@ -90,6 +91,7 @@ func Restart(life context.Context, place fenced.Place, fsys vfs.FS, dir string, 
 	return errors.Join(l.Begin(offset), l.Close())
 }
 
+// readListing learns the segments and the end of the log from its last object, and from the first object of that segment.
 func (l *Log) readListing() error {
 	last, data, err := l.stored.Last()
 	if err != nil || last == 0 {
@@ -117,40 +119,42 @@ func (l *Log) readListing() error {
 	}
 	var list []*segment
 	for _, listed := range slices.DeleteFunc(first.Segments, func(s storedSegment) bool { return s.First < floor }) {
-		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous.ending(), objects: listed.Span}
-		s.users.Store(1)
+		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous.segmentEnd(), objects: listed.Span}
+		s.refs.Store(1)
 		s.size.Store(newest.Ending.Size)
-		if s.absent.Store(l); len(list) > 0 {
+		s.fetchFrom.Store(l)
+		if len(list) > 0 {
 			list[len(list)-1].size.Store(s.previous.size)
 		}
 		list = append(list, s)
 	}
 	l.segments.Store(&list)
-	l.end, l.appended, l.sealed = newest.End, newest.Ending.ending(), true
+	l.mustRoll = true
+	l.end, l.appended = newest.End, newest.Ending.segmentEnd()
 	l.syncedEnd, l.synced = l.end, l.appended
 	return nil
 }
 
-func (s *shipping) read(n fenced.Number) (piece, []byte, error) {
+func (s *remoteLog) read(n fenced.Number) (objectHeader, []byte, error) {
 	data, err := s.Read(n)
 	if err != nil {
-		return piece{}, nil, err
+		return objectHeader{}, nil, err
 	}
 	return s.parse(n, data)
 }
 
-func (s *shipping) parse(n fenced.Number, data []byte) (p piece, bytes []byte, _ error) {
-	note, bytes, ok := row.CutPrefixed(data)
-	if !ok || json.Unmarshal(note, &p) != nil || p.First == 0 || p.First > n || p.At < 0 || p.At+int64(len(bytes)) != p.Ending.Size {
+func (s *remoteLog) parse(n fenced.Number, data []byte) (p objectHeader, bytes []byte, _ error) {
+	header, bytes, ok := row.CutPrefixed(data)
+	if !ok || json.Unmarshal(header, &p) != nil || p.First == 0 || p.First > n || p.At < 0 || p.At+int64(len(bytes)) != p.Ending.Size {
 		return p, nil, errs.Corruptf("changelog object %s is damaged: it is not a piece of a segment", s.Location(n))
 	}
 	return p, bytes, nil
 }
 
-// ship stores what the newest segment has gained. After an error it must be called again before the log changes.
-func (l *Log) ship() error {
+// upload stores what the newest segment has gained. After an error it must be called again before the log changes.
+func (l *Log) upload() error {
 	s, to := l.newest(), l.stored
-	to.owed = true
+	to.pending = true
 	var err error
 	if to.sent {
 		err = to.Settle()
@@ -160,43 +164,44 @@ func (l *Log) ship() error {
 	if err != nil {
 		return err
 	}
-	to.shipped, to.owed, to.sent = s.size.Load(), false, false
+	to.uploaded, to.pending, to.sent = s.size.Load(), false, false
 	l.synced, l.syncedEnd = l.appended, l.end
 	return nil
 }
 
 func (l *Log) send(s *segment) error {
 	to := l.stored
-	if s.objects.Last = to.Next(); to.shipped == 0 {
+	s.objects.Last = to.Next()
+	if to.uploaded == 0 {
 		s.objects.First = s.objects.Last
 	}
-	p := piece{First: s.objects.First, At: to.shipped, End: l.end, Ending: l.appended.stored()}
-	if to.shipped == 0 {
+	p := objectHeader{First: s.objects.First, At: to.uploaded, End: l.end, Ending: l.appended.stored()}
+	if to.uploaded == 0 {
 		for _, listed := range l.list() {
 			p.Segments = append(p.Segments, storedSegment{listed.objects, listed.number, listed.base, listed.previous.stored()})
 		}
 	}
-	note, err := json.Marshal(p)
+	header, err := json.Marshal(p)
 	if err != nil {
 		return err
 	}
-	bytes := bufpool.Get(int(s.size.Load() - to.shipped))
+	bytes := bufpool.Get(int(s.size.Load() - to.uploaded))
 	defer bufpool.Put(bytes)
-	if n, err := s.file.ReadAt(bytes, to.shipped); n < len(bytes) {
+	if n, err := s.file.ReadAt(bytes, to.uploaded); n < len(bytes) {
 		return err
 	}
 	to.sent = true
-	return to.Append(row.AppendPrefixed(nil, note), bytes)
+	return to.Append(row.AppendPrefixed(nil, header), bytes)
 }
 
 // fetch makes sure that the segment has its file.
 func (s *segment) fetch() error {
-	if s.absent.Load() == nil {
+	if s.fetchFrom.Load() == nil {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.absent.Load()
+	l := s.fetchFrom.Load()
 	if l == nil {
 		return nil
 	}
@@ -218,18 +223,18 @@ func (s *segment) fetch() error {
 		return errors.Join(err, file.Close())
 	}
 	s.file = file
-	s.absent.Store(nil)
+	s.fetchFrom.Store(nil)
 	return nil
 }
 
 // raiseFloor records that the first n segments are gone.
 func (l *Log) raiseFloor(n int) error {
 	list := l.list()
-	doomed := make([]fenced.Span, n)
+	trimmed := make([]fenced.Span, n)
 	for i, s := range list[:n] {
-		doomed[i] = s.objects
+		trimmed[i] = s.objects
 	}
-	return l.stored.Raise(list[n].objects.First, doomed)
+	return l.stored.Raise(list[n].objects.First, trimmed)
 }
 
 // Stored reports whether the log lies in an object store.

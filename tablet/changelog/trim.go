@@ -34,8 +34,8 @@ type Segment struct {
 	Trailing bool
 }
 
-// Segments lists the log's files, but for a newest one with no batch, or unless blank is set, with no record.
-// No append may be running.
+// Segments lists the log's files. It leaves out the newest if that has no batch or, unless
+// blank is set, no record. No append may be running.
 func (l *Log) Segments(blank bool) (segments []Segment) {
 	list := l.list()
 	for i, s := range list {
@@ -65,7 +65,7 @@ func (l *Log) NewestStart() ids.Offset {
 // IsNewest reports whether batches are appended to the segment with this number.
 func (l *Log) IsNewest(number uint32) bool { return l.newest().number == number }
 
-// Trim removes the segments up to this number, but never the newest. Reads that have begun one finish it.
+// Trim removes the segments up to this number, but never the newest. A read that is inside one finishes it.
 func (l *Log) Trim(through uint32) error {
 	if list := l.list(); l.stored != nil && len(list) > 1 && list[0].number <= through {
 		if err := l.raiseFloor(min(int(through-list[0].number)+1, len(list)-1)); err != nil {

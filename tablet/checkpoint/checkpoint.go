@@ -29,7 +29,7 @@ const manifestName = "newest"
 // Manifest describes a checkpoint.
 type Manifest struct {
 	Time time.Time `json:"time"`
-	// Floor is the offset from which its KV reads the changelog, and Applied one that the KV has reached.
+	// Floor is the offset from which its KV reads rows in the changelog. The KV has reached at least Applied.
 	Floor   ids.Offset `json:"floor"`
 	Applied ids.Offset `json:"applied"`
 	// Rows counts the rows in its row store.
@@ -56,7 +56,8 @@ func (r *Result) Add(other Result) {
 	*r = Result{r.Files + other.Files, r.UploadedFiles + other.UploadedFiles, r.Bytes + other.Bytes, r.UploadedBytes + other.UploadedBytes}
 }
 
-// Shelf is the folder of one tablet's checkpoint. One call at a time may change it.
+// Shelf stores one tablet's checkpoint in a folder. A file is uploaded before a manifest names it,
+// and removed only once none does. One call at a time may change the folder.
 type Shelf struct {
 	Store store.Store
 	Dir   string
@@ -78,7 +79,7 @@ func (s Shelf) Read(ctx context.Context) (*Manifest, error) {
 	return m, nil
 }
 
-// Save makes the files of some local folders, given by name, the checkpoint, and removes the one before.
+// Save replaces the checkpoint with the files of some folders. Each folder is its name in the checkpoint and its local path.
 func (s Shelf) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]string) (result Result, err error) {
 	stored, err := s.Store.List(ctx, s.Dir)
 	if err != nil {
@@ -190,7 +191,9 @@ func (s Shelf) Restore(ctx context.Context, m *Manifest, fsys vfs.FS, dir string
 		if err = s.fetch(ctx, file, disk.Writer(fsys, local)); err == nil {
 			err = local.Sync()
 		}
-		if err = errors.Join(err, local.Close()); err == nil && (i == len(m.Files)-1 || path.Dir(m.Files[i+1].Name) != path.Dir(file.Name)) {
+		err = errors.Join(err, local.Close())
+		lastOfFolder := i == len(m.Files)-1 || path.Dir(m.Files[i+1].Name) != path.Dir(file.Name)
+		if err == nil && lastOfFolder {
 			err = disk.SyncDir(fsys, folder)
 		}
 		if err != nil {

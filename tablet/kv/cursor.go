@@ -27,13 +27,14 @@ func (c *Cursor) Next(mostRows, mostBytes int) ([]Entry, error) {
 	for len(entries) < mostRows && mostBytes > 0 && c.pairs.Next() {
 		entry, err := parseEntry(c.pairs.Value)
 		if err != nil {
-			return nil, c.kv.explain(err)
+			return nil, c.kv.wrapError(err)
 		}
 		if entry.Live() {
-			entries, mostBytes = append(entries, entry), mostBytes-int(entry.Ref.Bytes)
+			entries = append(entries, entry)
+			mostBytes -= int(entry.Ref.Bytes)
 		}
 	}
-	return entries, c.kv.explain(c.pairs.Err())
+	return entries, c.kv.wrapError(c.pairs.Err())
 }
 
 // Close releases the cursor.
@@ -59,7 +60,7 @@ func (k *KV) eachWriter(visit func(id string, last LastWrite)) error {
 		if id, isWriter := strings.CutPrefix(name, writerNote); isWriter {
 			last, err := parseLastWrite(notes[name])
 			if err != nil {
-				return k.explain(err)
+				return k.wrapError(err)
 			}
 			visit(id, last)
 		}
@@ -73,8 +74,8 @@ func (k *KV) eachPair(visit func(key, value []byte) error) error {
 	pairs := view.Prefix(nil)
 	for pairs.Next() {
 		if err := visit(pairs.Key, pairs.Value); err != nil {
-			return k.explain(err)
+			return k.wrapError(err)
 		}
 	}
-	return k.explain(pairs.Err())
+	return k.wrapError(pairs.Err())
 }

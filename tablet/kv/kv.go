@@ -11,15 +11,16 @@ import (
 	"github.com/tarn-db/tarn/tablet/runs"
 )
 
-// The tree's keys are primary keys. Its notes hold the rest.
+// The tree's keys are primary keys. The rest is in its notes: named values that are flushed with the keys.
 const (
 	// appliedNote holds the changelog offset that the KV has reached.
 	appliedNote = "a"
-	// writerNote and a writer's id hold its LastWrite.
+	// writerNote, followed by a writer's id, names that writer's LastWrite.
 	writerNote = "b"
 )
 
-// KV holds only what the changelog has synced. It is safe for concurrent use.
+// KV is the result of replaying the changelog up to Applied, and so holds only what the
+// changelog has synced. It is safe for concurrent use.
 type KV struct {
 	tree *runs.Tree
 	dir  string
@@ -29,13 +30,13 @@ type KV struct {
 func Open(config runs.Config, dir string) (k *KV, err error) {
 	k = &KV{dir: dir}
 	if k.tree, err = runs.Open(config, dir); err != nil {
-		return nil, k.explain(err)
+		return nil, k.wrapError(err)
 	}
 	return k, nil
 }
 
-// explain names the KV in err, and says how to mend damage.
-func (k *KV) explain(err error) error {
+// wrapError names the KV in err, and says how to repair damage.
+func (k *KV) wrapError(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -56,14 +57,14 @@ func (k *KV) Applied() (ids.Offset, error) {
 	case 8:
 		return ids.Offset(binary.BigEndian.Uint64(value)), nil
 	}
-	return 0, k.explain(errBadEntry)
+	return 0, k.wrapError(errBadEntry)
 }
 
 // Find visits the entries of those sorted keys that have one, all as of one moment. Visits may run at the same time.
 func (k *KV) Find(sorted [][]byte, visit func(i int, e Entry)) error {
 	view := k.tree.View()
 	defer view.Release()
-	return k.explain(parallel.Ranges(len(sorted), parallel.Readers(len(sorted)), func(_, from, to int) error {
+	return k.wrapError(parallel.Ranges(len(sorted), parallel.Readers(len(sorted)), func(_, from, to int) error {
 		return view.Find(sorted[from:to], func(i int, value []byte) error {
 			entry, err := parseEntry(value)
 			visit(from+i, entry)
@@ -80,26 +81,26 @@ func (k *KV) Get(key []byte) (entry Entry, err error) {
 	if err == nil && len(value) > 0 {
 		entry, err = parseEntry(value)
 	}
-	return entry, k.explain(err)
+	return entry, k.wrapError(err)
 }
 
 // Flush makes all that has been committed durable.
-func (k *KV) Flush() error { return k.explain(k.tree.Flush()) }
+func (k *KV) Flush() error { return k.wrapError(k.tree.Flush()) }
 
 // FlushSoon starts a Flush, and does not wait for it.
 func (k *KV) FlushSoon() { k.tree.FlushSoon() }
 
-// Ready waits until memory has room for an update, or says why the disk makes none.
-func (k *KV) Ready() error { return k.explain(k.tree.Ready()) }
+// Ready waits until memory has room for an update, or returns the error of the flush that should have made room.
+func (k *KV) Ready() error { return k.wrapError(k.tree.Ready()) }
 
 // Bytes returns the size of the KV's files.
 func (k *KV) Bytes() int64 { return k.tree.Bytes() }
 
-// CopyTo makes dir a KV that has reached at least the returned offset. Their files may be shared.
+// CopyTo makes dir a copy that has reached at least the returned offset. Its files may be hard links.
 func (k *KV) CopyTo(dir string) (ids.Offset, error) {
 	applied, err := k.Applied()
 	if err != nil {
 		return 0, err
 	}
-	return applied, k.explain(k.tree.CopyTo(dir))
+	return applied, k.wrapError(k.tree.CopyTo(dir))
 }

@@ -41,7 +41,8 @@ func (l *Loader) Finish() error {
 				return errs.Corruptf("two rows have the key %q", sorted.Key)
 			}
 			builder.Add(sorted.Key, sorted.Value)
-			previous, size = append(previous[:0], sorted.Key...), size+len(sorted.Key)+len(sorted.Value)
+			previous = append(previous[:0], sorted.Key...)
+			size += len(sorted.Key) + len(sorted.Value)
 		}
 		if err := l.kv.Ready(); err != nil {
 			return err

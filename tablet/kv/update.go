@@ -15,7 +15,7 @@ type Update struct {
 	change  runs.Change
 	writers map[string]LastWrite
 	builder runs.Builder
-	// key and value wait to be added, since the next call may replace them.
+	// key and value are the last pair set. It is added to the run only once the next Set has another key.
 	key, value []byte
 }
 
@@ -32,7 +32,8 @@ func (u *Update) Set(key []byte, e Entry) {
 	} else if order > 0 {
 		u.endRun()
 	}
-	if u.key, u.value = key, u.value[:0]; e != (Entry{}) {
+	u.key, u.value = key, u.value[:0]
+	if e != (Entry{}) {
 		u.value = e.appendTo(u.value)
 	}
 }
@@ -40,7 +41,8 @@ func (u *Update) Set(key []byte, e Entry) {
 func (u *Update) endRun() {
 	if u.key != nil {
 		u.builder.Add(u.key, u.value)
-		u.change.Runs, u.key = append(u.change.Runs, u.builder.Run()), nil
+		u.change.Runs = append(u.change.Runs, u.builder.Run())
+		u.key = nil
 	}
 }
 

@@ -29,14 +29,14 @@ func (last LastWrite) encode() []byte {
 	return append(be.AppendUint64(value, uint64(last.Time.UnixMicro())), last.Position...)
 }
 
-// LastWrite returns zeros for a writer that it has not seen.
+// LastWrite returns a writer's last batch, or zeros for a writer that the KV does not know.
 func (k *KV) LastWrite(writer string) (LastWrite, error) {
 	value := k.tree.Note(writerNote + writer)
 	if value == nil {
 		return LastWrite{}, nil
 	}
 	last, err := parseLastWrite(value)
-	return last, k.explain(err)
+	return last, k.wrapError(err)
 }
 
 // Forget drops those of the writers that have not written since.

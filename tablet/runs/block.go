@@ -9,7 +9,7 @@ import (
 var le = binary.LittleEndian
 
 // block is sorted pairs: each a key after its length and then its value, then
-// where each pair starts, then their number. No bytes make its methods panic.
+// where each pair starts, then their number. Its methods do not panic on damaged bytes.
 type block struct {
 	data   []byte
 	starts []byte
@@ -42,7 +42,8 @@ func (b block) keyBounds(i int) (from, to int) {
 	if length >= 0x80 {
 		length, n = binary.Uvarint(b.data[at:])
 	}
-	if at += uint64(n); n <= 0 || length > uint64(len(b.data))-at {
+	at += uint64(n)
+	if n <= 0 || length > uint64(len(b.data))-at {
 		return 0, 0
 	}
 	return int(at), int(at + length)

@@ -14,7 +14,7 @@ const (
 
 // Builder makes a run from pairs whose keys ascend. The zero value is ready.
 type Builder struct {
-	// out is what has not been drained, and drained counts the rest.
+	// out has the run's bytes since the last drain, and drained counts those before.
 	out     []byte
 	drained int
 
@@ -39,17 +39,22 @@ func (b *Builder) Grow(pairs, size int) {
 // Add copies a pair. An empty value deletes its key.
 func (b *Builder) Add(key, value []byte) {
 	if b.pairs == 0 {
-		b.first, b.out = bytes.Clone(key), append(b.out, Magic...)
+		b.first = bytes.Clone(key)
+		b.out = append(b.out, Magic...)
 	}
-	if b.pairs++; len(value) == 0 {
+	b.pairs++
+	if len(value) == 0 {
 		b.deletes++
 	}
 	if len(b.starts) == 0 {
 		b.blockAt = len(b.out)
 	}
-	b.hashes, b.starts = append(b.hashes, hashOf(key)), le.AppendUint32(b.starts, uint32(len(b.out)-b.blockAt))
-	if b.out = appendPair(b.out, key, value); len(b.out)-b.blockAt >= blockBytes {
-		if b.endBlock(); b.section.len() == sectionBlocks {
+	b.hashes = append(b.hashes, hashOf(key))
+	b.starts = le.AppendUint32(b.starts, uint32(len(b.out)-b.blockAt))
+	b.out = appendPair(b.out, key, value)
+	if len(b.out)-b.blockAt >= blockBytes {
+		b.endBlock()
+		if b.section.len() == sectionBlocks {
 			b.endSection()
 		}
 	}
@@ -57,21 +62,21 @@ func (b *Builder) Add(key, value []byte) {
 
 func (b *Builder) size() int { return b.drained + len(b.out) }
 
-// placeOf describes what has been appended to out from start on.
-func (b *Builder) placeOf(start int) place {
-	return place{uint32(b.drained + start), uint32(len(b.out) - start), checksummed.Checksum(b.out[start:])}
+// handleOf describes what has been appended to out from start on.
+func (b *Builder) handleOf(start int) handle {
+	return handle{uint32(b.drained + start), uint32(len(b.out) - start), checksummed.Checksum(b.out[start:])}
 }
 
-// list gives what lies from start on its pair in the index above.
-func (b *Builder) list(start int, last []byte, above *blockBuilder) {
-	var scratch [placeBytes]byte
-	above.add(last, b.placeOf(start).appendTo(scratch[:0]))
+// addToIndex gives the bytes from start on an entry, under their last key, in the index above them.
+func (b *Builder) addToIndex(start int, last []byte, above *blockBuilder) {
+	var scratch [handleBytes]byte
+	above.add(last, b.handleOf(start).appendTo(scratch[:0]))
 }
 
 func (b *Builder) endBlock() {
 	if ended := (block{b.out[b.blockAt:], b.starts}); ended.len() > 0 {
 		b.out, b.starts = le.AppendUint32(append(b.out, b.starts...), uint32(ended.len())), b.starts[:0]
-		b.list(b.blockAt, ended.key(ended.len()-1), &b.section)
+		b.addToIndex(b.blockAt, ended.key(ended.len()-1), &b.section)
 	}
 }
 
@@ -81,7 +86,7 @@ func (b *Builder) endSection() {
 		le.PutUint32(b.out[start:], uint32(len(b.out)-start-4))
 		last := b.section.lastKey()
 		b.out = b.section.appendTo(b.out)
-		b.list(start, last, &b.top)
+		b.addToIndex(start, last, &b.top)
 	}
 }
 
@@ -92,7 +97,7 @@ func (b *Builder) finish() {
 	start := len(b.out)
 	b.out = le.AppendUint32(le.AppendUint32(le.AppendUint32(b.out, uint32(8+len(b.first))), uint32(b.pairs)), uint32(b.deletes))
 	b.out = b.top.appendTo(append(b.out, b.first...))
-	b.out = b.placeOf(start).appendTo(b.out)
+	b.out = b.handleOf(start).appendTo(b.out)
 }
 
 // Run returns what was added, or nil if nothing was, and empties the builder.

@@ -13,26 +13,27 @@ type Cache struct {
 // NewCache returns a cache that trees can share.
 func NewCache(bytes int) *Cache { return &Cache{room: bytes, bytes: map[*Run]int{}} }
 
-func (c *Cache) keep(r *Run, i int, s *section, bytes int) {
+func (c *Cache) put(r *Run, i int, s *section, bytes int) {
 	if c == nil {
 		r.sections[i].Store(s)
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Batches sweep all sections in order, so dropping the least recent would keep none that is wanted.
+	// Eviction is in no order. A batch sweeps all sections in key order, so LRU would always drop the one needed next.
 	for other := range c.bytes {
 		if c.room >= bytes {
 			break
 		}
-		c.forget(other)
+		c.evict(other)
 	}
 	if c.room >= bytes && r.sections[i].CompareAndSwap(nil, s) {
-		c.room, c.bytes[r] = c.room-bytes, c.bytes[r]+bytes
+		c.room -= bytes
+		c.bytes[r] += bytes
 	}
 }
 
-func (c *Cache) forget(r *Run) {
+func (c *Cache) evict(r *Run) {
 	for i := range r.sections {
 		r.sections[i].Store(nil)
 	}
@@ -44,6 +45,6 @@ func (c *Cache) drop(r *Run) {
 	if c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.forget(r)
+		c.evict(r)
 	}
 }

@@ -20,7 +20,8 @@ type levelCursor struct {
 	// These are places in the run's top, the section and the block.
 	sectionAt, blockAt, pairAt int
 
-	// span has the section's blocks below spanEnd. ahead, how many the next has, grows as the cursor goes on.
+	// span is read-ahead: the section's blocks from byte spanFrom up to block spanEnd.
+	// ahead is how many blocks a span has, and doubles with each read.
 	span, buffer   []byte
 	spanFrom       int64
 	spanEnd, ahead int
@@ -57,18 +58,19 @@ func (c *levelCursor) enterBlock(i int) (err error) {
 		return r.damaged()
 	} else if i >= c.spanEnd {
 		c.ahead = min(2*c.ahead+1, sectionBlocks)
-		c.spanFrom, c.spanEnd = int64(c.section.place(i).at), min(i+c.ahead, c.section.len())
-		if c.span, err = r.span(c.spanFrom, c.section.place(c.spanEnd-1).end(), &c.buffer); err != nil {
+		c.spanFrom, c.spanEnd = int64(c.section.handle(i).at), min(i+c.ahead, c.section.len())
+		if c.span, err = r.span(c.spanFrom, c.section.handle(c.spanEnd-1).end(), &c.buffer); err != nil {
 			return err
 		}
 	}
 	c.blockAt, c.pairAt = i, 0
-	c.block, err = r.block(c.span, c.spanFrom, c.section.place(i))
+	c.block, err = r.block(c.span, c.spanFrom, c.section.handle(i))
 	return err
 }
 
 func (c *levelCursor) next() (bool, error) {
-	if c.pairAt++; c.pairAt >= c.block.len() {
+	c.pairAt++
+	if c.pairAt >= c.block.len() {
 		if more, err := c.nextBlock(); !more || err != nil {
 			return false, err
 		}
@@ -84,7 +86,8 @@ func (c *levelCursor) nextBlock() (bool, error) {
 	}
 	next := c.sectionAt + 1
 	if next == c.rest[0].top.len() {
-		if c.rest, next = c.rest[1:], 0; len(c.rest) == 0 {
+		c.rest, next = c.rest[1:], 0
+		if len(c.rest) == 0 {
 			return false, nil
 		}
 	}
@@ -134,14 +137,14 @@ func newCursor(newestFirst []level, prefix []byte, withDeletes bool) *Cursor {
 			return &Cursor{err: err}
 		} else if found {
 			c.levels = slices.Insert(c.levels, 0, rankedCursor{next, age})
-			c.settle(0)
+			c.reorder(0)
 		}
 	}
 	return c
 }
 
-// settle moves a level whose key has grown to its place. There are few, and one mostly stays first.
-func (c *Cursor) settle(i int) {
+// reorder moves a level whose key has grown to its place. There are few, and one mostly stays first.
+func (c *Cursor) reorder(i int) {
 	for l := c.levels; i+1 < len(l) && !l[i].before(l[i+1]); i++ {
 		l[i], l[i+1] = l[i+1], l[i]
 	}
@@ -151,7 +154,7 @@ func (c *Cursor) advance(i int) {
 	if more, err := c.levels[i].next(); err != nil {
 		c.err = err
 	} else if more {
-		c.settle(i)
+		c.reorder(i)
 	} else {
 		c.levels = slices.Delete(c.levels, i, i+1)
 	}
@@ -167,11 +170,13 @@ func (c *Cursor) Next() bool {
 			}
 			c.advance(0)
 		}
-		if c.started = true; c.err != nil || len(c.levels) == 0 || c.prefix != nil && !bytes.HasPrefix(c.levels[0].key, c.prefix) {
+		c.started = true
+		if c.err != nil || len(c.levels) == 0 || c.prefix != nil && !bytes.HasPrefix(c.levels[0].key, c.prefix) {
 			c.levels = nil
 			return false
 		}
-		if c.Key, c.Value = c.levels[0].key, c.levels[0].value; len(c.Value) > 0 || c.withDeletes {
+		c.Key, c.Value = c.levels[0].key, c.levels[0].value
+		if len(c.Value) > 0 || c.withDeletes {
 			return true
 		}
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
-// A call to read costs as much as copying widestRead bytes, or mapping widestMapped.
+// One more system call costs about as much as copying a gap of widestRead bytes, or mapping one of widestMapped.
 const (
 	widestRead   = 4 << 10
 	widestMapped = 16 << 10
 	fewestMapped = 64
 )
 
-// wanted is a key that no newer level has had.
+// wanted is a key that the search has not found in any newer level.
 type wanted struct {
 	hash  uint64
 	index int
@@ -27,7 +27,7 @@ type wanted struct {
 // candidate is a wanted key that a section's filter has passed, and its block there.
 type candidate struct {
 	*wanted
-	block place
+	block handle
 }
 
 // search is one call of Find.
@@ -59,7 +59,8 @@ func (v View) Find(sorted [][]byte, visit func(i int, value []byte) error) error
 			if err := s.inLevel(l); err != nil {
 				return err
 			}
-			if s.wanted = slices.DeleteFunc(s.wanted, func(w wanted) bool { return w.found }); len(s.wanted) == 0 {
+			s.wanted = slices.DeleteFunc(s.wanted, func(w wanted) bool { return w.found })
+			if len(s.wanted) == 0 {
 				return nil
 			}
 		}
@@ -114,7 +115,7 @@ func (s *search) inRun(r *Run, whole []byte, list []wanted) error {
 				if at = section.seekNear(s.keys[w.index], at); at == section.len() {
 					return r.damaged()
 				}
-				s.candidates = append(s.candidates, candidate{w, section.place(at)})
+				s.candidates = append(s.candidates, candidate{w, section.handle(at)})
 			}
 		}
 		if err := s.inBlocks(r, whole, s.candidates); err != nil {
@@ -183,7 +184,8 @@ func (s *search) inSpan(r *Run, span []byte, from int64, list []candidate) (err 
 			return r.damaged()
 		}
 		key, value := b.pair(at)
-		if c.found = bytes.Equal(key, s.keys[c.index]); c.found && len(value) > 0 {
+		c.found = bytes.Equal(key, s.keys[c.index])
+		if c.found && len(value) > 0 {
 			if err := s.visit(c.index, value); err != nil {
 				return err
 			}

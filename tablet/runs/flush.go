@@ -20,14 +20,14 @@ const (
 
 // Flush makes every commit durable.
 func (t *Tree) Flush() error {
-	t.flushing.Lock()
-	defer t.flushing.Unlock()
+	t.flushMu.Lock()
+	defer t.flushMu.Unlock()
 	return t.flush()
 }
 
 func (t *Tree) flush() error {
 	t.mu.Lock()
-	t.hold(nil, t.memory)
+	t.setMemoryLevels(nil, t.memory)
 	frozen, stored, notes, commits := t.frozen, t.stored.levels, maps.Clone(t.notes), t.commits
 	t.mu.Unlock()
 	var err error
@@ -36,10 +36,10 @@ func (t *Tree) flush() error {
 	}
 	t.mu.Lock()
 	if err != nil {
-		t.hold(t.memory, nil)
+		t.setMemoryLevels(t.memory, nil)
 	} else {
-		t.hold(t.fresh, nil)
-		t.shelve(stored)
+		t.setMemoryLevels(t.active, nil)
+		t.install(stored)
 	}
 	t.mu.Unlock()
 	if err == nil && commits != t.flushed {
@@ -49,16 +49,17 @@ func (t *Tree) flush() error {
 	return err
 }
 
-// store merges the frozen levels into the stored ones, and lists the result.
+// store merges the frozen levels into the stored ones, and writes the list file that names the result.
 func (t *Tree) store(frozen, stored []level, notes map[string][]byte) ([]level, error) {
 	if err := t.prepareDir(); err != nil {
 		return nil, err
 	}
-	pairs, _ := measure(frozen...)
-	n := absorbed(stored, pairs, math.MaxInt)
+	pairs, _ := totals(frozen...)
+	n := levelsToMerge(stored, pairs, math.MaxInt)
 	w := &levelWriter{tree: t}
 	err := w.merge(slices.Concat(frozen, stored[:n]), n < len(stored))
-	if stored = stored[n:]; len(w.level) > 0 {
+	stored = stored[n:]
+	if len(w.level) > 0 {
 		stored = append([]level{w.level}, stored...)
 	}
 	if err == nil && len(w.made) > 0 {
@@ -70,8 +71,8 @@ func (t *Tree) store(frozen, stored []level, notes map[string][]byte) ([]level, 
 	if err != nil {
 		// The list on the disk may be the new one all the same, and then its files must stay.
 		w.abandon()
-		t.tidy = false
-		_ = t.prepareDir() // Else the next flush does it.
+		t.dirClean = false
+		_ = t.prepareDir() // If it fails, the next flush tries again.
 		return nil, err
 	}
 	return stored, nil
@@ -80,7 +81,7 @@ func (t *Tree) store(frozen, stored []level, notes map[string][]byte) ([]level, 
 // levelWriter writes a level's files.
 type levelWriter struct {
 	tree *Tree
-	// made is those of level that are new.
+	// made has the runs of level whose files this writer has created.
 	level, made level
 	builder     Builder
 	path        string
@@ -88,16 +89,17 @@ type levelWriter struct {
 }
 
 func (w *levelWriter) merge(newestFirst []level, keepDeletes bool) error {
-	rest, apart := setApart(newestFirst, keepDeletes)
+	rest, disjoint := splitDisjoint(newestFirst, keepDeletes)
 	c := newCursor(rest, nil, keepDeletes)
 	for c.Next() {
-		for ; len(apart) > 0 && radix.Less(apart[0].first, c.Key); apart = apart[1:] {
+		for ; len(disjoint) > 0 && radix.Less(disjoint[0].first, c.Key); disjoint = disjoint[1:] {
 			if err := w.endFile(); err != nil {
 				return err
 			}
-			w.level = append(w.level, apart[0])
+			w.level = append(w.level, disjoint[0])
 		}
-		if w.builder.Add(c.Key, c.Value); len(w.builder.out) >= writeBytes && len(w.builder.starts) == 0 {
+		w.builder.Add(c.Key, c.Value)
+		if len(w.builder.out) >= writeBytes && len(w.builder.starts) == 0 {
 			write := w.write
 			if w.builder.size() >= fileBytes {
 				write = w.endFile
@@ -111,7 +113,7 @@ func (w *levelWriter) merge(newestFirst []level, keepDeletes bool) error {
 		return err
 	}
 	err := w.endFile()
-	w.level = append(w.level, apart...)
+	w.level = append(w.level, disjoint...)
 	return err
 }
 
@@ -137,7 +139,8 @@ func (w *levelWriter) endFile() error {
 	}
 	w.builder.reset(w.builder.out)
 	err := errors.Join(w.file.SyncData(), w.file.Close())
-	if w.file = nil; err != nil {
+	w.file = nil
+	if err != nil {
 		return err
 	}
 	r, err := openRun(w.tree.FS, w.path, w.tree.Cache)

@@ -64,7 +64,7 @@ func (t *Tree) readList() (all list, _ error) {
 
 // Open opens the tree in dir, or an empty one. It writes nothing.
 func Open(config Config, dir string) (*Tree, error) {
-	t := &Tree{Config: config, dir: dir, stored: &shelf{users: 1}, files: map[*Run]int{}, notes: map[string][]byte{}}
+	t := &Tree{Config: config, dir: dir, stored: &version{refs: 1}, files: map[*Run]int{}, notes: map[string][]byte{}}
 	all, err := t.readList()
 	if err != nil {
 		return nil, err
@@ -76,7 +76,8 @@ func Open(config Config, dir string) (*Tree, error) {
 	for i := 0; i < len(levels) && err == nil; i++ {
 		levels[i], err = t.openLevel(all.Levels[i])
 	}
-	if t.shelve(levels); err != nil {
+	t.install(levels)
+	if err != nil {
 		t.closeFiles()
 		return nil, err
 	}
@@ -93,16 +94,17 @@ func (t *Tree) openLevel(listed []listedRun) (l level, _ error) {
 		} else if err != nil {
 			return l, err
 		}
-		if l = append(l, r); r.root.checksum != want.Checksum {
+		l = append(l, r)
+		if r.root.checksum != want.Checksum {
 			return l, r.damaged()
 		}
 	}
 	return l, nil
 }
 
-// prepareDir removes what a crash or a failure has left, which may hold the room that this flush needs.
+// prepareDir removes what a crash or a failure has left, since it may take the disk space that this flush needs.
 func (t *Tree) prepareDir() error {
-	if t.tidy {
+	if t.dirClean {
 		return nil
 	} else if err := disk.MakeDir(t.FS, t.dir); err != nil {
 		return err
@@ -125,7 +127,7 @@ func (t *Tree) prepareDir() error {
 		}
 	}
 	t.removeUnused(slices.Concat(all.Levels...))
-	t.tidy = true
+	t.dirClean = true
 	return nil
 }
 
@@ -135,7 +137,7 @@ func (t *Tree) nextPath() string {
 }
 
 // removeUnused removes the files that are neither open nor listed. The list on the disk must be durable.
-// What it leaves, the next flush removes.
+// A file that cannot be removed is left for the next flush.
 func (t *Tree) removeUnused(listed []listedRun) {
 	used := map[string]bool{}
 	for _, r := range listed {
@@ -154,10 +156,10 @@ func (t *Tree) removeUnused(listed []listedRun) {
 	}
 }
 
-// CopyTo makes dir a tree with every commit so far, which a crash may damage. Their files may be shared.
+// CopyTo makes dir a copy with every commit so far. The copy is not synced, and its files may be hard links.
 func (t *Tree) CopyTo(dir string) error {
-	t.flushing.Lock()
-	defer t.flushing.Unlock()
+	t.flushMu.Lock()
+	defer t.flushMu.Unlock()
 	if err := t.flush(); err != nil {
 		return err
 	} else if err := t.FS.MkdirAll(dir, 0o755); err != nil {

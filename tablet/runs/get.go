@@ -28,9 +28,9 @@ func (r *Run) get(key []byte, hash uint64, blocks *cache.Cache) (value []byte, f
 	if err != nil || !s.filter.mayHave(hash) {
 		return nil, false, err
 	}
-	p := s.place(s.seekBefore(key, 0, s.len()-1))
-	b, kept := parseBlock(blocks.Get(r.owner, uint64(p.at)))
-	if !kept {
+	p := s.handle(s.seekBefore(key, 0, s.len()-1))
+	b, cached := parseBlock(blocks.Get(r.owner, uint64(p.at)))
+	if !cached {
 		span, err := r.span(int64(p.at), p.end(), new([]byte))
 		if err == nil {
 			b, err = r.block(span, int64(p.at), p)

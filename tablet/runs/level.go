@@ -16,7 +16,7 @@ func (l level) from(key []byte) level {
 	return l[sort.Search(len(l), func(i int) bool { return !radix.Less(l[i].last, key) }):]
 }
 
-func measure(levels ...level) (pairs int, size int64) {
+func totals(levels ...level) (pairs int, size int64) {
 	for _, l := range levels {
 		for _, r := range l {
 			pairs, size = pairs+r.pairs, size+r.size
@@ -25,12 +25,12 @@ func measure(levels ...level) (pairs int, size int64) {
 	return pairs, size
 }
 
-// absorbed returns how many of the newest levels should be merged with this many
+// levelsToMerge returns how many of the newest levels should be merged with this many
 // newer pairs: each that is not much larger than all above it, up to most pairs in all.
 // So a pair is copied about once each time that the tree doubles.
-func absorbed(newestFirst []level, pairs, most int) int {
+func levelsToMerge(newestFirst []level, pairs, most int) int {
 	for n, l := range newestFirst {
-		own, _ := measure(l)
+		own, _ := totals(l)
 		if own > pairs+pairs/4 || own > most-pairs {
 			return n
 		}
@@ -39,25 +39,25 @@ func absorbed(newestFirst []level, pairs, most int) int {
 	return len(newestFirst)
 }
 
-// leastKeptBytes keeps a trickle of ascending keys from becoming many files.
+// A file under leastKeptBytes is always rewritten, so that a trickle of ascending keys does not become many files.
 const leastKeptBytes = 4 << 20
 
-// setApart takes out of levels the files that overlap no other run, and so need no rewrite.
-func setApart(levels []level, keepDeletes bool) (rest []level, apart level) {
+// splitDisjoint takes out of levels the files that overlap no other run, and so need no rewrite.
+func splitDisjoint(levels []level, keepDeletes bool) (rest []level, disjoint level) {
 	all := slices.Concat(levels...)
 	slices.SortFunc(all, func(a, b *Run) int { return bytes.Compare(a.first, b.first) })
 	var reached []byte
 	for i, r := range all {
 		alone := (i == 0 || radix.Less(reached, r.first)) && (i == len(all)-1 || radix.Less(r.last, all[i+1].first))
 		if alone && r.file != nil && r.size >= leastKeptBytes && (keepDeletes || r.deletes == 0) {
-			apart = append(apart, r)
+			disjoint = append(disjoint, r)
 		}
 		if radix.Less(reached, r.last) {
 			reached = r.last
 		}
 	}
 	for _, l := range levels {
-		rest = append(rest, slices.DeleteFunc(slices.Clone(l), func(r *Run) bool { return slices.Contains(apart, r) }))
+		rest = append(rest, slices.DeleteFunc(slices.Clone(l), func(r *Run) bool { return slices.Contains(disjoint, r) }))
 	}
-	return rest, apart
+	return rest, disjoint
 }

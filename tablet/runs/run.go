@@ -16,31 +16,31 @@ import (
 // Magic starts a run's file. Its last byte is the format's version.
 const Magic = "TARNRUN\x01"
 
-// place locates a piece of a run, and vouches for it.
-type place struct{ at, bytes, checksum uint32 }
+// handle is the position, length and checksum of a block or an index in a run.
+type handle struct{ at, bytes, checksum uint32 }
 
-const placeBytes = 12
+const handleBytes = 12
 
-func (p place) end() int64 { return int64(p.at) + int64(p.bytes) }
+func (p handle) end() int64 { return int64(p.at) + int64(p.bytes) }
 
-func (p place) appendTo(dst []byte) []byte {
+func (p handle) appendTo(dst []byte) []byte {
 	return le.AppendUint32(le.AppendUint32(le.AppendUint32(dst, p.at), p.bytes), p.checksum)
 }
 
-// parsePlace gives a malformed place as one that no run has.
-func parsePlace(src []byte) place {
-	if len(src) < placeBytes {
-		return place{at: 1<<32 - 1, bytes: 1}
+// parseHandle turns malformed bytes into a handle past any run's end, so that reading it reports damage.
+func parseHandle(src []byte) handle {
+	if len(src) < handleBytes {
+		return handle{at: 1<<32 - 1, bytes: 1}
 	}
-	return place{le.Uint32(src), le.Uint32(src[4:]), le.Uint32(src[8:])}
+	return handle{le.Uint32(src), le.Uint32(src[4:]), le.Uint32(src[8:])}
 }
 
-// index is a block that gives, under its last key, the place of each piece below it.
+// index is a block that maps the last key of each block or section below it to its handle.
 type index struct{ block }
 
-func (x index) place(i int) place {
+func (x index) handle(i int) handle {
 	_, value := x.pair(i)
-	return parsePlace(value)
+	return parseHandle(value)
 }
 
 // section indexes a stretch of a run's blocks.
@@ -58,12 +58,12 @@ type Run struct {
 	size  int64
 	owner cache.Owner
 
-	root           place
+	root           handle
 	top            index
 	first, last    []byte
 	pairs, deletes int
 
-	// sections has those that have been read. The cache counts and drops them.
+	// sections has each section that is in memory. The cache counts and drops them.
 	sections []atomic.Pointer[section]
 	cache    *Cache
 }
@@ -89,8 +89,8 @@ func (r *Run) span(at, end int64, buffer *[]byte) ([]byte, error) {
 	return data, nil
 }
 
-// piece checks the piece at p, which lies in a span that starts at from.
-func (r *Run) piece(span []byte, from int64, p place) ([]byte, error) {
+// verify returns the bytes at p, checked, out of a span that starts at position from.
+func (r *Run) verify(span []byte, from int64, p handle) ([]byte, error) {
 	if int64(p.at) < from || p.end()-from > int64(len(span)) {
 		return nil, r.damaged()
 	}
@@ -101,8 +101,8 @@ func (r *Run) piece(span []byte, from int64, p place) ([]byte, error) {
 	return data, nil
 }
 
-func (r *Run) block(span []byte, from int64, p place) (block, error) {
-	data, err := r.piece(span, from, p)
+func (r *Run) block(span []byte, from int64, p handle) (block, error) {
+	data, err := r.verify(span, from, p)
 	if err != nil {
 		return block{}, err
 	} else if b, ok := parseBlock(data); ok {
@@ -112,10 +112,10 @@ func (r *Run) block(span []byte, from int64, p place) (block, error) {
 }
 
 // readIndex returns an index, and what is stored before it.
-func (r *Run) readIndex(p place) (x index, preface []byte, err error) {
+func (r *Run) readIndex(p handle) (x index, header []byte, err error) {
 	data, err := r.span(int64(p.at), p.end(), new([]byte))
 	if err == nil {
-		data, err = r.piece(data, int64(p.at), p)
+		data, err = r.verify(data, int64(p.at), p)
 	}
 	if err != nil {
 		return x, nil, err
@@ -133,37 +133,37 @@ func (r *Run) section(i int) (*section, error) {
 	if s := r.sections[i].Load(); s != nil {
 		return s, nil
 	}
-	p := r.top.place(i)
-	x, preface, err := r.readIndex(p)
+	p := r.top.handle(i)
+	x, header, err := r.readIndex(p)
 	if err != nil {
 		return nil, err
-	} else if len(preface) < 8 {
+	} else if len(header) < 8 {
 		return nil, r.damaged()
 	}
-	s := &section{x, preface}
-	r.cache.keep(r, i, s, int(p.bytes))
+	s := &section{x, header}
+	r.cache.put(r, i, s, int(p.bytes))
 	return s, nil
 }
 
-// load reads the run's two ends.
+// load reads the magic at the run's start, and the top index at its end.
 func (r *Run) load() error {
 	start, err := r.span(0, int64(len(Magic)), new([]byte))
 	if err != nil {
 		return err
 	}
-	end, err := r.span(r.size-placeBytes, r.size, new([]byte))
+	end, err := r.span(r.size-handleBytes, r.size, new([]byte))
 	if err != nil {
 		return err
 	}
-	r.root = parsePlace(end)
-	top, preface, err := r.readIndex(r.root)
+	r.root = parseHandle(end)
+	top, header, err := r.readIndex(r.root)
 	if err != nil {
 		return err
-	} else if string(start) != Magic || len(preface) < 8 {
+	} else if string(start) != Magic || len(header) < 8 {
 		return r.damaged()
 	}
-	r.top, r.pairs, r.deletes = top, int(le.Uint32(preface)), int(le.Uint32(preface[4:]))
-	r.first, r.last = preface[8:], top.key(top.len()-1)
+	r.top, r.pairs, r.deletes = top, int(le.Uint32(header)), int(le.Uint32(header[4:]))
+	r.first, r.last = header[8:], top.key(top.len()-1)
 	r.sections = make([]atomic.Pointer[section], top.len())
 	return nil
 }

@@ -260,7 +260,7 @@ func FuzzRun(f *testing.F) {
 		if err := r.load(); err != nil {
 			return err
 		}
-		v := View{tree: &Tree{}, memory: []level{{r}}, stored: &shelf{}}
+		v := View{tree: &Tree{}, memory: []level{{r}}, stored: &version{}}
 		c := v.Prefix([]byte(number(20))[:7])
 		for c.Next() {
 			continue

@@ -21,28 +21,31 @@ import (
 type Config struct {
 	FS    vfs.FS
 	Cache *Cache
-	// Recent keeps the blocks that single keys were found in.
+	// Recent caches the blocks that Get has read.
 	Recent *cache.Cache
-	// MemoryBytes of runs start a flush, and twice as many wait for one.
+	// Past MemoryBytes of runs in memory a flush starts. Past twice that, Ready waits for one.
 	MemoryBytes int64
 }
 
 const (
 	// mostMergedAtCommit bounds the pairs that a commit copies.
 	mostMergedAtCommit = 32 << 10
-	// mostMemoryLevels is those that small commits make, and a few large ones.
+	// mostMemoryLevels leaves room for the levels that small commits make, and for a few large commits.
 	mostMemoryLevels = 24
 )
 
-// Tree is safe for concurrent use, but for one Commit at a time.
+// Tree is a list of levels, newest first. The newest level that has a key holds its value.
+// It is safe for concurrent use, with one Commit at a time.
+//
+// Locks are taken in this order: flushMu, mu, the Cache's mu.
 type Tree struct {
 	Config
 	dir string
 
-	// flushing is held while files are made, linked or removed.
-	flushing sync.Mutex
-	// tidy says that the folder has no file that a crash or a failure left. lastNumber is then that of the newest.
-	tidy       bool
+	// flushMu is held while files are made, linked or removed. It guards the next three fields.
+	flushMu sync.Mutex
+	// dirClean says that the folder has no file that a crash or a failure left. lastNumber is then the newest file's number.
+	dirClean   bool
 	lastNumber uint64
 	// flushed is the value of commits that the disk has.
 	flushed    uint64
@@ -50,34 +53,34 @@ type Tree struct {
 	background sync.WaitGroup
 
 	mu sync.Mutex
-	// fresh and frozen are the levels in memory, newest first. A flush is storing the frozen ones.
+	// active and frozen are the levels in memory, newest first. A flush is storing the frozen ones.
 	// memory is both. All are replaced, never changed.
-	fresh, frozen, memory []level
-	stored                *shelf
-	// files counts the shelves that have each open file.
+	active, frozen, memory []level
+	stored                 *version
+	// files counts, for each open file, the versions that have it.
 	files   map[*Run]int
 	notes   map[string][]byte
 	commits uint64
 }
 
-// shelf is the levels on disk, newest first, as one flush left them.
-type shelf struct {
+// version is the levels on disk, newest first, as one flush left them. The tree and each view hold a reference.
+type version struct {
 	levels []level
-	users  int
+	refs   int
 }
 
 // View is the tree at one moment.
 type View struct {
 	tree   *Tree
 	memory []level
-	stored *shelf
+	stored *version
 }
 
 // View returns the tree as it is now. The caller releases it.
 func (t *Tree) View() View {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.stored.users++
+	t.stored.refs++
 	return View{t, t.memory, t.stored}
 }
 
@@ -88,31 +91,33 @@ func (v View) Release() {
 	v.tree.release(v.stored)
 }
 
-// release needs mu.
-func (t *Tree) release(s *shelf) {
-	if s.users--; s.users > 0 {
+// release closes the files that no version has any longer. The caller holds mu.
+func (t *Tree) release(s *version) {
+	s.refs--
+	if s.refs > 0 {
 		return
 	}
 	for _, r := range slices.Concat(s.levels...) {
-		if t.files[r]--; t.files[r] == 0 {
+		t.files[r]--
+		if t.files[r] == 0 {
 			delete(t.files, r)
 			r.close()
 		}
 	}
 }
 
-// shelve needs mu.
-func (t *Tree) shelve(levels []level) {
+// install makes levels the current version. The caller holds mu.
+func (t *Tree) install(levels []level) {
 	for _, r := range slices.Concat(levels...) {
 		t.files[r]++
 	}
 	t.release(t.stored)
-	t.stored = &shelf{levels, 1}
+	t.stored = &version{levels, 1}
 }
 
-// hold needs mu.
-func (t *Tree) hold(fresh, frozen []level) {
-	t.fresh, t.frozen, t.memory = fresh, frozen, slices.Concat(fresh, frozen)
+// setMemoryLevels replaces the levels in memory. The caller holds mu.
+func (t *Tree) setMemoryLevels(active, frozen []level) {
+	t.active, t.frozen, t.memory = active, frozen, slices.Concat(active, frozen)
 }
 
 // Change is what one commit does.
@@ -128,34 +133,34 @@ type Change struct {
 // Commit makes a change appear all at once. It does no I/O.
 func (t *Tree) Commit(c Change) {
 	if c.Clear {
-		t.flushing.Lock()
-		defer t.flushing.Unlock()
+		t.flushMu.Lock()
+		defer t.flushMu.Unlock()
 	}
 	t.mu.Lock()
-	fresh := t.fresh
+	active := t.active
 	if c.Clear {
-		fresh = nil
-		t.shelve(nil)
+		active = nil
+		t.install(nil)
 	}
 	for _, r := range c.Runs {
-		n := absorbed(fresh, r.pairs, mostMergedAtCommit)
+		n := levelsToMerge(active, r.pairs, mostMergedAtCommit)
 		if n > 0 {
-			r = mergeInMemory(append([]level{{r}}, fresh[:n]...))
+			r = mergeInMemory(append([]level{{r}}, active[:n]...))
 		}
-		fresh = append([]level{{r}}, fresh[n:]...)
+		active = append([]level{{r}}, active[n:]...)
 	}
-	t.hold(fresh, t.frozen)
+	t.setMemoryLevels(active, t.frozen)
 	maps.Copy(t.notes, c.Notes)
 	t.commits++
 	t.mu.Unlock()
-	if t.holds(1) {
+	if t.overLimit(1) {
 		t.FlushSoon()
 	}
 }
 
 func mergeInMemory(newestFirst []level) *Run {
 	var b Builder
-	_, size := measure(newestFirst...)
+	_, size := totals(newestFirst...)
 	b.Grow(0, int(size))
 	for c := newCursor(newestFirst, nil, true); c.Next(); {
 		b.Add(c.Key, c.Value)
@@ -163,17 +168,17 @@ func mergeInMemory(newestFirst []level) *Run {
 	return b.Run()
 }
 
-// holds reports whether memory has this many times what it should.
-func (t *Tree) holds(times int) bool {
+// overLimit reports whether the levels in memory exceed this many times their limits.
+func (t *Tree) overLimit(times int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_, size := measure(t.memory...)
+	_, size := totals(t.memory...)
 	return size > int64(times)*t.MemoryBytes || len(t.memory) > times*mostMemoryLevels
 }
 
-// Ready waits until there is room for a commit, or says why the disk makes none.
+// Ready waits until there is room for a commit, or returns the error of the flush that should have made room.
 func (t *Tree) Ready() error {
-	if t.holds(2) {
+	if t.overLimit(2) {
 		return t.Flush()
 	}
 	return nil
@@ -220,12 +225,12 @@ func (t *Tree) FlushSoon() {
 	if t.scheduled.CompareAndSwap(false, true) {
 		t.background.Go(func() {
 			defer t.scheduled.Store(false)
-			_ = t.Flush() // Ready meets the failure again, once it matters.
+			_ = t.Flush() // Once memory is full, Ready flushes again and reports the failure.
 		})
 	}
 }
 
-// Close flushes if the disk lets it, so that the next open has nothing to derive again. No call may be running.
+// Close flushes if the disk lets it, so that the owner has nothing to replay after the next Open. No call may be running.
 func (t *Tree) Close() {
 	t.background.Wait()
 	_ = t.Flush()
@@ -235,5 +240,5 @@ func (t *Tree) Close() {
 func (t *Tree) closeFiles() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.shelve(nil)
+	t.install(nil)
 }
