@@ -1,6 +1,7 @@
 package tablet
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -109,4 +111,25 @@ func TestR2AViewHoldsWholeBatchesOnly(t *testing.T) {
 	masks := must(f.MasksFromSSTs(ctx, end, end+1, f.lake.Load().Files))
 	wantEqual(t, "the end of masks that were asked for one record", masks.End, f.Visible())
 	wantEqual(t, "the rows that they mask", masks.Lake.Count(), 2)
+}
+
+// A disk may store a file's new length, and the first pages of a write, without the later pages.
+func TestR2ABatchWhoseRowsWereNotAllStoredIsDroppedWhole(t *testing.T) {
+	t.Parallel()
+	const path = "/log/0000000000.log"
+	for _, lost := range [][]byte{encode(2, 2), encode(1, 1)} { // A new row, and the image of an old one.
+		f := newFixture(t, keepLast)
+		f.write(put(1, 1))
+		var crashed *simdisk.Disk
+		f.atNextSync(func() simdisk.Fault {
+			crashed = f.disk.After(simdisk.Kill, 0)
+			return simdisk.None
+		})
+		f.write(put(1, 2), put(2, 2))
+		file := must(disk.ReadFile(crashed, path))
+		clear(file[bytes.LastIndex(file, lost):])
+		check(disk.WriteFile(crashed, path, file))
+		f.restartOn(crashed)
+		f.expect(table{1: 1})
+	}
 }
