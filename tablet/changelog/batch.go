@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
 // Op is the kind of a record.
@@ -73,7 +74,7 @@ func (b *Batch) Refs() []Ref {
 	end := b.rowsAt.At
 	for i, r := range b.Rows {
 		end += uint32(row.PrefixedSize(len(r)))
-		refs[i] = Ref{b.rowsAt.Segment, end - uint32(len(r)), uint32(len(r)), checksum(r)}
+		refs[i] = Ref{b.rowsAt.Segment, end - uint32(len(r)), uint32(len(r)), checksummed.Checksum(r)}
 	}
 	return refs
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
 // Parts says which of a batch's large sections a read needs.
@@ -92,7 +93,7 @@ func (c *cursor) readBatch(b *Batch, parts Parts) error {
 	var bodies [sections][]byte
 	for section := range int(parts) + 1 {
 		bodies[section] = frame[h.sectionAt(section):h.sectionAt(section+1)]
-		if checksum(bodies[section]) != h.checksums[section] {
+		if checksummed.Checksum(bodies[section]) != h.checksums[section] {
 			return c.segment.damaged(c.framePos)
 		}
 	}

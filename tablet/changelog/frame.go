@@ -29,8 +29,6 @@ const (
 	markMagic = "SYNC"
 )
 
-func checksum(data []byte) uint32 { return checksummed.Checksum(data) }
-
 type frameHeader struct {
 	isMark    bool
 	base      ids.Offset
@@ -66,12 +64,12 @@ func (h *frameHeader) put(dst []byte, at int64) {
 		le.PutUint32(dst[20+8*i:], h.bytes[i])
 		le.PutUint32(dst[24+8*i:], h.checksums[i])
 	}
-	le.PutUint32(dst[4:], checksum(dst[8:frameHeaderBytes])^uint32(at))
+	le.PutUint32(dst[4:], checksummed.Checksum(dst[8:frameHeaderBytes])^uint32(at))
 }
 
 func parseFrameHeader(src []byte, at int64) (h frameHeader, ok bool) {
 	le := binary.LittleEndian
-	if len(src) < frameHeaderBytes || le.Uint32(src[4:]) != checksum(src[8:frameHeaderBytes])^uint32(at) {
+	if len(src) < frameHeaderBytes || le.Uint32(src[4:]) != checksummed.Checksum(src[8:frameHeaderBytes])^uint32(at) {
 		return h, false
 	}
 	h = frameHeader{isMark: string(src[:4]) == markMagic, base: ids.Offset(le.Uint64(src[8:])), records: le.Uint32(src[16:])}
@@ -103,7 +101,7 @@ func (d partialFrame) finish(b *Batch, at int64) {
 	fill := func(section int, rows [][]byte) error {
 		body := d.data[d.sectionAt(section):d.sectionAt(section+1)]
 		appendRows(body[:0], rows)
-		d.checksums[section] = checksum(body)
+		d.checksums[section] = checksummed.Checksum(body)
 		return nil
 	}
 	_ = fill(indexSection, nil)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/testing/fuzzing"
 )
@@ -19,15 +20,15 @@ func reseal(file []byte) {
 		return
 	}
 	le := binary.LittleEndian
-	le.PutUint32(file[segmentHeaderBytes-4:], checksum(file[:segmentHeaderBytes-4]))
+	le.PutUint32(file[segmentHeaderBytes-4:], checksummed.Checksum(file[:segmentHeaderBytes-4]))
 	for at := segmentHeaderBytes; at+frameHeaderBytes <= len(file); {
 		header, end := file[at:], at+frameHeaderBytes
 		for section := range sections {
 			start := min(end, len(file))
 			end += int(le.Uint32(header[20+8*section:]))
-			le.PutUint32(header[24+8*section:], checksum(file[start:min(end, len(file))]))
+			le.PutUint32(header[24+8*section:], checksummed.Checksum(file[start:min(end, len(file))]))
 		}
-		le.PutUint32(header[4:], checksum(header[8:frameHeaderBytes])^uint32(at))
+		le.PutUint32(header[4:], checksummed.Checksum(header[8:frameHeaderBytes])^uint32(at))
 		at = end
 	}
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
-// Magic starts every segment.
-const Magic = segmentMagic
-
 // FileOf returns the path of the segment that holds a row, or "" if the log lacks it.
 func (l *Log) FileOf(ref Ref) string {
 	for _, s := range l.list() {

@@ -116,7 +116,7 @@ func (l *Log) openNext(number uint32) error {
 		return err
 	}
 	if previous != nil {
-		previous.size.Store(s.previous.size)
+		previous.size.Store(s.previous.Size)
 	}
 	l.add(s)
 	return nil
@@ -207,7 +207,7 @@ func (l *Log) Roll() error {
 	if previous := l.newest(); previous != nil {
 		// The new header records where the previous segment's last synced batch ends. Readers stop there.
 		number = previous.number + 1
-		previous.truncate(l.synced.size)
+		previous.truncate(l.synced.Size)
 	} else if err := disk.MakeDir(l.fs, l.dir); err != nil {
 		return err
 	}
@@ -217,7 +217,7 @@ func (l *Log) Roll() error {
 	}
 	l.add(s)
 	l.mustRoll = false
-	l.synced.size, l.syncedEnd = segmentHeaderBytes, l.end
+	l.synced.Size, l.syncedEnd = segmentHeaderBytes, l.end
 	l.appended = l.synced
 	if l.stored == nil {
 		return nil
@@ -236,7 +236,7 @@ func (l *Log) Abandon() error {
 		return l.upload()
 	}
 	if s := l.newest(); s != nil {
-		s.truncate(l.synced.size)
+		s.truncate(l.synced.Size)
 		l.end, l.appended = l.syncedEnd, l.synced
 		l.mustRoll = true
 		l.measured.Store(nil)

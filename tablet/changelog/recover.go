@@ -63,7 +63,7 @@ func (s *segment) recoverTail() (tail, error) {
 	if c.at > marked.at {
 		found.unmarked = max(marked.at-frameHeaderBytes, segmentHeaderBytes)
 	}
-	found.size = segmentHeaderBytes
+	found.Size = segmentHeaderBytes
 	if last.at == 0 {
 		return found, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/base/parallel"
 	"github.com/tarn-db/tarn/internal/base/radix"
+	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
@@ -118,7 +119,7 @@ func copyRows(wanted []wantedRow, span, buffer []byte) int {
 			copy(w.in(buffer), span[min(int(w.At-wanted[0].At), len(span)):])
 		}
 		for i, w := range some {
-			if checksum(w.in(buffer)) != w.Checksum {
+			if checksummed.Checksum(w.in(buffer)) != w.Checksum {
 				return first + i
 			}
 		}

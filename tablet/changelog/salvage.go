@@ -57,7 +57,7 @@ func CopyRemains(ctx context.Context, fsys vfs.FS, dir string, remains Remains, 
 	err = salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
 		if b == nil || h.base != l.end || h.end() > remains.End {
 			return nil
-		} else if err := l.Append(b); err != nil || l.appended.size < segmentBytes {
+		} else if err := l.Append(b); err != nil || l.appended.Size < segmentBytes {
 			return err
 		}
 		return l.Sync()
@@ -91,7 +91,7 @@ func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeade
 		if err == nil && i+1 < len(numbers) && numbers[i+1] == number+1 {
 			// What lies past the size that the next segment gives was never acknowledged.
 			if next, openErr := openSegment(fsys, dir, number+1); openErr == nil {
-				s.size.Store(min(s.size.Load(), next.previous.size))
+				s.size.Store(min(s.size.Load(), next.previous.Size))
 				err = next.release()
 			}
 		}

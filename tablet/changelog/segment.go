@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	segmentMagic       = "TARNLOG"
+	// Magic starts every segment.
+	Magic              = "TARNLOG"
 	formatVersion      = 1
 	segmentHeaderBytes = 37
 	segmentSuffix      = ".log"
@@ -46,13 +47,13 @@ type segment struct {
 	seekIndex []framePos
 }
 
-// segmentEnd is how the log stood at the end of a segment.
+// segmentEnd is how the log stood at the end of a segment. A stored log keeps it as JSON.
 type segmentEnd struct {
-	// size is where the segment's frames end. Anything after that was torn.
-	size int64
-	// micros is the time of the last batch, and blank says that it had no record.
-	micros int64
-	blank  bool
+	// Size is where the segment's frames end. Anything after that was torn.
+	Size int64 `json:"size"`
+	// Micros is the time of the last batch, and Blank says that it had no record.
+	Micros int64 `json:"micros,omitempty"`
+	Blank  bool  `json:"blank,omitempty"`
 }
 
 // framePos is the offset at which a frame starts, and the frame's byte position in its file.
@@ -66,12 +67,12 @@ func segmentName(number uint32) string { return fmt.Sprintf("%010d%s", number, s
 // createSegment makes a segment that appears with its whole header or not at all.
 func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previous segmentEnd) (*segment, error) {
 	le := binary.LittleEndian
-	header := le.AppendUint64(le.AppendUint64(append([]byte(segmentMagic), formatVersion), uint64(base)), uint64(previous.size))
-	header = append(le.AppendUint64(header, uint64(previous.micros)), 0)
-	if previous.blank {
+	header := le.AppendUint64(le.AppendUint64(append([]byte(Magic), formatVersion), uint64(base)), uint64(previous.Size))
+	header = append(le.AppendUint64(header, uint64(previous.Micros)), 0)
+	if previous.Blank {
 		header[len(header)-1] = 1
 	}
-	header = le.AppendUint32(header, checksum(header))
+	header = le.AppendUint32(header, checksummed.Checksum(header))
 
 	if err := disk.WriteFile(fsys, fsys.PathJoin(dir, segmentName(number)), header); err != nil {
 		return nil, err
@@ -135,7 +136,7 @@ func (s *segment) readHeader() error {
 		}
 	}
 	le := binary.LittleEndian
-	if string(header[:7]) != segmentMagic || le.Uint32(header[33:]) != checksum(header[:33]) {
+	if string(header[:7]) != Magic || le.Uint32(header[33:]) != checksummed.Checksum(header[:33]) {
 		return errs.Corruptf("changelog file %s is damaged in its header", s.path)
 	}
 	if header[7] > formatVersion {

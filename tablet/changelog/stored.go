@@ -29,27 +29,17 @@ type objectHeader struct {
 	First fenced.Number `json:"first"`
 	At    int64         `json:"at"`
 	// End and Ending are how the log stands after them.
-	End    ids.Offset       `json:"end"`
-	Ending storedSegmentEnd `json:"ending"`
+	End    ids.Offset `json:"end"`
+	Ending segmentEnd `json:"ending"`
 	// Segments, in a segment's first object, lists it and those before it.
 	Segments []storedSegment `json:"segments,omitempty"`
 }
 
-type storedSegmentEnd struct {
-	Size   int64 `json:"size"`
-	Micros int64 `json:"micros,omitempty"`
-	Blank  bool  `json:"blank,omitempty"`
-}
-
-func (e segmentEnd) stored() storedSegmentEnd { return storedSegmentEnd{e.size, e.micros, e.blank} }
-
-func (e storedSegmentEnd) segmentEnd() segmentEnd { return segmentEnd{e.Size, e.Micros, e.Blank} }
-
 type storedSegment struct {
 	fenced.Span
-	Number   uint32           `json:"number"`
-	Base     ids.Offset       `json:"base"`
-	Previous storedSegmentEnd `json:"previous"`
+	Number   uint32     `json:"number"`
+	Base     ids.Offset `json:"base"`
+	Previous segmentEnd `json:"previous"`
 }
 
 // remoteLog is the log's objects, and how far the upload of the newest segment has come.
@@ -119,18 +109,18 @@ func (l *Log) readListing() error {
 	}
 	var list []*segment
 	for _, listed := range slices.DeleteFunc(first.Segments, func(s storedSegment) bool { return s.First < floor }) {
-		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous.segmentEnd(), objects: listed.Span}
+		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous, objects: listed.Span}
 		s.refs.Store(1)
 		s.size.Store(newest.Ending.Size)
 		s.fetchFrom.Store(l)
 		if len(list) > 0 {
-			list[len(list)-1].size.Store(s.previous.size)
+			list[len(list)-1].size.Store(s.previous.Size)
 		}
 		list = append(list, s)
 	}
 	l.segments.Store(&list)
 	l.mustRoll = true
-	l.end, l.appended = newest.End, newest.Ending.segmentEnd()
+	l.end, l.appended = newest.End, newest.Ending
 	l.syncedEnd, l.synced = l.end, l.appended
 	return nil
 }
@@ -175,10 +165,10 @@ func (l *Log) send(s *segment) error {
 	if to.uploaded == 0 {
 		s.objects.First = s.objects.Last
 	}
-	p := objectHeader{First: s.objects.First, At: to.uploaded, End: l.end, Ending: l.appended.stored()}
+	p := objectHeader{First: s.objects.First, At: to.uploaded, End: l.end, Ending: l.appended}
 	if to.uploaded == 0 {
 		for _, listed := range l.list() {
-			p.Segments = append(p.Segments, storedSegment{listed.objects, listed.number, listed.base, listed.previous.stored()})
+			p.Segments = append(p.Segments, storedSegment{listed.objects, listed.number, listed.base, listed.previous})
 		}
 	}
 	header, err := json.Marshal(p)

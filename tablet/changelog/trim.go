@@ -42,14 +42,14 @@ func (l *Log) Segments(blank bool) (segments []Segment) {
 		end, last := l.syncedEnd, l.synced
 		if i < len(list)-1 {
 			end, last = list[i+1].base, list[i+1].previous
-		} else if end == s.base && (!blank || last.size == segmentHeaderBytes) {
+		} else if end == s.base && (!blank || last.Size == segmentHeaderBytes) {
 			break
 		}
 		path := s.path
 		if l.stored != nil {
 			path = l.stored.Location(s.objects.First)
 		}
-		segments = append(segments, Segment{s.number, path, s.size.Load(), time.UnixMicro(last.micros), end, last.blank})
+		segments = append(segments, Segment{s.number, path, s.size.Load(), time.UnixMicro(last.Micros), end, last.Blank})
 	}
 	return segments
 }
@@ -93,7 +93,7 @@ func (l *Log) Trim(through uint32) error {
 func (l *Log) OffsetAt(ctx context.Context, moment time.Time, end ids.Offset) (ids.Offset, error) {
 	var from ids.Offset
 	for i, s := range l.list() {
-		if before := time.UnixMicro(s.previous.micros); before.Before(moment) || s.base == 0 {
+		if before := time.UnixMicro(s.previous.Micros); before.Before(moment) || s.base == 0 {
 			from = s.base
 		} else if i == 0 {
 			return 0, errs.Invalidf("the changes up to %s have expired: the oldest offset in the changelog is %d",
