@@ -7,16 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime/pprof"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/ipc"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/base/stream"
+	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
 // child is a process that runs one of tarnTasks.
@@ -74,14 +75,8 @@ func (c *child) dump(out *bufio.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer rows.Release()
 	writer := ipc.NewWriter(out, ipc.WithSchema(rows.Schema()))
-	for rows.Next() {
-		if err := writer.Write(rows.RecordBatch()); err != nil {
-			return err
-		}
-	}
-	return errors.Join(rows.Err(), writer.Close())
+	return errors.Join(stream.Each(rows, writer.Write), writer.Close())
 }
 
 func profiled(path string, work func() error) error {
@@ -135,16 +130,9 @@ func (c *child) repeat(ctx context.Context, steps ...step) error {
 // folderBytes adds up the files under the folders.
 func folderBytes(dirs ...string) (total float64, err error) {
 	for _, dir := range dirs {
-		err = errors.Join(err, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return err
-			}
-			info, err := os.Stat(path)
-			if err == nil {
-				total += float64(info.Size())
-			}
-			return err
-		}))
+		size, failed := disk.Size(vfs.Default, dir)
+		total += float64(size)
+		err = errors.Join(err, failed)
 	}
 	return total, err
 }

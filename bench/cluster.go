@@ -31,7 +31,7 @@ type clusterRun struct {
 	dir, tarnProgram string
 	etcd             *testbed.Etcd
 	nodes            testbed.Nodes
-	clients          []*tarn.DB
+	clients          connections
 	// versions has each row that is no longer as it was loaded.
 	versions map[int]int
 	// updates lists the rows that single writes change, and written counts those that have been handed out.
@@ -62,9 +62,7 @@ func (b *bench) clusterGroup(ctx context.Context) (err error) {
 	defer testbed.UseS3(s3.Endpoint)()
 	c.etcd, c.nodes = testbed.NewEtcd(etcd, c.dir), testbed.NewNodes(clusterNodes, c.dir)
 	defer func() {
-		for _, db := range c.clients {
-			err = errors.Join(err, db.Close())
-		}
+		err = errors.Join(err, c.clients.close())
 		c.nodes.Kill()
 		c.etcd.Kill()
 	}()
@@ -92,25 +90,13 @@ func (c *clusterRun) startNode(ctx context.Context, n *testbed.Node) error {
 		"--lake", root+"/lake", "--changelog", root+"/log", "--etcd", c.etcd.Address, "--node-id", n.ID))
 }
 
-func (c *clusterRun) connect(ctx context.Context, n *testbed.Node, options ...tarn.Option) (*tarn.DB, error) {
-	db, err := tarn.Connect(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Patience))...)
-	if err == nil {
-		c.clients = append(c.clients, db)
-	}
-	return db, err
-}
-
-// open gives the table a connection of its own.
+// open gives the table a connection of its own, whose calls outlast a failover.
 func (c *clusterRun) open(ctx context.Context, n *testbed.Node, options ...tarn.Option) (*tarn.Table, error) {
-	db, err := c.connect(ctx, n, options...)
-	if err != nil {
-		return nil, err
-	}
-	return db.Table(ctx, tableName)
+	return c.clients.open(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Patience))...)
 }
 
 func (c *clusterRun) load(ctx context.Context) error {
-	db, err := c.connect(ctx, c.nodes[0])
+	db, err := c.clients.connect(ctx, c.nodes[0].Address, tarn.WithRetryFor(testbed.Patience))
 	if err != nil {
 		return err
 	}
@@ -142,11 +128,9 @@ func (c *clusterRun) change(ctx context.Context, table *tarn.Table) error {
 	if err != nil {
 		return err
 	}
-	defer batch.Release()
 	maps.Copy(c.versions, latest(c.changes[:1]))
 	c.changes = c.changes[1:]
-	_, err = table.Upsert(ctx, batch)
-	return err
+	return upsertAndRelease(ctx, table, batch)
 }
 
 // writtenVersion is that of the rows which are written outside the batches of changes.
@@ -170,11 +154,7 @@ func (c *clusterRun) probe(table *tarn.Table) func(context.Context) error {
 		indexes[i] = c.nextRow()
 	}
 	batch := newOrderMaker(c.rows).batch(indexes, writtenVersion)
-	return func(ctx context.Context) error {
-		defer batch.Release()
-		_, err := table.Upsert(ctx, batch)
-		return err
-	}
+	return func(ctx context.Context) error { return upsertAndRelease(ctx, table, batch) }
 }
 
 func (c *clusterRun) measureFailovers(ctx context.Context) error {
@@ -225,7 +205,7 @@ func (c *clusterRun) checkScan(ctx context.Context, table *tarn.Table, query tar
 	if err != nil {
 		return err
 	}
-	return c.matchGenerator(c.versions, result{Checksum: sum})
+	return c.matchGeneratedChecksum(c.versions, result{Checksum: sum})
 }
 
 func (c *clusterRun) check(ctx context.Context) error {

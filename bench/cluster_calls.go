@@ -126,9 +126,7 @@ func (c *clusterRun) measureWrites(ctx context.Context, clients []*tarn.Table) e
 		mu.Lock()
 		row := maker.batch([]int{c.nextRow()}, writtenVersion)
 		mu.Unlock()
-		defer row.Release()
-		_, err := clients[client].Upsert(ctx, row)
-		return err
+		return upsertAndRelease(ctx, clients[client], row)
 	})
 }
 
@@ -136,12 +134,7 @@ func (c *clusterRun) measureLookups(ctx context.Context, clients []*tarn.Table) 
 	indexes, calls := sample(c.rows, min(c.rows, mostUpdates), 3), make([]int, len(clients))
 	return c.measure(ctx, "lookup", len(clients), func(ctx context.Context, client int) error {
 		calls[client]++
-		row, err := clients[client].Get(ctx, orderKey(indexes[(calls[client]*len(clients)+client)%len(indexes)]))
-		if err != nil {
-			return err
-		}
-		defer row.Release()
-		return expectRows("a lookup found", row.NumRows(), 1)
+		return getOne(ctx, clients[client], orderKey(indexes[(calls[client]*len(clients)+client)%len(indexes)]))
 	})
 }
 

@@ -155,7 +155,8 @@ func eachBatch(maker rowMaker, indexes []int, version int, visit func(arrow.Reco
 	for chunk := range slices.Chunk(indexes, rowGroupRows) {
 		batch := maker.batch(chunk, version)
 		err := visit(batch)
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

@@ -31,6 +31,9 @@ var groups = []group{
 	{"shapes", (*bench).shapesGroup},
 	{"scale", (*bench).scaleGroup},
 	{"cluster", (*bench).clusterGroup},
+	{"ingest", (*bench).ingestGroup},
+	{"lifecycle", (*bench).lifecycleGroup},
+	{"recovery", (*bench).recoveryGroup},
 }
 
 // longGroups run only when they are named.
@@ -46,36 +49,42 @@ var projections = []struct {
 	{name: "three columns", columns: []string{"o_custkey", "o_totalprice", "o_orderdate"}, sortMerge: faster(5)},
 }
 
-// rival is a peer's task, with the name that the table gives it.
-type rival struct {
+// peerTask is a peer's task, with the name that the table gives it.
+type peerTask struct {
 	name, task string
 	target     target
 	// jvm is nil unless the peer runs on one.
 	jvm *jvmNeeds
 }
 
-// loadTarn replaces Tarn's table with a newly loaded one.
-func (b *bench) loadTarn(ctx context.Context) (result, error) {
+// replaceTable removes Tarn's table, and runs a task that makes it again.
+func (b *bench) replaceTable(ctx context.Context, load task) (result, error) {
+	b.loaded = nil
 	if err := os.RemoveAll(b.path("tarn")); err != nil {
 		return result{}, err
 	}
-	loaded, err := b.runTarn(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...)})
-	b.fresh = &loaded
+	return b.runTarn(ctx, load)
+}
+
+// loadTarn replaces Tarn's table with a newly loaded one.
+func (b *bench) loadTarn(ctx context.Context) (result, error) {
+	loaded, err := b.replaceTable(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...)})
+	b.loaded = &loaded
 	return loaded, err
 }
 
-// freshTarn loads Tarn's table unless it is still as a load left it.
-func (b *bench) freshTarn(ctx context.Context) (result, error) {
-	if b.fresh != nil {
-		return *b.fresh, nil
+// loadedTable loads Tarn's table unless it is still as a load left it.
+func (b *bench) loadedTable(ctx context.Context) (result, error) {
+	if b.loaded != nil {
+		return *b.loaded, nil
 	}
 	return b.loadTarn(ctx)
 }
 
-// takeFresh is freshTarn for a caller that will write to the table.
-func (b *bench) takeFresh(ctx context.Context) (result, error) {
-	loaded, err := b.freshTarn(ctx)
-	b.fresh = nil
+// loadedTableToWrite is loadedTable for a caller that will write to the table.
+func (b *bench) loadedTableToWrite(ctx context.Context) (result, error) {
+	loaded, err := b.loadedTable(ctx)
+	b.loaded = nil
 	return loaded, err
 }
 
@@ -97,11 +106,11 @@ func (b *bench) loadGroup(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := b.matchSource(ctx, nil, lake); err != nil {
+	if err := b.matchGeneratedDigest(ctx, nil, lake); err != nil {
 		return err
 	}
 	theirs, err := medianRun(runs, func() (result, error) {
-		return b.runRival(ctx, task{Name: "duckdb-load", Table: b.path("duckdb"), Files: paths(b.data.base()...)}, lake)
+		return b.runPeerAndCompare(ctx, task{Name: "duckdb-load", Table: b.path("duckdb"), Files: paths(b.data.base()...)}, lake)
 	})
 	if err != nil {
 		return err
@@ -113,7 +122,7 @@ func (b *bench) loadGroup(ctx context.Context) error {
 }
 
 func (b *bench) scanGroup(ctx context.Context) error {
-	loaded, err := b.freshTarn(ctx)
+	loaded, err := b.loadedTable(ctx)
 	if err != nil {
 		return err
 	}
@@ -122,14 +131,14 @@ func (b *bench) scanGroup(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := b.matchSource(ctx, p.columns, ours); err != nil {
+		if err := b.matchGeneratedDigest(ctx, p.columns, ours); err != nil {
 			return err
 		}
-		for _, peer := range []rival{{"Polars", "polars", faster(1), nil}, {"pyarrow", "pyarrow", faster(1), nil}} {
+		for _, peer := range []peerTask{{"Polars", "polars", faster(1), nil}, {"pyarrow", "pyarrow", faster(1), nil}} {
 			var best result
 			var bestWay string
 			for _, way := range []string{"streamed", "whole"} {
-				theirs, err := b.runRival(ctx, task{Name: peer.task + "-" + way, Files: loaded.LakeFiles, Columns: p.columns}, ours)
+				theirs, err := b.runPeerAndCompare(ctx, task{Name: peer.task + "-" + way, Files: loaded.LakeFiles, Columns: p.columns}, ours)
 				if err != nil {
 					return err
 				}
@@ -149,7 +158,7 @@ func (b *bench) scanGroup(ctx context.Context) error {
 }
 
 func (b *bench) readGroup(ctx context.Context) error {
-	loaded, err := b.takeFresh(ctx)
+	loaded, err := b.loadedTableToWrite(ctx)
 	if err != nil {
 		return err
 	}
@@ -170,11 +179,11 @@ func (b *bench) readGroup(ctx context.Context) error {
 		b.addTimes(work, ours, "Tarn, the lake alone", result{Seconds: ours.Values["lake"]}, p.lakeScan)
 		b.addTimes(work, ours, sortMergeName, result{Seconds: ours.Values["merge"]}, p.sortMerge)
 		b.addTimes(work+", after a write", result{Seconds: ours.Values["busy_union"]}, "Tarn, the lake alone", result{Seconds: ours.Values["busy_lake"]}, nil)
-		for _, peer := range []rival{
+		for _, peer := range []peerTask{
 			{"DuckDB `row_number`", "duckdb-row-number", p.rowNumber, nil},
 			{"DuckDB anti-join", "duckdb-anti-join", p.antiJoin, nil},
 		} {
-			theirs, err := b.runRival(ctx, task{Name: peer.task, Files: loaded.LakeFiles, Changes: paths(untiered...), Columns: p.columns}, ours)
+			theirs, err := b.runPeerAndCompare(ctx, task{Name: peer.task, Files: loaded.LakeFiles, Changes: paths(untiered...), Columns: p.columns}, ours)
 			if err != nil {
 				return err
 			}
@@ -195,13 +204,13 @@ func (b *bench) readGroup(ctx context.Context) error {
 }
 
 var (
-	paimonMergeOnRead = rival{"Paimon, merge on read", "paimon-read", nil, paimonNeeds}
-	paimonVectorsRead = rival{"Paimon, with deletion vectors", "paimon-vectors-read", nil, paimonNeeds}
-	flussRead         = rival{"Fluss, snapshot and log", "fluss-read", nil, flussNeeds}
+	paimonMergeOnRead = peerTask{"Paimon, merge on read", "paimon-read", nil, paimonNeeds}
+	paimonVectorsRead = peerTask{"Paimon, with deletion vectors", "paimon-vectors-read", nil, paimonNeeds}
+	flussRead         = peerTask{"Fluss, snapshot and log", "fluss-read", nil, flussNeeds}
 )
 
 // readOwnTables has the engines that keep their own tables read the same rows after the same changes.
-func (b *bench) readOwnTables(ctx context.Context, work string, ours result, peers ...rival) error {
+func (b *bench) readOwnTables(ctx context.Context, work string, ours result, peers ...peerTask) error {
 	for _, peer := range peers {
 		theirs, err := b.runInFolder(ctx, peer, b.data.untiered())
 		if err == nil && theirs.Seconds > 0 {

@@ -6,24 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/cmd/tarn/output"
 	"github.com/tarn-db/tarn/ingest"
 )
 
-func init() {
-	groups = append(groups, group{"ingest", (*bench).ingestGroup})
-	tarnTasks["tarn-load-csv"] = loadFiles(tarn.LoadOptions{})
-	tarnTasks["tarn-delete-csv"] = loadFiles(tarn.LoadOptions{Delete: true})
-}
-
 // ingestGroup shows that ten times the input takes about ten times as long, in the same memory budget.
 func (b *bench) ingestGroup(ctx context.Context) error {
 	const mostTimes = 12
-	b.fresh = nil
 	runs := min(b.runs, coldRuns)
 	var loads, deletes [2]result
 	sizes := [2]int{b.rows / 10, b.rows}
@@ -35,10 +28,7 @@ func (b *bench) ingestGroup(ctx context.Context) error {
 		var deleted []result
 		var err error
 		loads[i], err = medianRun(runs, func() (result, error) {
-			if err := os.RemoveAll(b.path("tarn")); err != nil {
-				return result{}, err
-			}
-			loaded, err := b.runTarn(ctx, task{Name: "tarn-load-csv", Files: []string{orders}})
+			loaded, err := b.replaceTable(ctx, task{Name: "tarn-load-csv", Files: []string{orders}})
 			if err != nil {
 				return loaded, err
 			}
@@ -64,23 +54,13 @@ func (b *bench) ingestGroup(ctx context.Context) error {
 }
 
 func writeOrdersCSV(ctx context.Context, path string, rows int) error {
-	const batchRows = 64 << 10
-	maker := newOrderMaker(rows)
-	return writeFile(path, func(out *bufio.Writer) (err error) {
-		var w output.Writer
-		for indexes := range slices.Chunk(ascending(rows), batchRows) {
-			batch := maker.batch(indexes, 0)
-			if w == nil {
-				w, err = output.New(out, "csv", batch.Schema())
-			}
-			if err == nil {
-				err = errors.Join(ctx.Err(), w.Write(batch))
-			}
-			if batch.Release(); err != nil {
-				return err
-			}
+	return writeFile(path, func(out *bufio.Writer) error {
+		w, err := output.New(out, "csv", ordersSchema)
+		if err != nil {
+			return err
 		}
-		return w.Close()
+		err = eachBatch(newOrderMaker(rows), ascending(rows), 0, func(batch arrow.RecordBatch) error { return errors.Join(ctx.Err(), w.Write(batch)) })
+		return errors.Join(err, w.Close())
 	})
 }
 

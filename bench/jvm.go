@@ -32,7 +32,7 @@ var (
 
 // runInFolder runs a peer that makes a table of its own from the generated one, and removes that table.
 // A peer on a JVM is left out, with a note, if it cannot be started here. Its result is then zero.
-func (b *bench) runInFolder(ctx context.Context, peer rival, changes []rowFile) (result, error) {
+func (b *bench) runInFolder(ctx context.Context, peer peerTask, changes []rowFile) (result, error) {
 	t := task{Name: peer.task, Table: b.path(peer.task), Files: paths(b.data.base()...), Changes: paths(changes...)}
 	if peer.jvm != nil && b.peers {
 		var err error

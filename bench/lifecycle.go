@@ -32,11 +32,6 @@ const (
 	levelWithin = 1.2
 )
 
-func init() {
-	groups = append(groups, group{"lifecycle", (*bench).lifecycleGroup})
-	tarnTasks["tarn-lifecycle"] = (*child).lifecycle
-}
-
 // lifecycleSize returns the table's rows, the rounds, and the keys that each updates.
 func lifecycleSize(asked int) (rows, rounds, keys int) {
 	if asked < lifecycleRows {
@@ -136,7 +131,8 @@ func (c *child) lifecycle(ctx context.Context) error {
 				return err
 			}
 			seconds, err := tierStep(table).time(ctx)
-			if record("tier", seconds); err == nil && round%gaugeEvery == 0 {
+			record("tier", seconds)
+			if err == nil && round%gaugeEvery == 0 {
 				err = readGauges(ctx, table, counter.dir, record)
 			}
 			if err != nil {
@@ -148,7 +144,7 @@ func (c *child) lifecycle(ctx context.Context) error {
 				c.Values[name] += value / float64(len(values))
 			}
 		}
-		if _, err := timeUpkeep(ctx, table); err != nil {
+		if _, err := timeMaintenance(ctx, table); err != nil {
 			return err
 		}
 		c.Values["rewritten"], c.Values["compacted"] = float64(counter.rewritten.Load()), float64(counter.compacted.Load())

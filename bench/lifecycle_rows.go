@@ -12,6 +12,13 @@ import (
 	"github.com/tarn-db/tarn"
 )
 
+// upsertAndRelease writes a batch that the caller no longer needs.
+func upsertAndRelease(ctx context.Context, table *tarn.Table, batch arrow.RecordBatch) error {
+	defer batch.Release()
+	_, err := table.Upsert(ctx, batch)
+	return err
+}
+
 // update writes a version of the rows at the indexes, and records it in versions.
 func update(ctx context.Context, table *tarn.Table, maker *orderMaker, indexes []int, version int, versions []int) error {
 	batch := maker.batch(indexes, version)
@@ -38,7 +45,8 @@ func checkOrders(ctx context.Context, table *tarn.Table, maker *orderMaker, vers
 		for i := range indexes {
 			unseen[rowText(batch, i)] = true
 		}
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

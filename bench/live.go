@@ -6,13 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"slices"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/testbed"
 )
 
 const (
@@ -31,7 +30,7 @@ func (b *bench) liveGroup(ctx context.Context) error {
 	if b.peers {
 		measured.Files = []string{b.python}
 	}
-	if _, err := b.takeFresh(ctx); err != nil {
+	if _, err := b.loadedTableToWrite(ctx); err != nil {
 		return err
 	}
 	ours, err := b.runTarn(ctx, measured)
@@ -102,13 +101,12 @@ func (c *child) timeLoadsAndRounds(ctx context.Context, table *tarn.Table, catal
 	afterEachChange := func(s step) (times []float64, _ error) {
 		version++
 		for indexes := range slices.Chunk(changed, len(changed)/liveLoads) {
-			batch := maker.batch(indexes, version)
-			_, err := table.Upsert(ctx, batch)
-			if batch.Release(); err != nil {
+			if err := upsertAndRelease(ctx, table, maker.batch(indexes, version)); err != nil {
 				return nil, err
 			}
 			seconds, err := s.time(ctx)
-			if times = append(times, seconds); err != nil {
+			times = append(times, seconds)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -149,15 +147,7 @@ func (c *child) timeLoadsAndRounds(ctx context.Context, table *tarn.Table, catal
 
 // loadLive checks the table's count of rows, and returns the offsets that its snapshot has reached.
 func loadLive(ctx context.Context, catalog string, rows int) (offsets string, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, catalog+"/v1/namespaces/default/tables/"+tableName, nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
+	body, err := testbed.Get(ctx, catalog+"/v1/namespaces/default/tables/"+tableName)
 	var loaded struct {
 		Metadata struct {
 			Snapshots []struct {
@@ -169,9 +159,8 @@ func loadLive(ctx context.Context, catalog string, rows int) (offsets string, _ 
 			}
 		}
 	}
-	body, err := io.ReadAll(response.Body)
-	if err != nil || json.Unmarshal(body, &loaded) != nil || len(loaded.Metadata.Snapshots) != 1 {
-		return "", errors.Join(err, fmt.Errorf("a load gave %s: %.300s", response.Status, body))
+	if err != nil || json.Unmarshal([]byte(body), &loaded) != nil || len(loaded.Metadata.Snapshots) != 1 {
+		return "", errors.Join(err, fmt.Errorf("a load gave %.300s", body))
 	}
 	summary := loaded.Metadata.Snapshots[0].Summary
 	return summary.Offsets, expectRows("a staged snapshot has", summary.Rows-summary.Masked, rows)

@@ -31,7 +31,7 @@ const (
 )
 
 func (b *bench) lookupGroup(ctx context.Context) error {
-	loaded, err := b.freshTarn(ctx)
+	loaded, err := b.loadedTable(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (b *bench) lookupGroup(ctx context.Context) error {
 	if err := errors.Join(err, os.RemoveAll(bare)); err != nil {
 		return err
 	}
-	theirs, err := b.runRival(ctx, task{Name: "duckdb-lookup", Table: b.path("duckdb"), Files: paths(b.data.base()...), Changes: keys}, ours)
+	theirs, err := b.runPeerAndCompare(ctx, task{Name: "duckdb-lookup", Table: b.path("duckdb"), Files: paths(b.data.base()...), Changes: keys}, ours)
 	if err != nil {
 		return err
 	}
@@ -172,6 +172,16 @@ func (c *child) lookup(ctx context.Context, table *tarn.Table) (err error) {
 	return err
 }
 
+// getOne looks up a key that the table must have.
+func getOne(ctx context.Context, table *tarn.Table, key int64) error {
+	row, err := table.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer row.Release()
+	return expectRows("a lookup found", row.NumRows(), 1)
+}
+
 // lookUpNewKeys asks each side for other keys in each run.
 func (c *child) lookUpNewKeys(ctx context.Context, table *tarn.Table, db *pebble.DB) error {
 	timer := child{task: task{Runs: shortRuns * c.Runs}, result: result{Values: map[string]float64{}}}
@@ -186,12 +196,7 @@ func (c *child) lookUpNewKeys(ctx context.Context, table *tarn.Table, db *pebble
 		}}
 	}
 	err := timer.repeat(ctx, newKeys("new_get", func(ctx context.Context, key int64) error {
-		row, err := table.Get(ctx, key)
-		if err != nil {
-			return err
-		}
-		defer row.Release()
-		return expectRows("a lookup found", row.NumRows(), 1)
+		return getOne(ctx, table, key)
 	}), newKeys("new_pebble", func(_ context.Context, key int64) error {
 		_, held, err := db.Get(binary.BigEndian.AppendUint64(nil, uint64(key)))
 		if err != nil {

@@ -37,12 +37,12 @@ type bench struct {
 	data dataset
 	// work holds the tables and scratch files, and is removed at the end.
 	work string
-	// fresh is Tarn's table as a load left it. It is nil once something has written to the table.
-	fresh *result
+	// loaded is the result of the load that made Tarn's table. It is nil once something has written to the table.
+	loaded *result
 	// upserted is the result of the upsert group, if it has run.
 	upserted *result
-	// sources remembers the digests of the generated data, by task.
-	sources map[string]string
+	// digests caches those of the generated data, by task.
+	digests map[string]string
 }
 
 func main() {
@@ -90,7 +90,7 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	b := &bench{config: c, sources: map[string]string{}}
+	b := &bench{config: c, digests: map[string]string{}}
 	if err := b.makeFolders(); err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	for _, g := range chosen {
 		had, start := b.report, time.Now()
 		if failure := g.run(b, ctx); failure != nil {
-			b.fresh, err = nil, errors.Join(err, fmt.Errorf("%s: %w", g.name, failure))
+			b.loaded, err = nil, errors.Join(err, fmt.Errorf("%s: %w", g.name, failure))
 			b.note("**The group `%s` failed, so its rows are incomplete and may be unchecked:** %v.", g.name, failure)
 		}
 		log.Printf("%s took %s:\n%s", g.name, time.Since(start).Round(time.Second), b.since(had).markdown())
@@ -121,8 +121,8 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	return errors.Join(err, writeErr)
 }
 
-// alone runs Tarn, with no peer, on another table in a folder of its own.
-func (b *bench) alone(ctx context.Context, name string, data dataset, measure func(*bench) error) error {
+// withoutPeers runs Tarn, with no peer, on another table in a folder of its own.
+func (b *bench) withoutPeers(ctx context.Context, name string, data dataset, measure func(*bench) error) error {
 	other := &bench{config: b.config, data: data, work: b.path(name)}
 	other.rows, other.peers = data.rows, false
 	if b.profileDir != "" {

@@ -1,17 +1,10 @@
 package main
 
-import (
-	"context"
-	"os"
-)
+import "context"
 
 // paimonGroup compares a union read of Tarn's table in Paimon's format with Paimon's own merge on read.
 func (b *bench) paimonGroup(ctx context.Context) error {
-	b.fresh = nil
-	if err := os.RemoveAll(b.path("tarn")); err != nil {
-		return err
-	}
-	if _, err := b.runTarn(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...), Format: "paimon"}); err != nil {
+	if _, err := b.replaceTable(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...), Format: "paimon"}); err != nil {
 		return err
 	}
 	if _, err := b.runChanges(ctx, "tarn-change", b.data.untiered()...); err != nil {

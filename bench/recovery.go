@@ -12,29 +12,19 @@ import (
 	"github.com/tarn-db/tarn"
 )
 
-func init() {
-	groups = append(groups, group{"recovery", (*bench).recoveryGroup})
-	tarnTasks["tarn-crash"] = onTable((*child).crash)
-	tarnTasks["tarn-reopen"] = onTable((*child).reopen)
-	tarnTasks["tarn-expire"] = onTable((*child).expire)
-	tarnTasks["tarn-rebuild"] = onTable((*child).rebuild)
-	tarnTasks["tarn-checkpoint"] = onTable((*child).checkpoint)
-}
-
 func (b *bench) recoveryGroup(ctx context.Context) error {
 	loaded, err := medianRun(min(b.runs, coldRuns), func() (result, error) { return b.loadTarn(ctx) })
 	if err != nil {
 		return err
 	}
-	b.fresh = nil
-	err = b.alone(ctx, "tenth", newDataset(b.dir, randomOrders, b.rows/10), func(tenth *bench) error { return b.afterCrashes(ctx, tenth) })
+	b.loaded = nil
+	err = b.withoutPeers(ctx, "tenth", newDataset(b.dir, randomOrders, b.rows/10), func(tenth *bench) error { return b.afterCrashes(ctx, tenth) })
 	if err != nil {
 		return err
 	}
-	if _, err := b.loadTarn(ctx); err != nil {
+	if _, err := b.loadedTableToWrite(ctx); err != nil {
 		return err
 	}
-	b.fresh = nil
 	for _, source := range []struct {
 		work, prepare string
 		target        target
@@ -116,18 +106,9 @@ func (c *child) crash(ctx context.Context, table *tarn.Table) error {
 	return err
 }
 
-func firstLookup(ctx context.Context, table *tarn.Table) error {
-	row, err := table.Get(ctx, orderKey(0))
-	if err != nil {
-		return err
-	}
-	defer row.Release()
-	return expectRows("the lookup found", row.NumRows(), 1)
-}
-
 // reopen ends with a round, so that the next crash leaves a tail of the same size.
 func (c *child) reopen(ctx context.Context, table *tarn.Table) error {
-	looking, err := step{"get", func(ctx context.Context) error { return firstLookup(ctx, table) }}.time(ctx)
+	looking, err := step{"get", func(ctx context.Context) error { return getOne(ctx, table, orderKey(0)) }}.time(ctx)
 	if err != nil {
 		return err
 	}
@@ -171,13 +152,14 @@ func (c *child) checkpoint(ctx context.Context, table *tarn.Table) error {
 
 func (c *child) rebuild(ctx context.Context, table *tarn.Table) error {
 	seconds, err := step{"rebuild", func(ctx context.Context) error {
-		if err := firstLookup(ctx, table); err != nil {
+		if err := getOne(ctx, table, orderKey(0)); err != nil {
 			return err
 		}
 		status, err := table.Status(ctx)
 		return errors.Join(err, expectRows("the index has", status.RowPosEntries, c.Rows), c.db.Close())
 	}}.time(ctx)
-	if c.Seconds = c.Values["open"] + seconds; err != nil {
+	c.Seconds = c.Values["open"] + seconds
+	if err != nil {
 		return err
 	}
 	if c.db, err = tarn.Open(c.Table); err != nil {

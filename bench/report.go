@@ -15,7 +15,7 @@ const (
 	countUnit
 )
 
-// row is a line of the table. Less is better in every figure but a rate, and but for a count 0 means not measured.
+// row is a line of the table. Less is better, except in a rate. 0 means not measured, except in a count.
 type row struct {
 	work string
 	unit unit

@@ -12,7 +12,7 @@ const scaleFactor = 10
 // scaleGroup does on ten times the rows what the other groups do, with batches of the same size.
 func (b *bench) scaleGroup(ctx context.Context) error {
 	var small, large sized
-	if err := b.alone(ctx, "small", b.data, func(s *bench) error {
+	if err := b.withoutPeers(ctx, "small", b.data, func(s *bench) error {
 		if err := s.scanAndLive(ctx, &small); err != nil {
 			return err
 		}
@@ -26,7 +26,7 @@ func (b *bench) scaleGroup(ctx context.Context) error {
 	}
 	data := newDataset(b.dir, randomOrders, scaleFactor*b.rows)
 	data.batchRows = b.data.batchRows
-	if err := b.alone(ctx, "large", data, func(l *bench) error {
+	if err := b.withoutPeers(ctx, "large", data, func(l *bench) error {
 		if err := l.scanAndLive(ctx, &large); err != nil {
 			return err
 		}
@@ -70,7 +70,7 @@ func per(r result, count int) result {
 }
 
 func (b *bench) scanAndLive(ctx context.Context, got *sized) (err error) {
-	if got.load, err = b.takeFresh(ctx); err != nil {
+	if got.load, err = b.loadedTableToWrite(ctx); err != nil {
 		return err
 	}
 	if got.localBytes, err = b.localBytes(); err != nil {
@@ -79,7 +79,7 @@ func (b *bench) scanAndLive(ctx context.Context, got *sized) (err error) {
 	if got.scan, err = b.runTarn(ctx, task{Name: "tarn-scan"}); err != nil {
 		return err
 	}
-	if err := b.matchGenerator(nil, got.scan); err != nil {
+	if err := b.matchGeneratedChecksum(nil, got.scan); err != nil {
 		return err
 	}
 	got.live, err = b.runTarn(ctx, task{Name: "tarn-live"})
@@ -111,5 +111,5 @@ func (b *bench) matchAfterLive(upserts []rowFile, got result) error {
 		versions[index] = liveVersion
 	}
 	maps.Copy(versions, latest(upserts))
-	return b.matchGenerator(versions, got)
+	return b.matchGeneratedChecksum(versions, got)
 }

@@ -60,10 +60,37 @@ func (b *bench) serveGroup(ctx context.Context) error {
 	return nil
 }
 
+// connections are the clients of a server or a cluster, which are closed together.
+type connections []*tarn.DB
+
+func (all *connections) connect(ctx context.Context, address string, options ...tarn.Option) (*tarn.DB, error) {
+	db, err := tarn.Connect(ctx, address, options...)
+	if err == nil {
+		*all = append(*all, db)
+	}
+	return db, err
+}
+
+// open opens the table over a connection of its own.
+func (all *connections) open(ctx context.Context, address string, options ...tarn.Option) (*tarn.Table, error) {
+	db, err := all.connect(ctx, address, options...)
+	if err != nil {
+		return nil, err
+	}
+	return db.Table(ctx, tableName)
+}
+
+func (all *connections) close() (err error) {
+	for _, db := range *all {
+		err = errors.Join(err, db.Close())
+	}
+	return err
+}
+
 // served is a server with one table, and the clients that are connected to it.
 type served struct {
+	connections
 	address string
-	clients []*tarn.DB
 }
 
 // serve runs measure against a new server, in a folder of its own beside the embedded table's.
@@ -75,13 +102,8 @@ func (c *child) serve(ctx context.Context, adjust func(*engine.Config), measure 
 		return err
 	}
 	s := &served{address: running.Addr()}
-	defer func() {
-		for _, db := range s.clients {
-			err = errors.Join(err, db.Close())
-		}
-		err = errors.Join(err, running.Shutdown(ctx))
-	}()
-	db, err := s.connect(ctx)
+	defer func() { err = errors.Join(err, s.close(), running.Shutdown(ctx)) }()
+	db, err := s.connect(ctx, s.address)
 	if err != nil {
 		return err
 	}
@@ -96,23 +118,6 @@ func warningLogger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
-func (s *served) connect(ctx context.Context) (*tarn.DB, error) {
-	db, err := tarn.Connect(ctx, s.address)
-	if err == nil {
-		s.clients = append(s.clients, db)
-	}
-	return db, err
-}
-
-// newClient opens the table over a connection of its own.
-func (s *served) newClient(ctx context.Context) (*tarn.Table, error) {
-	db, err := s.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return db.Table(ctx, tableName)
-}
-
 func (c *child) serveLatency(ctx context.Context) error {
 	rows := min(c.Rows, maxServedRows)
 	maker := newOrderMaker(rows)
@@ -120,19 +125,14 @@ func (c *child) serveLatency(ctx context.Context) error {
 		if err := fill(ctx, writer, maker, rows); err != nil {
 			return err
 		}
-		reader, err := s.newClient(ctx)
+		reader, err := s.open(ctx, s.address)
 		if err != nil {
 			return err
 		}
 		// The first pass is a warm-up, whose figures the second replaces.
 		for range 2 {
 			err := c.percentiles(ctx, "get", sample(rows, lookupKeys, 0), func(ctx context.Context, index int) error {
-				row, err := reader.Get(ctx, orderKey(index))
-				if err != nil {
-					return err
-				}
-				defer row.Release()
-				return expectRows("a lookup found", row.NumRows(), 1)
+				return getOne(ctx, reader, orderKey(index))
 			})
 			if err != nil {
 				return err
@@ -211,11 +211,7 @@ func (c *child) timeUntilDelivered(ctx context.Context, writer, reader *tarn.Tab
 		var replies errgroup.Group
 		err := c.percentiles(ctx, "subscribe", indexes, func(ctx context.Context, index int) error {
 			row := maker.batch([]int{index}, 1)
-			replies.Go(func() error {
-				defer row.Release()
-				_, err := writer.Upsert(ctx, row)
-				return err
-			})
+			replies.Go(func() error { return upsertAndRelease(ctx, writer, row) })
 			select {
 			case key := <-delivered:
 				if key != orderKey(index) {

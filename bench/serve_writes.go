@@ -33,7 +33,7 @@ func (c *child) serveWrites(ctx context.Context) error {
 	return c.serve(ctx, slowDown, func(s *served, table *tarn.Table) (err error) {
 		clients := make([]*tarn.Table, manyClients)
 		for i := range clients {
-			if clients[i], err = s.newClient(ctx); err != nil {
+			if clients[i], err = s.open(ctx, s.address); err != nil {
 				return err
 			}
 		}
@@ -72,8 +72,7 @@ func (w *inserter) rate(ctx context.Context, clients []*tarn.Table) (float64, er
 			writers.Go(func() (err error) {
 				for err == nil && time.Now().Before(end) {
 					row := makers[i].batch([]int{int(w.rows.Add(1) - 1)}, 0)
-					_, err = table.Upsert(ctx, row)
-					row.Release()
+					err = upsertAndRelease(ctx, table, row)
 				}
 				return err
 			})

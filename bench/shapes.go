@@ -55,7 +55,7 @@ var (
 	ascendingKeys = keyPattern{"ascending", func(rows, n, batch int) []int { return between(rows+batch*n, rows+(batch+1)*n) }}
 
 	randomOrders = shape{"Random keys", ordersTable, randomKeys}
-	// The first is the yardstick.
+	// The first is the baseline.
 	shapes = []shape{
 		randomOrders,
 		{"Skewed keys", ordersTable, keyPattern{"zipf", zipfSample}},
@@ -71,7 +71,8 @@ func zipfSample(rows, n, batch int) (indexes []int) {
 	ranks, seen := rand.NewZipf(rand.New(rand.NewPCG(uint64(batch), 2)), zipfExponent, 1, uint64(rows-1)), map[int]bool{}
 	for len(indexes) < n {
 		if index := int(ranks.Uint64() * prime % uint64(rows)); !seen[index] {
-			seen[index], indexes = true, append(indexes, index)
+			seen[index] = true
+			indexes = append(indexes, index)
 		}
 	}
 	return indexes
@@ -127,14 +128,14 @@ type shapeResult struct {
 func (b *bench) shapesGroup(ctx context.Context) error {
 	rows, batches := max(b.rows/shapesDivisor, minRows), min(b.batches, shapeBatches)
 	wideRows := max(rows*ordersSchema.NumFields()/wideColumns, minRows)
-	var yardstick shapeResult
+	var baseline shapeResult
 	for i, s := range shapes {
 		data := newDataset(b.dir, s, rows)
 		if s.table.name == wideTable.name {
 			data = newDataset(b.dir, s, wideRows)
 		}
 		var got shapeResult
-		err := b.alone(ctx, s.table.name+"-"+s.keys.name, data, func(shaped *bench) error {
+		err := b.withoutPeers(ctx, s.table.name+"-"+s.keys.name, data, func(shaped *bench) error {
 			if err := shaped.readShape(ctx, &got); err != nil {
 				return err
 			}
@@ -148,16 +149,16 @@ func (b *bench) shapesGroup(ctx context.Context) error {
 			against = ""
 		}
 		if i == 0 || s.table.name != ordersTable.name {
-			b.addTimes(s.title+": load", got.load, against, yardstick.load, nil)
+			b.addTimes(s.title+": load", got.load, against, baseline.load, nil)
 		}
-		b.addTimes(s.title+": upsert, committed", got.upsert, against, yardstick.upsert, nil)
-		b.add(row{work: s.title + ": bytes that it adds", unit: sizeUnit, tarn: got.upsert.Values["added_bytes"], against: against, other: yardstick.upsert.Values["added_bytes"]})
+		b.addTimes(s.title+": upsert, committed", got.upsert, against, baseline.upsert, nil)
+		b.add(row{work: s.title + ": bytes that it adds", unit: sizeUnit, tarn: got.upsert.Values["added_bytes"], against: against, other: baseline.upsert.Values["added_bytes"]})
 		b.add(addedRowPos(s.title+": of those, RowPos SSTs", got.upsert))
 		b.addTimes(s.title+": union read", got.read, "Tarn, the lake alone", result{Seconds: got.read.Values["lake"]}, nil)
-		b.addTimes(s.title+": lookup", got.lookup, against, yardstick.lookup, nil)
+		b.addTimes(s.title+": lookup", got.lookup, against, baseline.lookup, nil)
 		b.add(againstParquet(s.title+": local disk", got.localBytes, got.lookup, nil))
 		if i == 0 {
-			yardstick = got
+			baseline = got
 		}
 	}
 	b.note("A shape has %d rows, or with %d columns %d, so that its table and its batches have as many values as the others'. "+
@@ -168,7 +169,7 @@ func (b *bench) shapesGroup(ctx context.Context) error {
 }
 
 func (b *bench) readShape(ctx context.Context, got *shapeResult) (err error) {
-	if got.load, err = b.takeFresh(ctx); err != nil {
+	if got.load, err = b.loadedTableToWrite(ctx); err != nil {
 		return err
 	}
 	untiered := b.data.upserts(untieredBatches)
@@ -187,7 +188,7 @@ func (b *bench) readShape(ctx context.Context, got *shapeResult) (err error) {
 
 func (b *bench) writeShape(ctx context.Context, batches int, got *shapeResult) (err error) {
 	upserts := b.data.upserts(batches)
-	if got.upsert, err = b.upsertFresh(ctx, upserts); err != nil {
+	if got.upsert, err = b.upsertAfterLoad(ctx, upserts); err != nil {
 		return err
 	}
 	if got.localBytes, err = b.localBytes(); err != nil {
@@ -198,5 +199,5 @@ func (b *bench) writeShape(ctx context.Context, batches int, got *shapeResult) (
 	}
 	versions := latest(upserts)
 	want, err := b.data.checksumAt(b.data.lookups().indexes(), versions)
-	return errors.Join(err, got.lookup.Checksum.match("the generated rows", want), b.matchGenerator(versions, got.upsert))
+	return errors.Join(err, got.lookup.Checksum.match("the generated rows", want), b.matchGeneratedChecksum(versions, got.upsert))
 }

@@ -18,13 +18,13 @@ func (b *bench) sharesGroup(ctx context.Context) error {
 	if err := b.readShares(ctx); err != nil {
 		return err
 	}
-	return b.alone(ctx, "shares", b.data, func(own *bench) error {
+	return b.withoutPeers(ctx, "shares", b.data, func(own *bench) error {
 		for _, share := range shares {
 			own.data.batchRows = b.keysIn(share.percent)
 			upserts := own.data.upserts(min(share.batches, b.batches))
-			ours, err := own.upsertFresh(ctx, upserts)
+			ours, err := own.upsertAfterLoad(ctx, upserts)
 			if err == nil {
-				err = own.matchGenerator(latest(upserts), ours)
+				err = own.matchGeneratedChecksum(latest(upserts), ours)
 			}
 			if err != nil {
 				return err
@@ -39,7 +39,7 @@ func (b *bench) sharesGroup(ctx context.Context) error {
 
 // readShares changes more and more keys of one table.
 func (b *bench) readShares(ctx context.Context) error {
-	loaded, err := b.takeFresh(ctx)
+	loaded, err := b.loadedTableToWrite(ctx)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,9 @@ func (b *bench) readShares(ctx context.Context) error {
 	changed := 0
 	for _, share := range shares {
 		more := b.data.changed(changed, b.keysIn(share.percent))
-		changes, percents, changed = append(changes, more), append(percents, share.percent), b.keysIn(share.percent)
+		changes = append(changes, more)
+		percents = append(percents, share.percent)
+		changed = b.keysIn(share.percent)
 		if _, err := b.runChanges(ctx, "tarn-change", more); err != nil {
 			return err
 		}
@@ -61,7 +63,7 @@ func (b *bench) readShares(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		theirs, err := b.runRival(ctx, task{Name: "duckdb-anti-join", Files: loaded.LakeFiles, Changes: paths(changes...)}, ours)
+		theirs, err := b.runPeerAndCompare(ctx, task{Name: "duckdb-anti-join", Files: loaded.LakeFiles, Changes: paths(changes...)}, ours)
 		if err != nil {
 			return err
 		}
@@ -75,7 +77,8 @@ func (b *bench) readShares(ctx context.Context) error {
 			}
 		}
 	}
-	if b.note(sortMergeNote); b.plot == "" {
+	b.note(sortMergeNote)
+	if b.plot == "" {
 		return nil
 	}
 	return os.WriteFile(b.plot, []byte(plot(fmt.Sprintf("Time to read all columns of %d rows", b.rows), percents, lines)), 0o644)

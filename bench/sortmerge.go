@@ -200,7 +200,8 @@ func (c *cursor) empty() bool { return c.at == len(c.keys) }
 func (c *cursor) fill(keyColumn int, keys keyRange) error {
 	for c.empty() {
 		batch, err, more := c.next()
-		if c.batch = batch; err != nil || !more {
+		c.batch = batch
+		if err != nil || !more {
 			return err
 		}
 		c.keys = batch.Column(keyColumn).(*array.Int64).Int64Values()
@@ -255,7 +256,8 @@ func (m *merger) merge(runs *[2]sortedRun, keys keyRange) error {
 			return err
 		}
 		err = m.visit(batch)
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
+	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
@@ -30,6 +32,16 @@ var tarnTasks = map[string]func(*child, context.Context) error{
 	"tarn-live":          (*child).live,
 	"tarn-serve-latency": (*child).serveLatency,
 	"tarn-serve-writes":  (*child).serveWrites,
+	"tarn-lifecycle":     (*child).lifecycle,
+
+	"tarn-load-csv":   loadFiles(tarn.LoadOptions{}),
+	"tarn-delete-csv": loadFiles(tarn.LoadOptions{Delete: true}),
+
+	"tarn-crash":      onTable((*child).crash),
+	"tarn-reopen":     onTable((*child).reopen),
+	"tarn-expire":     onTable((*child).expire),
+	"tarn-rebuild":    onTable((*child).rebuild),
+	"tarn-checkpoint": onTable((*child).checkpoint),
 }
 
 type tableTask func(*child, context.Context, *tarn.Table) error
@@ -150,12 +162,12 @@ func (c *child) scanStep(table *tarn.Table, query tarn.Query) step {
 		if err != nil {
 			return err
 		}
-		defer batches.Release()
 		var rows int64
-		for batches.Next() {
-			rows += batches.RecordBatch().NumRows()
-		}
-		return errors.Join(batches.Err(), expectRows("the scan returned", rows, want))
+		err = stream.Each(batches, func(batch arrow.RecordBatch) error {
+			rows += batch.NumRows()
+			return nil
+		})
+		return errors.Join(err, expectRows("the scan returned", rows, want))
 	}}
 }
 
@@ -171,7 +183,8 @@ func (c *child) change(ctx context.Context, table *tarn.Table) error {
 			return err
 		}
 		_, err = upsertStep(table, batch).time(ctx)
-		if batch.Release(); err != nil {
+		batch.Release()
+		if err != nil {
 			return err
 		}
 	}

@@ -89,8 +89,8 @@ func (b *bench) runPeer(ctx context.Context, t task) (result, error) {
 	return runChild(exec.CommandContext(ctx, b.python, b.path(peersFolder, "peers.py")), t)
 }
 
-// runRival runs a peer's task, and fails unless its rows are those of Tarn's result.
-func (b *bench) runRival(ctx context.Context, t task, ours result) (result, error) {
+// runPeerAndCompare runs a peer's task, and fails unless its rows are those of Tarn's result.
+func (b *bench) runPeerAndCompare(ctx context.Context, t task, ours result) (result, error) {
 	theirs, err := b.runPeer(ctx, t)
 	if err != nil || !b.peers {
 		return theirs, err
@@ -98,17 +98,13 @@ func (b *bench) runRival(ctx context.Context, t task, ours result) (result, erro
 	return theirs, agree("Tarn", ours.Digest, t.label(), theirs.Digest)
 }
 
-// matchSource fails unless Tarn's result has the rows that were generated.
-func (b *bench) matchSource(ctx context.Context, columns []string, ours result) error {
-	want, err := b.expectedDigest(ctx, task{Name: "digest-files", Files: paths(b.data.base()...), Columns: columns})
-	if err != nil || !b.peers {
-		return err
-	}
-	return agree("Tarn", ours.Digest, "the generated data", want)
+// matchGeneratedDigest fails unless Tarn's result has the rows that were generated.
+func (b *bench) matchGeneratedDigest(ctx context.Context, columns []string, ours result) error {
+	return b.matchDigest(ctx, "Tarn", ours, "the generated data", task{Name: "digest-files", Files: paths(b.data.base()...), Columns: columns})
 }
 
-// matchGenerator fails unless Tarn's result is the whole table, with the rows at some indexes in other versions.
-func (b *bench) matchGenerator(versions map[int]int, ours result) error {
+// matchGeneratedChecksum fails unless Tarn's result is the whole table, with the rows at some indexes in other versions.
+func (b *bench) matchGeneratedChecksum(versions map[int]int, ours result) error {
 	want, err := b.data.expected(versions)
 	if err != nil {
 		return err
@@ -116,17 +112,17 @@ func (b *bench) matchGenerator(versions map[int]int, ours result) error {
 	return ours.Checksum.match("the generated data", want)
 }
 
-// expectedDigest runs a task that digests generated files, once.
-func (b *bench) expectedDigest(ctx context.Context, t task) (string, error) {
+// matchDigest fails unless an engine's result has the digest that a task gives for generated files. Each such task runs once.
+func (b *bench) matchDigest(ctx context.Context, engine string, got result, what string, t task) error {
 	key := fmt.Sprint(t)
-	if b.sources[key] == "" {
-		source, err := b.runPeer(ctx, t)
-		if err != nil {
-			return "", err
+	if b.digests[key] == "" {
+		want, err := b.runPeer(ctx, t)
+		if err != nil || !b.peers {
+			return err
 		}
-		b.sources[key] = source.Digest
+		b.digests[key] = want.Digest
 	}
-	return b.sources[key], nil
+	return agree(engine, got.Digest, what, b.digests[key])
 }
 
 func agree(one, itsDigest, other, otherDigest string) error {

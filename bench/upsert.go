@@ -34,7 +34,7 @@ const (
 )
 
 func (b *bench) upsertGroup(ctx context.Context) error {
-	ours, err := b.upsertFresh(ctx, b.data.upserts(b.batches))
+	ours, err := b.upsertAfterLoad(ctx, b.data.upserts(b.batches))
 	if err != nil {
 		return err
 	}
@@ -46,23 +46,23 @@ func (b *bench) upsertGroup(ctx context.Context) error {
 	b.noteUpserts(b.rows, ours)
 	var sizes []row
 	for _, peer := range []struct {
-		rival
+		peerTask
 		batches int
 		// sized is false where the files' growth does not tell what was written.
 		sized bool
 		size  target
 	}{
-		{rival{"delta-rs `merge`", "delta-merge", faster(10), nil}, b.peerBatches, true, shareOf(0.1)},
-		{rival{"PyIceberg `upsert`", "pyiceberg-upsert", faster(10), nil}, 1, true, nil},
-		{rival{"Spark `MERGE INTO`, with deletion vectors", "spark-merge", faster(10), sparkNeeds}, b.peerBatches, true, nil},
-		{rival{"DuckDB `DELETE` + `INSERT`, with a primary key", "duckdb-upsert", faster(1.5), nil}, b.batches, true, nil},
-		{rival{"DuckDB `DELETE` + `INSERT`, with no index", "duckdb-upsert-unindexed", nil, nil}, b.batches, false, nil},
-		{rival{"Paimon, merge on read", "paimon-upsert", nil, paimonNeeds}, jvmBatches, true, nil},
-		{rival{"Paimon, with deletion vectors", "paimon-vectors-upsert", nil, paimonNeeds}, jvmBatches, true, nil},
-		{rival{"Fluss, with no lake commit", "fluss-upsert", nil, flussNeeds}, b.peerBatches, false, nil},
+		{peerTask{"delta-rs `merge`", "delta-merge", faster(10), nil}, b.peerBatches, true, shareOf(0.1)},
+		{peerTask{"PyIceberg `upsert`", "pyiceberg-upsert", faster(10), nil}, 1, true, nil},
+		{peerTask{"Spark `MERGE INTO`, with deletion vectors", "spark-merge", faster(10), sparkNeeds}, b.peerBatches, true, nil},
+		{peerTask{"DuckDB `DELETE` + `INSERT`, with a primary key", "duckdb-upsert", faster(1.5), nil}, b.batches, true, nil},
+		{peerTask{"DuckDB `DELETE` + `INSERT`, with no index", "duckdb-upsert-unindexed", nil, nil}, b.batches, false, nil},
+		{peerTask{"Paimon, merge on read", "paimon-upsert", nil, paimonNeeds}, jvmBatches, true, nil},
+		{peerTask{"Paimon, with deletion vectors", "paimon-vectors-upsert", nil, paimonNeeds}, jvmBatches, true, nil},
+		{peerTask{"Fluss, with no lake commit", "fluss-upsert", nil, flussNeeds}, b.peerBatches, false, nil},
 	} {
 		batches := min(peer.batches, b.batches)
-		theirs, err := b.runInFolder(ctx, peer.rival, b.data.upserts(batches))
+		theirs, err := b.runInFolder(ctx, peer.peerTask, b.data.upserts(batches))
 		if err == nil && theirs.Seconds > 0 {
 			err = b.matchUpserts(ctx, peer.name, batches, theirs)
 		}
@@ -91,9 +91,9 @@ func addedRowPos(work string, upserted result) row {
 	}
 }
 
-// upsertFresh commits the batches to a newly loaded table. The caller checks the result.
-func (b *bench) upsertFresh(ctx context.Context, batches []rowFile) (result, error) {
-	if _, err := b.takeFresh(ctx); err != nil {
+// upsertAfterLoad commits the batches to a newly loaded table. The caller checks the result.
+func (b *bench) upsertAfterLoad(ctx context.Context, batches []rowFile) (result, error) {
+	if _, err := b.loadedTableToWrite(ctx); err != nil {
 		return result{}, err
 	}
 	return b.runChanges(ctx, "tarn-upsert", batches...)
@@ -109,11 +109,8 @@ func (b *bench) noteUpserts(rows int, ours result) {
 
 // matchUpserts fails unless an engine's table is the generated one after so many batches.
 func (b *bench) matchUpserts(ctx context.Context, engine string, batches int, got result) error {
-	want, err := b.expectedDigest(ctx, task{Name: "digest-upserted", Files: paths(b.data.base()...), Changes: paths(b.data.upserts(batches)...)})
-	if err != nil || !b.peers {
-		return err
-	}
-	return agree(engine, got.Digest, fmt.Sprintf("the generated data after %d batches", batches), want)
+	want := task{Name: "digest-upserted", Files: paths(b.data.base()...), Changes: paths(b.data.upserts(batches)...)}
+	return b.matchDigest(ctx, engine, got, fmt.Sprintf("the generated data after %d batches", batches), want)
 }
 
 // serveFolder starts a server as "tarn serve" does.
@@ -125,18 +122,16 @@ func serveFolder(dir string, adjust func(*engine.Config)) (*server.Server, error
 }
 
 func onServedTable(ctx context.Context, address string, use func(*tarn.Table) error) error {
-	db, err := tarn.Connect(ctx, address)
-	if err != nil {
-		return err
-	}
-	table, err := db.Table(ctx, tableName)
+	var clients connections
+	table, err := clients.open(ctx, address)
 	if err == nil {
 		err = use(table)
 	}
-	return errors.Join(err, db.Close())
+	return errors.Join(err, clients.close())
 }
 
-// upsert is the server's side. The client has a process of its own, so that its batches count in no peak and pace no collector here.
+// upsert is the server's side. The client has a process of its own, so that its
+// batches neither count in the server's peak memory nor change how often its garbage collector runs.
 func (c *child) upsert(ctx context.Context) (err error) {
 	var counter compactionCounter
 	lake := lakeGrowth{store: store.NewFolder(vfs.Default, filepath.Join(c.Table, "lake"), env.System()), sizes: map[string]int64{}}
@@ -152,9 +147,9 @@ func (c *child) upsert(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, running.Shutdown(ctx)) }()
-	// What was left to do before is not the batches' work.
+	// A compaction that was already due must not count as the batches' work.
 	err = onServedTable(ctx, running.Addr(), func(table *tarn.Table) error {
-		_, err := timeUpkeep(ctx, table)
+		_, err := timeMaintenance(ctx, table)
 		return err
 	})
 	if err != nil {
@@ -172,7 +167,8 @@ func (c *child) upsert(ctx context.Context) (err error) {
 	c.Seconds, c.Values["compactions"] = client.Seconds, float64(counter.rewritten.Load()-earlier)
 	for key, size := range lake.look(ctx) {
 		each := float64(size-before[key]) / float64(len(c.Changes))
-		if c.Values["added_bytes"] += each; strings.Contains(key, "/rowpos/") {
+		c.Values["added_bytes"] += each
+		if strings.Contains(key, "/rowpos/") {
 			c.Values["added_rowpos"] += each
 		} else if strings.HasSuffix(key, ".parquet") {
 			c.Values["added_parquet"] += each
@@ -204,11 +200,12 @@ type lakeGrowth struct {
 	err   error
 }
 
-// install looks after each round that leaves files to a gc.
+// install lists the lake after each round that removes files from the table, before a gc can delete them.
 func (g *lakeGrowth) install(ctx context.Context, config *engine.Config) {
 	onRound := config.OnRound
 	config.OnRound = func(table catalog.Name, round snapshot.Result, took time.Duration, err error) {
-		if onRound(table, round, took, err); round.RemovedFiles > 0 {
+		onRound(table, round, took, err)
+		if round.RemovedFiles > 0 {
 			g.look(ctx)
 		}
 	}
@@ -253,7 +250,7 @@ func (c *child) timeUpserts(ctx context.Context, table *tarn.Table, batches []ar
 		c.Values["tier"] += tiering / n
 	}
 	loop := time.Since(start).Seconds()
-	c.Values["tail"], err = timeUpkeep(ctx, table)
+	c.Values["tail"], err = timeMaintenance(ctx, table)
 	c.Seconds = (loop + c.Values["tail"]) / n
 	return err
 }
@@ -266,7 +263,8 @@ func upsertStep(table *tarn.Table, batch arrow.RecordBatch) step {
 			if err == nil {
 				err = expectRows("the upsert wrote", written.Inserted+written.Updated, int(part.NumRows()))
 			}
-			if part.Release(); err != nil {
+			part.Release()
+			if err != nil {
 				return err
 			}
 		}
@@ -281,9 +279,9 @@ func tierStep(table *tarn.Table) step {
 	}}
 }
 
-// timeUpkeep waits until no compaction is running or due, and fails if one has, or a gc.
-// It returns the time waited, less that in which the server had not yet looked for the work.
-func timeUpkeep(ctx context.Context, table *tarn.Table) (seconds float64, _ error) {
+// timeMaintenance waits until no compaction is running or due, and fails if a compaction or a gc has failed.
+// It returns how long compactions ran meanwhile, which leaves out the time until the server noticed that one was due.
+func timeMaintenance(ctx context.Context, table *tarn.Table) (seconds float64, _ error) {
 	for was, since := "", time.Now(); ; time.Sleep(statusPoll) {
 		status, err := table.Status(ctx)
 		if err != nil {
@@ -293,7 +291,8 @@ func timeUpkeep(ctx context.Context, table *tarn.Table) (seconds float64, _ erro
 		if was == "running" || status.Compaction == "running" {
 			seconds += now.Sub(since).Seconds()
 		}
-		switch was, since = status.Compaction, now; {
+		was, since = status.Compaction, now
+		switch {
 		case status.CompactionReason != "" || status.GCFailure != "":
 			return 0, fmt.Errorf("upkeep failed: %s %s", status.CompactionReason, status.GCFailure)
 		case status.Compaction == "idle":

@@ -106,7 +106,8 @@ func (s *Server) listObjects(w http.ResponseWriter, r Request) {
 		rest, inside := strings.CutPrefix(key, prefix)
 		name, _, deeper := strings.Cut(rest, "/")
 		listed := key
-		if deeper = deeper && r.Query.Has("delimiter"); deeper {
+		deeper = deeper && r.Query.Has("delimiter")
+		if deeper {
 			listed = prefix + name + "/"
 		}
 		if !inside || key <= r.Query.Get("start-after") || listed <= last {
@@ -116,7 +117,8 @@ func (s *Server) listObjects(w http.ResponseWriter, r Request) {
 			page.IsTruncated, page.NextContinuationToken = true, last
 			break
 		}
-		if last = listed; deeper {
+		last = listed
+		if deeper {
 			page.CommonPrefixes = append(page.CommonPrefixes, common{listed})
 		} else {
 			page.Contents = append(page.Contents, s.objects[key])

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/xml"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -139,9 +140,7 @@ func (s *Server) handle(w http.ResponseWriter, received *http.Request) {
 	if fault.DropRequest || fault.DropReply {
 		panic(http.ErrAbortHandler)
 	}
-	for name, values := range reply.Header() {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), reply.Header())
 	w.WriteHeader(reply.Code)
 	if body := reply.Body.Bytes(); fault.CutReply {
 		_, _ = w.Write(body[:len(body)/2])

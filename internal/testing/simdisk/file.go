@@ -46,7 +46,8 @@ func (f *file) Write(p []byte) (int, error) {
 func (f *file) WriteAt(p []byte, at int64) (n int, _ error) {
 	write := func(p []byte) error {
 		d, size := f.disk, int64(len(f.node.data))
-		if n = len(p); d.room >= 0 {
+		n = len(p)
+		if d.room >= 0 {
 			n = int(max(0, min(int64(n), size+d.room-at)))
 			d.room -= min(d.room, max(0, at+int64(n)-size))
 		}

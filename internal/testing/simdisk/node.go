@@ -28,7 +28,8 @@ type names map[string]*node
 
 func (n names) apply(change names) {
 	for name, child := range change {
-		if n[name] = child; child == nil {
+		n[name] = child
+		if child == nil {
 			delete(n, name)
 		}
 	}

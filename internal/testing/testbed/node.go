@@ -116,7 +116,7 @@ var requestsLine = regexp.MustCompile(`(?m)^tarn_store_requests_total\{kind="(\w
 func (nodes Nodes) StoreRequests(ctx context.Context) (map[Requests]float64, error) {
 	sums := map[Requests]float64{}
 	for _, n := range nodes {
-		metrics, err := get(ctx, "http://"+n.HTTP+"/metrics")
+		metrics, err := Get(ctx, "http://"+n.HTTP+"/metrics")
 		if err != nil {
 			return nil, err
 		}

@@ -70,7 +70,8 @@ func (p *Process) Log() string {
 func (p *Process) Await(ctx context.Context, probe func(context.Context) error) error {
 	var failure error
 	err := Await(ctx, func(ctx context.Context) error {
-		if failure = probe(ctx); p.Ended() {
+		failure = probe(ctx)
+		if p.Ended() {
 			failure = errors.New("the process has ended")
 			return nil
 		}

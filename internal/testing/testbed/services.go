@@ -47,7 +47,7 @@ func (e *Etcd) Start(ctx context.Context) (err error) {
 		return err
 	}
 	return e.Await(ctx, func(ctx context.Context) error {
-		_, err := get(ctx, metrics+"/health")
+		_, err := Get(ctx, metrics+"/health")
 		return err
 	})
 }
@@ -56,7 +56,7 @@ var loginsLine = regexp.MustCompile(`(?m)^grpc_server_started_total\{grpc_method
 
 // Logins counts the tries to log in since etcd last started.
 func (e *Etcd) Logins(ctx context.Context) (int, error) {
-	metrics, err := get(ctx, "http://"+e.metrics+"/metrics")
+	metrics, err := Get(ctx, "http://"+e.metrics+"/metrics")
 	line := loginsLine.FindStringSubmatch(metrics)
 	if line == nil {
 		return 0, errors.Join(err, errors.New("etcd does not count its logins"))
@@ -64,7 +64,8 @@ func (e *Etcd) Logins(ctx context.Context) (int, error) {
 	return strconv.Atoi(line[1])
 }
 
-func get(ctx context.Context, url string) (string, error) {
+// Get returns the body of a reply to GET, and also an error if its status is not 200.
+func Get(ctx context.Context, url string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
