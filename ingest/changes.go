@@ -2,15 +2,9 @@ package ingest
 
 import (
 	"context"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest/input"
-	"github.com/tarn-db/tarn/internal/data/conform"
-	"github.com/tarn-db/tarn/source/debezium"
 )
 
 // UnmatchedTable is for use after a load. If no event was about [ChangeFormat.Table], it names a table
@@ -22,33 +16,6 @@ func (f *Files) UnmatchedTable() string { return f.input.EventState().Unmatched(
 func (f *Files) Adjusted() (infinite, rounded int64) {
 	counts := f.input.EventState().Adjusted
 	return counts.Infinite, counts.Rounded
-}
-
-// followSource gives c the columns that the table needs for Debezium's events.
-func (f *Files) followSource(ctx context.Context, table *tarn.Table, c *columns, options tarn.LoadOptions) error {
-	description := table.Describe()
-	e := debezium.Evolution{
-		Mapping: debezium.Mapping{Table: strings.TrimPrefix(description.Name, "default."), Former: description.FormerColumns},
-		Fields:  slices.Clone(c.Fields), Key: description.Key, Infers: options.Evolve,
-		IsEmpty: sync.OnceValues(func() (bool, error) {
-			rows, err := table.Count(ctx, tarn.Query{Limit: 1})
-			return rows == 0, err
-		}),
-	}
-	survey, err := f.input.SurveyEvents(ctx)
-	if err != nil {
-		return err
-	} else if err := survey.Evolve(&e); err != nil {
-		return err
-	}
-	for at := range c.Fields {
-		if wider := e.Fields[at].Type; conform.Widens(c.Fields[at].Type, wider) {
-			c.Fields[at].Type, c.Evolved = wider, true
-		}
-	}
-	c.Add(e.Fields[len(c.Fields):]...)
-	c.mapping = &e.Mapping
-	return nil
 }
 
 // Stream cuts CSV or JSON Lines that may never end into small inputs. It is not safe for concurrent use.

@@ -15,6 +15,7 @@ import (
 var byOp = FileOptions{Changes: &ChangeFormat{OpColumn: "op"}}
 
 func TestRowsWithAnOperation(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, v string not null, w int", tarn.TableSpec{})
 	must(load(table, "Op;id;v;w\n+I;1;a;1\nc;2;b;2\nr;3;c;3\n-U;1;a;1\n+U;1;A;1\n-U;2;b;2\n+U;4;b;2\n-U;3;c;3\n", byOp, tarn.LoadOptions{}))
 	wantRows(t, table, `1 "A" 1`, `3 "c" 3`, `4 "b" 2`)
@@ -27,6 +28,7 @@ func TestRowsWithAnOperation(t *testing.T) {
 }
 
 func TestPositionsOfBucketsAndOfAColumn(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n long", sums)
 	const header = "op,_bucket,_offset,_rowid,id,n\n"
 	must(load(table, header+"+I,0,0,0,1,1\n+I,0,1,1,1,2\n", byOp, tarn.LoadOptions{Source: "log"}))
@@ -53,6 +55,7 @@ func applyStream(table *tarn.Table, content string, files FileOptions, options t
 }
 
 func TestAStreamIsCutBetweenRows(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, v string", tarn.TableSpec{})
 	lines, err := applyStream(table, "\ufeffop,id,v\r\nc,1,\"two\n\"\"lines\"\"\"\r\n\r\nc,2,5\" nail\r\nc,3,x\r\nd,3,\r\n", byOp, tarn.LoadOptions{})
 	wantEqual(t, "the end", err, io.EOF)
@@ -70,6 +73,7 @@ func TestAStreamIsCutBetweenRows(t *testing.T) {
 }
 
 func TestAStreamCountsARunOfEqualPositionsAcrossChunks(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n long", sums)
 	var rows []string
 	for _, n := range []string{"1", "2", "4", "8"} {
@@ -83,6 +87,7 @@ func TestAStreamCountsARunOfEqualPositionsAcrossChunks(t *testing.T) {
 }
 
 func TestAStreamHoldsADeleteBackOnceAndLosesNothingToADeadline(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, body string", tarn.TableSpec{})
 	r, w := io.Pipe()
 	s := must(OpenStream("-", FileOptions{Stdin: r, Changes: asEvents.Changes}))
@@ -117,6 +122,7 @@ func (endless) Read(p []byte) (int, error) {
 }
 
 func TestALineThatNeverEndsIsRefusedAtTheLimit(t *testing.T) {
+	t.Parallel()
 	s := must(OpenStream("-", FileOptions{Stdin: endless{}, Changes: asEvents.Changes}))
 	defer func() { check(s.Close()) }()
 	_, err := s.Next(ctx, 0)

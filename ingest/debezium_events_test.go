@@ -14,6 +14,7 @@ func from(source, op, before, after string) string {
 }
 
 func TestFlattenedRows(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, status string, ddl string, ts_ms long", tarn.TableSpec{})
 	check(applyEvents(table,
 		`{"id":1,"status":"END","ts_ms":5}`, `{"ts_ms":5}`, `{"id":2,"ddl":"long"}`, `{"id":3,"__op":"c","__source_ts_ms":1}`,
@@ -38,6 +39,7 @@ func TestFlattenedRows(t *testing.T) {
 }
 
 func TestMongoDBsEvents(t *testing.T) {
+	t.Parallel()
 	document := func(op string, ord int, before, after string) string {
 		source := fmt.Sprintf(`"connector":"mongodb","db":"d","collection":"c","ts_ms":9000,"ord":%d`, ord)
 		return strings.ReplaceAll(from(source, op, fmt.Sprintf("%q", before), fmt.Sprintf("%q", after)), `:"",`, ":null,")
@@ -57,6 +59,7 @@ func TestMongoDBsEvents(t *testing.T) {
 }
 
 func TestFillerIsNeverAVersion(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, v long not null", tarn.TableSpec{Merge: "versioned:v"})
 	must(load(table, "id,v\n1,5\n2,5\n3,5\n4,5\n5,5\n", FileOptions{}, tarn.LoadOptions{}))
 	const version = `{"type":"int64","optional":false,"default":3,"field":"v"}`
@@ -69,6 +72,7 @@ func TestFillerIsNeverAVersion(t *testing.T) {
 }
 
 func TestFillerIsNeverAKey(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, mail string", tarn.TableSpec{})
 		const rows = "id,mail\n0,zero\n7,seven\n"
@@ -87,6 +91,7 @@ func TestFillerIsNeverAKey(t *testing.T) {
 }
 
 func TestAnUnchangedValueThatTheTableLacksIsRefused(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, body string", tarn.TableSpec{Buckets: 2})
 		keep := func(op string, id int) string {
@@ -111,6 +116,7 @@ func TestAnUnchangedValueThatTheTableLacksIsRefused(t *testing.T) {
 }
 
 func TestUnchangedArraysOfFloats(t *testing.T) {
+	t.Parallel()
 	const field = `{"type":"array","items":{"type":"double"},"field":"v"}`
 	update := func(before, v string) string {
 		return withSchema(field, event("u", before, `{"id":1,"v":`+v+"}", 3, 4))
@@ -131,6 +137,7 @@ func TestUnchangedArraysOfFloats(t *testing.T) {
 }
 
 func TestAnEventThatIsBehindYetLaterIsAFailover(t *testing.T) {
+	t.Parallel()
 	binlog := func(file, pos, ms, n int) string {
 		return from(fmt.Sprintf(`"connector":"mysql","file":"bin.%06d","pos":%d,"ts_ms":%d`, file, pos, ms), "u", "null", fmt.Sprintf(`{"id":1,"n":%d}`, n))
 	}
@@ -168,6 +175,7 @@ func logged(commit, lsn, ms, id, n int) string {
 }
 
 func TestANewSnapshotAfterAnUnfinishedOneLeavesNoStaleRow(t *testing.T) {
+	t.Parallel()
 	cut := snapshot("null", 100, 1000, false, 1, 2, 3, 4)
 	for _, lsn := range []int{100, 200} {
 		again := snapshot("null", lsn, 2000, true, 4, 5) + logged(210, 220, 3000, 6, 1)
@@ -184,6 +192,7 @@ func TestANewSnapshotAfterAnUnfinishedOneLeavesNoStaleRow(t *testing.T) {
 }
 
 func TestANewSnapshotNeverEmptiesATableThatHasMoreUnasked(t *testing.T) {
+	t.Parallel()
 	again := snapshot("null", 200, 2000, true, 2, 3)
 	for name, prepare := range map[string]func(*tarn.Table){
 		"finished": func(table *tarn.Table) {
@@ -216,6 +225,7 @@ func TestANewSnapshotNeverEmptiesATableThatHasMoreUnasked(t *testing.T) {
 }
 
 func TestABlockingSnapshotDoesNotMoveThePosition(t *testing.T) {
+	t.Parallel()
 	events := []string{logged(100, 110, 1000, 1, 5), snapshot("100", 150, 2000, true, 1, 2), logged(100, 120, 1000, 3, 7), logged(130, 140, 3000, 2, 9)}
 	table := create(openFolder(t), "id long, n long", tarn.TableSpec{Buckets: 2})
 	for _, input := range append(events, strings.Join(events, ""), events[1]) {
@@ -225,6 +235,7 @@ func TestABlockingSnapshotDoesNotMoveThePosition(t *testing.T) {
 }
 
 func TestNoRepeatIsAddedTwiceToASum(t *testing.T) {
+	t.Parallel()
 	a, b, c, next := logged(10, 20, 1, 1, 1), logged(10, 20, 1, 1, 2), logged(10, 20, 1, 1, 4), logged(30, 40, 2, 2, 8)
 	table := create(openFolder(t), "id long, n long", sums)
 	result := must(load(table, a+a+b+a+b+c+next+b+c+next, asEvents, fromSource))

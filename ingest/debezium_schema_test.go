@@ -1,7 +1,6 @@
 package ingest
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -33,6 +32,7 @@ func createFrom(t *testing.T, events ...string) (*tarn.Table, error) {
 const intA = `{"type":"int32","field":"a"}`
 
 func TestEventsNameTheirColumnsExactly(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id int, zipcode int", tarn.TableSpec{})
 	check(applyEvents(table, typed(`{"type":"int32","field":"zipcode"},{"type":"int32","field":"zip_code"},{"type":"int32","field":"_id"}`,
 		`{"id":1,"zipcode":2,"zip_code":3,"_id":4}`)))
@@ -42,6 +42,7 @@ func TestEventsNameTheirColumnsExactly(t *testing.T) {
 }
 
 func TestIgnoredColumnsOfEventsAreNotRead(t *testing.T) {
+	t.Parallel()
 	table := must(createFrom(t, typed(intA, `{"id":1,"a":1}`)))
 	events := typed(`{"type":"string","field":"a"},{"type":"int32","optional":false,"field":"b"}`, `{"id":1,"a":"x","b":2}`) +
 		event("u", "null", `{"id":2,"b":`+unchanged+"}", 1, 2)
@@ -50,6 +51,7 @@ func TestIgnoredColumnsOfEventsAreNotRead(t *testing.T) {
 }
 
 func TestAChangeOfTypeIsRefusedWithAWayOn(t *testing.T) {
+	t.Parallel()
 	const decimal = `"type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":`
 	for _, c := range []struct{ was, wasValue, is, isValue, newType, want string }{
 		{`"type":"int32"`, "7", `"type":"string"`, `"0042"`, "string", `"0042"`},
@@ -71,16 +73,8 @@ func TestAChangeOfTypeIsRefusedWithAWayOn(t *testing.T) {
 	}
 }
 
-func TestDecimalsSentAsText(t *testing.T) {
-	table, asText := create(openFolder(t), "id int, v decimal(6,2)", tarn.TableSpec{}), ChangeFormat{Decimals: "text"}
-	const field = `{"type":"string","field":"v"}`
-	wantError(t, applyEvents(table, typed(field, `{"id":1,"v":"1.50"}`)), tarn.ErrInvalid, "--decimals text")
-	check(applyAs(table, asText, "", typed(field, `{"id":1,"v":"1.50"}`)))
-	wantError(t, applyAs(table, asText, "", typed(field, `{"id":1,"v":"NAN"}`)), tarn.ErrInvalid, "no decimal is NAN", "add 'v string'")
-	wantRows(t, table, "1 1.50")
-}
-
 func TestOlderRowsGetTheLiteralDefaultOfARequiredColumn(t *testing.T) {
+	t.Parallel()
 	const added = `,{"type":"string","optional":false,"default":"it's","field":"s"},{"type":"int32","name":"io.debezium.time.Date","optional":false,"default":31,"field":"d"}`
 	old, later := typed(intA, `{"id":1,"a":1}`), typed(intA+added, `{"id":2,"a":2,"s":"x","d":1}`)
 	want := []string{`1 1 "it's" "1970-02-01"`, `2 2 "x" "1970-01-02"`}
@@ -94,6 +88,7 @@ func TestOlderRowsGetTheLiteralDefaultOfARequiredColumn(t *testing.T) {
 }
 
 func TestAnAddedColumnWhoseOlderValuesAreUnknownStops(t *testing.T) {
+	t.Parallel()
 	old := typed(intA, `{"id":1,"a":1}`)
 	table := must(createFrom(t, old))
 	for field, phrases := range map[string][]string{
@@ -115,6 +110,7 @@ func TestAnAddedColumnWhoseOlderValuesAreUnknownStops(t *testing.T) {
 }
 
 func TestARenameIsNotGuessed(t *testing.T) {
+	t.Parallel()
 	first, second, renamed := typed(intA, `{"id":1,"a":1}`), typed(intA, `{"id":2,"a":2}`), typed(`{"type":"int32","field":"b"}`, `{"id":3,"b":3}`)
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id int, a int", tarn.TableSpec{})
@@ -145,6 +141,7 @@ func TestARenameIsNotGuessed(t *testing.T) {
 }
 
 func TestARenameIsNotGuessedWithoutSchemas(t *testing.T) {
+	t.Parallel()
 	const source = `"connector":"mysql"`
 	events := from(source, "c", "null", `{"id":1,"a":1}`) + from(source, "c", "null", `{"id":2,"b":2}`)
 	_, err := createFrom(t, events)
@@ -156,6 +153,7 @@ func TestARenameIsNotGuessedWithoutSchemas(t *testing.T) {
 }
 
 func TestANameThatIsUsedAgainIsANewColumn(t *testing.T) {
+	t.Parallel()
 	const kept = `{"type":"int32","field":"k"}`
 	at := func(lsn int, fields, after string) string {
 		return withSchema(fields, event("c", "null", after, lsn, lsn+1))
@@ -181,89 +179,13 @@ func TestANameThatIsUsedAgainIsANewColumn(t *testing.T) {
 	wantRows(t, table, "1 null 1 null", "2 null 2 null", "3 null 3 4")
 }
 
-func TestStringsOfEventsFillUUIDsAndJSONFillsStructs(t *testing.T) {
-	const id = `"0a0b0c0d-0000-4000-8000-000000000001"`
-	table := create(openFolder(t), "id int, u uuid, j struct<a int>", tarn.TableSpec{})
-	check(applyEvents(table, typed(`{"type":"string","field":"u"},{"type":"string","name":"io.debezium.data.Json","field":"j"}`, `{"id":1,"u":`+id+`,"j":"{\"a\":2}"}`)))
-	wantRows(t, table, "1 "+id+` {"a":2}`)
-}
-
-func TestAWordForNullMakesAColumnOfEventsAString(t *testing.T) {
-	table := must(createFrom(t, `{"id":1,"a":"2024-01-02","b":"2024-01-02"}`, `{"id":2,"a":"NA","b":""}`))
-	wantEqual(t, "the columns", columnsText(table), "id long not null, a string, b string")
-}
-
-func TestAMapKeepsTheTypeOfItsKeys(t *testing.T) {
-	table := must(createFrom(t, typed(`{"type":"map","keys":{"type":"int64"},"values":{"type":"bytes"},"field":"m"}`, `{"id":1,"m":[[-7,"AQ=="],[3,null]]}`)))
-	wantEqual(t, "the columns", columnsText(table), "id int not null, m map<long, binary>")
-	wantRows(t, table, `1 {"-7":"01","3":null}`)
-}
-
-func clockField(name string) string {
-	return fmt.Sprintf(`{"type":"int64","name":"io.debezium.time.%s","field":"v"}`, name)
-}
-
-func TestDatesAndTimesAtTheirLimits(t *testing.T) {
-	for _, c := range []struct {
-		name, value, want string
-		infinite, rounded int64
-	}{
-		{"Date", "-735160", "-0043-03-15", 0, 0},
-		{"Date", "3789392", "+12345-01-02", 0, 0},
-		{"Date", "-2147472692", "9999-12-31", 1, 0},
-		{"Date", "-625821272", "0001-01-01", 1, 0},
-		{"MicroTimestamp", "-63517820400000000", "-0043-03-15T01:00:00", 0, 0},
-		{"MicroTimestamp", "-9223372036832400000", "0001-01-01T00:00:00", 1, 0},
-		{"Timestamp", "9223372036825200", "9999-12-31T23:59:59.999999", 1, 0},
-		{"ZonedTimestamp", `"infinity"`, "9999-12-31T23:59:59.999999Z", 1, 0},
-		{"ZonedTimestamp", `"2030-01-01T00:00:00.1234567+01:00"`, "2029-12-31T23:00:00.123456Z", 0, 1},
-		{"NanoTimestamp", "-1", "1969-12-31T23:59:59.999999", 0, 1},
-		{"NanoTime", "86399999999900", "23:59:59.999999", 0, 1},
-	} {
-		events, db := typed(clockField(c.name), `{"id":1,"v":`+c.value+"}"), openFolder(t)
-		if c.rounded > 0 {
-			_, err := createFrom(t, events)
-			wantError(t, err, tarn.ErrInvalid, "--round-nanos")
-		}
-		format := FileOptions{Changes: &ChangeFormat{Debezium: true, RoundNanos: true}}
-		files := opened(events, format)
-		must(files.Create(ctx, db, "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}))
-		wantRows(t, must(db.Table(ctx, "t")), `1 "`+c.want+`"`)
-		infinite, rounded := files.Adjusted()
-		wantEqual(t, "the counts", [2]int64{infinite, rounded}, [2]int64{c.infinite, c.rounded})
-		if c.infinite+c.rounded > 0 {
-			_, err := files.Create(ctx, db, "keyed", tarn.TableSpec{Key: []string{"v"}}, tarn.LoadOptions{})
-			wantError(t, err, tarn.ErrInvalid, "a key")
-		}
-		check(files.Close())
-	}
-}
-
-func TestATimePastADayNeedsAString(t *testing.T) {
-	events := typed(clockField("MicroTime"), `{"id":1,"v":108000000001}`) + typed(clockField("MicroTime"), `{"id":2,"v":-60000000}`)
-	_, err := createFrom(t, events)
-	wantError(t, err, tarn.ErrInvalid, "30:00:00.000001", "'v string'")
-	table := create(openFolder(t), "id int, v string", tarn.TableSpec{})
-	check(applyEvents(table, events))
-	wantRows(t, table, `1 "30:00:00.000001"`, `2 "-00:01:00"`)
-}
-
-func TestAUnitIsProvedOrAskedFor(t *testing.T) {
-	for _, c := range []struct{ connector, kind, count, want string }{
-		{"postgresql", "timestamp", "900000000000", ""},
-		{"postgresql", "timestamp", "1900000000000000", "2030-03-17T17:46:40"},
-		{"sqlserver", "timestamp", "1900000000000000", ""},
-		{"sqlserver", "timestamp", "1900000000000000000", "2030-03-17T17:46:40"},
-		{"mysql", "time", "3600000000", "01:00:00"},
-		{"mysql", "time", "3600000", ""},
-	} {
-		table := create(openFolder(t), "id int, v "+c.kind, tarn.TableSpec{})
-		if err := applyEvents(table, from(`"connector":"`+c.connector+`"`, "c", "null", `{"id":1,"v":`+c.count+"}")); c.want == "" {
-			wantError(t, err, tarn.ErrInvalid, "--time-unit")
-		} else {
-			wantRows(t, table, `1 "`+c.want+`"`)
-		}
-	}
-	table := create(openFolder(t), "id int, v time", tarn.TableSpec{})
-	wantError(t, applyEvents(table, from(`"connector":"mysql"`, "c", "null", `{"id":1,"v":108000000000}`)), tarn.ErrInvalid, "30:00:00")
+func TestALoadCountsWhatItAdjusted(t *testing.T) {
+	t.Parallel()
+	const field = `{"type":"int64","name":"io.debezium.time.NanoTimestamp","field":"v"}`
+	events := typed(field, `{"id":1,"v":9223372036854775807}`) + typed(field, `{"id":2,"v":1}`) + typed(field, `{"id":3,"v":2}`)
+	files := opened(events, FileOptions{Changes: &ChangeFormat{Debezium: true, RoundNanos: true}})
+	defer func() { check(files.Close()) }()
+	must(files.Create(ctx, openFolder(t), "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}))
+	infinite, rounded := files.Adjusted()
+	wantEqual(t, "the counts", [2]int64{infinite, rounded}, [2]int64{1, 2})
 }

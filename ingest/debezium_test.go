@@ -23,73 +23,8 @@ func withSchema(fields, event string) string {
 		fields, strings.TrimSpace(event))
 }
 
-func TestDebeziumsEncodings(t *testing.T) {
-	const decimal = `"type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":`
-	cases := []struct{ declared, value, columnType, want string }{
-		{decimal + `{"scale":"2","connect.decimal.precision":"9"}`, `"+y4="`, "decimal(9,2)", "-12.34"},
-		{decimal + `{"scale":"3"}`, `"AQ=="`, "decimal(38,3)", "0.001"},
-		{decimal + `{"scale":"1"}`, `2.5`, "decimal(38,1)", "2.5"},
-		{decimal + `{"scale":"0","connect.decimal.precision":"50"}`, `"AIA="`, "string", `"128"`},
-		{`"type":"struct","name":"io.debezium.data.VariableScaleDecimal"`, `{"scale":4,"value":"MDk="}`, "string", `"1.2345"`},
-		{`"type":"int32","name":"io.debezium.time.Date"`, `-1`, "date", `"1969-12-31"`},
-		{`"type":"int32","name":"io.debezium.time.Time"`, `1500`, "time", `"00:00:01.500000"`},
-		{`"type":"int64","name":"io.debezium.time.MicroTime"`, `47100000001`, "time", `"13:05:00.000001"`},
-		{`"type":"int64","name":"io.debezium.time.Timestamp"`, `-1`, "timestamp", `"1969-12-31T23:59:59.999000"`},
-		{`"type":"int64","name":"io.debezium.time.MicroTimestamp"`, `1700000000123456`, "timestamp", `"2023-11-14T22:13:20.123456"`},
-		{`"type":"int64","name":"io.debezium.time.NanoTimestamp"`, `1000`, "timestamp", `"1970-01-01T00:00:00.000001"`},
-		{`"type":"string","name":"io.debezium.time.ZonedTimestamp"`, `"2024-03-01T12:00:00+02:00"`, "timestamptz", `"2024-03-01T10:00:00Z"`},
-		{`"type":"string","name":"io.debezium.time.IsoDate"`, `"2024-03-01Z"`, "date", `"2024-03-01"`},
-		{`"type":"string","name":"io.debezium.data.Json"`, `"{\"a\": 1}"`, "string", `"{\"a\": 1}"`},
-		{`"type":"string"`, `"NA"`, "string", `"NA"`},
-		{`"type":"bytes"`, `"/wA="`, "binary", `"ff00"`},
-		{`"type":"array","items":{"type":"int32","name":"io.debezium.time.Date"}`, `[1, null]`, "list<date>", `["1970-01-02",null]`},
-		{`"type":"map","keys":{"type":"string"},"values":{"type":"string"}`, `{"k":"v"}`, "map<string, string>", `{"k":"v"}`},
-		{`"type":"struct","fields":[{"type":"double","field":"x"},{"type":"bytes","field":"wkb"}]`, `{"x":1.5,"wkb":"AQ=="}`, "struct<x double, wkb binary>", `{"x":1.5,"wkb":"01"}`},
-	}
-	var fields, values, columns, want []string
-	for i, c := range cases {
-		fields, values = append(fields, fmt.Sprintf(`{%s,"field":"c%d"}`, c.declared, i)), append(values, fmt.Sprintf(`"c%d":%s`, i, c.value))
-		columns, want = append(columns, fmt.Sprintf("c%d %s", i, c.columnType)), append(want, c.want)
-	}
-	db := openFolder(t)
-	files := opened(withSchema(strings.Join(fields, ","), event("c", "null", `{"id":1,`+strings.Join(values, ",")+"}", 1, 2)), asEvents)
-	must(files.Create(ctx, db, "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}))
-	check(files.Close())
-	table := must(db.Table(ctx, "t"))
-	wantEqual(t, "the columns", columnsText(table), "id int not null, "+strings.Join(columns, ", "))
-	wantRows(t, table, "1 "+strings.Join(want, " "))
-
-	for value, cause := range map[string]string{
-		`"c10":1001`: "--round-nanos", `"c8":9223372036825200001`: "out of range", `"c0":"*"`: "not base64", `"c0":"f/////8="`: "out of range",
-	} {
-		_, err := load(table, withSchema(strings.Join(fields, ","), event("c", "null", `{"id":2,`+value+"}", 1, 2)), asEvents, tarn.LoadOptions{})
-		wantError(t, err, tarn.ErrInvalid, "line 1, column", cause)
-	}
-}
-
-func TestEventsWithoutASchemaAreReadByTheTablesTypes(t *testing.T) {
-	table := create(openFolder(t), "id long, price decimal(9,2), day date, at timestamp, raw binary", tarn.TableSpec{})
-	apply := func(format ChangeFormat, rows ...string) error {
-		format.Debezium = true
-		var events string
-		for _, r := range rows {
-			events += event("c", "null", "{"+r+"}", 1, 2)
-		}
-		_, err := load(table, events, FileOptions{Changes: &format}, tarn.LoadOptions{})
-		return err
-	}
-	wantError(t, apply(ChangeFormat{}, `"id":1,"at":86400000`), tarn.ErrInvalid, "--time-unit")
-	wantError(t, apply(ChangeFormat{}, `"id":1,"price":"1234"`), tarn.ErrInvalid, "--decimals")
-	wantError(t, apply(ChangeFormat{}, `"id":1,"more":1`), tarn.ErrInvalid, "--evolve")
-	wantError(t, apply(ChangeFormat{}, `"id":1,"price":"BNI="`), tarn.ErrInvalid, "--decimals base64", "scale")
-	wantError(t, apply(ChangeFormat{}, `"id":"007"`), tarn.ErrInvalid, "is a string")
-	wantError(t, apply(ChangeFormat{}, `"id":1,"day":"NA"`), tarn.ErrInvalid, "not a date")
-	check(apply(ChangeFormat{Decimals: "base64"}, `"id":1,"price":"BNI=","day":19000,"at":1700000000000000,"raw":"AQ=="`, `"id":2,"at":86400000000,"price":{"scale":0,"value":"BQ=="}`))
-	check(apply(ChangeFormat{TimeUnit: "ms", Decimals: "text"}, `"id":3,"at":86400000,"price":"1234"`))
-	wantRows(t, table, `1 12.34 "2022-01-08" "2023-11-14T22:13:20" "01"`, `2 5.00 null "1970-01-02T00:00:00" null`, `3 1234.00 null "1970-01-02T00:00:00" null`)
-}
-
 func TestAnUpdateThatMarksALargeColumnAsUnchangedKeepsIt(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, n int not null, body string not null, raw binary, tags list<string>", tarn.TableSpec{Buckets: 4})
 		same := `"body":` + unchanged + `,"raw":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==","tags":[ ` + unchanged + ` ]}`
@@ -114,6 +49,7 @@ func TestAnUpdateThatMarksALargeColumnAsUnchangedKeepsIt(t *testing.T) {
 }
 
 func TestEachEventIsAppliedOnceByItsOwnPosition(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, n long", sums)
 		row := func(id, n int) string { return fmt.Sprintf(`{"id":%d,"n":%d}`, id, n) }
@@ -135,6 +71,7 @@ func TestEachEventIsAppliedOnceByItsOwnPosition(t *testing.T) {
 }
 
 func TestEventsEvolveTheTableOnlyIfAllAreValid(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, n int", tarn.TableSpec{})
 		events := withSchema(`{"type":"int32","field":"n"}`, event("c", "null", `{"id":1,"n":1}`, 1, 2)) +
@@ -148,6 +85,7 @@ func TestEventsEvolveTheTableOnlyIfAllAreValid(t *testing.T) {
 }
 
 func TestWhatIsNotThisTablesEventIsRefused(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long", tarn.TableSpec{})
 	ours := event("c", "null", `{"id":1}`, 1, 2)
 	theirs := strings.Replace(event("c", "null", `{"id":2}`, 1, 3), `"table":"t"`, `"table":"other"`, 1)

@@ -16,7 +16,6 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest/input"
-	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
@@ -67,7 +66,7 @@ func (f *Files) Notes() []string { return f.input.Notes() }
 
 // SchemaAfter returns the schema that the table would have after [Files.Load].
 func (f *Files) SchemaAfter(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (*arrow.Schema, error) {
-	columns, err := f.columnsFor(ctx, table, options)
+	columns, _, err := f.columnsFor(ctx, table, options)
 	if err != nil {
 		return nil, err
 	}
@@ -82,18 +81,6 @@ func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOp
 		err = fmt.Errorf("%w. To leave missing columns as they are, use --partial", err)
 	}
 	return result, err
-}
-
-func (f *Files) load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
-	if f.options.Changes != nil && (options.Delete || options.DeleteMissing) {
-		return tarn.LoadResult{}, errs.Invalidf("a change stream says itself what it deletes")
-	}
-	columns, err := f.columnsFor(ctx, table, options)
-	if err != nil {
-		return tarn.LoadResult{}, err
-	}
-	options.Evolve = columns.Evolved
-	return f.loadAndLocate(ctx, table, columns.read(f.options.Changes, options), options)
 }
 
 // Create makes a table and loads the files into it. A nil spec.Schema is taken

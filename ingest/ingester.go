@@ -104,7 +104,7 @@ const batchBytes = 8 << 20
 
 // NewIngester starts an ingester for a table's columns as they are now. It must be closed.
 func NewIngester(table *tarn.Table, options IngesterOptions) (*Ingester, error) {
-	columns, err := columnsOf(table)
+	columns, err := source.ColumnsOf(table)
 	if err != nil {
 		return nil, err
 	} else if min(options.MaxBytes, options.MaxRows, options.MinRows) < 0 || options.Interval < 0 {
@@ -114,7 +114,7 @@ func NewIngester(table *tarn.Table, options IngesterOptions) (*Ingester, error) 
 	return newIngester(tableFlusher{table}, columns, refusesDeletes, options), nil
 }
 
-func newIngester(table flusher, c columns, refusesDeletes bool, options IngesterOptions) *Ingester {
+func newIngester(table flusher, c source.Columns, refusesDeletes bool, options IngesterOptions) *Ingester {
 	options.MaxBytes, options.MaxRows = cmp.Or(options.MaxBytes, 128<<20), cmp.Or(options.MaxRows, 1_000_000)
 	options.Interval, options.MinRows = cmp.Or(options.Interval, time.Minute), cmp.Or(options.MinRows, 100)
 	g := &Ingester{

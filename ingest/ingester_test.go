@@ -35,6 +35,7 @@ type order struct {
 }
 
 func TestIngesterWritesMapsAndStructs(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, placed_at timestamptz, memo string, price decimal(9,2), token uuid, tags list<string>, scores map<int,double>, at struct<x int>", tarn.TableSpec{})
 		g := must(NewIngester(table, IngesterOptions{}))
@@ -92,9 +93,10 @@ func (l *answerLost) Upsert(ctx context.Context, batch arrow.RecordBatch, option
 }
 
 func TestIngesterAppliesEachRowOnceThroughFailedFlushes(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n int", sums)
 	lossy := &answerLost{tableFlusher: tableFlusher{table}}
-	g := newIngester(lossy, must(columnsOf(table)), false, IngesterOptions{MaxRows: 50, NoTier: true})
+	g := newIngester(lossy, must(source.ColumnsOf(table)), false, IngesterOptions{MaxRows: 50, NoTier: true})
 	patient, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	var writers sync.WaitGroup
@@ -116,6 +118,7 @@ func TestIngesterAppliesEachRowOnceThroughFailedFlushes(t *testing.T) {
 }
 
 func TestIngesterRefusesEveryCallAfterAFatalFlush(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n int", sums)
 	g := must(NewIngester(table, IngesterOptions{}))
 	check(errors.Join(g.Upsert(ctx, pair{1, 2e9}), g.Upsert(ctx, pair{1, 2e9})))
@@ -144,10 +147,11 @@ func (g *gated) Upsert(_ context.Context, batch arrow.RecordBatch, _ ...tarn.Wri
 func gatedIngester(options IngesterOptions) (*gated, *Ingester) {
 	fields, _ := schema.AssignIDs(must(schema.ParseColumns("id long not null, n int")), 0)
 	table := &gated{outcomes: make(chan error)}
-	return table, newIngester(table, columns{Columns: source.Columns{Fields: fields, Key: []int{1}}}, false, options)
+	return table, newIngester(table, source.Columns{Fields: fields, Key: []int{1}}, false, options)
 }
 
 func TestIngesterFlushesAtTheFirstTickThatFindsEnoughRows(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		table, g := gatedIngester(IngesterOptions{})
 		close(table.outcomes)
@@ -165,6 +169,7 @@ func TestIngesterFlushesAtTheFirstTickThatFindsEnoughRows(t *testing.T) {
 }
 
 func TestIngesterFlushesAFewRowsAfterASecondInterval(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		table, g := gatedIngester(IngesterOptions{})
 		close(table.outcomes)
@@ -181,6 +186,7 @@ func TestIngesterFlushesAFewRowsAfterASecondInterval(t *testing.T) {
 }
 
 func TestAFullIngesterBlocks(t *testing.T) {
+	t.Parallel()
 	for _, options := range []IngesterOptions{{MaxRows: 2}, {MaxBytes: 40}} {
 		synctest.Test(t, func(t *testing.T) {
 			table, g := gatedIngester(options)
@@ -220,8 +226,9 @@ func (b *backlogged) Upsert(_ context.Context, batch arrow.RecordBatch, _ ...tar
 }
 
 func TestIngesterTiersWhenTheChangelogIsFull(t *testing.T) {
+	t.Parallel()
 	table := &backlogged{full: true}
-	g := newIngester(table, must(columnsOf(create(openFolder(t), "id long, n int", sums))), false, IngesterOptions{})
+	g := newIngester(table, must(source.ColumnsOf(create(openFolder(t), "id long, n int", sums))), false, IngesterOptions{})
 	check(errors.Join(g.Upsert(ctx, pair{1, 1}), g.Close(ctx)))
 	wantEqual(t, "rows", table.rows, 1)
 }

@@ -16,7 +16,7 @@ const lookupKeys = 4096
 // Lookup emits the rows of the files' keys, in the files' order, and returns how
 // many keys had none. A batch is valid only during emit.
 func (f *Files) Lookup(ctx context.Context, table *tarn.Table, emit func(arrow.RecordBatch) error) (missing int64, err error) {
-	columns, err := columnsOf(table)
+	columns, err := source.ColumnsOf(table)
 	if err != nil {
 		return 0, err
 	}

@@ -24,6 +24,7 @@ func skipping(table *tarn.Table, content string, files FileOptions) (rejected st
 }
 
 func TestSkippingBadRowsOfJSON(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id string, p struct<a int, b list<int>>, at date", tarn.TableSpec{})
 	content := strings.Join([]string{
 		`{"at":"2024-01-01"}`,
@@ -39,6 +40,7 @@ func TestSkippingBadRowsOfJSON(t *testing.T) {
 }
 
 func TestWhatAFlagWouldSettleIsNotSkipped(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, at date", tarn.TableSpec{})
 	_, err := skipping(table, "id,at\n1,03/04/2024\n", FileOptions{})
 	wantError(t, err, tarn.ErrInvalid, "--date-order")
@@ -53,6 +55,7 @@ func TestWhatAFlagWouldSettleIsNotSkipped(t *testing.T) {
 }
 
 func TestSkippingBadRowsOfArrow(t *testing.T) {
+	t.Parallel()
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, n int", sums)
 		builder := array.NewRecordBuilder(memory.DefaultAllocator, must(tarn.ParseSchema("id long, n long")))
@@ -68,6 +71,7 @@ func TestSkippingBadRowsOfArrow(t *testing.T) {
 }
 
 func TestSkippingBadEvents(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n int not null", tarn.TableSpec{})
 	content := event("c", "null", `{"id":1,"n":"x"}`, 1, 2) + "garbage\n" + event("c", "null", `{"id":2,"n":null}`, 1, 3) + event("c", "null", `{"id":3,"n":3}`, 1, 4)
 	wantEqual(t, "rejected", must(skipping(table, content, asEvents)), "1:n 2: 3:")

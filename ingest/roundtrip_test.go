@@ -156,6 +156,7 @@ func loadBack(db *tarn.DB, printed string, spec tarn.TableSpec, marked []bool) (
 }
 
 func TestRandomTablesComeBackFromEveryFormat(t *testing.T) {
+	t.Parallel()
 	const storedEvery = 100 // A stored table takes far longer than its reading.
 	folder := openFolder(t)
 	for seed := range *roundTrips {

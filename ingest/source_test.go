@@ -20,6 +20,7 @@ func withSkip(options FileOptions) FileOptions {
 }
 
 func TestInputsThatDifferSlightlyAreBothApplied(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, v double", tarn.TableSpec{})
 	for _, v := range []string{"1234567.01", "1234567.02", "1234567.125", "1234567.1"} {
 		must(load(table, "op,id,v\nc,1,"+v, byOp, fromSource))
@@ -36,6 +37,7 @@ func TestInputsThatDifferSlightlyAreBothApplied(t *testing.T) {
 }
 
 func TestAPositionThatFallsIsRefusedUnlessItsEventIsARepeat(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n long", sums)
 	_, err := load(table, "op,pos,id,n\nc,5,1,1\nc,3,2,1\n", byPosition, fromSource)
 	wantError(t, err, tarn.ErrInvalid, `line 3, column "pos"`, "below")
@@ -49,6 +51,7 @@ func TestAPositionThatFallsIsRefusedUnlessItsEventIsARepeat(t *testing.T) {
 }
 
 func TestOtherRowsOfAnIncrementalSnapshotMayFollowARepeatedEvent(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long", tarn.TableSpec{Buckets: 1})
 	for _, row := range []string{`{"id":2}`, `{"id":3}`} {
 		read := strings.Replace(event("r", "null", row, 10, 30), `"lsn":30`, `"snapshot":"incremental"`, 1)
@@ -58,12 +61,14 @@ func TestOtherRowsOfAnIncrementalSnapshotMayFollowARepeatedEvent(t *testing.T) {
 }
 
 func TestTwoSpellingsOfAKeyAreNoChangeOfKey(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id decimal(9,2), v string", tarn.TableSpec{})
 	must(load(table, event("u", `{"id":1.0}`, `{"id":1.00,"v":"b"}`, 1, 2), asEvents, tarn.LoadOptions{}))
 	wantRows(t, table, `1.00 "b"`)
 }
 
 func TestARejectedRowKeepsItsPlace(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n long", tarn.TableSpec{})
 	must(load(table, "op,id,n\n+I,1,1\n-U,1,1\n+U,1,bad\n-U,2,bad\n+U,2,2\n", withSkip(byOp), tarn.LoadOptions{}))
 	wantRows(t, table, "1 1", "2 2")
@@ -76,6 +81,7 @@ func TestARejectedRowKeepsItsPlace(t *testing.T) {
 }
 
 func TestASumRefusesRowsThatItCannotTellFromThoseItHad(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, n long", sums)
 	const header, start, rest = "op,pos,id,n\n", "c,7,1,1\n", "c,7,2,10\nc,7,3,100\n"
 	must(load(table, header+start, byPosition, fromSource))
@@ -86,6 +92,7 @@ func TestASumRefusesRowsThatItCannotTellFromThoseItHad(t *testing.T) {
 }
 
 func TestABatchOfAStreamIsReadInTheLightOfEarlierOnes(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id long, v double, day date", tarn.TableSpec{})
 	r, w := io.Pipe()
 	s := must(OpenStream("-", FileOptions{Stdin: r, Changes: byPosition.Changes}))
@@ -104,6 +111,7 @@ func TestABatchOfAStreamIsReadInTheLightOfEarlierOnes(t *testing.T) {
 }
 
 func TestARepeatedHeaderIsNoRow(t *testing.T) {
+	t.Parallel()
 	table := create(openFolder(t), "id string, v string", tarn.TableSpec{})
 	_, err := load(table, "id,v\n1,a\n\ufeffid,v\r\n2,b\n", FileOptions{}, tarn.LoadOptions{})
 	wantError(t, err, tarn.ErrInvalid, "line 3", "repeats the header")

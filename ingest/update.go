@@ -10,11 +10,12 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
 )
 
 // UpdateWhere is [tarn.Table.UpdateWhere] with the new values in a map, given as to an [Ingester].
 func UpdateWhere(ctx context.Context, table *tarn.Table, where string, set map[string]any, options tarn.WhereOptions) (tarn.LoadResult, error) {
-	columns, err := columnsOf(table)
+	columns, err := source.ColumnsOf(table)
 	if err != nil {
 		return tarn.LoadResult{}, err
 	}

@@ -58,6 +58,7 @@ func foreignBatch() arrow.RecordBatch {
 }
 
 func TestBinaryFormats(t *testing.T) {
+	t.Parallel()
 	for name, content := range binaryForms(foreignBatch()) {
 		t.Run(name, func(t *testing.T) {
 			load{}.of(t, content).infers(t, "id long, tag string, at timestamptz, l list<int>, none string",
@@ -71,6 +72,7 @@ func TestBinaryFormats(t *testing.T) {
 }
 
 func TestInt96(t *testing.T) {
+	t.Parallel()
 	legacy := pqarrow.WithDeprecatedInt96Timestamps(true)
 	load{}.of(t, parquetOf(batchFrom(`[{"at":86400000001000}]`, optional("at", nanoseconds)), 10, legacy)).gives(t, `"1970-01-02T00:00:00.000001Z"`)
 	_ = load{}.of(t, parquetOf(batchFrom(`[{"at":1}]`, optional("at", nanoseconds)), 10, legacy)).refuses(t, `row 1, column "at"`, "rounded")
@@ -88,6 +90,7 @@ func TestFilesOfDifferentTypesAreWidened(t *testing.T) {
 }
 
 func TestLargeValuesInASmallFileComeInBoundedBatches(t *testing.T) {
+	t.Parallel()
 	const rows = 600
 	indices, _, err := array.FromJSON(memory.DefaultAllocator, arrow.PrimitiveTypes.Int8, strings.NewReader("[0"+strings.Repeat(",0", rows-1)+"]"))
 	entries := batchFrom(`[{"s":"`+strings.Repeat("x", 64<<10)+`"}]`, optional("s", arrow.BinaryTypes.String)).Column(0)
@@ -103,6 +106,7 @@ func TestLargeValuesInASmallFileComeInBoundedBatches(t *testing.T) {
 }
 
 func TestDamageIsRefusedAsInvalid(t *testing.T) {
+	t.Parallel()
 	forms := binaryForms(foreignBatch())
 	for _, content := range []string{forms["parquet"], forms["arrow file"], forms["arrow stream"], workbookOf(false, cleanSheet), cleanCSV, cleanJSON} {
 		random, refused := rand.New(rand.NewPCG(3, 4)), 0

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAnEncodingIsNamedAndNeverGuessed(t *testing.T) {
+	t.Parallel()
 	for name, content := range map[string]string{
 		"windows-1250": must(charmap.Windows1250.NewEncoder().String("id,city\n1,Brno\n2,Plzeň\n")),
 		"cp852":        must(charmap.CodePage852.NewEncoder().String("id,city\n1,Brno\n2,Plzeň\n")),
@@ -38,6 +39,7 @@ func TestAnEncodingIsNamedAndNeverGuessed(t *testing.T) {
 }
 
 func TestQuotesAndEscapes(t *testing.T) {
+	t.Parallel()
 	backslash := Options{Escape: '\\'}
 	for _, c := range []struct {
 		content, rows, flag string
@@ -81,12 +83,14 @@ func streamed(t *testing.T, table, content string, opt Options) string {
 }
 
 func TestAStreamTakesAnEncodingAndNoHeader(t *testing.T) {
+	t.Parallel()
 	if got := streamed(t, "id long, s string", "1,\xe9\n2,b\n", Options{Encoding: "latin1", NoHeader: true}); got != "1 \"é\"\n2 \"b\"" {
 		t.Fatal(got)
 	}
 }
 
 func TestAFirstRowOfDataIsNotAHeader(t *testing.T) {
+	t.Parallel()
 	const table, rows = "id long not null, item string", "7 \"mug\"\n8 \"jar\""
 	none := Options{NoHeader: true}
 	for _, content := range []string{"7,mug\n8,jar\n", "\n7\tmug\n8\tjar", "\"7\";\"mug\"\n\"8\";\"jar\"", workbookOf(false, "<row/>"+textRow("7", "mug")+textRow("8", "jar"))} {
@@ -110,6 +114,7 @@ func TestAFirstRowOfDataIsNotAHeader(t *testing.T) {
 }
 
 func TestQuotesMarkStrings(t *testing.T) {
+	t.Parallel()
 	for content, want := range map[string]string{
 		"id,v\n1,\"2.50\"\n2,NA":                       "id long, v string",
 		"id,v\n1,\"2024-01-02\"":                       "id long, v string",
@@ -136,6 +141,7 @@ func TestQuotesMarkStrings(t *testing.T) {
 }
 
 func TestBareNaNIsReadAtEveryPlaceInAWindow(t *testing.T) {
+	t.Parallel()
 	const row = `{"a":NaN,"b":[-Infinity,Infinity],"s":"NaN Infinity"}` + "\n"
 	rows := 4*chunkBytes/len(row) + 2
 	want := strings.TrimSpace(strings.Repeat(`"NaN" ["-Infinity","Infinity"] "NaN Infinity"`+"\n", rows))

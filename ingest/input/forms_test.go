@@ -39,6 +39,7 @@ func gzipOf(s string) string {
 func zstdOf(s string) string { return string(must(zstd.NewWriter(nil)).EncodeAll([]byte(s), nil)) }
 
 func TestEveryFormGivesTheCleanTable(t *testing.T) {
+	t.Parallel()
 	semicolons := replace(cleanCSV, ",", ";")
 	days := func(a, b string) string { return replace(cleanCSV, "2024-03-04", a, "2024-12-25", b) }
 	forms := map[string]string{
@@ -109,6 +110,7 @@ func TestEveryFormGivesTheCleanTable(t *testing.T) {
 }
 
 func TestFormsThatNeedTheTable(t *testing.T) {
+	t.Parallel()
 	for name, content := range map[string]string{
 		"header case and spacing": replace(cleanCSV, "id,full_name", "ID,Full Name"),
 		"column order":            "paid,day,price,full-name,id\ntrue,2024-03-04,1234.5,Zoë,1\nfalse,2024-12-25,-7.25,NA,2\n,,,x,3",
@@ -124,6 +126,7 @@ func TestFormsThatNeedTheTable(t *testing.T) {
 }
 
 func TestValues(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		table, content, rows string
 		opt                  Options
@@ -162,6 +165,7 @@ func TestValues(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ table, content, message string }{
 		{"price decimal(15,2)", "price\n1\n\"12,5O\"", `in line 3, column "price": "12,5O" is not a decimal(15,2)`},
 		{"s string, n long", "s,n\r\n\"a\r\nb\nc\",1\r\n\r\nd,x", `line 6, column "n"`},
@@ -216,6 +220,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestOverlongRowIsRefusedWithoutReadingIt(t *testing.T) {
+	t.Parallel()
 	// The damage after the limit would give another error, if it were reached.
 	long := strings.Repeat("x", source.MaxRowBytes+(2<<20))
 	for _, start := range []string{"a\n", "a\n\"", "\n{\"a\":\""} {
@@ -225,6 +230,7 @@ func TestOverlongRowIsRefusedWithoutReadingIt(t *testing.T) {
 }
 
 func TestEvidenceAtTheEndCounts(t *testing.T) {
+	t.Parallel()
 	const rows = 3 * chunkBytes / 4
 	content := "d;n;s\n" + strings.Repeat("03/04/2024;1.234;x\n", rows) + "13/04/2024;0,5;é"
 	want := strings.Repeat("\"2024-04-03\" 1234 \"x\"\n", rows) + `"2024-04-13" 0.5 "é"`

@@ -18,10 +18,12 @@ func TestInferenceSeesTheLastLineOfTheLastFile(t *testing.T) {
 }
 
 func TestColumnWithoutAHeaderIsKeptIfItHasValues(t *testing.T) {
+	t.Parallel()
 	load{}.of(t, ",a,\n0,x,\n").infers(t, "column_1 long, a string", `0 "x"`)
 }
 
 func TestWhatIsInferredCanBeRead(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(5, 6))
 	values := strings.Split("|NA|nan|inf| |0|-0|7| 7|1.5|1,5|1.234|1,234|-1.000|1.234,5|1,234.5|1.234.567|1,234,567|1 234|1'234.5|(2.5)|3-|1e3|1.5e3|"+
 		"1,5e-3|.5|5.|1.234 |9223372036854775808|0.12345678901234567890|true|2024-01-02|2024-01-02 03:04|2024-01-02T03:04Z|03/04/2024|"+

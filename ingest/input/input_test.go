@@ -76,6 +76,7 @@ func TestCopiesHaveNoNameToOutliveTheProcess(t *testing.T) {
 }
 
 func TestBadOptions(t *testing.T) {
+	t.Parallel()
 	for flag, opt := range map[string]Options{
 		"--date-order": {DateOrder: "ydm"}, "--decimal-mark": {DecimalMark: ';'}, "--delimiter": {Delimiter: '"'},
 		"--encoding": {Encoding: "klingon"}, "--quote": {Quote: "no"}, "--escape": {Escape: ','},
@@ -124,6 +125,7 @@ func TestAbsentDiffersFromNull(t *testing.T) {
 }
 
 func TestRowErrorSaysWhere(t *testing.T) {
+	t.Parallel()
 	err := load{table: "a long, b long"}.of(t, "a,b\n1,2\n3,x").refuses(t)
 	if bad, ok := errors.AsType[*source.RowError](err); !ok || filepath.Base(bad.At.Input) != "in" || bad.At.Number != 3 || bad.Column != "b" {
 		t.Fatalf("got %#v", err)
@@ -131,6 +133,7 @@ func TestRowErrorSaysWhere(t *testing.T) {
 }
 
 func TestBatchesAreBoundedAndProgressEnds(t *testing.T) {
+	t.Parallel()
 	for content, want := range map[string][]int64{
 		strings.Repeat("x\n", maxBatchRows+1):               {maxBatchRows, 1},
 		strings.Repeat(strings.Repeat("x", 1<<20)+"\n", 17): {16, 1},
@@ -149,6 +152,7 @@ func TestBatchesAreBoundedAndProgressEnds(t *testing.T) {
 
 // Long enough for every kind of token to lie across the edge of a window.
 func TestRandomTextSurvivesBothFormats(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	pieces := []string{"a", "longer text", ",", ";", `"`, "\n", "\r\n", "\r", "\t", " ", "é", "😀", `\`, "NA"}
 	csv, json, want := []byte("id,s\r\n"), []byte(nil), []byte(nil)
@@ -175,6 +179,7 @@ func TestRandomTextSurvivesBothFormats(t *testing.T) {
 }
 
 func TestOwnOutputLoadsBack(t *testing.T) {
+	t.Parallel()
 	const table = "s string, b binary, f fixed[1], u uuid, x float, d decimal(38,2), t timestamptz, " +
 		"l list<double>, m map<date, list<binary>>, r struct<a string, b map<struct<k int>, time>>"
 	json := `{"s":"","b":"","f":"0a","u":"00000000-0000-0000-0000-000000000005","x":"NaN","d":123456789012345678901234567890123456.70,` +

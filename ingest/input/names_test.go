@@ -28,6 +28,7 @@ func newColumnsOf(t *testing.T, l load) string {
 }
 
 func TestNearNamesAreTwoColumns(t *testing.T) {
+	t.Parallel()
 	narrow, wide := load{table: "shopid long"}, load{table: "shopid long, shop_id long"}
 	keys := load{table: narrow.table, want: &Want{Required: []int{1}, Only: []int{1}}}
 	both := binaryForms(longsNamed(`[{"shop_id":2,"shopid":1}]`, "shop_id", "shopid"))
@@ -61,6 +62,7 @@ func TestNearNamesAreTwoColumns(t *testing.T) {
 }
 
 func TestAColumnIsNotTakenForAChangesOffset(t *testing.T) {
+	t.Parallel()
 	l := load{opt: Options{Changes: &ChangeFormat{OpColumn: "op"}}}.of(t, "op,id,offset\nc,1,5")
 	in := must(Open(t.Context(), l.paths, l.opt))
 	defer func() { _ = in.Close() }()
@@ -71,6 +73,7 @@ func TestAColumnIsNotTakenForAChangesOffset(t *testing.T) {
 }
 
 func TestIgnoredColumnsMayHoldAnything(t *testing.T) {
+	t.Parallel()
 	junk := Options{IgnoreColumns: []string{"junk", "column_1"}}
 	for _, content := range []string{
 		",id,Junk\n0,1,03/04/2024", parquetOf(batchFrom(`[{"id":1}]`, optional("id", arrow.PrimitiveTypes.Int64), optional("junk", arrow.Null)), 9),
@@ -81,6 +84,7 @@ func TestIgnoredColumnsMayHoldAnything(t *testing.T) {
 }
 
 func TestAnUnnamedPandasIndexIsNoColumn(t *testing.T) {
+	t.Parallel()
 	const index = "__index_level_0__"
 	plain := longsNamed(`[{"id":5,"`+index+`":2}]`, "id", index)
 	metadata := arrow.MetadataFrom(map[string]string{"pandas": `{"index_columns":["` + index + `"]}`})
@@ -105,6 +109,7 @@ func TestEveryPathToAFileGivesItsPartition(t *testing.T) {
 }
 
 func TestAnErrorValueIsABadRow(t *testing.T) {
+	t.Parallel()
 	for _, bad := range []string{"#DIV/0!", "#NAME?", "#WERT!", "#¡VALOR!", "#####"} {
 		for _, content := range []string{"id,n\n1," + bad + "\n2,0.5", workbookOf(false, textRow("id", "n")+textRow("1", bad)+textRow("2", "0.5"))} {
 			_ = load{}.of(t, content).refuses(t, ` 2, column "n"`, "error value", "--null")

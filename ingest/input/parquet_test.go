@@ -32,6 +32,7 @@ func listNode(name string, repetition parquet.Repetition, child parquetschema.No
 }
 
 func TestOldListsOfLists(t *testing.T) {
+	t.Parallel()
 	repeated := parquet.Repetitions.Repeated
 	for _, name := range []string{"array", "l_tuple", "bag"} {
 		inner := listNode(name, repeated, parquetschema.NewInt32Node("array", repeated, -1))
@@ -49,6 +50,7 @@ func int96Of(year int, clock time.Duration) (v parquet.Int96) {
 }
 
 func TestInt96OfAnyYear(t *testing.T) {
+	t.Parallel()
 	values := []parquet.Int96{int96Of(9999, time.Hour), int96Of(1, time.Microsecond)}
 	flat := oneColumnFile(parquetschema.NewInt96Node("at", parquet.Repetitions.Optional, -1), values, []int16{1, 0, 1}, nil)
 	load{}.of(t, flat).infers(t, "at timestamptz", "\"9999-01-02T01:00:00Z\"\nnull\n\"0001-01-02T00:00:00.000001Z\"")
@@ -64,6 +66,7 @@ func TestInt96OfAnyYear(t *testing.T) {
 }
 
 func TestAnUnknownLogicalTypeIsItsPhysicalOne(t *testing.T) {
+	t.Parallel()
 	// A UUID has no older annotation beside it. Its logical type is field 14 of a union, an empty struct.
 	node := must(parquetschema.NewPrimitiveNodeLogical("v", parquet.Repetitions.Required, parquetschema.UUIDLogicalType{}, parquet.Types.FixedLenByteArray, 16, -1))
 	content := oneColumnFile(node, []parquet.FixedLenByteArray{bytes.Repeat([]byte{7}, 16)}, nil, nil)
@@ -78,6 +81,7 @@ func TestAnUnknownLogicalTypeIsItsPhysicalOne(t *testing.T) {
 }
 
 func TestADeclaredStringStaysOne(t *testing.T) {
+	t.Parallel()
 	for _, content := range binaryForms(batchFrom(`[{"v":"00501"},{"v":"NA"}]`, optional("v", arrow.BinaryTypes.String))) {
 		load{}.of(t, content).infers(t, "v string", "\"00501\"\n\"NA\"")
 		_ = load{table: "v long"}.of(t, content).refuses(t, `row 1, column "v"`, "Cast it")

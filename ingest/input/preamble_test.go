@@ -3,6 +3,7 @@ package input
 import "testing"
 
 func TestRowsAboveAHeaderAreNotSkipped(t *testing.T) {
+	t.Parallel()
 	const table, second = "id string not null, a string, b string", "id,a,b\n3,z,z\n"
 	for name, c := range map[string]struct{ above, line string }{
 		"narrower table":    {"id,a\n1,x\n2,y\n", "line 4:"},

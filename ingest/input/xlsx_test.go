@@ -44,6 +44,7 @@ var cleanSheet = textRow("id", "full_name", "price", "day", "paid") +
 	`<row r="9"><c r="A9"><v>3</v></c><c r="B9" t="str"><v>x</v></c><c r="D9" t="e"><v>#N/A</v></c></row>`
 
 func TestWorkbookGivesTheCleanTable(t *testing.T) {
+	t.Parallel()
 	for name, content := range map[string]string{
 		"clean":          workbookOf(false, cleanSheet),
 		"title":          workbookOf(false, textRow("Orders")+"<row/>"+cleanSheet),
@@ -58,12 +59,14 @@ func TestWorkbookGivesTheCleanTable(t *testing.T) {
 }
 
 func TestWorkbookNumbersMeanWhatTheyShow(t *testing.T) {
+	t.Parallel()
 	sheet := textRow("at", "t", "zip", "n", "rate") +
 		`<row><c s="2"><v>45355.545138888891</v></c><c s="3"><v>0.5</v></c><c s="4"><v>501</v></c><c s="5"><v>3</v></c><c><v>7.0000000000000007E-2</v></c></row>`
 	load{}.of(t, workbookOf(false, sheet)).infers(t, "at timestamp, t time, zip string, n long, rate double", `"2024-03-04T13:05:00" "12:00:00" "00501" 3 0.07`)
 }
 
 func TestWorkbookRefusals(t *testing.T) {
+	t.Parallel()
 	for message, sheets := range map[string][]string{
 		`row 9, column "day": "#REF!" is not a date`: {replace(cleanSheet, "#N/A", "#REF!")},
 		"row 2: the formula":                         {replace(cleanSheet, "<v>1234.5</v>", "")},

@@ -1,25 +1,29 @@
 package debezium
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/source"
 )
 
 // Mapping says which of a table's columns the columns of events feed.
 type Mapping struct {
-	// Table is the table's name, for messages.
-	Table string
-	// Former maps a name that a column has given up to its name now, or to "" if it was dropped.
-	Former map[string]string
 	// Defaults has, as text, what the table's rows get in each column that is added with a default.
 	Defaults map[string]string
+	// table is the table's name, for messages.
+	table string
+	// former maps a name that a column has given up to its name now, or to "" if it was dropped.
+	former map[string]string
 	// outdated has the columns that only older events have, and that were dropped from the table.
 	outdated []string
 	// reusedAt says from where on a name stands for a new column.
@@ -28,7 +32,7 @@ type Mapping struct {
 
 // index finds the table's column for a member of an event with these columns, by its exact name or by one that it had before.
 func (m *Mapping) index(table *conform.Matcher, columns *connectField, name string, mongo bool) int {
-	switch at, now := table.Index(name), m.Former[name]; {
+	switch at, now := table.Index(name), m.former[name]; {
 	case at >= 0:
 		return at
 	case now != "" && columns.member(now) == nil:
@@ -39,48 +43,54 @@ func (m *Mapping) index(table *conform.Matcher, columns *connectField, name stri
 	return -1
 }
 
-// Evolution takes a table's columns along with those of its source.
-type Evolution struct {
-	Mapping
-	// Fields starts as the table's columns. Evolve widens some, and appends others without ids.
-	Fields []schema.Field
-	Key    []string
-	// Infers adds the new columns of events without a schema too.
-	Infers bool
-	// IsEmpty reports whether the table has no rows.
-	IsEmpty func() (bool, error)
-	survey  *Survey
+// An evolution takes a table's columns along with those of its source.
+type evolution struct {
+	*Mapping
+	*source.Columns
+	survey *Survey
+	key    []string
+	infers bool
+	// isEmpty reports whether the table has no rows.
+	isEmpty func() (bool, error)
 }
 
-// Evolve follows the schemas of the events. It refuses a change that could mean several things for the table's rows.
-func (s *Survey) Evolve(e *Evolution) error {
+// Evolve widens and adds to columns, which are the table's, as the schemas of the events ask. If infers is set, it also adds the new
+// columns of events without a schema. It refuses a change that could mean several things for the table's rows. It does not alter the table.
+func (s *Survey) Evolve(ctx context.Context, table source.Table, columns *source.Columns, infers bool) (*Mapping, error) {
+	description := table.Describe()
+	e := &evolution{
+		Mapping: &Mapping{Defaults: map[string]string{}, table: strings.TrimPrefix(description.Name, "default."), former: description.FormerColumns},
+		Columns: columns, survey: s, key: description.Key, infers: infers,
+		isEmpty: sync.OnceValues(func() (bool, error) {
+			rows, err := table.Count(ctx, api.Query{Limit: 1})
+			return rows == 0, err
+		}),
+	}
 	previous := s.previous
-	e.survey = s
-	e.Defaults = map[string]string{}
 	for i, v := range s.versions {
-		if v.typed || e.Infers || slices.ContainsFunc(v.Fields, func(c connectField) bool { return s.mayBeRenamed(c.Field) }) {
+		if v.typed || e.infers || slices.ContainsFunc(v.Fields, func(c connectField) bool { return s.mayBeRenamed(c.Field) }) {
 			if err := e.follow(i, previous); err != nil {
-				return v.at.Fault("", err)
+				return nil, v.at.Fault("", err)
 			}
 		}
 		previous = v.connectField
 	}
-	table := conform.NewMatcher(e.Fields)
+	matcher := conform.NewMatcher(e.Fields)
 	for _, c := range s.columns {
-		if e.Infers && c.Declared == nil && e.index(table, nil, c.Name, s.mongo) < 0 && !slices.Contains(e.outdated, c.Name) {
-			e.Fields = append(e.Fields, schema.Field{Name: c.Name, Type: c.Type(false)})
+		if e.infers && c.Declared == nil && e.index(matcher, nil, c.Name, s.mongo) < 0 && !slices.Contains(e.outdated, c.Name) {
+			e.Add(schema.Field{Name: c.Name, Type: c.Type(false)})
 		}
 	}
-	return e.checkReuses(s.reuses)
+	return e.Mapping, e.checkReuses(s.reuses)
 }
 
 // follow takes the table from the columns previous, which are nil if they are not known, to the version at.
-func (e *Evolution) follow(at int, previous *connectField) error {
+func (e *evolution) follow(at int, previous *connectField) error {
 	s := e.survey
 	v, table := s.versions[at], conform.NewMatcher(e.Fields)
 	var added []schema.Field
 	for _, c := range v.Fields {
-		now, givenUp := e.Former[c.Field]
+		now, givenUp := e.former[c.Field]
 		wasDropped := givenUp && now == ""
 		column := schema.Field{Name: c.Field, Type: s.columns[s.indexes[c.Field]].Type(false)}
 		index := e.index(table, v.connectField, c.Field, false)
@@ -90,7 +100,7 @@ func (e *Evolution) follow(at int, previous *connectField) error {
 		switch {
 		case index >= 0:
 			if t := c.columnType(); v.typed && conform.Widens(e.Fields[index].Type, t) {
-				e.Fields[index].Type = t
+				e.Fields[index].Type, e.Evolved = t, true
 			}
 		case !wasDropped || previous != nil && previous.member(c.Field) == nil:
 			added = append(added, column)
@@ -98,13 +108,13 @@ func (e *Evolution) follow(at int, previous *connectField) error {
 			e.outdated = append(e.outdated, c.Field)
 		default:
 			return fmt.Errorf("the event has the column %q, which was dropped from the table. To leave it out, pass --ignore-columns %s. To have it again, run: %s",
-				c.Field, shellWord(c.Field), e.add(column, nil))
+				c.Field, shellWord(c.Field), e.addCommand(column, nil))
 		}
 	}
 	if added == nil {
 		return nil
 	}
-	empty, err := e.IsEmpty()
+	empty, err := e.isEmpty()
 	if err != nil {
 		return err
 	}
@@ -114,23 +124,23 @@ func (e *Evolution) follow(at int, previous *connectField) error {
 	}
 	if doubt != nil && at > 0 {
 		return e.adviseCreate(doubt)
-	} else if v.typed || e.Infers {
-		e.Fields = append(e.Fields, added...)
+	} else if v.typed || e.infers {
+		e.Add(added...)
 	}
 	return doubt
 }
 
 // adviseCreate adds the command that creates the table to advice which alters it, since a refused write creates no table.
-func (e *Evolution) adviseCreate(advice error) error {
-	if empty, err := e.IsEmpty(); err != nil || !empty {
+func (e *evolution) adviseCreate(advice error) error {
+	if empty, err := e.isEmpty(); err != nil || !empty {
 		return advice
 	}
 	return fmt.Errorf("%w\nIf the table does not exist yet, first run: tarn create %s --key %s --schema %s", advice,
-		shellWord(e.Table), shellWord(strings.Join(e.Key, ",")), shellWord(schema.FormatColumns(e.Fields)))
+		shellWord(e.table), shellWord(strings.Join(e.key, ",")), shellWord(schema.FormatColumns(e.Fields)))
 }
 
 // checkVanished refuses columns that appear just as others go, since events do not say whether that is a rename.
-func (e *Evolution) checkVanished(v version, previous *connectField, added []schema.Field) error {
+func (e *evolution) checkVanished(v version, previous *connectField, added []schema.Field) error {
 	table := conform.NewMatcher(e.Fields)
 	fed := func(columns *connectField) map[int]bool {
 		indexes := map[int]bool{}
@@ -147,16 +157,16 @@ func (e *Evolution) checkVanished(v version, previous *connectField, added []sch
 	for at, f := range e.Fields {
 		if !now[at] && (before == nil || before[at]) && !describesChange(f.Name) && !e.survey.opt.ignores(f.Name) {
 			if len(gone) < len(added) {
-				renames = append(renames, e.alter("rename", f.Name, added[len(gone)].Name))
+				renames = append(renames, e.alterCommand("rename", f.Name, added[len(gone)].Name))
 			}
-			gone, replacements = append(gone, text.Quote(f.Name)), append(replacements, e.alter("drop", f.Name))
+			gone, replacements = append(gone, text.Quote(f.Name)), append(replacements, e.alterCommand("drop", f.Name))
 		}
 	}
 	if gone == nil {
 		return nil
 	}
 	for _, f := range added {
-		come, replacements = append(come, text.Quote(f.Name)), append(replacements, e.add(f, e.defaultOf(v.member(f.Name), f)))
+		come, replacements = append(come, text.Quote(f.Name)), append(replacements, e.addCommand(f, e.defaultOf(v.member(f.Name), f)))
 	}
 	return fmt.Errorf("the events no longer have %s, and now have %s. Alter the table as the source was altered, and run this again.\n"+
 		"If that is a rename: %s\nIf they are different columns: %s",
@@ -164,7 +174,7 @@ func (e *Evolution) checkVanished(v version, previous *connectField, added []sch
 }
 
 // findDefaults settles what the table's rows have in new columns. A source sends no event for those values.
-func (e *Evolution) findDefaults(v version, previous *connectField, added []schema.Field) error {
+func (e *evolution) findDefaults(v version, previous *connectField, added []schema.Field) error {
 	var doubts []error
 	for _, f := range added {
 		c := v.member(f.Name)
@@ -188,12 +198,12 @@ func (e *Evolution) findDefaults(v version, previous *connectField, added []sche
 		default:
 			continue
 		}
-		readings := "\nIf they have null: " + e.add(f, nil)
+		readings := "\nIf they have null: " + e.addCommand(f, nil)
 		if value != nil {
-			readings += fmt.Sprintf("\nIf they have %s: %s", text.Quote(*value), e.add(f, value))
+			readings += fmt.Sprintf("\nIf they have %s: %s", text.Quote(*value), e.addCommand(f, value))
 		}
 		if !f.Type.Nested() {
-			readings += "\nIf they all have one other value: " + e.add(f, new("VALUE"))
+			readings += "\nIf they all have one other value: " + e.addCommand(f, new("VALUE"))
 		}
 		doubts = append(doubts, fmt.Errorf("the source has added the column %q, and what its older rows have there is not known. %s. Alter the table, and run this again.%s"+
 			"\nOtherwise add it with null, and load the source's rows again", f.Name, why, readings))
@@ -202,7 +212,7 @@ func (e *Evolution) findDefaults(v version, previous *connectField, added []sche
 }
 
 // defaultOf returns a column's default as Tarn spells it, or nil if it has none that a table can take.
-func (e *Evolution) defaultOf(c *connectField, column schema.Field) *string {
+func (e *evolution) defaultOf(c *connectField, column schema.Field) *string {
 	d := newConverter(e.survey.opt, map[string]string{})
 	v, err := d.value(c, column.Type, column.Name, c.defaultCell())
 	if err != nil || v.IsNull() || column.Type.Nested() {
@@ -223,16 +233,16 @@ func shellWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-func (m *Mapping) alter(words ...string) string {
-	command := "tarn alter " + shellWord(m.Table)
+func (m *Mapping) alterCommand(words ...string) string {
+	command := "tarn alter " + shellWord(m.table)
 	for _, word := range words {
 		command += " " + shellWord(word)
 	}
 	return command
 }
 
-func (m *Mapping) add(f schema.Field, value *string) string {
-	command := m.alter("add", schema.QuoteName(f.Name)+" "+f.Type.String())
+func (m *Mapping) addCommand(f schema.Field, value *string) string {
+	command := m.alterCommand("add", schema.QuoteName(f.Name)+" "+f.Type.String())
 	if value != nil {
 		command += " --default=" + shellWord(*value)
 	}
@@ -249,5 +259,5 @@ func (m *Mapping) typeRefusal(f schema.Field, declared *connectField) error {
 
 func (m *Mapping) retypeAdvice(name string, t schema.Type) string {
 	return fmt.Sprintf("Tarn cannot change a column's type. To keep the old values beside a new column, run: %s && %s",
-		m.alter("rename", name, name+"_old"), m.add(schema.Field{Name: name, Type: t}, nil))
+		m.alterCommand("rename", name, name+"_old"), m.addCommand(schema.Field{Name: name, Type: t}, nil))
 }

@@ -62,12 +62,12 @@ type reuse struct {
 }
 
 // checkReuses keeps the values of a column that the source has dropped from passing for those of its namesake.
-func (e *Evolution) checkReuses(reuses []reuse) error {
+func (e *evolution) checkReuses(reuses []reuse) error {
 	e.reusedAt = map[string]logOrder{}
 	for _, r := range reuses {
-		if _, givenUp := e.Former[r.name]; !givenUp {
+		if _, givenUp := e.former[r.name]; !givenUp {
 			err := fmt.Errorf("the source has dropped the column %q, and now has a new one of that name. Drop the old values, and run this again:\n%s",
-				r.name, e.alter("drop", r.name))
+				r.name, e.alterCommand("drop", r.name))
 			return r.location.Fault("", e.adviseCreate(err))
 		}
 		e.reusedAt[r.name] = r.at

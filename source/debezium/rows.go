@@ -310,7 +310,7 @@ func (d *Decoder) findTarget(e *Event, name string) target {
 	}
 	at := mapping.index(d.matcher, e.columns, name, e.source.isMongo())
 	if mapping.isFormer(e, name) {
-		if at = d.matcher.Index(mapping.Former[name]); at < 0 {
+		if at = d.matcher.Index(mapping.former[name]); at < 0 {
 			return target{at: -1}
 		}
 	}
@@ -328,7 +328,7 @@ func (d *Decoder) findTarget(e *Event, name string) target {
 	var refusal error
 	if f := d.table.Fields[at]; declared != nil && !declared.fits(f.Type, d.opt) {
 		// Events from before a change of type go to the column that was set aside for them.
-		if former := d.matcher.Index(mapping.Former[name]); former >= 0 && declared.fits(d.table.Fields[former].Type, d.opt) {
+		if former := d.matcher.Index(mapping.former[name]); former >= 0 && declared.fits(d.table.Fields[former].Type, d.opt) {
 			at = former
 		} else {
 			refusal = source.NeedsChoice(mapping.typeRefusal(f, declared))

@@ -67,6 +67,7 @@ func jsonCells(t *testing.T, values string) (cells []cell.Cell) {
 }
 
 func TestInferenceLosesNothing(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ values, typ, rows string }{
 		{"1|-2|NA", "long", "1|-2|null"},
 		{"1|00501", "string", `"1"|"00501"`},
@@ -110,6 +111,7 @@ func TestInferenceLosesNothing(t *testing.T) {
 }
 
 func TestInferenceOfJSON(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ values, typ, rows string }{
 		{`"1"|"2"`, "string", `"1"|"2"`},
 		{`1|"x"`, "string", `"1"|"x"`},
@@ -127,6 +129,7 @@ func TestInferenceOfJSON(t *testing.T) {
 }
 
 func TestObjectsWithDataForNamesStayText(t *testing.T) {
+	t.Parallel()
 	var objects, texts []string
 	for i := range 1001 {
 		objects = append(objects, fmt.Sprintf(`{"user%d":1}`, i))
@@ -136,6 +139,7 @@ func TestObjectsWithDataForNamesStayText(t *testing.T) {
 }
 
 func TestTheQuickReadingAgreesWithInference(t *testing.T) {
+	t.Parallel()
 	words := strings.Fields("NA n/a NaN NaT nil None NULL Err:502 TRUE false inf Infinity")
 	for i := range 12 {
 		words = append(words, time.Date(2024, time.Month(i+1), 1, 0, 0, 0, 0, time.UTC).Format("January 2 2006"),

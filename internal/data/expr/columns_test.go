@@ -9,6 +9,7 @@ import (
 )
 
 func TestMultiplyIsExact(t *testing.T) {
+	t.Parallel()
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
 		v, factor := decimal128.New(int64(rng.Uint64())>>rng.IntN(64), rng.Uint64()), powerOfTen(rng.IntN(39))

@@ -38,6 +38,7 @@ func batchOf(fields []schema.Field, json string) arrow.RecordBatch {
 var orders = schemaOf(`id long, name string, "unit price" decimal(9,2), weight float, date date, paid boolean, tags list<string>, "and" int, 2nd int`)
 
 func TestSpellings(t *testing.T) {
+	t.Parallel()
 	batch := batchOf(orders.Fields, `[
 		{"id": 0, "name": "a%", "unit price": "1.00", "weight": 0.1, "date": "2024-01-01", "paid": true, "tags": [], "and": 0, "2nd": 1},
 		{"id": 1, "name": "it's", "unit price": "1.01", "weight": 1.01, "date": "2024-01-02", "paid": false, "and": 5},
@@ -84,6 +85,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestErrors(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]string{
 		"id = 1 AND nme = 'x'":     `character 12: there is no column "nme". Did you mean "name"?`,
 		"name = 'é' x":             `character 12: expected a comparison, AND or OR at "x"`,
@@ -128,6 +130,7 @@ func TestErrors(t *testing.T) {
 }
 
 func TestMayMatchSkips(t *testing.T) {
+	t.Parallel()
 	between := func(low, high schema.Value) schema.Stats {
 		return schema.Stats{Min: low, Max: high, Values: 9, Counted: true, NaNsCounted: true}
 	}
@@ -168,6 +171,7 @@ func TestMayMatchSkips(t *testing.T) {
 }
 
 func TestValues(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]string{
 		"":                                    "[] false",
 		"id = 7 AND paid":                     "[7] true",
@@ -187,6 +191,7 @@ func TestValues(t *testing.T) {
 }
 
 func TestFields(t *testing.T) {
+	t.Parallel()
 	if got := schema.Names(must(Parse("PAID AND id > 1 OR NOT paid", orders)).Fields()); !slices.Equal(got, []string{"paid", "id"}) {
 		t.Errorf("Fields = %v", got)
 	}
@@ -196,6 +201,7 @@ func TestFields(t *testing.T) {
 }
 
 func TestApplyKeepsEveryType(t *testing.T) {
+	t.Parallel()
 	g := generator{rand.New(rand.NewPCG(7, 8)), modelSchema()}
 	flat := numbered(g.schema, g.rows(40))
 	nested := batchOf(schemaOf("place long, l list<list<string>>, m map<string, int>, s struct<ok: boolean, inner: struct<u: uuid, l: list<long>>>").Fields, `[
@@ -225,6 +231,7 @@ func TestApplyKeepsEveryType(t *testing.T) {
 }
 
 func TestApplyOwnershipAndShape(t *testing.T) {
+	t.Parallel()
 	heap := memory.NewCheckedAllocator(memory.DefaultAllocator)
 	defer heap.AssertSize(t, 0)
 	id := orders.Fields[0]
@@ -273,6 +280,7 @@ func TestEvaluationDoesNotAllocateByRow(t *testing.T) {
 }
 
 func TestConcurrentUse(t *testing.T) {
+	t.Parallel()
 	g := generator{rand.New(rand.NewPCG(11, 12)), modelSchema()}
 	batch := numbered(g.schema, g.rows(500))
 	f := must(Parse("("+strings.Join(hotFilters[:7], " OR ")+") AND flag", g.schema))

@@ -72,6 +72,7 @@ func checkSkipping(t *testing.T, g generator, text string, f *Filter, rows []row
 }
 
 func TestAgreesWithANaiveEvaluator(t *testing.T) {
+	t.Parallel()
 	const filters = 6000
 	g := generator{rand.New(rand.NewPCG(1, 2)), modelSchema()}
 	rows := g.rows(70)
