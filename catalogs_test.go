@@ -203,6 +203,7 @@ func (m *mockCatalog) admit(allowed func(*http.Request) bool) {
 }
 
 func TestATableRemembersItsCatalogAndFollowsItsMove(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	m.admit(func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer right" })
 	m.wantClass(m.with(tarn.Catalog{URL: url}, m.create), tarn.ErrDenied)
@@ -224,6 +225,7 @@ func TestATableRemembersItsCatalogAndFollowsItsMove(t *testing.T) {
 }
 
 func TestATableThatItsCatalogRefusesLeavesNothing(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	for _, bad := range []tarn.Catalog{{URL: "localhost:1"}, {URL: strings.Replace(url, "//", "//me:secret@", 1)}, {Warehouse: "w"}} {
 		_, err := tarn.Open(m.dir, tarn.WithCatalog(bad))
@@ -238,6 +240,7 @@ func TestATableThatItsCatalogRefusesLeavesNothing(t *testing.T) {
 }
 
 func TestCatalogCommitsAreAppliedOnce(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	sure(0, m.with(tarn.Catalog{URL: url}, m.create))
 	sure(0, m.with(tarn.Catalog{}, func(db *tarn.DB) error {
@@ -278,6 +281,7 @@ func TestCatalogCommitsAreAppliedOnce(t *testing.T) {
 }
 
 func TestCatalogTokensAreFetchedAndRenewed(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	issued := 0
 	tokens := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -337,6 +341,7 @@ func TestCatalogRequestsAreSigned(t *testing.T) {
 }
 
 func TestLakeLeavesACommitInDoubtIfTheCatalogDoes(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	sure(0, m.with(tarn.Catalog{URL: url}, m.create))
 	m.intercept = func(w http.ResponseWriter, r *http.Request, _ func(http.ResponseWriter)) bool {
@@ -356,6 +361,7 @@ func TestLakeLeavesACommitInDoubtIfTheCatalogDoes(t *testing.T) {
 }
 
 func TestAClientReadsSuchATableWithoutItsCatalog(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	sure(0, m.with(tarn.Catalog{URL: url}, m.create))
 	s := sure(server.Start(server.Config{Dir: m.dir, Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}))

@@ -10,6 +10,10 @@ import (
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/snapshot"
 )
 
 // Option changes how [Open] or [Connect] behaves.
@@ -50,7 +54,7 @@ func WithRetryFor(d time.Duration) Option { return func(o *openOptions) { o.clie
 func WithScansViaServer() Option { return func(o *openOptions) { o.client.ViaServer = true } }
 
 func choose(options []Option) openOptions {
-	chosen := openOptions{client: client.Config{RetryFor: 30 * time.Second}}
+	chosen := openOptions{client: client.Config{RetryFor: 30 * time.Second, OpenRowIDs: openRowIDs}}
 	for _, option := range options {
 		option(&chosen)
 	}
@@ -139,4 +143,12 @@ func connect(ctx context.Context, config client.Config) (*DB, error) {
 		return nil, err
 	}
 	return newDB(c), nil
+}
+
+func openRowIDs(ctx context.Context, d *catalog.Definition, table lake.Table, files store.Store) (client.RowIDs, error) {
+	snapshots, err := snapshot.Open(ctx, snapshot.Config{Layout: d.Layout(), Lake: table, Store: files, Dir: catalog.Dir(d.Name())})
+	if err != nil {
+		return nil, err
+	}
+	return snapshots.Leases.RowIDs, nil
 }

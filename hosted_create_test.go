@@ -21,6 +21,7 @@ import (
 )
 
 func TestATableTakesItsCatalogsIDsAndLocation(t *testing.T) {
+	t.Parallel()
 	for name, version := range map[string]string{"version 3": "3", "version 2": "2"} {
 		t.Run(name, func(t *testing.T) {
 			m, catalog := newHostingCatalog(t)
@@ -70,6 +71,7 @@ func TestATableTakesItsCatalogsIDsAndLocation(t *testing.T) {
 }
 
 func TestATableIsCreatedWhereItCannotBeRegistered(t *testing.T) {
+	t.Parallel()
 	for _, status := range []int{200, 400, 403, 404, 405, 406, 501} {
 		m, catalog := newHostingCatalog(t)
 		m.refuse(status, "no", "/register")
@@ -87,6 +89,7 @@ func TestATableIsCreatedWhereItCannotBeRegistered(t *testing.T) {
 }
 
 func TestACatalogThatPicksNoLocationIsGivenTheLakes(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	m.intercept = func(w http.ResponseWriter, r *http.Request, _ func(http.ResponseWriter)) bool {
 		refused := mentions(r, "/tables ") && !mentions(r, `"location"`)
@@ -105,6 +108,7 @@ func TestACatalogThatPicksNoLocationIsGivenTheLakes(t *testing.T) {
 }
 
 func TestTheCatalogsMessageReachesTheUser(t *testing.T) {
+	t.Parallel()
 	const said = "the words of the catalog"
 	for name, c := range map[string]struct {
 		status      int
@@ -135,6 +139,7 @@ func TestTheCatalogsMessageReachesTheUser(t *testing.T) {
 }
 
 func TestTokenErrorsSayWhatIsWrong(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	catalog.Credential = "me:secret"
 	tokens := func(status int, reply string) {
@@ -167,6 +172,7 @@ func TestTokenErrorsSayWhatIsWrong(t *testing.T) {
 }
 
 func TestACatalogThatChangesTheTableIsRefused(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ from, to, reason string }{
 		{`"format-version":"3"`, `"format-version":"2"`, "--set iceberg.format-version=2"},
 		{`"long"`, `"int"`, `column "id" is a int`},
@@ -183,6 +189,7 @@ func TestACatalogThatChangesTheTableIsRefused(t *testing.T) {
 }
 
 func TestAnUpgradeThatTheCatalogRefusesCanBeTakenBack(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	version := func(n string) map[string]string { return map[string]string{"iceberg.format-version": n} }
 	m.refuse(http.StatusBadRequest, "only version 2", "upgrade-format-version")
@@ -205,6 +212,7 @@ func TestAnUpgradeThatTheCatalogRefusesCanBeTakenBack(t *testing.T) {
 }
 
 func TestALocationThatIsNotTheTablesAloneIsRefused(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	theirs := filepath.Join(store.WithoutScheme(m.place), "data", "theirs.parquet")
 	sure(0, os.MkdirAll(filepath.Dir(theirs), 0o700))
@@ -230,6 +238,7 @@ func TestALocationThatIsNotTheTablesAloneIsRefused(t *testing.T) {
 
 // An outage that starts at a request, with or without its effect, leaves what a crash there would.
 func TestAnInterruptedCreateOrDropIsMendedByTheNext(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ registers, lands bool }{{false, false}, {false, true}, {true, true}} {
 		m, catalog := newHostingCatalog(t)
 		if c.registers {
@@ -272,6 +281,7 @@ func TestAnInterruptedCreateOrDropIsMendedByTheNext(t *testing.T) {
 }
 
 func TestAnInterruptedCreateSparesSomeoneElsesTable(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	down := false
 	m.intercept = func(w http.ResponseWriter, r *http.Request, _ func(http.ResponseWriter)) bool {

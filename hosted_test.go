@@ -27,6 +27,7 @@ import (
 )
 
 func TestACopyOfTheFolderLeavesAHostedTableAlone(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	sure(0, m.with(catalog, m.create))
 	sure(0, m.with(catalog, m.writeAndTier(1)))
@@ -53,6 +54,7 @@ func TestACopyOfTheFolderLeavesAHostedTableAlone(t *testing.T) {
 
 // A catalog puts the tables of a namespace named as a table under that table's folder.
 func TestADropSparesATableWithinItsLocation(t *testing.T) {
+	t.Parallel()
 	m, catalog := newHostingCatalog(t)
 	sure(0, m.with(catalog, m.create))
 	theirs := filepath.Join(store.WithoutScheme(m.place), "inner", "data", "theirs.parquet")
@@ -65,6 +67,7 @@ func TestADropSparesATableWithinItsLocation(t *testing.T) {
 }
 
 func TestR9AndR12HoldWithoutTags(t *testing.T) {
+	t.Parallel()
 	for name, unwelcome := range map[string]bool{"refused": false, "unwelcome": true} {
 		t.Run(name, func(t *testing.T) {
 			m, catalog := newHostingCatalog(t)
@@ -114,6 +117,7 @@ func TestR9AndR12HoldWithoutTags(t *testing.T) {
 
 // Nessie asserts only main, and shows one snapshot.
 func TestACatalogWithoutHistoryIsRefused(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	m.refuse(http.StatusConflict, "ref must be main", `"ref":"tarn`)
 	strict := m.intercept
@@ -132,6 +136,7 @@ func TestACatalogWithoutHistoryIsRefused(t *testing.T) {
 }
 
 func TestGCKeepsTheCatalogsCurrentMetadata(t *testing.T) {
+	t.Parallel()
 	m, url := newMockCatalog(t)
 	sure(0, m.with(tarn.Catalog{URL: url}, m.create))
 	sure(0, m.with(tarn.Catalog{}, m.writeAndTier(1)))

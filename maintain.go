@@ -27,7 +27,7 @@ func (t *Table) Tier(ctx context.Context) (TierResult, error) {
 	return byName(ctx, t, backendTable.Tier)
 }
 
-// PauseTiering stops the rounds and the upkeep that nobody asks for: [Table.Tier] and [Table.Compact]
+// PauseTiering stops background rounds and maintenance: [Table.Tier] and [Table.Compact]
 // still commit. A pause outlasts a restart, and returns once no round is running.
 func (t *Table) PauseTiering(ctx context.Context) error {
 	return t.pause(ctx, true)

@@ -6,6 +6,10 @@
 // which a server calls by itself.
 // Rows go in and come out as Arrow batches. Everything here is safe for
 // concurrent use.
+//
+// Options and results, such as [Status], are aliases. To read about their fields, follow the link, or run
+//
+//	go doc github.com/tarn-db/tarn/internal/api.Status
 package tarn
 
 import (

@@ -2,8 +2,7 @@ package tarn
 
 import "github.com/tarn-db/tarn/internal/api"
 
-// These aliases keep each value one type, from the engine to the caller. Editors and pkg.go.dev show
-// their fields' meanings, as does, for example, go doc github.com/tarn-db/tarn/internal/api.Status.
+// These aliases keep each value one type, from the engine to the caller. Their fields are documented in package api.
 type (
 	// TableSpec says what table to create.
 	TableSpec = api.TableSpec

@@ -13,10 +13,13 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/retry"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/lake"
 )
 
 // Config says how to reach a server.
@@ -34,7 +37,12 @@ type Config struct {
 	ViaServer bool
 	// TierLoads ends each load with a round, as on a folder.
 	TierLoads bool
+	// OpenRowIDs is required unless ViaServer is set. It reads the engine's own files beside the lake, whose formats this package does not know.
+	OpenRowIDs func(context.Context, *catalog.Definition, lake.Table, store.Store) (RowIDs, error)
 }
+
+// RowIDs returns the RowId at each position of a snapshot's data file.
+type RowIDs func(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error)
 
 // Client is a connection to a server or a cluster, which mends itself. It is safe for concurrent use.
 type Client struct {
@@ -57,27 +65,6 @@ type Client struct {
 	background sync.WaitGroup
 }
 
-// repeatable has the unary methods that can be sent twice to no harm.
-var repeatable = map[string]bool{
-	tarnv1.TableService_ListTables_FullMethodName:    true,
-	tarnv1.TableService_DescribeTable_FullMethodName: true,
-	tarnv1.TableService_Tier_FullMethodName:          true,
-	tarnv1.TableService_PauseTiering_FullMethodName:  true,
-	tarnv1.TableService_GetStatus_FullMethodName:     true,
-	tarnv1.TableService_ListFiles_FullMethodName:     true,
-	tarnv1.TableService_ListSnapshots_FullMethodName: true,
-	tarnv1.TableService_Compact_FullMethodName:       true,
-	tarnv1.TableService_Checkpoint_FullMethodName:    true,
-	tarnv1.TableService_GetStorage_FullMethodName:    true,
-	tarnv1.TableService_FindOffset_FullMethodName:    true,
-	tarnv1.TableService_TraceKey_FullMethodName:      true,
-	tarnv1.ClusterService_GetCluster_FullMethodName:  true,
-	tarnv1.ClusterService_DrainNode_FullMethodName:   true,
-	tarnv1.RowService_Count_FullMethodName:           true,
-	tarnv1.RowService_FinishLoad_FullMethodName:      true,
-	tarnv1.TabletService_AcquireLease_FullMethodName: true,
-}
-
 // Connect fails at once if no server answers, or if it refuses the token.
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	addresses, err := splitAddresses(config.Address)
@@ -85,15 +72,16 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{config: config}
-	c.Control = NewControl(tableServiceConn{conn{client: c}})
+	c.Control = NewControl(conn{client: c})
 	c.token.Store(&config.Token)
-	var g greeting
+	var g healthReply
 	if c.home, g, err = c.findServer(ctx, addresses); err != nil {
 		return nil, err
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	// A folder's token is good only at the address that came with it.
-	if c.clustered = g.first(rpc.ClusterHeader) != ""; c.clustered && config.Locate == nil {
+	c.clustered = g.first(rpc.ClusterHeader) != ""
+	if c.clustered && config.Locate == nil {
 		c.nodes = c.newNodes(addresses, g)
 	}
 	return c, nil
@@ -113,10 +101,12 @@ func (c *Client) Close() error {
 	c.mu.Lock()
 	closed := c.life.Err() != nil
 	c.end()
-	if c.mu.Unlock(); closed {
+	c.mu.Unlock()
+	if closed {
 		return nil
 	}
-	if c.background.Wait(); c.nodes != nil {
+	c.background.Wait()
+	if c.nodes != nil {
 		return c.nodes.close()
 	}
 	return c.home.conn.Load().Close()
@@ -162,10 +152,10 @@ type retrier struct {
 	failingSince time.Time
 }
 
-// spent is an error that has had all its tries, so a retrier further out gives it no more.
-type spent struct{ error }
+// exhausted is an error that has had all its tries, so a retrier further out gives it no more.
+type exhausted struct{ error }
 
-func (s spent) Unwrap() error { return s.error }
+func (s exhausted) Unwrap() error { return s.error }
 
 // again reports whether a try that failed is worth another.
 func (r *retrier) again(err error) bool {
@@ -175,7 +165,9 @@ func (r *retrier) again(err error) bool {
 	return retryable(err) && time.Since(r.failingSince) < r.client.config.RetryFor
 }
 
-func retryable(err error) bool { return errors.Is(err, errs.ErrRetry) && !errors.As(err, new(spent)) }
+func retryable(err error) bool {
+	return errors.Is(err, errs.ErrRetry) && !errors.As(err, new(exhausted))
+}
 
 func (r *retrier) progressed() { r.failingSince = time.Time{} }
 
@@ -188,7 +180,7 @@ func (r *retrier) run(ctx context.Context, try func() error) error {
 	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return ctx.Err()
 	} else if retryable(err) {
-		return spent{err}
+		return exhausted{err}
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-// conn sends each call to the node that should have it, and tries a unary one again where that is safe.
+// conn sends each call to the node that should have it, and tries it again where that is safe.
 type conn struct {
 	client *Client
 	// table gives streams their route. If uuid is set, every call names it, so that no retry reaches another table of that name.
@@ -32,14 +32,14 @@ func (c *Client) find(ctx context.Context, r *route, options []grpc.CallOption) 
 	address := r.address(options)
 	l, err := c.nodes.pick(ctx, address)
 	if err == nil && l.address == address {
-		c.renewRoute(r, routeTerm)
+		c.renewRoute(r, routeMaxAge)
 	} else {
 		c.renewRoute(r, checkInterval)
 	}
 	return l, err
 }
 
-// noteFailure makes a call that the client has hung up on one to try again, on a new route.
+// noteFailure renews the route after a call that found no node. A call that ended because abandon closed its connection becomes retryable.
 func (c *Client) noteFailure(ctx context.Context, r *route, err error) error {
 	if c.nodes == nil || err == nil || err == io.EOF || ctx.Err() != nil {
 		return err
@@ -47,47 +47,41 @@ func (c *Client) noteFailure(ctx context.Context, r *route, err error) error {
 		err = status.Error(codes.Unavailable, "the node has stopped answering")
 	}
 	if status.Code(err) == codes.Unavailable {
-		c.renewRoute(r, failedRouteTerm)
+		c.renewRoute(r, failedRouteMaxAge)
 	}
 	return err
 }
 
-func (c conn) named(ctx context.Context) context.Context {
+func (c conn) withUUID(ctx context.Context) context.Context {
 	if c.uuid == "" {
 		return ctx
 	}
 	return metadata.AppendToOutgoingContext(ctx, rpc.UUIDHeader, c.uuid)
 }
 
-// tableOf returns the table whose coordinator should have a request. Any node describes a table.
-func tableOf(request any) string {
-	if _, describes := request.(*tarnv1.DescribeTableRequest); !describes {
-		if named, is := request.(interface{ GetTable() string }); is {
-			return named.GetTable()
-		}
+// tableOf returns the table whose route a call should take, or nothing if any node will do.
+func tableOf(name string, request any) string {
+	method, _ := rpc.Lookup(name)
+	if named, is := request.(interface{ GetTable() string }); is && method.Route != rpc.Local {
+		return named.GetTable()
 	}
 	return ""
 }
 
-func (c conn) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	client, once := c.client, !repeatable[method]
-	ctx = c.named(ctx)
-	if once && !client.clustered || leaseUpkeep[method] {
-		return client.classed(client.invoke(ctx, method, request, reply, options))
-	} else if once {
-		return client.retry(ctx, func() error { return client.invokeOnce(ctx, method, request, reply, options) })
+func (c conn) Invoke(ctx context.Context, name string, request, reply any, options ...grpc.CallOption) error {
+	client := c.client
+	ctx = c.withUUID(ctx)
+	switch method, _ := rpc.Lookup(name); {
+	case method.Retry == rpc.Repeat:
+		return client.retry(ctx, func() error { return client.invoke(ctx, name, request, reply, options) })
+	case method.Retry == rpc.IfNotStarted && client.clustered:
+		return client.retry(ctx, func() error { return client.invokeOnce(ctx, name, request, reply, options) })
 	}
-	return client.retry(ctx, func() error { return client.invoke(ctx, method, request, reply, options) })
-}
-
-// leaseUpkeep has the methods whose callers do better to go on than to wait for another try.
-var leaseUpkeep = map[string]bool{
-	tarnv1.TabletService_RenewLease_FullMethodName:   true,
-	tarnv1.TabletService_ReleaseLease_FullMethodName: true,
+	return client.classed(client.invoke(ctx, name, request, reply, options))
 }
 
 func (c *Client) invoke(ctx context.Context, method string, request, reply any, options []grpc.CallOption) error {
-	r := c.routeOf(tableOf(request))
+	r := c.routeOf(tableOf(method, request))
 	l, err := c.find(ctx, r, options)
 	if err != nil {
 		return err
@@ -99,9 +93,9 @@ func (c *Client) invoke(ctx context.Context, method string, request, reply any, 
 	return c.noteFailure(ctx, r, err)
 }
 
-// invokeOnce is for a call that is not safe to repeat. Its error is spent unless the call has certainly not begun.
+// invokeOnce is for a call that is not safe to repeat. Its error allows no retry unless the call has certainly not begun.
 func (c *Client) invokeOnce(ctx context.Context, method string, request, reply any, options []grpc.CallOption) error {
-	r := c.routeOf(tableOf(request))
+	r := c.routeOf(tableOf(method, request))
 	l, err := c.find(ctx, r, options)
 	if err != nil {
 		return err
@@ -113,19 +107,28 @@ func (c *Client) invokeOnce(ctx context.Context, method string, request, reply a
 	var reached peer.Peer
 	var trailer metadata.MD
 	err = l.conn.Load().Invoke(ctx, method, request, reply, append(options, grpc.Peer(&reached), grpc.Trailer(&trailer))...)
-	if err = c.classed(c.noteFailure(ctx, r, err)); errors.Is(err, errs.ErrRetry) && !rpc.Unbegun(reached, trailer) {
-		return spent{fmt.Errorf("%w. The call may have taken effect, so it was not sent again", err)}
+	if err = c.classed(c.noteFailure(ctx, r, err)); errors.Is(err, errs.ErrRetry) && !rpc.NotStarted(reached, trailer) {
+		return exhausted{fmt.Errorf("%w. The call may have taken effect, so it was not sent again", err)}
 	}
 	return err
 }
 
-func (c conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+func (c conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, name string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	if method, _ := rpc.Lookup(name); method.Retry != rpc.Repeat {
+		return c.openStream(ctx, desc, name, options...)
+	}
+	return &retriedStream{ctx: ctx, client: c.client, open: func(request any) (grpc.ClientStream, error) {
+		return conn{c.client, tableOf(name, request), c.uuid}.openStream(ctx, desc, name, options...)
+	}}, nil
+}
+
+func (c conn) openStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	r := c.client.routeOf(c.table)
 	l, err := c.client.find(ctx, r, options)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := l.conn.Load().NewStream(c.named(ctx), desc, method, options...)
+	stream, err := l.conn.Load().NewStream(c.withUUID(ctx), desc, method, options...)
 	if err != nil || c.client.nodes == nil {
 		return stream, c.client.noteFailure(ctx, r, err)
 	}

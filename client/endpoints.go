@@ -16,7 +16,7 @@ func (c *Client) Endpoints(ctx context.Context) (api.Endpoints, error) {
 	if err != nil {
 		return api.Endpoints{}, c.classed(err)
 	}
-	g, err := l.greet(ctx)
+	g, err := l.checkHealth(ctx)
 	if err != nil {
 		return api.Endpoints{}, c.classed(err)
 	}

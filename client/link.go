@@ -62,15 +62,15 @@ func (c *Client) newLink(address string) (*link, error) {
 	return l, err
 }
 
-// greeting is a server's answer to a health check.
-type greeting struct {
+// healthReply is a server's answer to a health check.
+type healthReply struct {
 	header  metadata.MD
 	serving bool
 }
 
-func (g greeting) first(key string) string { return append(g.header.Get(key), "")[0] }
+func (g healthReply) first(key string) string { return append(g.header.Get(key), "")[0] }
 
-func (l *link) greet(ctx context.Context) (g greeting, _ error) {
+func (l *link) checkHealth(ctx context.Context) (g healthReply, _ error) {
 	response, err := grpc_health_v1.NewHealthClient(l.conn.Load()).Check(ctx, &grpc_health_v1.HealthCheckRequest{}, grpc.Header(&g.header))
 	g.serving = response.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
 	return g, rpcerr.FromStatus(err)

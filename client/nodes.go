@@ -19,15 +19,15 @@ import (
 const (
 	// headStart is how long a node gets to answer before the next is tried too.
 	headStart = 250 * time.Millisecond
-	// A node is checked every checkInterval, and gets no new calls if it is silent for checkPatience.
-	checkInterval, checkPatience = time.Second, 3 * time.Second
+	// A node is checked every checkInterval, and gets no new calls if it is silent for checkTimeout.
+	checkInterval, checkTimeout = time.Second, 3 * time.Second
 )
 
 // findServer returns a link to the first of the addresses that answers.
-func (c *Client) findServer(ctx context.Context, addresses []string) (found *link, g greeting, _ error) {
+func (c *Client) findServer(ctx context.Context, addresses []string) (found *link, g healthReply, _ error) {
 	type answer struct {
 		*link
-		greeting
+		healthReply
 		err error
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -35,22 +35,24 @@ func (c *Client) findServer(ctx context.Context, addresses []string) (found *lin
 	answers := make(chan answer)
 	var failures []error
 	for started, ended := 0, 0; ended < started || found == nil && started < len(addresses); {
-		var impatient <-chan time.Time
+		var tryNext <-chan time.Time
 		if found == nil && started < len(addresses) {
 			go func(address string) {
 				var a answer
 				if a.link, a.err = c.newLink(address); a.err == nil {
-					a.greeting, a.err = a.greet(ctx)
+					a.healthReply, a.err = a.checkHealth(ctx)
 				}
 				answers <- a
 			}(addresses[started])
-			started, impatient = started+1, time.After(headStart)
+			started++
+			tryNext = time.After(headStart)
 		}
 		select {
-		case <-impatient:
+		case <-tryNext:
 		case a := <-answers:
-			if ended++; a.err == nil && found == nil {
-				found, g = a.link, a.greeting
+			ended++
+			if a.err == nil && found == nil {
+				found, g = a.link, a.healthReply
 				cancel()
 			} else if conn := a.conn.Load(); conn != nil {
 				_ = conn.Close() // It has no calls.
@@ -89,7 +91,7 @@ type nodes struct {
 	links map[string]*link
 }
 
-func (c *Client) newNodes(given []string, g greeting) *nodes {
+func (c *Client) newNodes(given []string, g healthReply) *nodes {
 	n := &nodes{client: c, clusterID: g.first(rpc.ClusterHeader), given: append([]string{c.home.address}, given...), links: map[string]*link{}}
 	n.listed.Store(new([]string))
 	n.note(c.home, g)
@@ -99,10 +101,12 @@ func (c *Client) newNodes(given []string, g greeting) *nodes {
 	return n
 }
 
-// note keeps calls from an address that leads to another server than the cluster thinks, as a loopback one may.
-func (n *nodes) note(l *link, g greeting) {
+// note records a health check. An address that a node advertises, such as a loopback one, may lead
+// from here to a server outside the cluster. Such a link gets no calls.
+func (n *nodes) note(l *link, g healthReply) {
 	ours := g.first(rpc.ClusterHeader) == n.clusterID
-	if l.serving.Store(ours && g.serving); !ours {
+	l.serving.Store(ours && g.serving)
+	if !ours {
 		l.advertised.Store(nil)
 		return
 	}
@@ -114,9 +118,9 @@ func (n *nodes) note(l *link, g greeting) {
 
 // check reports whether a node takes calls now.
 func (n *nodes) check(ctx context.Context, l *link) bool {
-	patient, cancel := context.WithTimeout(ctx, checkPatience)
+	limited, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if g, err := l.greet(patient); err == nil {
+	if g, err := l.checkHealth(limited); err == nil {
 		n.note(l, g)
 	} else if ctx.Err() == nil {
 		l.serving.Store(false)
@@ -152,7 +156,8 @@ func (n *nodes) start(l *link) {
 func (n *nodes) watch(l *link, settle func()) {
 	for life := n.client.life; life.Err() == nil; {
 		serving := n.check(life, l)
-		if settle(); !serving && n.abandon(l) {
+		settle()
+		if !serving && n.abandon(l) {
 			return
 		}
 		conn := l.conn.Load()
@@ -166,8 +171,8 @@ func (n *nodes) watch(l *link, settle func()) {
 	}
 }
 
-// abandon ends the calls to a node that fails its checks and that the others have given up on,
-// which a paused process would never answer. It reports whether the link has gone for good.
+// abandon closes the connection to a node that fails its checks and that the others no longer list.
+// That ends its calls, which a paused process would never answer. It reports whether the link has gone for good.
 func (n *nodes) abandon(l *link) bool {
 	// Only another node can say that this one has gone.
 	listed, advertised := *n.listed.Load(), l.advertised.Load()

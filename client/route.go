@@ -16,9 +16,9 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-// A route in use is fetched again once it is routeTerm old, or failedRouteTerm if a call has failed on it.
+// A route in use is fetched again once it is routeMaxAge old, or failedRouteMaxAge if a call has failed on it.
 // No call waits for that, since a wrong route costs only a hop.
-const routeTerm, failedRouteTerm = 5 * time.Second, 250 * time.Millisecond
+const routeMaxAge, failedRouteMaxAge = 5 * time.Second, 250 * time.Millisecond
 
 // route has the addresses of the nodes that run a table's parts.
 type route struct {
@@ -57,13 +57,13 @@ func (c *Client) routeOf(table string) *route {
 	return r
 }
 
-// renewRoute fetches a route in the background, if it is older than term.
-func (c *Client) renewRoute(r *route, term time.Duration) {
-	if r == nil || time.Since(r.fetched) < term || !r.fetching.CompareAndSwap(false, true) {
+// renewRoute fetches a route in the background, if it is older than maxAge.
+func (c *Client) renewRoute(r *route, maxAge time.Duration) {
+	if r == nil || time.Since(r.fetched) < maxAge || !r.fetching.CompareAndSwap(false, true) {
 		return
 	}
 	c.inBackground(func() {
-		ctx, cancel := context.WithTimeout(c.life, checkPatience)
+		ctx, cancel := context.WithTimeout(c.life, checkTimeout)
 		defer cancel()
 		// The answer is learned on its way. With none, the next call asks again.
 		_, _ = c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: r.table})

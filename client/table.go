@@ -79,15 +79,15 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	return t, nil
 }
 
-// lakePatience is how long a lake that does not answer delays a scan, which then goes through the server.
-const lakePatience = 3 * time.Second
+// lakeTimeout is how long a lake that does not answer delays a scan, which then goes through the server.
+const lakeTimeout = 3 * time.Second
 
 // findStorage takes a folder or a bucket for the server's only if it holds this very table.
 func (c *Client) findStorage(root string, d *catalog.Definition) *storage {
 	if c.config.ViaServer || !filepath.IsAbs(root) && !store.IsURL(root) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(c.life, lakePatience)
+	ctx, cancel := context.WithTimeout(c.life, lakeTimeout)
 	defer cancel()
 	opened, known := c.lakes.Load(root)
 	if !known {

@@ -16,7 +16,6 @@ import (
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -133,9 +132,10 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stream, err := t.tablets.GetLakeDvSnapshot(ctx, request, ownerOf(bucket))
-		if masks = (unionread.Masks{}); err != nil {
+		if err != nil {
 			return err
 		}
+		masks = unionread.Masks{}
 		return each(stream.Recv, masks.Add)
 	})
 	return masks, err
@@ -148,10 +148,10 @@ type source struct {
 	snapshot ids.SnapshotID
 	release  func()
 
-	// rounds is only read, for the SSTs beside the lake.
-	rounds     *snapshot.Table
-	roundsErr  error
-	openRounds sync.Once
+	// The first call of RowIDs sets these.
+	rowIDs     RowIDs
+	rowIDsErr  error
+	openRowIDs sync.Once
 }
 
 func (s *source) reading(columns *schema.Schema) unionread.Table {
@@ -166,14 +166,13 @@ func (s *source) Lease(context.Context, unionread.Past) (ids.SnapshotID, func(),
 }
 
 func (s *source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {
-	s.openRounds.Do(func() {
-		d := s.Definition()
-		s.rounds, s.roundsErr = snapshot.Open(ctx, snapshot.Config{Layout: d.Layout(), Lake: s.storage().table, Store: s.storage().store, Dir: catalog.Dir(d.Name())})
+	s.openRowIDs.Do(func() {
+		s.rowIDs, s.rowIDsErr = s.client.config.OpenRowIDs(ctx, s.Definition(), s.storage().table, s.storage().store)
 	})
-	if s.roundsErr != nil {
-		return nil, s.roundsErr
+	if s.rowIDsErr != nil {
+		return nil, s.rowIDsErr
 	}
-	return s.rounds.Leases.RowIDs(ctx, id, path)
+	return s.rowIDs(ctx, id, path)
 }
 
 // ReadTail goes on after a lost connection by leaving out the rows that it has already had.

@@ -27,6 +27,7 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/auth"
@@ -108,6 +109,7 @@ var authMethods = map[string][4]string{
 }
 
 func TestAuthGuardsEveryMethod(t *testing.T) {
+	t.Parallel()
 	s, trust := authStart(t)
 	public := authDial(t, s.Addr(), credentials.NewTLS(trust))
 	private := authDial(t, s.private.Addr().String(), insecure.NewCredentials())
@@ -138,6 +140,9 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 			if delete(needs, method); !listed {
 				t.Errorf("add %s to authMethods", method)
 			}
+			if _, listed := rpc.Lookup(method); !listed {
+				t.Errorf("add %s to the list in internal/rpc", method)
+			}
 			for _, token := range []string{"", "unknown-0123456789", authAdmin + "x", contact.Token} {
 				check(public, method, token, codes.Unauthenticated)
 			}
@@ -164,6 +169,7 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 }
 
 func TestAuthThroughTheClient(t *testing.T) {
+	t.Parallel()
 	s, trust := authStart(t)
 	ctx := t.Context()
 	connect := func(token string) (*tarn.DB, error) {
@@ -205,6 +211,7 @@ func TestAuthThroughTheClient(t *testing.T) {
 }
 
 func TestAuthIsNeededBeyondLoopback(t *testing.T) {
+	t.Parallel()
 	const documentationAddress = "192.0.2.1:0" // It is refused before anything listens.
 	for name, change := range map[string]func(*Config){
 		"neither":   func(c *Config) { c.Listen, c.TLS, c.Tokens = documentationAddress, nil, nil },
@@ -221,6 +228,7 @@ func TestAuthIsNeededBeyondLoopback(t *testing.T) {
 }
 
 func TestAuthRefusesBadTokenFiles(t *testing.T) {
+	t.Parallel()
 	const secret = "secret-0123456789"
 	for text, want := range map[string]string{
 		"":                                     "has no token",

@@ -2,27 +2,17 @@ package server
 
 import (
 	"context"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/internal/rpc"
 )
 
-// followUps are the calls that finish a client's scan or load, which a draining server still takes.
-var followUps = map[string]bool{
-	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: true,
-	tarnv1.TabletService_ReadTail_FullMethodName:          true,
-	tarnv1.TabletService_RenewLease_FullMethodName:        true,
-	tarnv1.TabletService_ReleaseLease_FullMethodName:      true,
-	tarnv1.RowService_FinishLoad_FullMethodName:           true,
-}
-
-// How long after its last call a draining server waits for a follow-up: briefly
-// for a load's, and longer while a lease says that a scan is under way.
+// A load or a scan takes several calls. So after its last call a draining server waits for another:
+// briefly for a FinishLoad, and longer while a lease says that a scan is under way.
 const (
-	receiptGrace = 250 * time.Millisecond
-	leaseGrace   = 5 * time.Second
+	loadGrace  = 250 * time.Millisecond
+	leaseGrace = 5 * time.Second
 )
 
 // traffic says whether clients are still at work.
@@ -31,12 +21,15 @@ type traffic struct {
 	lastEnded atomic.Pointer[time.Time]
 }
 
-// admit refuses new work once shutdown has begun. Health and reflection are left to gRPC.
-func (s *Server) admit(method string) (done func(), err error) {
-	if strings.HasPrefix(method, "/grpc.") {
+// admit refuses new work once shutdown has begun.
+func (s *Server) admit(name string) (done func(), err error) {
+	method, _ := rpc.Lookup(name)
+	if method.Draining == rpc.Ignore {
 		return func() {}, nil
 	}
-	if s.traffic.running.Add(1); s.draining.Err() != nil && !followUps[method] {
+	// The call is counted first, so that a shutdown that it misses cannot miss it.
+	s.traffic.running.Add(1)
+	if s.draining.Err() != nil && method.Draining == rpc.Refuse {
 		s.traffic.running.Add(-1)
 		return nil, errDraining
 	}
@@ -46,10 +39,10 @@ func (s *Server) admit(method string) (done func(), err error) {
 	}, nil
 }
 
-// awaitQuiet returns once no call is running and no follow-up is to be expected, or ctx ends.
+// awaitQuiet returns once no call is running and no load or scan is expected to make another, or ctx ends.
 func (s *Server) awaitQuiet(ctx context.Context) {
 	for ; ctx.Err() == nil; pause(ctx, 10*time.Millisecond) {
-		grace := receiptGrace
+		grace := loadGrace
 		if s.leases.count() > 0 {
 			grace = leaseGrace
 		}

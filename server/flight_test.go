@@ -126,6 +126,7 @@ func (r flightRig) expect(ticket string, want ...string) {
 }
 
 func TestFlightWritesAndReads(t *testing.T) {
+	t.Parallel()
 	r := flightStart(t)
 	r.expect(`{"table": "t"}`)
 	for _, step := range []struct {
@@ -163,6 +164,7 @@ func TestFlightWritesAndReads(t *testing.T) {
 }
 
 func TestFlightRefusesBadCalls(t *testing.T) {
+	t.Parallel()
 	r := flightStart(t)
 	for _, ticket := range []string{
 		``, `t`, `{}`, `{"table": "t"}}`, `{"table": "t", "were": "id = 1"}`, `{"table": "t", "limit": -1}`,
@@ -222,6 +224,7 @@ func flightDictionaries(options ...ipc.Option) flightMessages {
 }
 
 func TestFlightTakesDictionaries(t *testing.T) {
+	t.Parallel()
 	for _, option := range []ipc.Option{ipc.WithDictionaryDeltas(true), ipc.WithLZ4()} {
 		r := flightStart(t)
 		flightMust(r.put(flightPartial, flightDictionaries(option)))
@@ -230,6 +233,7 @@ func TestFlightTakesDictionaries(t *testing.T) {
 }
 
 func TestFlightSurvivesDamage(t *testing.T) {
+	t.Parallel()
 	r := flightStart(t)
 	messages := flightDictionaries(ipc.WithDictionaryDeltas(true))
 	flightMust(r.put(flightPartial, messages))
@@ -253,6 +257,7 @@ func TestFlightSurvivesDamage(t *testing.T) {
 }
 
 func TestFlightPutThatIsCancelledWritesNothing(t *testing.T) {
+	t.Parallel()
 	r := flightStart(t)
 	awaitHolding := func(want bool) {
 		for deadline := time.Now().Add(time.Minute); (r.server.writes.Used() > 0) != want; time.Sleep(time.Millisecond) {
@@ -271,6 +276,7 @@ func TestFlightPutThatIsCancelledWritesNothing(t *testing.T) {
 }
 
 func TestFlightSplitsLargeBatches(t *testing.T) {
+	t.Parallel()
 	r := flightStart(t)
 	var rows []string
 	for id := range 10 {

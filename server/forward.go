@@ -21,33 +21,18 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
-	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/server/auth"
 )
-
-// Any node answers any call. It runs those below itself, asking tablets' owners as it needs to,
-// and passes the other calls that name a table on to that table's coordinator.
-var runAnywhere = map[string]bool{
-	tarnv1.TableService_DescribeTable_FullMethodName:      true,
-	tarnv1.TableService_FindOffset_FullMethodName:         true,
-	tarnv1.RowService_Write_FullMethodName:                true,
-	tarnv1.RowService_Lookup_FullMethodName:               true,
-	tarnv1.RowService_ReadChanges_FullMethodName:          true,
-	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: true,
-	tarnv1.TabletService_ReadTail_FullMethodName:          true,
-	tarnv1.TabletService_Prepare_FullMethodName:           true,
-	tarnv1.TabletService_Switch_FullMethodName:            true,
-	tarnv1.PeerService_Call_FullMethodName:                true,
-}
 
 // roleHeader has the role of the client whose call a node passes on. Such a call is passed no further.
 const roleHeader = "tarn-role"
 
-func (s *Server) mayForward(ctx context.Context, method string) bool {
-	if !s.config.Cluster.shared() || runAnywhere[method] || strings.HasPrefix(method, "/grpc.") {
+// mayForward reports whether a call belongs on its table's coordinator, and has not been forwarded yet.
+func (s *Server) mayForward(ctx context.Context, name string) bool {
+	if !s.config.Cluster.shared() {
 		return false
 	}
-	return len(metadata.ValueFromIncomingContext(ctx, roleHeader)) == 0
+	method, _ := rpc.Lookup(name)
+	return method.Route == rpc.ToCoordinator && len(metadata.ValueFromIncomingContext(ctx, roleHeader)) == 0
 }
 
 // tableOf returns the table that a call's first message names, or nothing. The handler reports what is wrong with it.
@@ -70,7 +55,7 @@ func tableOf(message any) string {
 	return named.Table
 }
 
-// coordinatorFor returns a connection to the coordinator of a message's table, once that is in office. It is nil for this node.
+// coordinatorFor returns a connection to the coordinator of a message's table, once that has begun to lead. It is nil for this node.
 func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientConn, error) {
 	name, _, _ := strings.Cut(tableOf(message), "$")
 	var node string
@@ -91,7 +76,7 @@ func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientC
 }
 
 func forwarded(ctx context.Context) context.Context {
-	role, _ := ctx.Value(roleKey{}).(auth.Role)
+	role, _ := ctx.Value(roleKey{}).(rpc.Role)
 	return metadata.AppendToOutgoingContext(ctx, roleHeader, strconv.Itoa(int(role)), rpc.UUIDHeader, tableUUID(ctx))
 }
 
@@ -122,7 +107,7 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 	}
 	conn, err := s.coordinatorFor(ctx, request)
 	if err != nil {
-		return nil, unbegun(ctx, err)
+		return nil, notStarted(ctx, err)
 	} else if conn == nil {
 		return handle(ctx, request)
 	}
@@ -134,15 +119,15 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 	var reached peer.Peer
 	var trailer metadata.MD
 	err = conn.Invoke(forwarded(ctx), method, request, response, grpc.Peer(&reached), grpc.Trailer(&trailer))
-	if err != nil && (rpc.Unbegun(reached, trailer) || status.Code(err) == codes.Unauthenticated) {
-		return nil, unbegun(ctx, relayed(ctx, err))
+	if err != nil && (rpc.NotStarted(reached, trailer) || status.Code(err) == codes.Unauthenticated) {
+		return nil, notStarted(ctx, relayed(ctx, err))
 	}
 	return response, relayed(ctx, err)
 }
 
-// unbegun tells the client that a call which fails with err has had no effect.
-func unbegun(ctx context.Context, err error) error {
-	_ = grpc.SetTrailer(ctx, metadata.Pairs(rpc.UnbegunTrailer, "true")) // Without it the client is only more careful.
+// notStarted tells the client that a call which fails with err has had no effect.
+func notStarted(ctx context.Context, err error) error {
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(rpc.NotStartedTrailer, "true")) // Without it the client is only more careful.
 	return err
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -21,6 +20,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -33,55 +33,12 @@ const callsPerConnection = 1024
 // streamWorkers serve calls on stacks that have already grown. Further calls get goroutines of their own.
 const streamWorkers = 128
 
-// roles has the least role for each method, or for each service. Any other needs Admin.
-var roles = map[string]auth.Role{
-	tarnv1.TableService_ListTables_FullMethodName:         auth.Read,
-	tarnv1.TableService_DescribeTable_FullMethodName:      auth.Read,
-	tarnv1.TableService_GetStatus_FullMethodName:          auth.Read,
-	tarnv1.TableService_ListFiles_FullMethodName:          auth.Read,
-	tarnv1.TableService_ListSnapshots_FullMethodName:      auth.Read,
-	tarnv1.TableService_GetStorage_FullMethodName:         auth.Read,
-	tarnv1.TableService_FindOffset_FullMethodName:         auth.Read,
-	tarnv1.TableService_TraceKey_FullMethodName:           auth.Read,
-	tarnv1.ClusterService_GetCluster_FullMethodName:       auth.Read,
-	tarnv1.RowService_Lookup_FullMethodName:               auth.Read,
-	tarnv1.RowService_Scan_FullMethodName:                 auth.Read,
-	tarnv1.RowService_Count_FullMethodName:                auth.Read,
-	tarnv1.RowService_ReadChanges_FullMethodName:          auth.Read,
-	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: auth.Read,
-	tarnv1.TabletService_AcquireLease_FullMethodName:      auth.Read,
-	tarnv1.TabletService_RenewLease_FullMethodName:        auth.Read,
-	tarnv1.TabletService_ReleaseLease_FullMethodName:      auth.Read,
-	tarnv1.TabletService_ReadTail_FullMethodName:          auth.Read,
-	"/grpc.health.v1.Health":                              auth.Read,
-	"/grpc.reflection.v1.ServerReflection":                auth.Read,
-	"/grpc.reflection.v1alpha.ServerReflection":           auth.Read,
-	"/arrow.flight.protocol.FlightService":                auth.Read,
-
-	tarnv1.RowService_Write_FullMethodName:       auth.Write,
-	tarnv1.RowService_Load_FullMethodName:        auth.Write,
-	tarnv1.RowService_FinishLoad_FullMethodName:  auth.Write,
-	tarnv1.RowService_DeleteWhere_FullMethodName: auth.Write,
-	"/arrow.flight.protocol.FlightService/DoPut": auth.Write,
-
-	tarnv1.PeerService_Call_FullMethodName: auth.Node,
-}
-
-func roleFor(method string) auth.Role {
-	for _, name := range []string{method, method[:max(strings.LastIndex(method, "/"), 0)]} {
-		if role, listed := roles[name]; listed {
-			return role
-		}
-	}
-	return auth.Admin
-}
-
 type roleKey struct{}
 
 // require refuses a call whose token is weaker than needed.
-func require(ctx context.Context, needed auth.Role) error {
-	switch held, _ := ctx.Value(roleKey{}).(auth.Role); {
-	case held == auth.None:
+func require(ctx context.Context, needed rpc.Role) error {
+	switch held, _ := ctx.Value(roleKey{}).(rpc.Role); {
+	case held == rpc.NoRole:
 		return status.Error(codes.Unauthenticated, "the server needs a token that it knows")
 	case held < needed:
 		return status.Errorf(codes.PermissionDenied, "this needs a token with the role %s, and yours has %s", needed, held)
@@ -93,18 +50,19 @@ func require(ctx context.Context, needed auth.Role) error {
 func (s *Server) checkToken(tokens auth.Tokens) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
 		ctx = context.WithValue(ctx, roleKey{}, s.roleOf(info.Header, tokens))
-		return ctx, require(ctx, roleFor(info.FullMethodName))
+		method, _ := rpc.Lookup(info.FullMethodName)
+		return ctx, require(ctx, method.Role)
 	}
 }
 
-func (s *Server) roleOf(header metadata.MD, tokens auth.Tokens) auth.Role {
+func (s *Server) roleOf(header metadata.MD, tokens auth.Tokens) rpc.Role {
 	token := auth.Bearer(firstOf(header, "authorization"))
 	if s.node == nil || subtle.ConstantTimeCompare([]byte(token), []byte(s.node.token)) == 0 {
 		return tokens.Role(token)
 	} else if passedOn, err := strconv.Atoi(firstOf(header, roleHeader)); err == nil {
-		return auth.Role(max(min(passedOn, int(auth.Admin)), 0))
+		return rpc.Role(max(min(passedOn, int(rpc.AdminRole)), 0))
 	}
-	return auth.Node
+	return rpc.NodeRole
 }
 
 func firstOf(header metadata.MD, key string) string {
@@ -171,7 +129,7 @@ func (s *Server) call(ctx context.Context, method string, handle func() error) (
 	defer errs.CatchPanic(&err)
 	done, err := s.admit(method)
 	if err != nil {
-		return unbegun(ctx, err)
+		return notStarted(ctx, err)
 	}
 	defer done()
 	return handle()

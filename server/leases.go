@@ -15,9 +15,8 @@ import (
 
 const mostLeases = 100_000
 
-// leases pins snapshots for readers in other processes. A lease's id names the
-// run of the server that gave it and its snapshot, so that for one term the next
-// run can take it over, with nothing stored (R7).
+// leases pins snapshots for readers in other processes. Nothing is stored. Instead a lease's id names its
+// snapshot and the server process that gave it, so after a restart a renewal can pin it again, for one term (R7).
 type leases struct {
 	term    time.Duration
 	run     uint64

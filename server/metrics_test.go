@@ -11,6 +11,7 @@ import (
 )
 
 func TestADroppedTableLeavesNoSeries(t *testing.T) {
+	t.Parallel()
 	s, trust := authStart(t)
 	db := authMust(tarn.Connect(t.Context(), s.Addr(), tarn.WithTLS(trust), tarn.WithToken(authAdmin)))
 	defer func() { _ = db.Close() }()

@@ -46,9 +46,9 @@ type Config struct {
 	LeaseTerm time.Duration
 	// LiveTerm is how long a snapshot from the live catalog can be read. Zero means an hour.
 	LiveTerm time.Duration
-	// Patience is how long a call waits for memory. Zero means five seconds.
-	Patience time.Duration
-	Logger   *slog.Logger
+	// AdmissionTimeout is how long a call waits for memory. Zero means five seconds.
+	AdmissionTimeout time.Duration
+	Logger           *slog.Logger
 	// Adjust lets tests and benchmarks replace the disk.
 	Adjust func(*engine.Config)
 }
@@ -85,7 +85,7 @@ type Server struct {
 // Start returns a server that is ready for calls.
 func Start(config Config) (_ *Server, err error) {
 	config.MemoryBytes = cmp.Or(config.MemoryBytes, engine.DefaultMemoryBytes)
-	config.LeaseTerm, config.Patience = cmp.Or(config.LeaseTerm, time.Minute), cmp.Or(config.Patience, 5*time.Second)
+	config.LeaseTerm, config.AdmissionTimeout = cmp.Or(config.LeaseTerm, time.Minute), cmp.Or(config.AdmissionTimeout, 5*time.Second)
 	config.LiveTerm = cmp.Or(config.LiveTerm, engine.DefaultLiveTerm)
 	if config.MemoryBytes < leastMemoryBytes {
 		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
@@ -95,8 +95,8 @@ func Start(config Config) (_ *Server, err error) {
 	}
 	s := &Server{
 		config: config, log: cmp.Or(config.Logger, slog.Default()), leases: newLeases(config.LeaseTerm),
-		writes: admission.NewPool("writes", int64(config.MemoryBytes/4), config.Patience),
-		reads:  admission.NewPool("reads", int64(config.MemoryBytes/4), config.Patience),
+		writes: admission.NewPool("writes", int64(config.MemoryBytes/4), config.AdmissionTimeout),
+		reads:  admission.NewPool("reads", int64(config.MemoryBytes/4), config.AdmissionTimeout),
 	}
 	defer func() {
 		if err != nil {

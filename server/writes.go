@@ -11,11 +11,11 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
-	"github.com/tarn-db/tarn/server/auth"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -116,7 +116,7 @@ func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string
 			return api.LoadReply{}, err
 		}
 	}
-	options.CheckTruncate = func() error { return require(ctx, auth.Admin) }
+	options.CheckTruncate = func() error { return require(ctx, rpc.AdminRole) }
 	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, most: s.loadBytes()}, options)
 	if !options.DryRun {
 		s.metrics.observeWrite(table.Definition().Name().String(), result.WriteResult)
@@ -172,7 +172,7 @@ func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, ta
 		}
 		options, err := wire.LoadRequestOf(r)
 		if err == nil && options.Evolve {
-			err = require(ctx, auth.Admin)
+			err = require(ctx, rpc.AdminRole)
 		}
 		if err != nil {
 			return err

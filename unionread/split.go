@@ -46,7 +46,7 @@ type splitTail struct {
 // Release ends the lease of a plan that is not read here.
 func (p *Plan) Release() { p.release() }
 
-// Splits deals the plan's files and tails out into at most n parts, and at least one, of about equal rows.
+// Splits partitions the plan's files and tails into at most n parts, and at least one, of about equal rows.
 func (p *Plan) Splits(n int) (encoded [][]byte, err error) {
 	splits := slices.Repeat([]Split{{
 		TableUUID: p.table.Layout.UUID, SchemaID: p.table.Columns.ID, Snapshot: p.snapshot, Past: p.past,

@@ -12,6 +12,7 @@ import (
 )
 
 func TestAStreamKeepsItsTableOpenUntilAnotherCommandWaits(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	stream := exec.CommandContext(t.Context(), "tarn", "apply", "t", "-", "--op-column", "op", "--key", "id", "--stream", "--ack", "--commit-interval", "1ms", "--dir", dir)
 	rows, inErr := stream.StdinPipe()

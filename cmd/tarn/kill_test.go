@@ -261,7 +261,7 @@ func (s *siege) loadAndKill(moments *rand.Rand) {
 		turn := moments.IntN(4)
 		repeat(func() error {
 			turn++
-			return tend(ctx, table, turn)
+			return maintain(ctx, table, turn)
 		})
 	}
 	var early error
@@ -282,8 +282,8 @@ func (s *siege) loadAndKill(moments *rand.Rand) {
 	s.db = nil
 }
 
-// tend does by hand what the server does too seldom for most kills to fall on it.
-func tend(ctx context.Context, table *tarn.Table, turn int) (err error) {
+// maintain does by hand what the server does too seldom for most kills to fall on it.
+func maintain(ctx context.Context, table *tarn.Table, turn int) (err error) {
 	switch turn % 4 {
 	case 0:
 		_, err = table.Tier(ctx)
@@ -298,6 +298,7 @@ func tend(ctx context.Context, table *tarn.Table, turn int) (err error) {
 }
 
 func TestKilledServerLosesNoWriteAndDoublesNoRow(t *testing.T) {
+	t.Parallel()
 	s := &siege{T: t, dir: t.TempDir(), log: filepath.Join(t.TempDir(), "log"), tables: map[string]*tarn.Table{}}
 	for i := range 2 * writersPerTable {
 		s.writers = append(s.writers, &killedWriter{

@@ -79,6 +79,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 // Under the race detector each command takes a second to start, so the short tests run only
 // the scripts in which the command line itself does several things at once.
 func TestScripts(t *testing.T) {
+	t.Parallel()
 	params := testscript.Params{Dir: "testdata", Cmds: scriptCommands}
 	bucket := s3test.Start(t)
 	params.Setup = func(env *testscript.Env) error {
@@ -93,6 +94,7 @@ func TestScripts(t *testing.T) {
 
 // These scripts do not depend on when rounds run, so they must pass unchanged against a server.
 func TestScriptsAgainstAServer(t *testing.T) {
+	t.Parallel()
 	scripts := []string{
 		"testdata/apply.txtar", "testdata/writes.txtar",
 		"testdata/maintain.txtar", "testdata/mistakes.txtar", "testdata/past.txtar", "testdata/semantics.txtar", "testdata/types.txtar",
@@ -172,6 +174,7 @@ func start(t *testing.T, dir, pattern string, args ...string) (*exec.Cmd, func(p
 }
 
 func TestCommandsTakeTurnsAndCanBeInterrupted(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	holder, err := tarn.Open(dir)
 	if err != nil {

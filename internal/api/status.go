@@ -20,7 +20,7 @@ type Status struct {
 	// Compaction is "off", "idle", "queued", "running" or "failing". CompactionReason is why it fails or waits.
 	Compaction       string `json:"compaction"`
 	CompactionReason string `json:"compaction_reason,omitempty"`
-	// GCFailure is why the last gc or checkpoint that nobody asked for failed.
+	// GCFailure is why the last background gc or checkpoint failed.
 	GCFailure string `json:"gc_failure,omitempty"`
 	// Epoch counts the coordinators that the table has had in a cluster.
 	Epoch uint64 `json:"-"`

@@ -30,10 +30,10 @@ const (
 	NodesHeader = "tarn-nodes"
 )
 
-// UnbegunTrailer ends a failed call that has had no effect, and so can be sent again whatever it does.
-const UnbegunTrailer = "tarn-unbegun"
+// NotStartedTrailer ends a failed call that has had no effect, and so can be sent again whatever it does.
+const NotStartedTrailer = "tarn-unbegun"
 
-// Unbegun reports whether a failed unary call has certainly had no effect, from what grpc.Peer and grpc.Trailer gave.
-func Unbegun(reached peer.Peer, trailer metadata.MD) bool {
-	return reached.Addr == nil || len(trailer.Get(UnbegunTrailer)) > 0
+// NotStarted reports whether a failed unary call has certainly had no effect, from what grpc.Peer and grpc.Trailer gave.
+func NotStarted(reached peer.Peer, trailer metadata.MD) bool {
+	return reached.Addr == nil || len(trailer.Get(NotStartedTrailer)) > 0
 }

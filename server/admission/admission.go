@@ -15,19 +15,19 @@ import (
 // Pool is memory that calls take turns with. When it is short, a call waits,
 // and calls that are only waiting for their clients are ended to make room.
 type Pool struct {
-	name     string
-	bytes    int64
-	patience time.Duration
-	free     *semaphore.Weighted
-	used     atomic.Int64
+	name    string
+	bytes   int64
+	timeout time.Duration
+	free    *semaphore.Weighted
+	used    atomic.Int64
 
 	mu      sync.Mutex
 	tickets map[*Ticket]bool
 }
 
-// NewPool returns a pool that refuses a call after waiting for patience.
-func NewPool(name string, bytes int64, patience time.Duration) *Pool {
-	return &Pool{name: name, bytes: bytes, patience: patience, free: semaphore.NewWeighted(bytes), tickets: map[*Ticket]bool{}}
+// NewPool returns a pool that refuses a call after waiting for timeout.
+func NewPool(name string, bytes int64, timeout time.Duration) *Pool {
+	return &Pool{name: name, bytes: bytes, timeout: timeout, free: semaphore.NewWeighted(bytes), tickets: map[*Ticket]bool{}}
 }
 
 // Used returns how many bytes calls hold.
@@ -89,8 +89,8 @@ func (t *Ticket) Take(ctx context.Context, bytes int64) error {
 		} else if look == looks {
 			return errs.Newf(errs.ErrRetry, "the server's memory for %s is all in use. Try again", p.name)
 		}
-		p.evictStalled(p.patience / looks)
-		waiting, cancel := context.WithTimeout(ctx, p.patience/looks)
+		p.evictStalled(p.timeout / looks)
+		waiting, cancel := context.WithTimeout(ctx, p.timeout/looks)
 		taken = p.free.Acquire(waiting, bytes) == nil
 		cancel()
 	}
@@ -140,7 +140,7 @@ func (p *Pool) evictStalled(longest time.Duration) {
 	for t := range p.tickets {
 		since := t.stalledSince.Load()
 		// A client that takes each message just in time is as bad as one that has stopped.
-		crawling := t.waited >= p.patience && t.waited*10 >= time.Since(t.started)*9
+		crawling := t.waited >= p.timeout && t.waited*10 >= time.Since(t.started)*9
 		if since != nil && t.held.Load() > 0 && (crawling || time.Since(*since) >= longest) {
 			delete(p.tickets, t)
 			close(t.evicted)

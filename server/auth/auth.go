@@ -7,30 +7,14 @@ import (
 	"strings"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 )
-
-// Role is a set of rights. Each includes those before it.
-type Role int
-
-// The roles.
-const (
-	None Role = iota
-	Read
-	Write
-	Admin
-	// Node is that of another node of the cluster. No file of tokens gives it.
-	Node
-)
-
-var roleNames = []string{"none", "read", "write", "admin", "node"}
-
-func (r Role) String() string { return roleNames[r] }
 
 const shortestToken = 16
 
 // Tokens gives each token's role. It holds their hashes, so the time that a
 // lookup takes says nothing about them. Nil lets everyone do everything.
-type Tokens map[[sha256.Size]byte]Role
+type Tokens map[[sha256.Size]byte]rpc.Role
 
 // Parse reads lines of a role and a token. Errors call the text name, and never quote it.
 func Parse(name, text string) (Tokens, error) {
@@ -40,13 +24,13 @@ func Parse(name, text string) (Tokens, error) {
 		if len(words) == 0 || words[0][0] == '#' {
 			continue
 		}
-		role := Role(slices.Index(roleNames, strings.ToLower(words[0])))
+		role := rpc.Role(slices.Index(rpc.RoleNames, strings.ToLower(words[0])))
 		switch {
-		case len(words) != 2 || role <= None || role > Admin:
+		case len(words) != 2 || role <= rpc.NoRole || role > rpc.AdminRole:
 			return nil, errs.Invalidf("%s line %d: write read, write or admin, then a token", name, i+1)
 		case len(words[1]) < shortestToken:
 			return nil, errs.Invalidf("%s line %d: a token needs at least %d characters", name, i+1, shortestToken)
-		case tokens[sha256.Sum256([]byte(words[1]))] != None:
+		case tokens[sha256.Sum256([]byte(words[1]))] != rpc.NoRole:
 			return nil, errs.Invalidf("%s line %d: that token is on an earlier line too", name, i+1)
 		}
 		tokens[sha256.Sum256([]byte(words[1]))] = role
@@ -58,12 +42,12 @@ func Parse(name, text string) (Tokens, error) {
 }
 
 // Only returns the tokens that are just this one, an admin's.
-func Only(token string) Tokens { return Tokens{sha256.Sum256([]byte(token)): Admin} }
+func Only(token string) Tokens { return Tokens{sha256.Sum256([]byte(token)): rpc.AdminRole} }
 
 // Role returns what a token allows.
-func (t Tokens) Role(token string) Role {
+func (t Tokens) Role(token string) rpc.Role {
 	if t == nil {
-		return Admin
+		return rpc.AdminRole
 	}
 	return t[sha256.Sum256([]byte(token))]
 }

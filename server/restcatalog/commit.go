@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/server/auth"
 )
 
 // maxCommitBytes holds the ids of a few hundred thousand expired snapshots.
@@ -62,7 +62,7 @@ func (s *service) commitTransaction(w http.ResponseWriter, r *http.Request) erro
 }
 
 func (s *service) readCommit(w http.ResponseWriter, r *http.Request, into any) error {
-	if err := s.require(r, auth.Admin); err != nil {
+	if err := s.require(r, rpc.AdminRole); err != nil {
 		return err
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCommitBytes))
@@ -91,7 +91,7 @@ func (s *service) commit(w http.ResponseWriter, r *http.Request, id identifier, 
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 	// A commit that has begun is not left in doubt because its client went away.
 	metadata, err := table.CommitToLake(context.WithoutCancel(r.Context()), body)
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyPatience))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
 	if err != nil && classify(err).Code >= http.StatusInternalServerError {
 		// After a 503 a client would send the commit again, take the conflict for failure, and delete committed files.
 		return none, failf(http.StatusInternalServerError, "CommitStateUnknownException", "%v", err)

@@ -1,4 +1,4 @@
-// Package restcatalog serves a warehouse as two Iceberg REST catalogs: /live, whose
+// Package restcatalog serves an engine's tables as two Iceberg REST catalogs: /live, whose
 // tables have every acknowledged write, and /lake, which has the committed tables.
 package restcatalog
 
@@ -15,14 +15,13 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/lake"
-	"github.com/tarn-db/tarn/server/auth"
 )
 
 // Config says what to serve, and to whom.
 type Config struct {
 	Engine *engine.Engine
 	// Role returns what a request may do, or why it is refused whatever its token.
-	Role func(*http.Request) (auth.Role, error)
+	Role func(*http.Request) (rpc.Role, error)
 	// Call runs one operation, and may refuse it.
 	Call func(operation string, run func() error) error
 	Log  *slog.Logger
@@ -117,7 +116,7 @@ func (s *service) handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "private, no-cache")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		if err := s.require(r, auth.Read); err != nil {
+		if err := s.require(r, rpc.ReadRole); err != nil {
 			s.report(w, r, err)
 			return
 		}
@@ -125,11 +124,11 @@ func (s *service) handler() http.Handler {
 	})
 }
 
-func (s *service) require(r *http.Request, needed auth.Role) error {
+func (s *service) require(r *http.Request, needed rpc.Role) error {
 	switch held, err := s.Role(r); {
 	case err != nil:
 		return err
-	case held == auth.None:
+	case held == rpc.NoRole:
 		return failf(http.StatusUnauthorized, "NotAuthorizedException", "the server needs a token that it knows, as a bearer token")
 	case held < needed:
 		return errs.Newf(errs.ErrDenied, "this needs a token with the role %s, and yours has %s", needed, held)

@@ -17,8 +17,8 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-// replyPatience starts when a reply is ready, since staging a long tail can take a while.
-const replyPatience = time.Minute
+// replyTimeout starts when a reply is ready, since staging a long tail can take a while.
+const replyTimeout = time.Minute
 
 type identifier struct {
 	Namespace []string `json:"namespace"`
@@ -71,7 +71,7 @@ func (s *service) loadTable(w http.ResponseWriter, r *http.Request) error {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // Without it, a late reply is lost and the client asks again.
 	// Also a load that is answered with 304 renews the lease on a staged snapshot.
 	metadata, err := s.metadata(table, r.Context())
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyPatience))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
 	if err == nil && snapshots == "refs" {
 		metadata.JSON, err = onlyNamedSnapshots(metadata.JSON)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/server/auth"
 )
 
@@ -30,7 +31,7 @@ func (s site) guard(next http.Handler) http.Handler {
 			http.Error(w, "without tokens, this server answers only to localhost or a loopback address", http.StatusForbidden)
 		case fromAnotherOrigin(r):
 			http.Error(w, "pages from other origins may not call this server", http.StatusForbidden)
-		case s.Tokens.Role(tokenOf(r)) < auth.Read:
+		case s.Tokens.Role(tokenOf(r)) < rpc.ReadRole:
 			w.Header().Add("WWW-Authenticate", `Basic realm="Tarn", charset="UTF-8"`)
 			w.Header().Add("WWW-Authenticate", `Bearer realm="Tarn"`)
 			http.Error(w, "the server needs a token that it knows, as a bearer token or as the password", http.StatusUnauthorized)

@@ -41,7 +41,7 @@ type Definition struct {
 	Creating bool `json:"creating,omitempty"`
 	// Epoch counts the coordinators that the table has had in a cluster.
 	Epoch uint64 `json:"epoch,omitempty"`
-	// Paused stops the rounds that nobody asks for.
+	// Paused stops background rounds and maintenance.
 	Paused bool `json:"paused,omitempty"`
 	// Truncating means that a truncate has begun, and must finish before the table is used.
 	Truncating bool `json:"truncating,omitempty"`

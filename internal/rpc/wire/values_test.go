@@ -1,0 +1,82 @@
+package wire_test
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
+	"github.com/tarn-db/tarn/internal/testing/wiretest"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+)
+
+// A field that is added to one of these values and not to its message fails here.
+func TestEveryValueComesBack(t *testing.T) {
+	wiretest.RoundTrip[api.Description, tarnv1.TableSpec](t)
+	wiretest.RoundTrip[api.WriteResult, tarnv1.WriteCounts](t)
+	wiretest.RoundTrip[api.LoadRequest, tarnv1.LoadRequest](t)
+	wiretest.RoundTrip[api.LoadReply, tarnv1.LoadResult](t)
+	wiretest.RoundTrip[api.Query, tarnv1.Query](t)
+	wiretest.RoundTrip[api.Status, tarnv1.GetStatusResponse](t)
+	wiretest.RoundTrip[api.File, tarnv1.DataFile](t)
+	wiretest.RoundTrip[api.Snapshot, tarnv1.Snapshot](t)
+	wiretest.RoundTrip[api.Usage, tarnv1.Usage](t)
+	wiretest.RoundTrip[api.KeyTrace, tarnv1.TraceKeyResponse](t)
+	wiretest.RoundTrip[api.TierResult, tarnv1.TierResponse](t)
+	wiretest.RoundTrip[api.CompactOptions, tarnv1.CompactRequest](t)
+	wiretest.RoundTrip[api.CompactResult, tarnv1.CompactResponse](t)
+	wiretest.RoundTrip[api.CheckpointResult, tarnv1.CheckpointResponse](t)
+	wiretest.RoundTrip[api.GCOptions, tarnv1.CollectGarbageRequest](t)
+	wiretest.RoundTrip[api.KeptItems, tarnv1.CollectGarbageResponse](t)
+	wiretest.RoundTrip[api.VerifyOptions, tarnv1.VerifyRequest](t)
+	wiretest.RoundTrip[api.Finding, tarnv1.Finding](t)
+	wiretest.RoundTrip[api.RecoverOptions, tarnv1.RecoverRequest](t)
+	wiretest.RoundTrip[api.Cluster, tarnv1.GetClusterResponse](t)
+}
+
+func TestALoadKeepsItsModeAndWhetherItTiers(t *testing.T) {
+	for mode := api.Upsert; mode <= api.Update; mode++ {
+		sent := api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: mode%2 == 0}}
+		sent.SetMode(mode)
+		message, sending := wire.LoadRequest(sent)
+		got, receiving := wire.LoadRequestOf(message)
+		if err := errors.Join(sending, receiving); err != nil || got.Mode() != mode || !reflect.DeepEqual(got, sent) {
+			t.Errorf("%+v came back as %+v: %v", sent, got, err)
+		}
+	}
+	if _, err := wire.LoadRequestOf(&tarnv1.LoadRequest{Mode: 4}); !errors.Is(err, errs.ErrInvalid) {
+		t.Errorf("an unknown mode gave %v", err)
+	}
+}
+
+func TestAQueryForTheYearOneIsNotForThePresent(t *testing.T) {
+	query, err := wire.QueryOf(&tarnv1.Query{AsOf: timestamppb.New(time.Time{}), Limit: api.NoRows})
+	if err != nil || query.AsOf.IsZero() || query.Limit != 0 {
+		t.Errorf("got %+v: %v", query, err)
+	}
+}
+
+func TestAHugeGCFitsAStockClient(t *testing.T) {
+	const stockLimit = 4 << 20
+	items := slices.Repeat([]api.StoredItem{{Kind: "data", Name: strings.Repeat("p", 1024)}}, 30_000)
+	sent := api.GCResult{Removed: items, Kept: []api.KeptItems{{Rule: "readable", Meaning: "in use", Items: items}, {Rule: "gc.grace", Items: items[:1]}}}
+	var got api.GCResult
+	err := wire.SendGCResult(sent, func(message *tarnv1.CollectGarbageResponse) error {
+		if size := proto.Size(message); size > stockLimit {
+			return fmt.Errorf("a message has %d bytes", size)
+		}
+		return wire.AddToGCResult(&got, message)
+	})
+	if err != nil || !reflect.DeepEqual(got, sent) {
+		t.Errorf("%d items were removed and %d rules keep some: %v", len(got.Removed), len(got.Kept), err)
+	}
+}
