@@ -62,8 +62,10 @@ func (b *Batcher) add(batch arrow.RecordBatch, deletes bool) error {
 		b.timer = time.AfterFunc(b.options.MaxDelay, func() { _ = b.Flush() }) // The next call reports a failure.
 	}
 	batch.Retain()
-	b.gathered, b.deletes = append(b.gathered, batch), deletes
-	if b.bytes += util.TotalRecordSize(batch); b.bytes >= int64(b.options.MaxBytes) {
+	b.gathered = append(b.gathered, batch)
+	b.deletes = deletes
+	b.bytes += util.TotalRecordSize(batch)
+	if b.bytes >= int64(b.options.MaxBytes) {
 		b.write()
 	}
 	return b.err

@@ -87,13 +87,15 @@ func Open(dir string, options ...Option) (*DB, error) {
 	if err := config.UseLake(context.Background(), location, false); err != nil {
 		return nil, err
 	}
-	config.FinishLoadsAtClose, config.Catalog = chosen.oneShot, chosen.catalog
+	config.FinishLoadsAtClose = chosen.oneShot
+	config.Catalog = chosen.catalog
 	return newDB(engine.Open(config)), nil
 }
 
 // connectToHolder returns nil if no server holds dir. It waits for one that is starting or stopping.
 func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation string) (*DB, error) {
-	config.TLS, config.TierLoads = nil, true
+	config.TLS = nil
+	config.TierLoads = true
 	config.Locate = func() (address, token string, err error) {
 		contact, err := engine.FindServer(dir)
 		if err == nil && contact == (engine.Contact{}) {
@@ -111,7 +113,8 @@ func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation 
 			return nil, errs.Invalidf("a server holds %s, with the lake %s", dir, contact.Lake)
 		}
 		var db *DB
-		if config.Address = contact.Address; err == nil {
+		config.Address = contact.Address
+		if err == nil {
 			db, err = connect(context.Background(), config)
 		}
 		if !errors.Is(err, ErrRetry) || time.Now().After(deadline) {

@@ -71,7 +71,8 @@ func (c *Client) findServer(ctx context.Context, addresses []string) (found *lin
 func splitAddresses(list string) ([]string, error) {
 	addresses := strings.Split(list, ",")
 	for i := range addresses {
-		if addresses[i] = strings.TrimSpace(addresses[i]); addresses[i] == "" {
+		addresses[i] = strings.TrimSpace(addresses[i])
+		if addresses[i] == "" {
 			return nil, errs.Invalidf("%q is not a server's HOST:PORT, or several with commas between them", list)
 		}
 	}

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -108,7 +107,7 @@ func (t *Table) sampleKeys(batch arrow.RecordBatch) arrow.RecordBatch {
 	var fields []arrow.Field
 	var columns []arrow.Array
 	for i, f := range sample.Schema().Fields() {
-		if slices.ContainsFunc(t.buckets.KeyFields(), func(key schema.Field) bool { return strings.EqualFold(key.Name, f.Name) }) {
+		if slices.ContainsFunc(t.buckets.KeyFields(), func(key schema.Field) bool { return key.Name == f.Name }) {
 			fields, columns = append(fields, f), append(columns, sample.Column(i))
 		}
 	}

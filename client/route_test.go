@@ -57,11 +57,11 @@ func TestAKeyGoesToItsOwner(t *testing.T) {
 func TestABatchGoesToTheNodeWithMostOfItsRows(t *testing.T) {
 	t.Parallel()
 	table, r := routedTable()
-	columns := schema.ArrowSchema(must(schema.ParseColumns("ID long, unknown int, region string")))
+	columns := schema.ArrowSchema(must(schema.ParseColumns("id long, unknown int, region string")))
 	for keys, want := range map[string]string{"1 4 0": "b:1", "1 4 7 0 3 2 5": "a:1", "1 null": "c:1"} {
 		var rows []string
 		for id := range strings.FieldsSeq(keys) {
-			rows = append(rows, `{"region": "north", "ID": `+id+"}")
+			rows = append(rows, `{"region": "north", "id": `+id+"}")
 		}
 		batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, columns, strings.NewReader("["+strings.Join(rows, ",")+"]"))
 		if err != nil {

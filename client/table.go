@@ -101,7 +101,8 @@ func (c *Client) findStorage(root string, d *catalog.Definition) *storage {
 	if found, _ := (catalog.Catalog{Store: s.store}).Newest(ctx, d.Name()); found == nil || found.UUID != d.UUID {
 		return nil
 	}
-	if s.format = formats.All(s.store, env.System())[d.Format]; s.format == nil {
+	s.format = formats.All(s.store, env.System())[d.Format]
+	if s.format == nil {
 		return nil
 	}
 	if d.Hosting.Location != "" {

@@ -198,7 +198,8 @@ func (s *source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(ar
 			_, batches, err := arrowwire.Decode(message.GetArrowIpc())
 			for _, batch := range batches {
 				if rows, rowIDs := unionread.TakeRowIDs(batch, columns, next); len(rowIDs) > 0 && err == nil {
-					next, err = rowIDs[len(rowIDs)-1]+1, emit(rows, rowIDs)
+					next = rowIDs[len(rowIDs)-1] + 1
+					err = emit(rows, rowIDs)
 				}
 			}
 			return err

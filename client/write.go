@@ -67,7 +67,8 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mod
 			}
 			request.ArrowIpc = message
 			err := stream.Send(request)
-			request, answered = &tarnv1.WriteRequest{}, errors.Is(err, io.EOF)
+			request = &tarnv1.WriteRequest{}
+			answered = errors.Is(err, io.EOF)
 			return err
 		})
 		if err == nil || answered {

@@ -287,7 +287,8 @@ func (m *putMessages) Message() (_ *ipc.Message, err error) {
 		}
 	}
 	header, body := data.GetDataHeader(), data.GetDataBody()
-	if m.leftBytes -= len(header) + len(body); m.leftBytes < 0 {
+	m.leftBytes -= len(header) + len(body)
+	if m.leftBytes < 0 {
 		return nil, m.tooLarge()
 	}
 	framed := append(binary.LittleEndian.AppendUint32([]byte(safeipc.MessageMark), uint32(len(header))), header...)
@@ -323,7 +324,8 @@ func newPutRows(messages *putMessages) (*putRows, error) {
 
 // guard runs one step of Arrow's reader on a new allowance of memory, and classes its error.
 func (r *putRows) guard(step func() error) (err error) {
-	r.allocator, r.messages.leftBytes = safeipc.Allocator{Limit: r.messages.limit, Total: true}, r.messages.limit
+	r.allocator = safeipc.Allocator{Limit: r.messages.limit, Total: true}
+	r.messages.leftBytes = r.messages.limit
 	defer func() {
 		if r.messages.broken != nil {
 			err = r.messages.broken
@@ -340,7 +342,8 @@ func (r *putRows) Next() (more bool) {
 		return false
 	}
 	r.err = r.guard(func() error {
-		if more = r.Reader.Next(); !more {
+		more = r.Reader.Next()
+		if !more {
 			return r.Reader.Err()
 		}
 		return r.messages.check(r.RecordBatch())

@@ -46,7 +46,8 @@ func tableOf(message any) string {
 	case *flight.Ticket:
 		command = m.GetTicket()
 	case *flight.FlightDescriptor:
-		if command = m.GetCmd(); m.GetType() != flight.DescriptorCMD {
+		command = m.GetCmd()
+		if m.GetType() != flight.DescriptorCMD {
 			return strings.Join(m.GetPath(), ".")
 		}
 	}

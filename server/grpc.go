@@ -122,7 +122,8 @@ func (s *Server) call(ctx context.Context, method string, handle func() error) (
 		}
 		err = rpcerr.ToStatus(err)
 		code := status.Code(err)
-		if s.metrics.observeCall(method, code, time.Since(started)); code == codes.Unknown || code == codes.DataLoss {
+		s.metrics.observeCall(method, code, time.Since(started))
+		if code == codes.Unknown || code == codes.DataLoss {
 			s.log.Error("a call failed", "method", method, "error", err)
 		}
 	}()

@@ -85,7 +85,8 @@ type Server struct {
 // Start returns a server that is ready for calls.
 func Start(config Config) (_ *Server, err error) {
 	config.MemoryBytes = cmp.Or(config.MemoryBytes, engine.DefaultMemoryBytes)
-	config.LeaseTerm, config.AdmissionTimeout = cmp.Or(config.LeaseTerm, time.Minute), cmp.Or(config.AdmissionTimeout, 5*time.Second)
+	config.LeaseTerm = cmp.Or(config.LeaseTerm, time.Minute)
+	config.AdmissionTimeout = cmp.Or(config.AdmissionTimeout, 5*time.Second)
 	config.LiveTerm = cmp.Or(config.LiveTerm, engine.DefaultLiveTerm)
 	if config.MemoryBytes < leastMemoryBytes {
 		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
@@ -178,8 +179,10 @@ func (s *Server) openFolder(token string) error {
 	if s.claim, err = engine.ClaimFolder(config.Dir, contact); err != nil {
 		return err
 	}
-	config.Limits.MemoryBytes, config.OnRound = s.config.MemoryBytes, s.observeRound
-	config.KeepPinsUntil, config.LiveTerm = s.leases.started.Add(s.config.LeaseTerm), s.config.LiveTerm
+	config.Limits.MemoryBytes = s.config.MemoryBytes
+	config.OnRound = s.observeRound
+	config.KeepPinsUntil = s.leases.started.Add(s.config.LeaseTerm)
+	config.LiveTerm = s.config.LiveTerm
 	config.Catalog = s.config.Catalog
 	if s.config.Adjust != nil {
 		s.config.Adjust(&config)

@@ -92,7 +92,8 @@ func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows 
 	for rows.Next() {
 		const bytesPerRow, bytesPerBatch = 16, 1 << 10
 		size := util.TotalRecordSize(rows.RecordBatch()) + bytesPerRow*rows.RecordBatch().NumRows() + bytesPerBatch
-		if total += size; total > limit {
+		total += size
+		if total > limit {
 			return nil, errs.Invalidf("the batch is past this server's limit of %d MB. Use smaller batches, or a load", limit>>20)
 		}
 		if err := ticket.Grow(ctx, writeCopies*total); err != nil {
@@ -146,7 +147,8 @@ func (r *chargedRows) Next() bool {
 	charge := r.most + 2*r.largest
 	// Past a small size a load takes its whole share, rather than stop for more half-way.
 	const smallBytes = 1 << 20
-	if r.seen += size; r.seen <= smallBytes {
+	r.seen += size
+	if r.seen <= smallBytes {
 		charge = writeCopies * r.seen
 	}
 	r.err = r.ticket.Grow(r.ctx, charge)

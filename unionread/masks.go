@@ -53,7 +53,8 @@ func (m Masks) Send(send func(*tarnv1.GetLakeDvSnapshotResponse) error) error {
 		if err == nil {
 			message.LogDv, err = piece.Bytes()
 		}
-		if size += len(message.LogDv); err != nil {
+		size += len(message.LogDv)
+		if err != nil {
 			return err
 		}
 	}

@@ -85,7 +85,8 @@ func (p *Plan) planBuckets(ctx context.Context) error {
 	tails := make([]plannedTail, len(buckets))
 	err := parallel.Calls(len(buckets), p.table.Far, func(i int) (err error) {
 		files := byBucket[buckets[i]]
-		if slices.SortFunc(files, p.compareFiles); !p.query.LakeOnly {
+		slices.SortFunc(files, p.compareFiles)
+		if !p.query.LakeOnly {
 			tails[i], err = p.fetchMasks(ctx, buckets[i], files)
 		}
 		return err

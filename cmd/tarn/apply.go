@@ -140,9 +140,7 @@ func (s *streamer) commit(ctx context.Context, db *tarn.DB, files *ingest.Files)
 	if errors.Is(err, ingest.ErrNoRows) {
 		return nil // There is no table yet, and nothing to put in one.
 	}
-	t := &s.total
-	t.Inserted, t.Updated, t.Deleted = t.Inserted+result.Inserted, t.Updated+result.Updated, t.Deleted+result.Deleted
-	t.Unchanged, t.Ignored, t.Replayed = t.Unchanged+result.Unchanged, t.Ignored+result.Ignored, t.Replayed+result.Replayed
+	s.total.Add(result.WriteResult)
 	if err != nil || s.options.NoTier || !s.tierAt.IsZero() {
 		return err
 	}

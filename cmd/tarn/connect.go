@@ -71,7 +71,8 @@ func (a *app) describeConnection(ctx context.Context, db *tarn.DB, engine string
 	}
 	endpoints, err := db.Endpoints(ctx)
 	c.NeedsToken, c.OnS3 = endpoints.NeedsToken, endpoints.OnS3
-	if c.Catalog, c.URL = "tarn", endpoints.Live; committed {
+	c.Catalog, c.URL = "tarn", endpoints.Live
+	if committed {
 		c.Catalog, c.URL = "tarn_lake", endpoints.Lake
 	}
 	return c, err

@@ -54,7 +54,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		status = exitBadCall
 		message += fmt.Sprintf("\nSee '%s --help'.", command.CommandPath())
 	case errors.Is(err, tarn.ErrInvalid), errors.Is(err, tarn.ErrNotFound), errors.Is(err, tarn.ErrExists):
-		if status = exitBadCall; command.GroupID == writingGroup {
+		status = exitBadCall
+		if command.GroupID == writingGroup {
 			message = followedBy(message, "Nothing was written.")
 		}
 		if bad, isRow := errors.AsType[*source.RowError](err); isRow && bad.IsBadValue() && command.Flags().Lookup("rejects") != nil {

@@ -61,7 +61,8 @@ func (p *place) catalog() (tarn.Catalog, error) {
 		}
 		*fields[name] = value
 	}
-	if c.NoTags = tags == "false"; !c.NoTags && tags != "true" {
+	c.NoTags = tags == "false"
+	if !c.NoTags && tags != "true" {
 		return c, badCallf("--catalog-set tags is true or false, not %q", tags)
 	}
 	return c, nil

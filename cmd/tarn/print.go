@@ -82,7 +82,8 @@ func (a *app) report(asJSON bool, value any, describe func(line func(cells ...an
 	describe(func(cells ...any) {
 		texts := make([]string, len(cells))
 		for i, cell := range cells {
-			if texts[i] = fmt.Sprint(cell); strings.ContainsFunc(texts[i], unicode.IsControl) {
+			texts[i] = fmt.Sprint(cell)
+			if strings.ContainsFunc(texts[i], unicode.IsControl) {
 				texts[i] = strconv.Quote(texts[i])
 			}
 		}

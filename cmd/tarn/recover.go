@@ -41,7 +41,9 @@ interrupted, and run again.`,
 	command.MarkFlagsMutuallyExclusive("adopt", "revert")
 	asJSON := addJSONFlag(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		r.name, r.asJSON, r.options.Progress = args[0], *asJSON, a.noteProgress
+		r.name = args[0]
+		r.asJSON = *asJSON
+		r.options.Progress = a.noteProgress
 		r.yes, _ = flags.GetBool("yes")
 		r.told = tarn.RecoverResult{Problems: []string{}, Steps: []string{}, Losses: []string{}}
 		err := a.withDB(ctx, func(db *tarn.DB) error { return r.run(ctx, db, *dryRun) })
@@ -72,7 +74,8 @@ func (r *recoverer) run(ctx context.Context, db *tarn.DB, dryRun bool) error {
 	// A loss may come to light only once other damage has been mended.
 	r.options.DryRun = false
 	for outcome := "Nothing was done"; !r.told.Done; outcome = "Only steps that lose nothing were taken" {
-		if r.options.AcceptLoss = len(r.told.Losses) > 0; r.options.AcceptLoss {
+		r.options.AcceptLoss = len(r.told.Losses) > 0
+		if r.options.AcceptLoss {
 			if !r.yes && !isTerminal(r.stdin) {
 				return errors.New("recovering would lose data, and there is no terminal to ask on. " + outcome + ". To accept the loss, add --yes")
 			} else if err := r.confirm(ctx, r.name); err != nil {

@@ -62,7 +62,8 @@ func (r *rejects) open(inputs []string, grows bool) (reject func(ingest.Rejectio
 		}
 		return nil, err
 	}
-	if r.out = bufio.NewWriter(r.file); strings.EqualFold(filepath.Ext(r.path), ".csv") {
+	r.out = bufio.NewWriter(r.file)
+	if strings.EqualFold(filepath.Ext(r.path), ".csv") {
 		r.table = csv.NewWriter(r.out)
 		if !grows || info.Size() == 0 {
 			_ = r.table.Write([]string{"file", "line", "column", "reason", "row"}) // flush reports a failure.
@@ -89,7 +90,8 @@ func isAmong(info os.FileInfo, inputs []string) bool {
 }
 
 func (r *rejects) add(bad ingest.Rejection) error {
-	if r.count++; r.table != nil {
+	r.count++
+	if r.table != nil {
 		return r.table.Write([]string{bad.File, fmt.Sprint(bad.Line), bad.Column, bad.Reason.Error(), bad.Row})
 	}
 	var row any = bad.Row

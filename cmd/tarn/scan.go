@@ -34,7 +34,8 @@ func (a *app) scanCommand() *cobra.Command {
 	format := addFormatFlag(command)
 	_ = command.RegisterFlagCompletionFunc("columns", a.completeColumn)
 	scan := func(ctx context.Context, db *tarn.DB, name string) error {
-		if query.Columns = trimAll(query.Columns); flags.Changed("columns") && len(query.Columns) == 0 {
+		query.Columns = trimAll(query.Columns)
+		if flags.Changed("columns") && len(query.Columns) == 0 {
 			return badCallf("--columns names no column")
 		}
 		if flags.Changed("snapshot") && query.SnapshotID == 0 {

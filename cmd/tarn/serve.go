@@ -70,7 +70,8 @@ func (f *serveFlags) parse() error {
 	} else if min(f.config.LeaseTerm, f.config.LiveTerm) < 100*time.Millisecond || f.stopGrace < 0 {
 		return badCallf("--lease-term and --live-term must be at least 100ms, and --stop-grace cannot be negative")
 	}
-	if f.config.MemoryBytes = int(memory); f.cert != "" {
+	f.config.MemoryBytes = int(memory)
+	if f.cert != "" {
 		certificate, err := tls.LoadX509KeyPair(f.cert, f.key)
 		if err != nil {
 			return badCallf("--tls-cert and --tls-key: %w", err)

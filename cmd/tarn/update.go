@@ -44,7 +44,8 @@ A row that another writer changes after it matched is left as that writer made i
 }
 
 func newValue(text string) any {
-	switch text = strings.TrimSpace(text); {
+	text = strings.TrimSpace(text)
+	switch {
 	case strings.EqualFold(text, "null"):
 		return nil
 	case len(text) >= 2 && text[0] == '\'' && text[len(text)-1] == '\'':

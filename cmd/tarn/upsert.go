@@ -100,7 +100,8 @@ func (w *fileWrite) write(ctx context.Context, db *tarn.DB, name string, files *
 			return result, err
 		}
 		// Another command may have created it meanwhile.
-		if table, _ = db.Table(ctx, name); table == nil {
+		table, _ = db.Table(ctx, name)
+		if table == nil {
 			return result, err
 		}
 	} else if err != nil {
@@ -144,7 +145,8 @@ func (w *fileWrite) create(ctx context.Context, db *tarn.DB, name string, files 
 	if err == nil && spec.Schema == nil {
 		spec.Schema, err = files.Schema(ctx, spec.Key...)
 	}
-	if w.columns = spec.Schema; err != nil {
+	w.columns = spec.Schema
+	if err != nil {
 		return tarn.LoadResult{}, err
 	}
 	result, err := files.Create(ctx, db, name, spec, options)

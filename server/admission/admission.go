@@ -128,7 +128,8 @@ func (t *Ticket) Await(io func() error) error {
 	err := io()
 	t.pool.mu.Lock()
 	defer t.pool.mu.Unlock()
-	if t.waited += time.Since(*t.stalledSince.Swap(nil)); !t.pool.tickets[t] {
+	t.waited += time.Since(*t.stalledSince.Swap(nil))
+	if !t.pool.tickets[t] {
 		return t.pool.errEvicted()
 	}
 	return err

@@ -53,7 +53,8 @@ func replyPage(w http.ResponseWriter, r *http.Request, field string, names []str
 		if err != nil {
 			return errs.Invalidf("%.40q is not a pageToken of this catalog", query.Get("pageToken"))
 		}
-		if names = slices.DeleteFunc(names, func(name string) bool { return name <= string(after) }); len(names) > size {
+		names = slices.DeleteFunc(names, func(name string) bool { return name <= string(after) })
+		if len(names) > size {
 			names, next = names[:size], new(base64.RawURLEncoding.EncodeToString([]byte(names[size-1])))
 		}
 	}

@@ -33,7 +33,8 @@ func tableGauges(states []tableState, listed bool) prometheus.Gatherer {
 	bytes := gauge("tarn_tablet_untiered_bytes", "Changelog that is not in the lake.", "table", "bucket")
 	seconds := gauge("tarn_tablet_untiered_seconds", "The age of the oldest change that is not in the lake.", "table", "bucket")
 	for _, table := range states {
-		if up.WithLabelValues(table.Name).Set(oneIf(table.Err == nil)); table.Err != nil {
+		up.WithLabelValues(table.Name).Set(oneIf(table.Err == nil))
+		if table.Err != nil {
 			continue
 		}
 		rows.WithLabelValues(table.Name).Set(float64(table.Status.Rows))

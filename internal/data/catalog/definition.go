@@ -110,7 +110,8 @@ func (d *Definition) defineKey(spec api.Description) error {
 	if err != nil {
 		return errs.Invalidf("in the bucket key, %w", err)
 	}
-	if d.BucketKey = bucketKey.ID; !slices.Contains(d.Key, d.BucketKey) {
+	d.BucketKey = bucketKey.ID
+	if !slices.Contains(d.Key, d.BucketKey) {
 		return errs.Invalidf("bucket key %q must be a column of the primary key", bucketKey.Name)
 	}
 	return nil

@@ -45,7 +45,8 @@ func parsePartition(term string, columns *schema.Schema) (schema.Partition, erro
 	}
 	if p.Transform == schema.Truncate {
 		if parts := schema.SplitList(arguments); width == "" && len(parts) == 2 {
-			if width, arguments = parts[0], parts[1]; strings.Trim(width, "-0123456789") != "" {
+			width, arguments = parts[0], parts[1]
+			if strings.Trim(width, "-0123456789") != "" {
 				width, arguments = arguments, width
 			}
 		}

@@ -53,7 +53,8 @@ func Encode(batch arrow.RecordBatch, send func(message []byte, rows int64) error
 		n = min(n, rows-from)
 		part := batch.NewSlice(from, from+n)
 		message, err := encode(int(min(size, partBytes)), batch.Schema(), part)
-		if part.Release(); err != nil {
+		part.Release()
+		if err != nil {
 			return err
 		} else if len(message) > 2*target && n > 1 {
 			n /= 2
@@ -62,7 +63,8 @@ func Encode(batch arrow.RecordBatch, send func(message []byte, rows int64) error
 		if err := send(message, n); err != nil || from+n == rows {
 			return err
 		}
-		if from += n; len(message) < target/2 {
+		from += n
+		if len(message) < target/2 {
 			n *= 4
 		}
 	}
@@ -133,7 +135,8 @@ func (l Limit) decode(message []byte) (_ *arrow.Schema, batches []arrow.RecordBa
 	var rows int64
 	for r.Next() {
 		batch := r.RecordBatch()
-		if rows += batch.NumRows(); rows > MaxRows || batch.NumRows() < 0 {
+		rows += batch.NumRows()
+		if rows > MaxRows || batch.NumRows() < 0 {
 			return nil, nil, errs.Invalidf("a message holds at most %d rows", MaxRows)
 		}
 		for i := range int(batch.NumCols()) {
@@ -169,10 +172,12 @@ func NewReader(receive func() ([]byte, error), done func()) (array.RecordReader,
 func (l Limit) NewReader(receive func() ([]byte, error), done func()) (array.RecordReader, error) {
 	r := &reader{limit: l, receive: receive, done: done}
 	r.refs.Store(1)
-	if r.fill(); r.err == nil {
+	r.fill()
+	if r.err == nil {
 		return r, nil
 	}
-	if done(); r.ended() {
+	done()
+	if r.ended() {
 		return nil, errs.Invalidf("the call had no Arrow data")
 	}
 	return nil, r.err

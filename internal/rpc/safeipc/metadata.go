@@ -57,7 +57,8 @@ func (m metadata) list(slot, elementBytes int) []flatbuffers.UOffsetT {
 		return nil
 	}
 	length := m.VectorLen(offset)
-	if *m.budget -= length * elementBytes; *m.budget < 0 {
+	*m.budget -= length * elementBytes
+	if *m.budget < 0 {
 		panic("a list is longer than the metadata that holds it")
 	}
 	positions := make([]flatbuffers.UOffsetT, length)
@@ -193,7 +194,8 @@ func (s *checkedStream) Read(p []byte) (n int, err error) {
 		return n, nil
 	}
 	n, err = s.r.Read(p[:min(int64(len(p)), s.body)])
-	if s.body -= int64(n); err == io.EOF && s.body > 0 {
+	s.body -= int64(n)
+	if err == io.EOF && s.body > 0 {
 		return n, errBadMetadata
 	}
 	return n, err

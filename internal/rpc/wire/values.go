@@ -77,7 +77,8 @@ func Alteration(a api.Alteration) (request *tarnv1.AlterTableRequest, err error)
 	switch a.Kind {
 	case api.AddColumn:
 		change := &tarnv1.AlterTableRequest_AddColumn{}
-		request.Change, err = change, Copy(&change.AddColumn, a.Column)
+		request.Change = change
+		err = Copy(&change.AddColumn, a.Column)
 	case api.DropColumn:
 		request.Change = &tarnv1.AlterTableRequest_DropColumn{DropColumn: a.Column.Name}
 	case api.RenameColumn:

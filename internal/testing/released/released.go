@@ -15,8 +15,17 @@ import (
 
 var record = flag.Bool("record", false, "bring an interface's file in internal/testing/released up to date")
 
-// root is the repository, from the folder of a test that calls Check.
-const root = "../../.."
+// root returns the repository, which is above the folder of any test.
+func root() string {
+	dir := "."
+	for range 5 {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+		dir = filepath.Join(dir, "..")
+	}
+	return dir
+}
 
 // Everything is for an interface that users are shown whole, as --help shows every flag.
 func Everything(string) bool { return true }
@@ -24,9 +33,9 @@ func Everything(string) bool { return true }
 // Check compares the lines that describe an interface with the named file. It takes as new promises those that shown accepts.
 func Check(t *testing.T, file string, lines []string, shown func(line string) bool) {
 	t.Helper()
-	path := filepath.Join(root, "internal", "testing", "released", file)
+	path := filepath.Join(root(), "internal", "testing", "released", file)
 	promised := strings.FieldsFunc(read(t, path), func(r rune) bool { return r == '\n' || r == '\r' })
-	next, broken := update(promised, lines, shown, read(t, filepath.Join(root, "CHANGELOG.md")))
+	next, broken := update(promised, lines, shown, read(t, filepath.Join(root(), "CHANGELOG.md")))
 	for _, line := range broken {
 		t.Errorf("Programs that use this would break. If users gain by that, name %s in an upgrade step of CHANGELOG.md:\n\t%s", nameIn(line), line)
 	}
@@ -58,9 +67,9 @@ func upgradeSteps(changelog string) string {
 // Shown accepts the lines whose names occur in the manual's code or in the Go examples.
 func Shown(t *testing.T) func(line string) bool {
 	t.Helper()
-	pages, _ := filepath.Glob(filepath.Join(root, "docs", "*.md")) // The pattern is valid.
-	code := read(t, filepath.Join(root, "example_test.go"))
-	for _, page := range append(pages, filepath.Join(root, "README.md")) {
+	pages, _ := filepath.Glob(filepath.Join(root(), "docs", "*.md")) // The pattern is valid.
+	code := read(t, filepath.Join(root(), "example_test.go"))
+	for _, page := range append(pages, filepath.Join(root(), "README.md")) {
 		code += codeIn(read(t, page))
 	}
 	return func(line string) bool { return mentions(code, nameIn(line)) }
