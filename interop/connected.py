@@ -7,11 +7,9 @@ import contextlib
 import datetime as dt
 import io
 import json
-import math
 import os
 import re
 import string
-import struct
 import subprocess
 import sys
 import uuid
@@ -22,7 +20,7 @@ import pyarrow as pa
 import pytest
 
 from engines import pyiceberg_filter
-from harness import COMPARISONS, required_file, tarn
+from harness import COMPARISONS, plain, required_file, tarn
 from services import REGION
 
 SOURCES = Path(__file__).parent
@@ -46,32 +44,6 @@ def add_packages():
     """Lets this process import chdb, DataFusion and Daft."""
     os.environ["DO_NOT_TRACK"] = "1"  # Daft would report each use to its makers.
     sys.path.append(str(installed("python")))
-
-
-def plain(value):
-    """Returns a value as JSON can hold it exactly. Trino.java and Flink.java do the same."""
-    match value:
-        case dict():
-            return [plain(item) for item in value.values()]
-        case list() | tuple():
-            return [plain(item) for item in value]
-        case float():
-            return struct.unpack("q", struct.pack("d", math.nan if math.isnan(value) else value))[0]
-        case Decimal():
-            return f"{value:f}"
-        case bytes():
-            return value.hex()
-        case uuid.UUID():
-            return value.hex
-        case str() if re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", value):  # Some engines give a UUID as text.
-            return plain(uuid.UUID(value))
-        case dt.datetime():
-            return (value - dt.datetime(1970, 1, 1, tzinfo=value.tzinfo and dt.UTC)) // dt.timedelta(microseconds=1)
-        case dt.date():
-            return (value - dt.date(1970, 1, 1)).days
-        case dt.time():
-            return plain(dt.datetime.combine(dt.date(1970, 1, 1), value))
-    return value
 
 
 class Engine:

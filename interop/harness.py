@@ -3,8 +3,11 @@
 import datetime
 import decimal
 import json
+import math
 import operator
 import os
+import re
+import struct
 import subprocess
 import uuid
 from dataclasses import dataclass
@@ -25,6 +28,34 @@ def required_file(variable):
     if not path.is_file():
         pytest.fail(f"${variable} must name a file. `.ci/run interop` sets it.", pytrace=False)
     return path.resolve()
+
+
+def plain(value):
+    """Returns a value as JSON can hold it exactly. Trino.java, Flink.java and Paimon.java do the same."""
+    match value:
+        case dict():
+            return [plain(item) for item in value.values()]
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case float():
+            return struct.unpack("q", struct.pack("d", math.nan if math.isnan(value) else value))[0]
+        case decimal.Decimal():
+            return f"{value:f}"
+        case bytes():
+            return value.hex()
+        case uuid.UUID():
+            return value.hex
+        case str() if re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", value):  # Some engines give a UUID as text.
+            return plain(uuid.UUID(value))
+        case datetime.datetime():
+            return (value - datetime.datetime(1970, 1, 1, tzinfo=value.tzinfo and datetime.UTC)) // datetime.timedelta(
+                microseconds=1
+            )
+        case datetime.date():
+            return (value - datetime.date(1970, 1, 1)).days
+        case datetime.time():
+            return plain(datetime.datetime.combine(datetime.date(1970, 1, 1), value))
+    return value
 
 
 def tarn(*args, status=0, env=None, own_process=False):

@@ -4,19 +4,17 @@ $TARN_PAIMON names the folder that `.ci/install-paimon` filled.
 """
 
 import contextlib
-import datetime as dt
 import json
-import math
 import os
 import pickle
-import struct
 import subprocess
 import uuid
-from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+
+from harness import plain
 
 SOURCES = Path(__file__).parent / "paimon"
 
@@ -35,26 +33,6 @@ def lake(table):
 def started(*command):
     """Either program ends when its input does."""
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def plain(value):
-    """Returns a value as Paimon.java shows it."""
-    match value:
-        case dict():
-            return [plain(item) for item in value.values()]
-        case list() | tuple():
-            return [plain(item) for item in value]
-        case float():
-            return struct.unpack("q", struct.pack("d", math.nan if math.isnan(value) else value))[0]
-        case Decimal():
-            return f"{value:f}"
-        case bytes():
-            return value.hex()
-        case dt.datetime():
-            return (value - dt.datetime(1970, 1, 1, tzinfo=value.tzinfo)) // dt.timedelta(microseconds=1)
-        case dt.date():
-            return (value - dt.date(1970, 1, 1)).days
-    return value
 
 
 def in_order(rows):

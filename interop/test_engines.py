@@ -13,8 +13,7 @@ import pytest
 import connected
 import serving
 import test_evolution
-from connected import plain
-from harness import Where
+from harness import Where, plain
 from test_partitions import LAYOUTS, MOMENTS
 from test_types import COLUMNS
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import paimon_engines
-from harness import ModelTable, Where, tarn
-from paimon_engines import Stream, in_order, plain
+from harness import ModelTable, Where, plain, tarn
+from paimon_engines import Stream, in_order
 
 LONG, STRING = ("long", pa.int64()), ("string", pa.string())
 DECLARED_LEVELS = 32
