@@ -114,7 +114,7 @@ func (p *splitter) unescape(s string, inQuotes bool) string {
 	return plain.String()
 }
 
-// nextQuote returns the place of the first quote from start on that no escape hides, or -1.
+// nextQuote returns the index of the first quote from start on that no escape hides, or -1.
 func (p *splitter) nextQuote(s string, start int) int {
 	if p.escape == 0 {
 		if n := strings.IndexByte(s[start:], p.quote); n >= 0 {

@@ -118,7 +118,8 @@ func unquote(quoted string) (cell.Cell, error) {
 
 // IsNumber reports whether s is a number in JSON.
 func IsNumber(s string) bool {
-	return jsontext.Value(s).Kind() == '0' && jsontext.Value(s).IsValid()
+	isInteger := s != "" && s[0] != '0' && strings.Trim(s, cell.Digits) == "" // Most are, and the library's check is slow.
+	return isInteger || jsontext.Value(s).Kind() == '0' && jsontext.Value(s).IsValid()
 }
 
 func syntaxError(s string, err error) error {

@@ -32,7 +32,7 @@ const (
 	readBytes      = 64 << 10
 )
 
-// batchOf makes a batch whose columns are known by their places alone.
+// batchOf makes a batch whose columns are known by their indexes alone.
 func batchOf(arrays []arrow.Array, count int64) arrow.RecordBatch {
 	fields := make([]arrow.Field, len(arrays))
 	for i, a := range arrays {
