@@ -101,6 +101,13 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
+// onDB is the action of a verb that keeps the tables' folder or server open throughout.
+func (a *app) onDB(use func(ctx context.Context, db *tarn.DB, args []string) error) func(*cobra.Command, []string) error {
+	return a.does(func(ctx context.Context, args []string) error {
+		return a.withDB(ctx, func(db *tarn.DB) error { return use(ctx, db, args) })
+	})
+}
+
 // onTable is the action of a verb whose first argument is a table that it holds throughout.
 func (a *app) onTable(use func(ctx context.Context, table *tarn.Table, rest []string) error) func(*cobra.Command, []string) error {
 	return a.does(func(ctx context.Context, args []string) error {

@@ -34,14 +34,12 @@ func (a *app) clusterStatusCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	asJSON := addJSONFlag(command)
-	command.RunE = a.does(func(ctx context.Context, _ []string) error {
-		return a.withDB(ctx, func(db *tarn.DB) error {
-			cluster, err := db.Cluster(ctx)
-			if err != nil {
-				return err
-			}
-			return a.report(*asJSON, cluster, func(line func(...any)) { listNodes(cluster, line) })
-		})
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, _ []string) error {
+		cluster, err := db.Cluster(ctx)
+		if err != nil {
+			return err
+		}
+		return a.report(*asJSON, cluster, func(line func(...any)) { listNodes(cluster, line) })
 	})
 	return command
 }
@@ -75,21 +73,19 @@ The node goes on answering calls. It takes no work until it restarts, or until -
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	undo := command.Flags().Bool("undo", false, "let the node take its share again")
-	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		return a.withDB(ctx, func(db *tarn.DB) error {
-			change := db.DrainNode
-			if *undo {
-				change = db.UndrainNode
-			}
-			if err := change(ctx, args[0]); err != nil {
-				return err
-			} else if *undo {
-				a.notef("Node %s takes work again.", args[0])
-			} else {
-				a.notef("Node %s has no work left, and can be stopped.", args[0])
-			}
-			return nil
-		})
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, args []string) error {
+		change := db.DrainNode
+		if *undo {
+			change = db.UndrainNode
+		}
+		if err := change(ctx, args[0]); err != nil {
+			return err
+		} else if *undo {
+			a.notef("Node %s takes work again.", args[0])
+		} else {
+			a.notef("Node %s has no work left, and can be stopped.", args[0])
+		}
+		return nil
 	})
 	return command
 }

@@ -20,14 +20,12 @@ func (a *app) describeCommand() *cobra.Command {
 		Args:    takes(1, 1),
 	}
 	asJSON := addJSONFlag(command)
-	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		return a.withDB(ctx, func(db *tarn.DB) error {
-			table, err := db.Describe(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			return a.report(*asJSON, table, func(line func(...any)) { describeTable(table, line) })
-		})
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, args []string) error {
+		table, err := db.Describe(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return a.report(*asJSON, table, func(line func(...any)) { describeTable(table, line) })
 	})
 	return command
 }

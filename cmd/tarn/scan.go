@@ -33,7 +33,7 @@ func (a *app) scanCommand() *cobra.Command {
 	count := flags.Bool("count", false, "print only the number of rows")
 	format := addFormatFlag(command)
 	_ = command.RegisterFlagCompletionFunc("columns", a.completeColumn)
-	scan := func(ctx context.Context, db *tarn.DB, name string) error {
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, args []string) error {
 		query.Columns = trimAll(query.Columns)
 		if flags.Changed("columns") && len(query.Columns) == 0 {
 			return badCallf("--columns names no column")
@@ -45,20 +45,17 @@ func (a *app) scanCommand() *cobra.Command {
 			query.Where = "FALSE"
 		}
 		if *count {
-			n, err := db.Count(ctx, name, query)
+			n, err := db.Count(ctx, args[0], query)
 			if err == nil {
 				_, err = fmt.Fprintln(a.stdout, n)
 			}
 			return err
 		}
-		rows, err := db.Scan(ctx, name, query)
+		rows, err := db.Scan(ctx, args[0], query)
 		if err != nil {
 			return err
 		}
 		return a.printRows(*format, rows)
-	}
-	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		return a.withDB(ctx, func(db *tarn.DB) error { return scan(ctx, db, args[0]) })
 	})
 	return command
 }

@@ -17,17 +17,15 @@ func (a *app) tablesCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	asJSON := addJSONFlag(command)
-	command.RunE = a.does(func(ctx context.Context, _ []string) error {
-		return a.withDB(ctx, func(db *tarn.DB) error {
-			names, err := db.Tables(ctx)
-			if err != nil {
-				return err
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, _ []string) error {
+		names, err := db.Tables(ctx)
+		if err != nil {
+			return err
+		}
+		return a.report(*asJSON, names, func(line func(...any)) {
+			for _, name := range names {
+				line(name)
 			}
-			return a.report(*asJSON, names, func(line func(...any)) {
-				for _, name := range names {
-					line(name)
-				}
-			})
 		})
 	})
 	return command

@@ -130,7 +130,7 @@ func (r *Rig) Connect(options ...tarn.Option) *tarn.DB {
 
 // Dial returns a gRPC connection that has no setting of Tarn's.
 func (r *Rig) Dial(options ...grpc.DialOption) *grpc.ClientConn {
-	conn, err := grpc.NewClient("passthrough:///"+r.Server.Addr(), append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	conn, err := grpc.NewClient("passthrough:///"+r.Server.Addr(), append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))...) //nolint:forbidigo // Tests also call as a stock client does.
 	r.OK(err)
 	r.Cleanup(func() { r.OK(conn.Close()) })
 	return conn
