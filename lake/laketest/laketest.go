@@ -36,7 +36,8 @@ func Spec(name string, options map[string]string) (format string, _ map[string]s
 
 // New returns the named format.
 func New(format string, s store.Store, e env.Env) lake.Format {
-	return formats.All(s, e)[cmp.Or(format, "iceberg")]
+	name, _ := Spec(format, nil)
+	return formats.All(s, e)[cmp.Or(name, "iceberg")]
 }
 
 // CommitOutside makes a commit through Tarn's code look like anyone's. It leaves every tag as it was.
