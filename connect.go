@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/client"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -20,7 +21,7 @@ import (
 type Option func(*openOptions)
 
 type openOptions struct {
-	waiting engine.Waiting
+	waiting datadir.Waiting
 	oneShot bool
 	client  client.Config
 	catalog api.Catalog
@@ -65,14 +66,14 @@ func choose(options []Option) openOptions {
 // holds the folder, the DB goes through that server.
 func Open(dir string, options ...Option) (*DB, error) {
 	chosen := choose(options)
-	config, err := engine.FolderConfig(dir, chosen.waiting, false)
+	folder, err := datadir.Open(dir, chosen.waiting, false)
 	if err != nil {
 		return nil, err
 	}
 	if err := chosen.catalog.Check(); err != nil {
 		return nil, err
 	}
-	location, err := engine.FindLake(context.Background(), config.Dir, chosen.lake)
+	location, err := datadir.FindLake(context.Background(), folder.Dir, chosen.lake)
 	if err != nil {
 		return nil, err
 	}
@@ -81,12 +82,13 @@ func Open(dir string, options ...Option) (*DB, error) {
 	if chosen.lake != "" {
 		asked = location
 	}
-	if db, err := connectToHolder(config.Dir, chosen.client, chosen.catalog.URL, asked); db != nil || err != nil {
+	if db, err := connectToHolder(folder.Dir, chosen.client, chosen.catalog.URL, asked); db != nil || err != nil {
 		return db, err
 	}
-	if err := config.UseLake(context.Background(), location, false); err != nil {
+	if err := folder.UseLake(context.Background(), location); err != nil {
 		return nil, err
 	}
+	config := engine.FolderConfig(folder)
 	config.FinishLoadsAtClose = chosen.oneShot
 	config.Catalog = chosen.catalog
 	return newDB(engine.Open(config)), nil
@@ -97,15 +99,15 @@ func connectToHolder(dir string, config client.Config, catalogURL, lakeLocation 
 	config.TLS = nil
 	config.TierLoads = true
 	config.Locate = func() (address, token string, err error) {
-		contact, err := engine.FindServer(dir)
-		if err == nil && contact == (engine.Contact{}) {
+		contact, err := datadir.FindServer(dir)
+		if err == nil && contact == (datadir.Contact{}) {
 			err = errors.New("no server holds the folder any more")
 		}
 		return contact.Address, contact.Token, err
 	}
 	for deadline := time.Now().Add(config.RetryFor); ; time.Sleep(50 * time.Millisecond) {
-		contact, err := engine.FindServer(dir)
-		if err == nil && contact == (engine.Contact{}) {
+		contact, err := datadir.FindServer(dir)
+		if err == nil && contact == (datadir.Contact{}) {
 			return nil, nil
 		} else if err == nil && catalogURL != "" && catalogURL != contact.Catalog {
 			return nil, errs.Invalidf("a server holds %s, and was not started with the catalog %s", dir, catalogURL)

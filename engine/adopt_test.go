@@ -36,7 +36,7 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 		"and the old file is gone": func(f *fixture, gone func(string) bool) {
 			old := f.headFiles()[0].Path
 			f.outsideRewrite(gone)
-			check(f.engine.store.Delete(ctx, must(f.engine.store.Key(old))))
+			check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(old))))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -36,7 +36,7 @@ func changesNoRow(s lake.Snapshot) bool {
 // operationsSince lists what the snapshots after the first n call themselves.
 func (f *fixture) operationsSince(n int) string {
 	var operations []string
-	for _, s := range must(f.lake.Snapshots(ctx))[n:] {
+	for _, s := range must(f.Lake.Snapshots(ctx))[n:] {
 		if changesNoRow(s) {
 			s.Operation = "replace"
 		}
@@ -149,7 +149,7 @@ func (f *fixture) outsideRewriteAsOf(schemaID int, key string) {
 	for _, file := range f.headFiles() {
 		if mask := f.maskOf(file); !mask.Equals(f.maskWith(file, withKey(key))) {
 			rows := slices.Values(f.batchesOf(file, mask, columns.Fields))
-			written := must(lake.WriteFile(ctx, f.engine.store, f.lake, lake.NewFile{Columns: columns}, rows))
+			written := must(lake.WriteFile(ctx, f.Shared.Store, f.Lake, lake.NewFile{Columns: columns}, rows))
 			f.commitOutside(lake.Commit{Replace: true, Removed: []string{file.Path}, Added: []lake.DataFile{written}})
 		}
 	}
@@ -181,7 +181,7 @@ func TestBackfillVoidsAnOlderCompaction(t *testing.T) {
 
 func TestBackfillTakesALostFilesRowsFromTheKV(t *testing.T) {
 	f := tiered(t, 2)
-	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(f.headFiles()[0].Path))))
+	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(f.headFiles()[0].Path))))
 	f.alter(addColumn("w long default 7"))
 	f.tier()
 	f.same("the lake", f.naiveRows(), "1 a 7", "2 a 7")
@@ -213,11 +213,11 @@ func TestDeletesCommittedThroughTheCatalogAreReadAtOnce(t *testing.T) {
 	f := tiered(t, 3)
 	check(f.Pause(ctx, true))
 	f.outsideDelete(withKey("2"))
-	outside := must(f.lake.Head(ctx)).Current.ID
+	outside := must(f.Lake.Head(ctx)).Current.ID
 	must(f.CommitToLake(ctx, []byte(`{"requirements":[],"updates":[{"action":"set-properties","updates":{"a":"b"}}]}`)))
 	f.expect("1 a", "3 a")
 	f.expectLive("1 a", "3 a")
-	wantEqual(t, "the head of a paused table", must(f.lake.Head(ctx)).Current.ID, outside)
+	wantEqual(t, "the head of a paused table", must(f.Lake.Head(ctx)).Current.ID, outside)
 	f.expectAlways("1 a", "3 a")
 }
 

@@ -72,7 +72,7 @@ func TestCrashRightAfterTheLakeCommit(t *testing.T) {
 	f.upsert("2 b", "3 b")
 	f.crashAfter(snapshot.Commit)
 	f.expectAlways("1 a", "2 b", "3 b")
-	wantEqual(t, "snapshots", len(must(f.lake.Snapshots(ctx))), 2)
+	wantEqual(t, "snapshots", len(must(f.Lake.Snapshots(ctx))), 2)
 }
 
 func TestNullInARequiredColumnOfTheFirstWrite(t *testing.T) {

@@ -62,7 +62,7 @@ func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
 	f.tier()
 	withRowIDs := f.scan(api.Query{RowID: true})
 	wantEqual(t, "inputs", must(f.Compact(ctx, api.CompactOptions{Full: true})).InputFiles, 1)
-	head := must(f.lake.Head(ctx))
+	head := must(f.Lake.Head(ctx))
 	wantEqual(t, "delete files", head.Current.Properties["total-delete-files"], "0")
 	wantEqual(t, "operation", head.Current.Operation, "replace")
 	wantEqual(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
@@ -95,7 +95,7 @@ func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
 		must(f.try(api.Partial, "id v", rows[20*start:]...))
 		f.tier()
 	}
-	fields := slices.Concat(f.Definition().Schema().Fields[:1], f.lake.LineageFields())
+	fields := slices.Concat(f.Definition().Schema().Fields[:1], f.Lake.LineageFields())
 	var want, got []string
 	for _, file := range f.headFiles() {
 		for position, line := range linesOf(f.batchesOf(file, nil, fields[:1])[0]) {
@@ -136,7 +136,7 @@ func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
 	f.inFiles(numbered(1, 8, "%d a")...)
 	wantEqual(t, "the state", must(f.Status(ctx)).Compaction, "queued")
 	lost := must(f.Files(ctx))[0].Path
-	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(lost))))
+	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(lost))))
 	must(f.Load(ctx, readerOf(textBatch(f.columns(), "9 a")), api.LoadRequest{}))
 	f.reopen()
 	status := must(f.Status(ctx))

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -10,38 +12,36 @@ import (
 )
 
 // Create makes a table and opens it.
-func (w *Engine) Create(ctx context.Context, text string, spec api.Description) (*Table, error) {
-	if w.config.Cluster == nil {
-		return w.create(ctx, text, spec)
-	}
-	if err := w.confirmNewest(ctx); err != nil {
-		return nil, err
-	}
-	_, _ = w.Table(ctx, text) // That closes a table of this name that another node has dropped.
-	t, err := w.create(ctx, text, spec)
-	if err == nil && t.refresh(ctx) == nil {
-		_, _ = t.AwaitCoordinator(ctx) // That makes the lake table, now or when it is first used.
+func (e *Engine) Create(ctx context.Context, text string, spec api.Description) (*Table, error) {
+	t, err := e.create(ctx, text, spec)
+	if err == nil && t.Leadership.Refresh(ctx) == nil {
+		_ = t.Leadership.AwaitLeader(ctx) // The leader makes the lake table, now or when it is first used.
 	}
 	return t, err
 }
 
-func (w *Engine) create(ctx context.Context, text string, spec api.Description) (t *Table, err error) {
-	err = w.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
-		definition, err := catalog.Define(name, w.config.Env.UUID().String(), spec)
+func (e *Engine) create(ctx context.Context, text string, spec api.Description) (t *Table, err error) {
+	err = e.withSlot(ctx, text, func(name catalog.Name, s *slot) error {
+		definition, err := catalog.Define(name, e.Shared.Env.UUID().String(), spec)
 		if err != nil {
 			return err
 		}
-		save := w.save
-		if definition.Catalog = w.givenCatalog(); definition.Catalog != nil {
-			save = w.saveInCatalog
+		save := e.save
+		if definition.Catalog = e.givenCatalog(); definition.Catalog != nil {
+			save = e.saveInCatalog
 		}
-		if err := w.check(definition); err != nil {
+		if err := e.check(definition); err != nil {
 			return err
 		}
-		if s.table != nil {
-			return existsError(name)
+		if open := s.table; open != nil {
+			// Another node may have dropped it.
+			if err := open.Leadership.Refresh(ctx); !errors.Is(err, errs.ErrNotFound) {
+				return cmp.Or(err, existsError(name))
+			} else if err := s.empty(); err != nil {
+				return err
+			}
 		}
-		err = w.fillLocked(ctx, name, s, func() (*catalog.Definition, error) { return save(ctx, definition) })
+		err = e.fillLocked(ctx, name, s, func() (*catalog.Definition, error) { return save(ctx, definition) })
 		t = s.table
 		return err
 	})
@@ -52,8 +52,8 @@ func existsError(name catalog.Name) error {
 	return errs.Newf(errs.ErrExists, "table %s already exists", name)
 }
 
-func (w *Engine) check(d *catalog.Definition) error {
-	format, err := w.format(d)
+func (e *Engine) check(d *catalog.Definition) error {
+	format, err := e.Shared.Format(d)
 	if err != nil {
 		return err
 	}
@@ -62,30 +62,30 @@ func (w *Engine) check(d *catalog.Definition) error {
 
 // save stores a new table's definition. Opening the table then makes its lake
 // table, so a crash between the two mends itself.
-func (w *Engine) save(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
-	if err := w.clearName(ctx, d); err != nil {
+func (e *Engine) save(ctx context.Context, d *catalog.Definition) (*catalog.Definition, error) {
+	if err := e.clearName(ctx, d); err != nil {
 		return nil, err
 	}
-	return d, w.catalog.Save(ctx, d)
+	return d, e.Shared.Definitions.Save(ctx, d)
 }
 
 // clearName finishes the drop of an earlier table of a new one's name, and refuses a name that is in use.
-func (w *Engine) clearName(ctx context.Context, d *catalog.Definition) error {
-	old, err := w.catalog.Newest(ctx, d.Name())
+func (e *Engine) clearName(ctx context.Context, d *catalog.Definition) error {
+	old, err := e.Shared.Definitions.Newest(ctx, d.Name())
 	switch {
 	case err != nil:
 		return err
 	case old != nil && !old.Dropped:
 		return existsError(d.Name())
 	case old != nil:
-		if err := w.removeFiles(ctx, old); err != nil {
+		if err := e.removeFiles(ctx, old); err != nil {
 			return err
 		}
 	}
-	if empty, err := store.IsEmpty(ctx, w.store, w.lakeDir(d)); err != nil {
+	if empty, err := store.IsEmpty(ctx, e.Shared.Store, e.Shared.LakeDirOf(d)); err != nil {
 		return err
 	} else if !empty {
-		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", w.store.Location(w.lakeDir(d)))
+		return errs.Newf(errs.ErrExists, "%s holds files that are not Tarn's. Move them, or pick another name", e.Shared.Store.Location(e.Shared.LakeDirOf(d)))
 	}
 	return nil
 }

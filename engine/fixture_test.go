@@ -56,6 +56,7 @@ func must[T any](v T, err error) T {
 type fixture struct {
 	*testing.T
 	*Table
+	engine *Engine
 	disk   *vfs.MemFS
 	config Config
 	// elapsed is how far the clock is ahead of the real one.
@@ -100,7 +101,8 @@ func (f *fixture) start() *Engine {
 		}
 		return nil
 	}))
-	return Open(f.config)
+	f.engine = Open(f.config)
+	return f.engine
 }
 
 func (f *fixture) watch(spy func(errorfs.Op) error) {
@@ -115,11 +117,11 @@ func (f *fixture) restartOn(disk *vfs.MemFS) error {
 	_ = f.engine.Close()
 	f.disk = disk
 	w := f.start()
-	table, err := w.Table(ctx, "t")
+	opened, err := w.Table(ctx, "t")
 	if err != nil {
 		return errors.Join(err, w.Close())
 	}
-	f.Table = table
+	f.Table = opened
 	return nil
 }
 
@@ -245,5 +247,5 @@ func wantEqual[T comparable](t testing.TB, what string, got, want T) {
 }
 
 func (f *fixture) dataFiles() []lake.DataFile {
-	return slices.Clone(must(f.lake.Files(ctx, f.Readable(), f.Definition().Schema())))
+	return slices.Clone(must(f.Lake.Files(ctx, f.Readable(), f.Definition().Schema())))
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/tarn-db/tarn/engine/datadir"
+	"github.com/tarn-db/tarn/engine/local"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -58,9 +60,9 @@ func (f *fixture) expectRows(rows ...string) {
 
 func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 	f := tiered(t, 1)
-	own := f.lake.NewDataKey(f.Definition().Schema(), 0, nil)
+	own := f.Lake.NewDataKey(f.Definition().Schema(), 0, nil)
 	foreign := strings.Replace(own, "-8a17-", "-4a17-", 1)
-	check(errors.Join(f.engine.store.Put(ctx, own, []byte("x")), f.engine.store.Put(ctx, foreign, []byte("x"))))
+	check(errors.Join(f.Shared.Store.Put(ctx, own, []byte("x")), f.Shared.Store.Put(ctx, foreign, []byte("x"))))
 	for _, c := range []struct {
 		later        time.Duration
 		own, foreign bool
@@ -68,7 +70,7 @@ func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 		f.elapsed.Store(int64(c.later))
 		must(f.GC(ctx, api.GCOptions{}))
 		for key, stays := range map[string]bool{own: c.own, foreign: c.foreign} {
-			_, err := f.engine.store.Get(ctx, key)
+			_, err := f.Shared.Store.Get(ctx, key)
 			wantEqual(t, fmt.Sprint(key, " is there after ", c.later), err == nil, stays)
 		}
 	}
@@ -78,7 +80,7 @@ func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
 	f := tiered(t, 3)
 	f.remove("2")
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
-	check(f.engine.store.Put(ctx, f.lake.NewDataKey(f.Definition().Schema(), 0, nil), []byte("x")))
+	check(f.Shared.Store.Put(ctx, f.Lake.NewDataKey(f.Definition().Schema(), 0, nil), []byte("x")))
 	f.upsert("4 a")
 	before := f.paths("/data", "")
 	verdicts := must(f.GC(ctx, api.GCOptions{DryRun: true, OlderThan: new(time.Duration)}))
@@ -92,7 +94,7 @@ func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
 	f.elapsed.Add(int64(2 * time.Hour))
 	verdicts = must(f.GC(ctx, api.GCOptions{}))
 	wantEqual(t, "data files after two hours", kept(verdicts, "data"), "gone readable")
-	wantEqual(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.lake.Snapshots(ctx)))), "1 0 1")
+	wantEqual(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.Lake.Snapshots(ctx)))), "1 0 1")
 	f.expect("1 a", "3 a", "4 a")
 
 	f.elapsed.Add(int64(24 * time.Hour))
@@ -148,8 +150,8 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.tier()
 	f.upsert("4 a")
 	fresh, old := must(f.Plan(ctx, api.Query{})), must(f.Plan(ctx, api.Query{SnapshotID: int64(past)}))
-	target := must(f.tablet(ctx, 0))
-	cursor := target.Prefix(f.version.Load().Codec, nil)
+	target := must(f.Tablets.(*local.Tablets).Open(ctx, 0))
+	cursor := target.Prefix(f.Version().Codec, nil)
 	f.remove("1", "4")
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.collectAll()
@@ -157,7 +159,7 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.same("the past read", must(drain(old.Scan(ctx, func() {}), nil)), "1 a", "2 a", "3 a")
 	wantEqual(t, "changelog", kept(f.collectAll(), "changelog"), "leased")
 	check(cursor.Each(func(rows [][]byte) error {
-		f.same("the prefix read", linesOf(f.version.Load().Decoder.Decode(rows)), "1 b", "2 a", "3 a", "4 a")
+		f.same("the prefix read", linesOf(f.Version().Decoder.Decode(rows)), "1 b", "2 a", "3 a", "4 a")
 		return nil
 	}))
 	cursor.Close()
@@ -193,7 +195,7 @@ func TestGCKeepsUsersTagsAndOutsideCommits(t *testing.T) {
 
 func TestGCDeletesNothingOutsideItsFolders(t *testing.T) {
 	dir := t.TempDir()
-	w := Open(must(FolderConfig(filepath.Join(dir, "data"), nil, false)))
+	w := Open(FolderConfig(must(datadir.Open(filepath.Join(dir, "data"), nil, false))))
 	defer func() { check(w.Close()) }()
 	table := must(w.Create(ctx, "t", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id long"))), Key: []string{"id"}}))))
 	must(table.Load(ctx, readerOf((&fixture{Table: table}).typed(textBatch([]string{"id"}, "1"))), api.LoadRequest{}))
@@ -385,7 +387,7 @@ func TestRetentionRunsByItself(t *testing.T) {
 		f.elapsed.Add(int64(25 * time.Hour))
 		f.reopen()
 	}
-	if files := f.paths("/data/lake", ".parquet"); len(files)-len(f.changelogFiles()) > 2 || len(f.changelogFiles()) > 2 || f.count("changelog", ".log") > 3 || len(must(f.lake.Snapshots(ctx))) > 2 {
+	if files := f.paths("/data/lake", ".parquet"); len(files)-len(f.changelogFiles()) > 2 || len(f.changelogFiles()) > 2 || f.count("changelog", ".log") > 3 || len(must(f.Lake.Snapshots(ctx))) > 2 {
 		t.Errorf("after 12 days there are the files %q and %q", files, f.paths("/data/changelog", ""))
 	}
 	f.expectRows("1 v11")

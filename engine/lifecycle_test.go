@@ -138,7 +138,7 @@ func (l *lifecycle) rewriteOutside() {
 
 // deleteOutside deletes two ids, lets Tarn write, and then has it adopt that.
 func (l *lifecycle) deleteOutside() {
-	if head := must(l.lake.Head(ctx)); head.Tarn.ID != l.Readable() || len(l.headFiles()) == 0 {
+	if head := must(l.Lake.Head(ctx)); head.Tarn.ID != l.Readable() || len(l.headFiles()) == 0 {
 		return
 	}
 	gone := withKey(fmt.Sprint(l.schedule.IntN(12)), fmt.Sprint(l.schedule.IntN(12)))

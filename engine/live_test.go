@@ -16,6 +16,7 @@ import (
 	icetable "github.com/apache/iceberg-go/table"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -50,7 +51,9 @@ func (f *fixture) expectLive(rows ...string) lake.Metadata {
 	return m
 }
 
-func (f *fixture) outlive(terms float64) { f.elapsed.Add(int64(terms * float64(DefaultLiveTerm))) }
+func (f *fixture) outlive(terms float64) {
+	f.elapsed.Add(int64(terms * float64(table.DefaultLiveTerm)))
+}
 
 func numberedPairs(from, to int, v string) (rows []string) {
 	for id := from; id < to; id++ {
@@ -116,14 +119,14 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 				f.alter(addColumn(fmt.Sprintf("c%d int", step)))
 			}
 			want := f.scan(api.Query{})
-			views = append(views, view{f.expectLive(want...), want, f.config.Env.Now().Add(DefaultLiveTerm)})
+			views = append(views, view{f.expectLive(want...), want, f.config.Env.Now().Add(table.DefaultLiveTerm)})
 			f.outlive(0.15)
-			must(f.collectStaged(ctx, random.IntN(30) == 0))
+			f.collectStaged(random.IntN(30) == 0)
 			views = slices.DeleteFunc(views, func(v view) bool { return f.config.Env.Now().After(v.expires) })
 			f.same("the oldest view", f.stagedRows(views[0].Metadata), views[0].rows...)
 		}
 		f.outlive(1)
-		wantEqual(t, "staged bytes after the last lease", must(f.collectStaged(ctx, false)), 0)
+		wantEqual(t, "staged bytes after the last lease", f.collectStaged(false), 0)
 	}
 }
 
@@ -160,7 +163,7 @@ func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
 			t.Fatalf("load %d has %s files", id, summary["total-data-files"])
 		}
 		f.outlive(0.6)
-		must(f.collectStaged(ctx, false))
+		f.collectStaged(false)
 	}
 	f.expectLive(numberedPairs(0, loads, "a")...)
 	if kept := len(f.paths(stagedRoot, "")); written > 5*loads || kept > 40 {
@@ -223,16 +226,16 @@ func TestLiveSurvivesAnyFailedWrite(t *testing.T) {
 		f.watch(nil)
 		done = left.Load() > 0
 		f.expectLive(rows[0], rows[1], "3 c")
-		must(f.collectStaged(ctx, false))
+		f.collectStaged(false)
 		f.same("the view before the failure", f.stagedRows(before), rows...)
 		f.upsert("3 a")
 	}
 	f.outlive(1.1)
-	wantEqual(t, "staged bytes after the last lease", must(f.collectStaged(ctx, false)), 0)
+	wantEqual(t, "staged bytes after the last lease", f.collectStaged(false), 0)
 }
 
 func (f *fixture) pinned(id ids.SnapshotID) bool {
-	return slices.Contains(must(f.lake.Head(ctx)).Pins, id)
+	return slices.Contains(must(f.Lake.Head(ctx)).Pins, id)
 }
 
 func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
@@ -245,7 +248,7 @@ func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
 	f.crash()
 	for round, want := range []bool{true, true, false} {
 		f.outlive(0.4)
-		wantEqual(t, "staged files remain", must(f.collectStaged(ctx, false)) > 0, want)
+		wantEqual(t, "staged files remain", f.collectStaged(false) > 0, want)
 		f.upsert(fmt.Sprint("1 c", round))
 		f.tier()
 		if wantEqual(t, "the snapshot under them is pinned", f.pinned(under), want); want {
@@ -269,13 +272,13 @@ func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {
 	holder := f.paths(stagedRoot, ".parquet")[0]
 	f.remove("2")
 	f.expectLive("1 a")
-	if must(f.collectStaged(ctx, true)) == 0 {
+	if f.collectStaged(true) == 0 {
 		t.Fatal("a leased file was removed")
 	}
 	for range 2 {
 		f.outlive(0.6)
 		f.expectLive("1 a")
-		must(f.collectStaged(ctx, false))
+		f.collectStaged(false)
 	}
 	if files := f.paths(stagedRoot, ".parquet"); len(files) != 1 || path.Dir(files[0]) == path.Dir(holder) {
 		t.Fatalf("the staged data files are %q, and the row was in %s", files, holder)
@@ -318,10 +321,9 @@ func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
 	}
 }
 
-func TestCatalogKeepsTheSettingsThatAreNotGivenAgain(t *testing.T) {
-	remembered := api.Catalog{URL: "http://127.0.0.1/a", Warehouse: "w", TokenURL: "http://127.0.0.1/token", Scope: "s"}
-	want := remembered
-	want.Scope = "other"
-	wantEqual(t, "at the same URL", overlaid(remembered, api.Catalog{URL: remembered.URL, Scope: "other"}), want)
-	wantEqual(t, "at another", overlaid(remembered, api.Catalog{URL: "http://127.0.0.1/b"}), api.Catalog{URL: "http://127.0.0.1/b"})
+// collectStaged returns the bytes that stay.
+func (f *fixture) collectStaged(afresh bool) int64 {
+	stager := f.Leadership.Term().Stager
+	check(stager.Collect(ctx, afresh))
+	return must(stager.Bytes(ctx))
 }

@@ -44,7 +44,7 @@ func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
 	rows[6] = "7 c"
 	f.expect(rows[:300]...)
 	f.expectLake(rows[:300]...)
-	if snapshots := len(must(f.lake.Snapshots(ctx))); snapshots < 2 {
+	if snapshots := len(must(f.Lake.Snapshots(ctx))); snapshots < 2 {
 		t.Errorf("a long load made %d snapshots, so it did not tier as it went", snapshots)
 	}
 }
@@ -199,11 +199,11 @@ func TestFirstOwnerLearnsThatItsLoadWasTakenOver(t *testing.T) {
 	f.crash()
 	second := load(2)
 	for range 2 {
-		wantEqual(t, "the second is superseded", must(f.FinishLoad(second)), false)
-		wantEqual(t, "the first is superseded", must(f.FinishLoad(first)), true)
+		wantEqual(t, "the second is superseded", must(f.Loads.FinishLoad(second)), false)
+		wantEqual(t, "the first is superseded", must(f.Loads.FinishLoad(first)), true)
 		f.crash()
 	}
 	// Even under its old id, the first is now a write of its own.
-	wantEqual(t, "its next try is superseded", must(f.FinishLoad(load(1))), false)
+	wantEqual(t, "its next try is superseded", must(f.Loads.FinishLoad(load(1))), false)
 	f.expect("1 2")
 }

@@ -39,7 +39,7 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
 	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, Options: map[string]string{"changelog.max-untiered": "3000"}}, tiny)
 	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 300, "%d old")), api.LoadRequest{}))
-	before := len(must(f.lake.Snapshots(ctx)))
+	before := len(must(f.Lake.Snapshots(ctx)))
 	var rival sync.WaitGroup
 	startRound := sync.OnceFunc(func() {
 		rival.Go(func() { f.tier() })
@@ -47,7 +47,7 @@ func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
 	})
 	f.updateWhere("TRUE", "v", "new", func(_, _ int64) { startRound() })
 	rival.Wait()
-	wantEqual(t, "commits", len(must(f.lake.Snapshots(ctx)))-before, 1)
+	wantEqual(t, "commits", len(must(f.Lake.Snapshots(ctx)))-before, 1)
 	f.expectLake(numbered(1, 300, "%d new")...)
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
@@ -21,7 +20,7 @@ import (
 
 // editMetadata commits a change to the table's metadata, as JSON.
 func (f *fixture) editMetadata(edit func(metadata, refs map[string]any)) {
-	location := must(f.lake.Head(ctx)).MetadataLocation
+	location := must(f.Lake.Head(ctx)).MetadataLocation
 	decoder := json.NewDecoder(strings.NewReader(string(f.readFile(location))))
 	decoder.UseNumber()
 	var metadata map[string]any
@@ -30,29 +29,29 @@ func (f *fixture) editMetadata(edit func(metadata, refs map[string]any)) {
 	edit(metadata, refs)
 	var version int
 	must(fmt.Sscanf(path.Base(location), "v%d", &version))
-	key := must(f.engine.store.Key(fmt.Sprintf("%s/v%d.metadata.json", path.Dir(location), version+1)))
-	check(f.engine.store.PutIfAbsent(ctx, key, must(json.Marshal(metadata))))
+	key := must(f.Shared.Store.Key(fmt.Sprintf("%s/v%d.metadata.json", path.Dir(location), version+1)))
+	check(f.Shared.Store.PutIfAbsent(ctx, key, must(json.Marshal(metadata))))
 }
 
 func (f *fixture) commitOutside(commit lake.Commit) {
 	d := f.Definition()
-	commit.Base = must(f.lake.Head(ctx))
+	commit.Base = must(f.Lake.Head(ctx))
 	commit.Columns = d.Schemas[commit.Base.SchemaID]
-	must(laketest.CommitOutside(ctx, d.Format, f.engine.store, f.config.Env, d.Layout(), commit))
+	must(laketest.CommitOutside(ctx, d.Format, f.Shared.Store, f.config.Env, d.Layout(), commit))
 }
 
 // headFiles lists the files that other engines see.
 func (f *fixture) headFiles() []lake.DataFile {
-	return must(f.lake.Files(ctx, must(f.lake.Head(ctx)).Current.ID, f.Definition().Schema()))
+	return must(f.Lake.Files(ctx, must(f.Lake.Head(ctx)).Current.ID, f.Definition().Schema()))
 }
 
 func (f *fixture) lakeSchema() *schema.Schema {
-	return f.Definition().Schemas[must(f.lake.Head(ctx)).SchemaID]
+	return f.Definition().Schemas[must(f.Lake.Head(ctx)).SchemaID]
 }
 
 // batchesOf reads a file without the positions in skip.
 func (f *fixture) batchesOf(file lake.DataFile, skip *roaring.Bitmap, fields []schema.Field) (batches []arrow.RecordBatch) {
-	reader := must(lake.OpenFile(ctx, f.engine.store, file))
+	reader := must(lake.OpenFile(ctx, f.Shared.Store, file))
 	defer func() { check(reader.Close()) }()
 	for group := range reader.RowGroups() {
 		check(reader.Read(group, fields, skip, func(batch arrow.RecordBatch) error {
@@ -67,7 +66,7 @@ func (f *fixture) maskOf(file lake.DataFile) *roaring.Bitmap {
 	if file.Deletes.Path == "" {
 		return roaring.New()
 	}
-	return must(f.lake.ReadDeletes(ctx, file)).Clone()
+	return must(f.Lake.ReadDeletes(ctx, file)).Clone()
 }
 
 // maskWith adds to a file's deletion vector the rows that gone accepts.
@@ -86,7 +85,7 @@ func (f *fixture) maskWith(file lake.DataFile, gone func(line string) bool) *roa
 
 func (f *fixture) writeOutside(like lake.DataFile, batches []arrow.RecordBatch) lake.DataFile {
 	spec := lake.NewFile{Columns: f.lakeSchema(), Bucket: like.Bucket, Partition: like.Partition}
-	return must(lake.WriteFile(ctx, f.engine.store, f.lake, spec, slices.Values(batches)))
+	return must(lake.WriteFile(ctx, f.Shared.Store, f.Lake, spec, slices.Values(batches)))
 }
 
 func withKey(keys ...string) func(string) bool {
@@ -121,8 +120,5 @@ func (f *fixture) outsideRewrite(gone func(line string) bool) {
 
 // outsideInsert adds a file to the first bucket of a table with no partitions.
 func (f *fixture) outsideInsert(rows ...string) {
-	v := f.version.Load()
-	batch := f.typed(textBatch(f.columns(), rows...))
-	encoded := must(must(newEncoder(v, batch.Schema(), api.Upsert)).encode(batch))
-	f.commitOutside(lake.Commit{Added: []lake.DataFile{f.writeOutside(lake.DataFile{}, []arrow.RecordBatch{v.Decoder.Decode(encoded.Rows)})}})
+	f.commitOutside(lake.Commit{Added: []lake.DataFile{f.writeOutside(lake.DataFile{}, []arrow.RecordBatch{f.Version().Decoder.Decode(f.encode(rows...))})}})
 }

@@ -22,12 +22,12 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-func (f *fixture) current() ids.SnapshotID { return must(f.lake.Head(ctx)).Current.ID }
+func (f *fixture) current() ids.SnapshotID { return must(f.Lake.Head(ctx)).Current.ID }
 
 // streamAfter returns the records that Paimon's streaming reader gets after a snapshot. Like that
 // reader, it takes a column that a file lacks for null.
 func (f *fixture) streamAfter(id ids.SnapshotID) (records []string) {
-	table := f.lake.(lake.Streamed)
+	table := f.Lake.(lake.Streamed)
 	fields := slices.Concat([]schema.Field{lake.KindField(table, f.lakeSchema())}, f.lakeSchema().Fields)
 	for i := range fields {
 		fields[i].Default, fields[i].Required = nil, false
@@ -73,18 +73,15 @@ func (f *fixture) expectRecords(after ids.SnapshotID, want ...string) {
 func (f *fixture) outsideAnnounce(records ...string) {
 	var rows, keys []string
 	var made []arrow.RecordBatch
-	v, kinds := f.version.Load(), array.NewInt32Builder(memory.DefaultAllocator)
-	typed := func(rows ...string) arrow.RecordBatch {
-		batch := f.typed(textBatch(f.columns(), rows...))
-		return v.Decoder.Decode(must(must(newEncoder(v, batch.Schema(), api.Upsert)).encode(batch)).Rows)
-	}
+	v, kinds := f.Version(), array.NewInt32Builder(memory.DefaultAllocator)
+	typed := func(rows ...string) arrow.RecordBatch { return v.Decoder.Decode(f.encode(rows...)) }
 	for _, record := range records {
 		kinds.Append(int32(slices.Index([]string{"+I", "-U", "+U", "-D"}, record[:2])))
 		if rows, keys = append(rows, record[3:]), append(keys, strings.Fields(record)[1]); record[0] == '+' {
 			made = append(made, typed(record[3:]))
 		}
 	}
-	table, commit := f.lake.(lake.Streamed), lake.Commit{Deletes: map[string]*roaring.Bitmap{}}
+	table, commit := f.Lake.(lake.Streamed), lake.Commit{Deletes: map[string]*roaring.Bitmap{}}
 	for _, file := range f.headFiles() {
 		commit.Deletes[file.Path] = f.maskWith(file, withKey(keys...))
 	}
@@ -93,7 +90,7 @@ func (f *fixture) outsideAnnounce(records ...string) {
 	}
 	layout := schema.ArrowSchema(slices.Concat([]schema.Field{lake.KindField(table, f.lakeSchema())}, f.lakeSchema().Fields))
 	batch := array.NewRecordBatch(layout, append([]arrow.Array{kinds.NewArray()}, typed(rows...).Columns()...), int64(len(rows)))
-	file := must(lake.WriteChangelog(ctx, f.engine.store, table, lake.NewFile{Columns: f.lakeSchema()}, slices.Values([]arrow.RecordBatch{batch})))
+	file := must(lake.WriteChangelog(ctx, f.Shared.Store, table, lake.NewFile{Columns: f.lakeSchema()}, slices.Values([]arrow.RecordBatch{batch})))
 	commit.Changelog = []lake.ChangelogFile{{DataFile: file}}
 	f.commitOutside(commit)
 }
@@ -112,7 +109,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 	f.upsert("1 c", "3 c", "4 a")
 	f.tier()
 	f.expectRecords(1, "-U 1 a", "+U 1 c", "-D 2 a", "-U 3 a", "+U 3 c", "+I 5 b")
-	wantEqual(t, "the kind of commit", must(f.lake.Head(ctx)).Current.Operation, "overwrite")
+	wantEqual(t, "the kind of commit", must(f.Lake.Head(ctx)).Current.Operation, "overwrite")
 
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.expectRecords(2)
@@ -144,7 +141,7 @@ func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
 		f.upsert(numbered(1, 400, "%d "+v)...)
 		f.tier()
 	}
-	wantEqual(t, "it takes several files", len(must(f.lake.(lake.Streamed).Changelog(ctx, 2))) > 2, true)
+	wantEqual(t, "it takes several files", len(must(f.Lake.(lake.Streamed).Changelog(ctx, 2))) > 2, true)
 	f.expectStream(0, nil, numbered(1, 400, "%d b")...)
 }
 
@@ -215,12 +212,12 @@ func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
 	for _, damaged := range []ids.SnapshotID{2, 3} {
 		f := newPairs(t, api.TableSpec{})
 		f.inFiles("1 a", "1 b", "1 c")
-		file := must(f.lake.(lake.Streamed).Changelog(ctx, damaged))[0].Path
+		file := must(f.Lake.(lake.Streamed).Changelog(ctx, damaged))[0].Path
 		f.flipBit(file, 20)
 		findings := must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))
 		wantEqual(t, fmt.Sprint("verify names the file in ", findings), len(findings) == 1 && strings.Contains(findings[0].Text, file), true)
 		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
-		wantEqual(t, "the oldest snapshot", must(f.lake.Timeline(ctx))[0].ID, damaged+1)
+		wantEqual(t, "the oldest snapshot", must(f.Lake.Timeline(ctx))[0].ID, damaged+1)
 		f.expectLake("1 c")
 	}
 }
@@ -228,14 +225,14 @@ func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
 func TestPaimonChangelogGoesWithItsSnapshotWhateverItsTags(t *testing.T) {
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "1 b", "1 c")
-	check(f.engine.store.Put(ctx, "default.db/t/tag/tag-mine", f.readFile(paimonDir+"/snapshot/snapshot-1")))
-	check(f.engine.store.Put(ctx, "default.db/t/consumer/consumer-flink", []byte(`{"nextSnapshot": 1}`)))
+	check(f.Shared.Store.Put(ctx, "default.db/t/tag/tag-mine", f.readFile(paimonDir+"/snapshot/snapshot-1")))
+	check(f.Shared.Store.Put(ctx, "default.db/t/consumer/consumer-flink", []byte(`{"nextSnapshot": 1}`)))
 	f.collectAll()
 	f.expectStream(0, nil, "1 c")
-	check(f.engine.store.Delete(ctx, "default.db/t/consumer/consumer-flink"))
+	check(f.Shared.Store.Delete(ctx, "default.db/t/consumer/consumer-flink"))
 	f.collectAll()
 	f.collectAll()
-	f.same("changelog files", f.changelogFiles(), must(f.lake.(lake.Streamed).Changelog(ctx, 3))[0].Path)
+	f.same("changelog files", f.changelogFiles(), must(f.Lake.(lake.Streamed).Changelog(ctx, 3))[0].Path)
 }
 
 func TestPaimonErasureNeedsNoLaterWrite(t *testing.T) {
@@ -260,7 +257,7 @@ func TestPaimonTableWithNoNewRowsGainsTheReadersOptions(t *testing.T) {
 	f.inFiles("1 a")
 	f.reopen(func() {
 		old := strings.Replace(string(f.readFile(paimonDir+"/schema/schema-0")), `"lookup.cache": "FULL",`, "", 1)
-		check(f.engine.store.Put(ctx, "default.db/t/schema/schema-0", []byte(old)))
+		check(f.Shared.Store.Put(ctx, "default.db/t/schema/schema-0", []byte(old)))
 	})
 	wantEqual(t, "two rounds commit", fmt.Sprint(f.tier().Committed, f.tier().Committed), "true false")
 	wantEqual(t, "the option", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"lookup.cache": "FULL"`), true)

@@ -62,8 +62,8 @@ func runAgain(t *testing.T, tests ...func(*testing.T)) {
 // rollBackPaimon does what Paimon's rollback does: it deletes the later snapshots and their tags.
 func (f *fixture) rollBackPaimon(snapshots []lake.Snapshot) {
 	for _, s := range snapshots[1:] {
-		check(f.engine.store.Delete(ctx, fmt.Sprint("default.db/t/snapshot/snapshot-", s.ID)))
-		check(f.engine.store.Delete(ctx, fmt.Sprint("default.db/t/tag/tag-tarn-pin-", s.ID)))
+		check(f.Shared.Store.Delete(ctx, fmt.Sprint("default.db/t/snapshot/snapshot-", s.ID)))
+		check(f.Shared.Store.Delete(ctx, fmt.Sprint("default.db/t/tag/tag-tarn-pin-", s.ID)))
 	}
 }
 
@@ -78,7 +78,7 @@ func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
 		}
 		return nil
 	}
-	wantEqual(t, "inputs", must(f.compact(ctx, snapshot.Full)).InputFiles, 2)
+	wantEqual(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 2)
 	// Paimon finds a file's columns by the names that they have in its schema.
 	wantEqual(t, "the output's schema", f.headFiles()[0].SchemaID, 1)
 	wantEqual(t, "its file", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"name": "w"`), true)
@@ -133,7 +133,7 @@ func TestPaimonRefusesWhatItCannotDo(t *testing.T) {
 		_, err := f.engine.Create(ctx, "u", must(catalog.FromSpec(spec)))
 		wantError(t, err, errs.ErrInvalid, reason)
 	}
-	f.engine.config.Catalog.URL = "http://127.0.0.1/unused"
+	f.Shared.Catalog.URL = "http://127.0.0.1/unused"
 	_, err = f.engine.Create(ctx, "u", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(columns), Key: []string{"id"}, Format: "paimon"})))
 	wantError(t, err, errs.ErrInvalid, "an Iceberg catalog cannot keep")
 	wantEqual(t, "tables", len(must(f.engine.List(ctx))), 1)

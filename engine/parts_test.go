@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
@@ -35,13 +36,13 @@ func TestTheKVForgetsWritersWithTheSnapshot(t *testing.T) {
 	for _, writer := range []string{"~gone", "~back", "named"} {
 		write(writer, 1)
 	}
-	f.elapsed.Add(int64(2 * lentWriterRetention))
+	f.elapsed.Add(int64(48 * time.Hour))
 	check(f.during(snapshot.Commit, func() error {
 		write("~back", 2)
 		return nil
 	}))
 	f.reopen()
 	for writer, want := range map[string]uint64{"~gone": 0, "~back": 2, "named": 1} {
-		wantEqual(t, writer, must(f.bucket(0).lastWrite(ctx, writer)).Sequence, want)
+		wantEqual(t, writer, must(f.Anyone().At(0).LastWrite(ctx, writer)).Sequence, want)
 	}
 }

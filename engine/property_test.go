@@ -152,7 +152,7 @@ func (h *history) betweenSteps(step snapshot.Step) error {
 	case snapshot.Cut:
 		h.atCut = h.now()
 	case snapshot.Commit:
-		if changesNoRow(must(h.lake.Head(ctx)).Tarn) {
+		if changesNoRow(must(h.Lake.Head(ctx)).Tarn) {
 			h.inLake = h.inLake.under(h.atCut.columns)
 		} else {
 			h.inLake = h.atCut

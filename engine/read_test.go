@@ -191,7 +191,7 @@ func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
 func TestMissingDataFileIsNotADelete(t *testing.T) {
 	f := tiered(t, 2)
 	path := f.fileStartingAt(1)
-	check(f.engine.store.Delete(ctx, must(f.engine.store.Key(path))))
+	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(path))))
 	_, err := f.tryScan(api.Query{})
 	wantError(t, err, errs.ErrCorrupt, path)
 }

@@ -57,7 +57,7 @@ func (f *fixture) tryScan(query api.Query) ([]string, error) {
 func (f *fixture) scan(query api.Query) []string { return must(f.tryScan(query)) }
 
 func (f *fixture) changes() (lines []string) {
-	for bucket := range f.tablets {
+	for bucket := range f.Buckets() {
 		records, _, err := f.Changes(ctx, bucket, 0)
 		lines = append(lines, must(drain(records, err))...)
 	}
@@ -96,14 +96,14 @@ func (d diskIO) Open(path string) (iceio.File, error) {
 
 func (f *fixture) icebergTable() *icetable.Table {
 	open := func(context.Context) (iceio.IO, error) { return diskIO{f}, nil }
-	return must(icetable.NewFromLocation(ctx, nil, must(f.lake.Head(ctx)).MetadataLocation, open, nil))
+	return must(icetable.NewFromLocation(ctx, nil, must(f.Lake.Head(ctx)).MetadataLocation, open, nil))
 }
 
 // lakeRows reads the lake table with iceberg-go's own scanner. Paimon's readers are not in Go, and
 // interop runs them. Here its files are read one by one, as they read them, with nothing cached.
 func (f *fixture) lakeRows() (lines []string) {
 	if d := f.Definition(); f.isPaimon() {
-		table := formats.All(f.engine.store, f.config.Env)[d.Format].Open(d.Layout())
+		table := formats.All(f.Shared.Store, f.config.Env)[d.Format].Open(d.Layout())
 		for _, file := range must(table.Files(ctx, must(table.Head(ctx)).Current.ID, d.Schema())) {
 			for _, batch := range f.batchesOf(file, f.maskOf(file), f.lakeSchema().Fields) {
 				lines = append(lines, linesOf(batch)...)

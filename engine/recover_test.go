@@ -155,7 +155,7 @@ func TestR13DamageThatLosesNothing(t *testing.T) {
 				wantEqual(t, "losses", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
 				f.neverWrong(agedRows...)
 				wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
-				if aside := must(f.listAside(ctx)); flip && len(findings) > 0 && len(aside) == 0 && parts[0] != "manifests" {
+				if aside := must(f.Survey(ctx, f.Leadership.Term(), f.Policy(nil, false))).Aside; flip && len(findings) > 0 && len(aside) == 0 && parts[0] != "manifests" {
 					t.Error("nothing was set aside")
 				}
 				f.expectSound(agedRows...)
@@ -239,7 +239,7 @@ func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
 	for _, path := range f.paths("/data/lake", ".avro") {
 		for at := len(f.readFile(path)) - 17; at > len(f.readFile(path))-120; at -= 9 {
 			f.flipBit(path, at)
-			_, err := formats.All(f.engine.store, f.config.Env)["iceberg"].Open(f.Definition().Layout()).Files(ctx, f.Readable(), f.Definition().Schema())
+			_, err := formats.All(f.Shared.Store, f.config.Env)["iceberg"].Open(f.Definition().Layout()).Files(ctx, f.Readable(), f.Definition().Schema())
 			wantError(t, err, errs.ErrCorrupt, path)
 			f.flipBit(path, at)
 		}
@@ -277,7 +277,7 @@ func TestVerifyNamesAKeyThatDiffers(t *testing.T) {
 	other.upsert("1 a", "2 b")
 	other.tier()
 	file := f.headFiles()[0].Path
-	check(f.engine.store.Put(ctx, must(f.engine.store.Key(file)), other.readFile(other.headFiles()[0].Path)))
+	check(f.Shared.Store.Put(ctx, must(f.Shared.Store.Key(file)), other.readFile(other.headFiles()[0].Path)))
 	wantEqual(t, "findings", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), `[{kv bucket 0: key ("2") has other values in the KV than in the lake}]`)
 }
 

@@ -45,7 +45,7 @@ func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
 			return nil
 		}))
 		f.expectLake("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, "the offsets", must(f.lake.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
+		wantEqual(t, "the offsets", must(f.Lake.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
 		f.expectAlways("1 c", "2 c", "3 a")
 	}
 }
@@ -56,7 +56,7 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 		f.upsert("1 b", "4 b")
 		f.crashAfter(step)
 		f.expectAlways("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.lake.Snapshots(ctx))), 2)
+		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.Lake.Snapshots(ctx))), 2)
 	}
 }
 
@@ -73,12 +73,12 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 		wantEqual(t, "offsets", status.Tablets[0], api.TabletStatus{Acknowledged: 8, Visible: 8, Tiered: 8, Indexed: 8})
 		wantEqual(t, "index entries", status.RowPosEntries, 2)
 	}
-	wantEqual(t, "deletion vectors", must(f.lake.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
+	wantEqual(t, "deletion vectors", must(f.Lake.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
 }
 
 // rollBack makes the first snapshot current, as another engine might.
 func (f *fixture) rollBack() {
-	snapshots := must(f.lake.Snapshots(ctx))
+	snapshots := must(f.Lake.Snapshots(ctx))
 	if f.isPaimon() {
 		f.rollBackPaimon(snapshots)
 		return

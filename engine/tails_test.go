@@ -30,8 +30,8 @@ func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
 	f.upsert("1 a", "2 a", "3 a")
 	// Each view is asked for the first batch only, as it would be for a full piece of a long tail.
 	read := func(masks unionread.Masks) (lines []string) {
-		tail := unionread.Tail{To: 3, Masked: masks.Log, Fields: f.Definition().Schema().Fields}
-		check(source{f.Table, f.version.Load().Codec}.ReadTail(ctx, tail, func(batch arrow.RecordBatch, rowIDs []ids.RowID) error {
+		tail := unionread.Tail{To: 3, Masked: masks.Log}
+		check(f.ReadTail(ctx, tail, f.Definition().Schema().ID, []int32{1, 2}, func(batch arrow.RecordBatch, rowIDs []ids.RowID) error {
 			defer batch.Release()
 			for i, line := range linesOf(batch) {
 				lines = append(lines, fmt.Sprint(line, " ", rowIDs[i]))
@@ -48,27 +48,5 @@ func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
 	want := []string{"[1 a 0 2 a 1 3 a 2]", "[2 a 1 3 a 2]", "[2 a 1]", "[]"}
 	for _, view := range []int{1, 1, 1, 2, 3, 0, 0, 2, 1} {
 		wantEqual(t, fmt.Sprint("view ", view), fmt.Sprint(read(views[view])), want[view])
-	}
-}
-
-func TestKeptTailsStayWithinTheirMemory(t *testing.T) {
-	f := newPairs(t, api.TableSpec{})
-	tails := f.engine.tails
-	tails.size = 4000
-	f.upsert(numbered(1, 20, "%d a")...)
-	most := int64(0)
-	for _, columns := range [][]string{{"id"}, {"v"}, {"id", "v"}, {"v", "id"}} {
-		for range 3 {
-			wantEqual(t, "rows", len(f.scan(api.Query{Columns: columns})), 20)
-			most = max(most, tails.used)
-		}
-	}
-	f.upsert(numbered(21, 500, "%d a")...)
-	for range 3 {
-		f.scan(api.Query{})
-		most = max(most, tails.used)
-	}
-	if f.tier(); most == 0 || most > tails.size || tails.used != 0 {
-		t.Errorf("the cache held up to %d bytes, and %d after a round", most, tails.used)
 	}
 }

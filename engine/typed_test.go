@@ -75,3 +75,13 @@ func (f *fixture) Load(ctx context.Context, rows array.RecordReader, options api
 	}
 	return f.Table.Load(ctx, rows, options)
 }
+
+// encode returns whole rows, as a tablet stores them.
+func (f *fixture) encode(rows ...string) [][]byte {
+	fields := f.Definition().Schema().Fields
+	places := make([]int, len(fields))
+	for i := range places {
+		places[i] = i
+	}
+	return must(f.Version().Encode(f.typed(textBatch(f.columns(), rows...)), places, fields)).Rows
+}

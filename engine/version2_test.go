@@ -43,8 +43,7 @@ func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
 	wantEqual(t, "before", describe(), "2 true")
 	f.alter(setFormatVersion("3"))
 	f.reopen()
-	wantEqual(t, "a round is due", must(f.lakeIsBehind(ctx, f.version.Load())), true)
-	wantEqual(t, "it commits", f.tier().Committed, true)
+	check(f.TierIfDue(ctx))
 	wantEqual(t, "after", describe(), "3 false")
 	wantEqual(t, "a second commits", f.tier().Committed, false)
 	f.expectLake("1 a", "3 a")
@@ -63,7 +62,7 @@ func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
 		}
 		return nil
 	}
-	wantEqual(t, "inputs", must(f.compact(ctx, snapshot.Full)).InputFiles, 3)
+	wantEqual(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 3)
 	f.expectLake("1 a", "3 a")
 }
 

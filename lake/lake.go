@@ -149,19 +149,19 @@ type DataFile struct {
 	SchemaID          int
 	FirstKey, LastKey []schema.Value
 	// Names, if the format has them, give ids to the columns of a file that has none.
-	Names *schema.Schema `json:"-"`
+	Names *schema.Schema `json:"-" wire:"-"`
 	// Stats is keyed by field id. It may lack any column.
 	Stats map[int]schema.Stats
 	// RowGroupOffsets lets other engines split the file.
 	RowGroupOffsets []int64
 	// Deletes is the zero value if the file has no deletion vector.
-	Deletes DeletionVector
+	Deletes DeletionVector `wire:"-"`
 	// Sorted tells the commit that adds the file that its rows are in key order.
 	Sorted bool
 	// Outdated is set if the table no longer writes files as this one was, so a full compaction rewrites it.
-	Outdated bool
+	Outdated bool `wire:"-"`
 	// Lineage is given by the commit that adds the file.
-	Lineage Lineage
+	Lineage Lineage `wire:"-"`
 }
 
 // SystemColumn is a column that the format requires of data files, and that Tarn reads only to check it.

@@ -10,18 +10,18 @@ import (
 
 // The input is the payload, and gets a right checksum.
 func FuzzSST(f *testing.F) {
-	shelf, run := newShelf(), make([]ids.RowID, 300)
+	ssts, run := newStore(), make([]ids.RowID, 300)
 	for i := range run {
 		run[i] = ids.RowID(65500 + i)
 	}
 	var samples [][]byte
 	for _, rowIDs := range [][]ids.RowID{{7}, {9, 1 << 40, 3, 70000, 5}, run} {
-		check(shelf.Write(f.Context(), 1, rowIDs))
-		samples = append(samples, must(sstFormat.Read(f.Context(), shelf.Store, shelf.Key(1))))
+		check(ssts.Write(f.Context(), 1, rowIDs))
+		samples = append(samples, must(sstFormat.Read(f.Context(), ssts.Store, ssts.Key(1))))
 	}
 	fuzzing.Target{Samples: samples, Mutations: 2000, Class: errs.ErrCorrupt, Parse: func(t *testing.T, payload []byte) error {
-		check(shelf.Store.Put(t.Context(), shelf.Key(1), sstFormat.Encode(payload)))
-		sst, err := shelf.Read(t.Context(), 1)
+		check(ssts.Store.Put(t.Context(), ssts.Key(1), sstFormat.Encode(payload)))
+		sst, err := ssts.Read(t.Context(), 1)
 		if err != nil {
 			return err
 		}

@@ -77,7 +77,7 @@ func (x *Index) Entries() int64 {
 
 // Load fetches, checks and indexes the SSTs of the files that the index lacks.
 // Locate ignores them until it is given a snapshot that has them.
-func (x *Index) Load(ctx context.Context, ssts Shelf, files []ids.FileID) error {
+func (x *Index) Load(ctx context.Context, ssts Store, files []ids.FileID) error {
 	for _, file := range files {
 		if _, loaded := x.rows[file]; loaded {
 			continue

@@ -27,8 +27,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newShelf() Shelf {
-	return Shelf{Store: store.NewFolder(vfs.NewMem(), "/", env.Seeded(1)), Dir: "ssts"}
+func newStore() Store {
+	return Store{Store: store.NewFolder(vfs.NewMem(), "/", env.Seeded(1)), Dir: "ssts"}
 }
 
 func TestSSTMapsBothWays(t *testing.T) {
@@ -47,9 +47,9 @@ func TestSSTMapsBothWays(t *testing.T) {
 		if shape.shuffled {
 			random.Shuffle(len(rowIDs), func(i, j int) { rowIDs[i], rowIDs[j] = rowIDs[j], rowIDs[i] })
 		}
-		shelf := newShelf()
-		check(shelf.Write(t.Context(), 1, rowIDs))
-		sst := must(shelf.Read(t.Context(), 1))
+		ssts := newStore()
+		check(ssts.Write(t.Context(), 1, rowIDs))
+		sst := must(ssts.Read(t.Context(), 1))
 		wanted, positions := []ids.RowID{3, 1 << 50}, []uint32{}
 		for position := 0; position < len(rowIDs); position += 1 + random.IntN(9) {
 			wanted, positions = append(wanted, rowIDs[position]), append(positions, uint32(position))
@@ -58,18 +58,18 @@ func TestSSTMapsBothWays(t *testing.T) {
 		if !slices.Equal(must(sst.RowIDs(int64(len(rowIDs)))), rowIDs) || !slices.Equal(must(sst.Locate(wanted)).ToArray(), positions) {
 			t.Errorf("%+v: the map is wrong", shape)
 		}
-		if size := len(must(shelf.Store.Get(t.Context(), shelf.Key(1)))); size > shape.mostBytes {
+		if size := len(must(ssts.Store.Get(t.Context(), ssts.Key(1)))); size > shape.mostBytes {
 			t.Errorf("%+v: the SST takes %d bytes", shape, size)
 		}
 	}
 }
 
 func TestR11CleaningOneFileLeavesAnothersEntries(t *testing.T) {
-	shelf, config := newShelf(), localdb.Config{FS: vfs.NewMem()}
-	check(shelf.Write(t.Context(), 1, []ids.RowID{5, 6, 70_000}))
-	check(shelf.Write(t.Context(), 2, []ids.RowID{70_000, 5}))
+	ssts, config := newStore(), localdb.Config{FS: vfs.NewMem()}
+	check(ssts.Write(t.Context(), 1, []ids.RowID{5, 6, 70_000}))
+	check(ssts.Write(t.Context(), 2, []ids.RowID{70_000, 5}))
 	index := must(OpenIndex(config, "index"))
-	check(index.Load(t.Context(), shelf, []ids.FileID{1, 2}))
+	check(index.Load(t.Context(), ssts, []ids.FileID{1, 2}))
 	second := map[ids.FileID]bool{2: true}
 	if located := must(index.Locate([]ids.RowID{5}, second)); len(located) != 1 || !located[2].Contains(1) {
 		t.Errorf("with both files loaded, RowId 5 is at %v", located)
@@ -88,12 +88,12 @@ func TestR11CleaningOneFileLeavesAnothersEntries(t *testing.T) {
 }
 
 func TestStoredBytes(t *testing.T) {
-	shelf := newShelf()
-	check(shelf.Write(t.Context(), 1, []ids.RowID{9, 5, 65_536}))
+	ssts := newStore()
+	check(ssts.Write(t.Context(), 1, []ids.RowID{9, 5, 65_536}))
 	const want = "7461726e20726f77706f732076312063346435363838650a0000000000000001000000000000000327000000000000000014" +
 		"3a3000000100000000000100100000000500090001020200000000000000250000000000000001123a300000010000000000" +
 		"000010000000000004000000000000000000"
-	if got := hex.EncodeToString(must(shelf.Store.Get(t.Context(), shelf.Key(1)))); got != want {
+	if got := hex.EncodeToString(must(ssts.Store.Get(t.Context(), ssts.Key(1)))); got != want {
 		t.Fatalf("got %s", got)
 	}
 }

@@ -21,20 +21,20 @@ import (
 
 var sstFormat = checksummed.Format{Kind: "rowpos", Version: 1}
 
-// Shelf is the folder beside the lake table that holds one SST for each data file.
-type Shelf struct {
+// Store is the folder beside the lake table that holds one SST for each data file.
+type Store struct {
 	Store store.Store
 	Dir   string
 }
 
 // Key returns the store key of a file's SST.
-func (s Shelf) Key(file ids.FileID) string { return path.Join(s.Dir, file.String()+".sst") }
+func (s Store) Key(file ids.FileID) string { return path.Join(s.Dir, file.String()+".sst") }
 
 // NoRowID stands for the RowId of a row that was already masked when Tarn adopted its file.
 const NoRowID = ids.RowID(math.MaxUint64)
 
 // Write stores the SST of a file whose row at position i has rowIDs[i].
-func (s Shelf) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) error {
+func (s Store) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) error {
 	rows := make([]radix.Item, 0, len(rowIDs))
 	for position, id := range rowIDs {
 		if id != NoRowID {
@@ -59,7 +59,7 @@ func (s Shelf) Write(ctx context.Context, file ids.FileID, rowIDs []ids.RowID) e
 }
 
 // Restore stores an SST, such as one from Index.SST, for a file of this many rows.
-func (s Shelf) Restore(ctx context.Context, file ids.FileID, sst *SST, fileRows int64) error {
+func (s Store) Restore(ctx context.Context, file ids.FileID, sst *SST, fileRows int64) error {
 	be := binary.BigEndian
 	holes := int(fileRows) - sst.rows
 	payload := be.AppendUint32(be.AppendUint32(be.AppendUint64(nil, uint64(file)), uint32(holes)), uint32(sst.rows))
@@ -79,7 +79,7 @@ type SST struct {
 }
 
 // Read fetches and checks a file's SST.
-func (s Shelf) Read(ctx context.Context, file ids.FileID) (*SST, error) {
+func (s Store) Read(ctx context.Context, file ids.FileID) (*SST, error) {
 	location := s.Store.Location(s.Key(file))
 	payload, err := sstFormat.Read(ctx, s.Store, s.Key(file))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -118,7 +118,7 @@ func (s *SST) parse(payload []byte) (_ ids.FileID, ok bool) {
 func (s *SST) damaged() error { return errs.Corruptf("the RowPos SST %s is damaged", s.location) }
 
 // Count returns how many SSTs are stored.
-func (s Shelf) Count(ctx context.Context) (int, error) {
+func (s Store) Count(ctx context.Context) (int, error) {
 	entries, err := s.Store.List(ctx, s.Dir)
 	return len(entries), err
 }

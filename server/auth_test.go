@@ -25,7 +25,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
@@ -113,7 +113,7 @@ func TestAuthGuardsEveryMethod(t *testing.T) {
 	s, trust := authStart(t)
 	public := authDial(t, s.Addr(), credentials.NewTLS(trust))
 	private := authDial(t, s.private.Addr().String(), insecure.NewCredentials())
-	contact := authMust(engine.FindServer(s.config.Dir))
+	contact := authMust(datadir.FindServer(s.config.Dir))
 	needs := map[string]int{}
 	for service, byRole := range authMethods {
 		for role, methods := range byRole {

@@ -36,14 +36,6 @@ func (s *Server) catalogCall(operation string, run func() error) (err error) {
 	return run()
 }
 
-func (s *Server) collectStagedInBackground() {
-	for ctx := s.draining; ctx.Err() == nil; pause(ctx, min(s.config.LiveTerm/4, time.Minute)) {
-		if err := s.engine.CollectStaged(ctx); err != nil && ctx.Err() == nil {
-			s.log.Error("staged files cannot be removed", "error", err)
-		}
-	}
-}
-
 // healthService also tells a client, in the headers of a check's reply, where the catalogs and the other nodes are.
 type healthService struct {
 	*health.Server
@@ -59,7 +51,7 @@ func (s *Server) newHealthService() *healthService {
 			scheme = "https://"
 		}
 		h.catalogs = metadata.Pairs(rpc.URLHeader, scheme+s.HTTPAddr(), rpc.TokenHeader, strconv.FormatBool(s.config.Tokens != nil),
-			rpc.S3Header, strconv.FormatBool(s.engine.EngineSettings() != nil))
+			rpc.S3Header, strconv.FormatBool(s.engine.Shared.EngineSettings != nil))
 	}
 	return h
 }

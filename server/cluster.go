@@ -9,10 +9,12 @@ import (
 	"net"
 	"time"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/cluster/etcd"
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
@@ -40,18 +42,15 @@ const (
 	DefaultNodeTerm      = 5 * time.Second
 )
 
-const (
-	// clusterPoll is how often a node looks for work that has come its way.
-	clusterPoll = 500 * time.Millisecond
-	// movePatience is how long a call waits out a failover. It leaves a client time for another try.
-	movePatience = 20 * time.Second
-)
+// moveTimeout is how long a call waits out a failover. It leaves a client time for another try.
+const moveTimeout = 20 * time.Second
 
 func (c ClusterConfig) shared() bool { return c.Registry != nil || len(c.Etcd.Endpoints) > 0 }
 
 // node is a server's part in a cluster, which may be of that server alone.
 type node struct {
 	*membership.Member
+	tables           *cluster.Node
 	clusterID, token string
 	peers            *peers
 	etcd             *etcd.Registry
@@ -60,11 +59,11 @@ type node struct {
 	stop    context.CancelFunc
 }
 
-// join makes config that of a node, and registers the node.
-func (s *Server) join(config *engine.Config) error {
+// join opens the engine as a node, and registers that.
+func (s *Server) join(config engine.Config) error {
 	c := s.config.Cluster
 	c.NodeTerm = cmp.Or(c.NodeTerm, DefaultNodeTerm)
-	self := membership.Node{ID: cmp.Or(c.NodeID, "alone"), Address: cmp.Or(c.Advertise, s.Addr()), Token: rand.Text()}
+	self := membership.Node{ID: cmp.Or(c.NodeID, "alone"), Address: cmp.Or(c.Advertise, s.Addr()), Token: rand.Text(), Release: cluster.Release()}
 	if err := s.checkCluster(config, self); err != nil {
 		return err
 	}
@@ -76,7 +75,7 @@ func (s *Server) join(config *engine.Config) error {
 	}
 	// etcd may be slow or starting too, and a node that has died at another address keeps its id for a term.
 	persist := func(try func() error) error {
-		for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; pause(ctx, clusterPoll) {
+		for deadline := time.Now().Add(c.NodeTerm + 2*time.Second); ; retry.Sleep(ctx, cluster.Poll) {
 			if err := try(); !errors.Is(err, errs.ErrExists) && !errors.Is(err, errs.ErrRetry) || time.Now().After(deadline) {
 				return err
 			}
@@ -89,22 +88,20 @@ func (s *Server) join(config *engine.Config) error {
 			return err
 		}
 	}
-	deployment, err := engine.Deploy(ctx, *config, c.Changelog)
+	deployment, err := cluster.Deploy(ctx, config, c.Changelog)
 	if err == nil {
-		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, engine.CacheDir))
+		err = disk.RemoveAll(config.FS, config.FS.PathJoin(config.Dir, cluster.CacheDir))
 	}
 	if err != nil {
 		return err
 	}
-	config.Cluster = &engine.Cluster{
-		Deployment: deployment, Changelog: c.Changelog, FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, Patience: movePatience,
-	}
+	joined := cluster.Config{Deployment: deployment, Changelog: c.Changelog, FlushInterval: c.FlushInterval, LeaseTerm: s.config.LeaseTerm, MoveTimeout: moveTimeout}
 	registry := c.Registry
 	if c.shared() {
-		err = deployment.StartShared(ctx, c.Changelog, config.Env)
+		err = joined.StartShared(ctx, config.Env)
 	} else {
 		registry = membership.NewMemory()
-		config.Cluster.Alone, err = deployment.StartAlone(ctx, c.Changelog, config.Env)
+		joined.Standalone, err = joined.StartStandalone(ctx, config.Env)
 	}
 	if err == nil && usesEtcd {
 		s.node.etcd, err = etcd.Open(c.Etcd, deployment.ID)
@@ -115,11 +112,13 @@ func (s *Server) join(config *engine.Config) error {
 	}
 	s.node.Member, s.node.clusterID = membership.NewMember(registry, self, c.NodeTerm), deployment.ID
 	s.node.peers = newPeers(s.node.Member, s.config.TLS != nil, c.PeerTLS)
-	config.Cluster.Member, config.Cluster.Peers = s.node.Member, s.node.peers
-	return persist(func() error { return s.node.Beat(ctx) })
+	joined.Member, joined.Peers = s.node.Member, s.node.peers
+	s.node.tables = cluster.Open(config, joined)
+	s.engine = s.node.tables.Engine
+	return persist(func() error { return s.node.Join(ctx) })
 }
 
-func (s *Server) checkCluster(config *engine.Config, self membership.Node) error {
+func (s *Server) checkCluster(config engine.Config, self membership.Node) error {
 	c := s.config.Cluster
 	host, _, err := net.SplitHostPort(self.Address)
 	switch {
@@ -145,17 +144,10 @@ func (s *Server) checkCluster(config *engine.Config, self membership.Node) error
 // stayJoined keeps the node's lease, and the cluster's placement, until the node stops.
 func (s *Server) stayJoined() {
 	repeat := func(interval time.Duration, what string, do func(context.Context) error) {
-		s.workers.Go(func() {
-			var failures failureLog
-			for ctx := s.node.working; ctx.Err() == nil; pause(ctx, interval) {
-				if err := do(ctx); ctx.Err() == nil {
-					failures.note(s.log, err, what)
-				}
-			}
-		})
+		s.workers.Go(func() { retry.Every(s.node.working, interval, s.log, what, do) })
 	}
 	repeat(cmp.Or(s.config.Cluster.NodeTerm, DefaultNodeTerm)/5, "the node cannot keep its lease", s.node.Beat)
-	repeat(clusterPoll/2, "the cluster's work cannot be placed", func(ctx context.Context) error {
+	repeat(cluster.Poll/2, "the cluster's work cannot be placed", func(ctx context.Context) error {
 		state, err := s.node.Balance(ctx)
 		if err == nil {
 			s.node.peers.keepOnly(state)
@@ -164,9 +156,9 @@ func (s *Server) stayJoined() {
 	})
 	// After that, a table that the registry loses is open here, and tells it again.
 	enrolled := false
-	repeat(tablePoll, "the lake's tables cannot be enrolled", func(ctx context.Context) (err error) {
+	repeat(time.Second, "the lake's tables cannot be enrolled", func(ctx context.Context) (err error) {
 		if !enrolled {
-			err = s.engine.Enrol(ctx)
+			err = s.node.tables.Enrol(ctx)
 			enrolled = err == nil
 		}
 		return err
@@ -182,7 +174,8 @@ func (s *Server) handOver(ctx context.Context) {
 
 // leave comes after the node's workers have ended.
 func (n *node) leave() (err error) {
-	if n.stop(); n.Member != nil {
+	n.stop()
+	if n.Member != nil {
 		_ = n.Leave(context.Background()) // Or the lease runs out.
 		n.peers.keepOnly(&membership.State{})
 	}
@@ -190,4 +183,12 @@ func (n *node) leave() (err error) {
 		err = n.etcd.Close()
 	}
 	return err
+}
+
+// superseded fails once another server has taken over this one's changelogs.
+func (s *Server) superseded() error {
+	if s.node == nil {
+		return nil
+	}
+	return s.node.tables.Superseded()
 }

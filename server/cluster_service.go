@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
@@ -78,10 +79,10 @@ func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeReques
 	}
 	for _, name := range slices.Sorted(maps.Keys(state.Tables)) {
 		table, err := s.engine.Table(ctx, name)
-		if err == nil && !r.GetUndo() && table.Placement().Involves(r.GetNode()) {
+		if err == nil && !r.GetUndo() && cluster.Placement(table).Involves(r.GetNode()) {
 			err = errs.Newf(errs.ErrRetry, "table %s has yet to leave node %s", name, r.GetNode())
 		} else if err == nil {
-			err = table.AwaitNodes(ctx)
+			err = cluster.AwaitNodes(ctx, table)
 		}
 		if err != nil && !errors.Is(err, errs.ErrNotFound) {
 			return nil, err

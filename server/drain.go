@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/rpc"
 )
 
@@ -41,7 +42,7 @@ func (s *Server) admit(name string) (done func(), err error) {
 
 // awaitQuiet returns once no call is running and no load or scan is expected to make another, or ctx ends.
 func (s *Server) awaitQuiet(ctx context.Context) {
-	for ; ctx.Err() == nil; pause(ctx, 10*time.Millisecond) {
+	for ; ctx.Err() == nil; retry.Sleep(ctx, 10*time.Millisecond) {
 		grace := loadGrace
 		if s.leases.count() > 0 {
 			grace = leaseGrace

@@ -59,16 +59,9 @@ func tableOf(message any) string {
 // coordinatorFor returns a connection to the coordinator of a message's table, once that has begun to lead. It is nil for this node.
 func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientConn, error) {
 	name, _, _ := strings.Cut(tableOf(message), "$")
-	var node string
-	table, err := s.table(ctx, name)
-	switch {
-	case err == nil:
-		node, err = table.AwaitCoordinator(ctx)
-	case errors.Is(err, errs.ErrInvalid):
+	node, err := s.node.tables.Coordinator(ctx, name)
+	if errors.Is(err, errs.ErrInvalid) {
 		return nil, nil
-	case errors.Is(err, errs.ErrNotFound):
-		// A table that is still being dropped can be made again only by the node that drops it.
-		node, err = s.engine.Coordinator(ctx, name)
 	}
 	if err != nil || node == "" || node == s.node.ID() {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 func (s *Server) serveHTTP() {
 	pages := web.Config{
 		Tables: s.engine, Table: func(ctx context.Context, name string) (web.Table, error) { return s.engine.Table(ctx, name) },
-		Metrics: s.metrics.registry, Draining: s.draining.Done(), Unready: s.engine.Superseded,
+		Metrics: s.metrics.registry, Draining: s.draining.Done(), Unready: s.superseded,
 		Tokens: s.config.Tokens, Loopback: s.web.Addr().(*net.TCPAddr).IP.IsLoopback(),
 	}
 	// Only a table's coordinator has its status, so a node calls itself, and the call is forwarded.

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -81,7 +82,15 @@ func (l *leases) renew(ctx context.Context, table *engine.Table, id string) erro
 	if _, err := fmt.Sscanf(id, leaseIDFormat, &run, &snapshot, &past, &unique); err != nil || id != fmt.Sprintf(leaseIDFormat, run, snapshot, past, unique) {
 		return errs.Invalidf("%.80q is not the id of a lease", id)
 	}
-	if !l.moving && (run == l.run || time.Since(l.started) > l.term) {
+	term, err := table.TakeLead(ctx)
+	if err != nil {
+		return err
+	}
+	inherited := run != l.run && time.Since(l.started) <= l.term
+	if l.moving {
+		inherited = table.Shared.Env.Now().Before(term.LeasesEnd)
+	}
+	if !inherited {
 		return errs.Newf(errs.ErrRetry, "the lease on snapshot %d has expired. Start the read again", snapshot)
 	}
 	release, err := table.Retake(ctx, snapshot, past)
@@ -114,7 +123,7 @@ func (l *leases) releaseWhere(ended func(*lease) bool) {
 func (l *leases) releaseAll() { l.releaseWhere(func(*lease) bool { return true }) }
 
 func (l *leases) expireUntil(ctx context.Context) {
-	for ; ctx.Err() == nil; pause(ctx, l.term/4) {
+	for ; ctx.Err() == nil; retry.Sleep(ctx, l.term/4) {
 		now := time.Now()
 		l.releaseWhere(func(held *lease) bool { return now.After(held.expires) })
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -8,7 +9,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
 
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/snapshot"
@@ -42,9 +45,9 @@ func newMetrics(s *Server) *metrics {
 			Name: "tarn_admitted_bytes", Help: "Memory set aside for running calls.", ConstLabels: prometheus.Labels{"pool": name},
 		}, func() float64 { return float64(pool.Used()) })
 	}
-	m.observeStore("lake", func() store.Counts { return s.engine.LakeRequests() })
+	m.observeStore("lake", s.engine.Shared.Store.Counts)
 	if s.node != nil {
-		m.observeStore("changelog", s.engine.ChangelogRequests)
+		m.observeStore("changelog", s.engine.Shared.Logs.Counts)
 	}
 	return m
 }
@@ -100,5 +103,17 @@ func (m *metrics) observeRound(table string, result snapshot.Result, took time.D
 func (m *metrics) forget(table string) {
 	for _, series := range []*prometheus.MetricVec{m.rows.MetricVec, m.rounds.MetricVec, m.roundSeconds.MetricVec} {
 		series.DeletePartialMatch(prometheus.Labels{"table": table})
+	}
+}
+
+func (s *Server) observeRound(name catalog.Name, result snapshot.Result, took time.Duration, err error) {
+	s.metrics.observeRound(name.String(), result, took, err)
+	if errors.Is(err, table.ErrDeposed) {
+		s.log.Info("a round has moved to another node", "table", name.String())
+	} else if err != nil {
+		s.log.Error("a round failed", "table", name.String(), "error", err)
+	} else if result.Committed {
+		s.log.Info("tiered", "table", name.String(), "snapshot", int64(result.Snapshot),
+			"added_rows", result.AddedRows, "masked_rows", result.MaskedRows, "took", took.Round(time.Millisecond))
 	}
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -15,17 +14,16 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/cluster/membership"
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
 	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
-	"github.com/tarn-db/tarn/snapshot"
 )
 
-// peers holds a connection to each other node that has been called. It implements engine.Peers.
+// peers holds a connection to each other node that has been called. It implements cluster.Peers.
 type peers struct {
 	member    *membership.Member
 	transport credentials.TransportCredentials
@@ -102,13 +100,13 @@ func lost(ctx context.Context, class error, node string, err error) error {
 func (p *peers) Call(ctx context.Context, node string, request []byte, visit func([]byte) error) error {
 	conn, err := p.conn(ctx, node)
 	if err != nil {
-		return lost(ctx, engine.ErrUnreached, node, err)
+		return lost(ctx, table.ErrUnreached, node, err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	call, err := tarnv1.NewPeerServiceClient(conn).Call(ctx)
 	if err != nil {
-		return lost(ctx, engine.ErrUnreached, node, err)
+		return lost(ctx, table.ErrUnreached, node, err)
 	}
 	const pieceBytes = 1 << 20
 	for piece := range slices.Chunk(request, pieceBytes) {
@@ -121,30 +119,11 @@ func (p *peers) Call(ctx context.Context, node string, request []byte, visit fun
 		if err == io.EOF {
 			return nil
 		} else if err != nil {
-			return lost(ctx, engine.ErrUnanswered, node, err)
+			return lost(ctx, cluster.ErrUnanswered, node, err)
 		} else if err := visit(response.GetReply()); err != nil {
 			return err
 		}
 	}
-}
-
-func (p *peers) Advance(ctx context.Context, node, table string, step snapshot.Step, bucket int, id ids.SnapshotID, epoch uint64) error {
-	conn, err := p.conn(ctx, node)
-	if err != nil {
-		return lost(ctx, engine.ErrUnreached, node, err)
-	}
-	if tablets := tarnv1.NewTabletServiceClient(conn); step == snapshot.Prepare {
-		_, err = tablets.Prepare(ctx, &tarnv1.PrepareRequest{Table: table, Bucket: uint32(bucket), SnapshotId: int64(id), Epoch: epoch})
-	} else {
-		_, err = tablets.Switch(ctx, &tarnv1.SwitchRequest{Table: table, Bucket: uint32(bucket), SnapshotId: int64(id), Epoch: epoch})
-	}
-	switch err = rpcerr.FromStatus(err); {
-	case errors.Is(err, errs.ErrStopped):
-		return errs.Newf(errs.ErrRetry, "%s", err.Error()) // Another node coordinates, and tiering goes on there.
-	case errors.Is(err, errs.ErrRetry) || errors.Is(err, context.Canceled) || errors.Is(err, errs.ErrDenied):
-		return lost(ctx, engine.ErrUnreached, node, err) // Both steps can be repeated.
-	}
-	return err
 }
 
 type peerService struct {
@@ -167,5 +146,5 @@ func (s peerService) Call(call grpc.BidiStreamingServer[tarnv1.CallRequest, tarn
 	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()
 	defer context.AfterFunc(s.draining, cancel)()
-	return s.engine.Serve(ctx, request, func(reply []byte) error { return call.Send(&tarnv1.CallResponse{Reply: reply}) })
+	return s.node.tables.Serve(ctx, request, func(reply []byte) error { return call.Send(&tarnv1.CallResponse{Reply: reply}) })
 }

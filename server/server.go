@@ -19,8 +19,11 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/server/auth"
 )
@@ -84,10 +87,10 @@ type Server struct {
 
 // Start returns a server that is ready for calls.
 func Start(config Config) (_ *Server, err error) {
-	config.MemoryBytes = cmp.Or(config.MemoryBytes, engine.DefaultMemoryBytes)
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, table.DefaultMemoryBytes)
 	config.LeaseTerm = cmp.Or(config.LeaseTerm, time.Minute)
 	config.AdmissionTimeout = cmp.Or(config.AdmissionTimeout, 5*time.Second)
-	config.LiveTerm = cmp.Or(config.LiveTerm, engine.DefaultLiveTerm)
+	config.LiveTerm = cmp.Or(config.LiveTerm, table.DefaultLiveTerm)
 	if config.MemoryBytes < leastMemoryBytes {
 		return nil, errs.Invalidf("a server needs a memory budget of at least %d MB", leastMemoryBytes>>20)
 	}
@@ -118,11 +121,15 @@ func Start(config Config) (_ *Server, err error) {
 	if s.web != nil {
 		s.serveHTTP()
 	}
+	schedule := s.engine.Schedule()
 	if s.node != nil {
 		s.stayJoined()
+		schedule = s.node.tables.Schedule()
 	}
-	s.workers.Go(s.tierInBackground)
-	s.workers.Go(s.collectStagedInBackground)
+	s.workers.Go(func() { s.engine.Run(s.draining, s.log, schedule) })
+	s.workers.Go(func() {
+		retry.Every(s.draining, min(config.LiveTerm/4, time.Minute), s.log, "staged files cannot be removed", s.engine.CollectStaged)
+	})
 	s.workers.Go(func() { s.leases.expireUntil(s.draining) })
 	return s, nil
 }
@@ -157,28 +164,29 @@ func (s *Server) listenOn(address string) (net.Listener, error) {
 }
 
 func (s *Server) openFolder(token string) error {
-	config, err := engine.FolderConfig(s.config.Dir, func(table, holder string) {
+	folder, err := datadir.Open(s.config.Dir, func(table, holder string) {
 		s.log.Info("waiting for a table", "table", table, "holder", holder)
 	}, true)
 	if err != nil {
 		return err
 	}
-	contact := engine.Contact{Address: s.private.Addr().String(), Token: token, Catalog: s.config.Catalog.URL}
-	if contact.Lake, err = engine.FindLake(context.Background(), config.Dir, s.config.Lake); err != nil {
+	contact := datadir.Contact{Address: s.private.Addr().String(), Token: token, Catalog: s.config.Catalog.URL}
+	if contact.Lake, err = datadir.FindLake(context.Background(), folder.Dir, s.config.Lake); err != nil {
 		return err
 	}
 	isNode := s.config.Cluster.Changelog != nil || s.config.Cluster.shared()
 	if isNode {
-		err = config.ShareLake(context.Background(), contact.Lake)
+		err = folder.ShareLake(context.Background(), contact.Lake)
 	} else {
-		err = config.UseLake(context.Background(), contact.Lake, true)
+		err = folder.UseLake(context.Background(), contact.Lake)
 	}
 	if err != nil {
 		return err
 	}
-	if s.claim, err = engine.ClaimFolder(config.Dir, contact); err != nil {
+	if s.claim, err = datadir.ClaimFolder(folder.Dir, contact); err != nil {
 		return err
 	}
+	config := engine.FolderConfig(folder)
 	config.Limits.MemoryBytes = s.config.MemoryBytes
 	config.OnRound = s.observeRound
 	config.KeepPinsUntil = s.leases.started.Add(s.config.LeaseTerm)
@@ -188,9 +196,7 @@ func (s *Server) openFolder(token string) error {
 		s.config.Adjust(&config)
 	}
 	if isNode {
-		if err := s.join(&config); err != nil {
-			return err
-		}
+		return s.join(config)
 	}
 	s.engine = engine.Open(config)
 	return nil

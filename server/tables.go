@@ -9,6 +9,7 @@ import (
 	grpc "google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -76,7 +77,7 @@ func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTable
 		if err != nil {
 			return nil, err
 		}
-		response.Placement, response.Nodes = placementOf(response.GetTable(), table.Placement()), nodesOf(s.node.Known())
+		response.Placement, response.Nodes = placementOf(response.GetTable(), cluster.Placement(table)), nodesOf(s.node.Known())
 	}
 	response.Definition, err = json.Marshal(d)
 	return response, cmp.Or(err, wire.Copy(&response.Spec, d.Describe()))

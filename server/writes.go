@@ -203,7 +203,7 @@ func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest
 	if err != nil {
 		return nil, err
 	}
-	superseded, err := table.FinishLoad(r.GetReceipt())
+	superseded, err := table.Loads.FinishLoad(r.GetReceipt())
 	return &tarnv1.FinishLoadResponse{Superseded: superseded}, err
 }
 

@@ -168,7 +168,7 @@ func (d *difference) deleteFrom(ctx context.Context, file lake.DataFile, skip *r
 	defer rows.Reset()
 	var rowIDs []ids.RowID
 	write := func() error {
-		err := d.tablets.Tablet(file.Bucket).Force(ctx, merge.Delete, rows.Rows, rowIDs)
+		err := d.tablets.Force(ctx, file.Bucket, merge.Delete, rows.Rows, rowIDs)
 		rows.Reset()
 		rowIDs = nil
 		return err
@@ -226,7 +226,7 @@ func (d *difference) writeStray(ctx context.Context) error {
 			}
 			for bucket := 0; bucket < len(buckets) && err == nil; bucket++ {
 				if len(buckets[bucket]) > 0 {
-					err = d.tablets.Tablet(bucket).Force(ctx, merge.Replace, buckets[bucket], nil)
+					err = d.tablets.Force(ctx, bucket, merge.Replace, buckets[bucket], nil)
 				}
 			}
 			return err

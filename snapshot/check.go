@@ -84,7 +84,7 @@ func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (
 			return damage, err
 		}
 	}
-	damage.Tombstones = s.readTombstones(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.Burial) error { return nil })
+	damage.Tombstones = s.readTombstones(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.TombstoneRecord) error { return nil })
 	_, err = intact(damage.Tombstones)
 	return damage, err
 }
@@ -94,7 +94,7 @@ const mostNamed = 20
 
 // CompareKV names the keys for which a tablet's KV is not the snapshot with the changelog after it.
 func (s *Storage) CompareKV(ctx context.Context, snapshot *Readable, bucket int, t *tablet.Tablet) (differences []string, err error) {
-	cursor, end, codec := t.Frozen()
+	cursor, end, codec := t.VisibleRows()
 	defer cursor.Close()
 	sorter := extsort.New(s.sorting(s.Settings()))
 	defer sorter.Close()

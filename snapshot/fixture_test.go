@@ -141,7 +141,7 @@ func (f *fixture) open() {
 			Local:  localdb.Config{FS: f.disk, MemtableBytes: 256 << 10},
 			Tree:   runs.Config{FS: f.disk, Cache: runs.NewCache(1 << 20), MemoryBytes: 1 << 20},
 			LogDir: fmt.Sprint("/changelog/", bucket), StateDir: fmt.Sprint("/state/", bucket), SegmentBytes: 1 << 20,
-			Shelf: f.Storage.SSTs(), Checkpoints: checkpoint.Shelf{Store: f.config.Store, Dir: fmt.Sprint("checkpoints/", bucket)},
+			SSTs: f.Storage.SSTs(), Checkpoints: checkpoint.Store{Store: f.config.Store, Dir: fmt.Sprint("checkpoints/", bucket)},
 			Env: f.config.Env, Sort: extsort.Config{TempDir: f.config.TempDir, MemoryBytes: 1 << 20}, Tiered: base.Tiered,
 			Codec:              func() *row.Codec { return f.settings.Codec },
 			TombstoneRetention: func() time.Duration { return 0 },
@@ -215,7 +215,7 @@ func (t localTablet) Since(_ context.Context, from ids.Offset) (ids.Offset, int6
 	return t.Visible(), bytes, err
 }
 
-func (t localTablet) Force(ctx context.Context, action merge.Action, rows [][]byte, expected []ids.RowID) error {
+func (f *fixture) Force(ctx context.Context, bucket int, action merge.Action, rows [][]byte, expected []ids.RowID) error {
 	engine := func(_ merge.Stored, change merge.Change) (merge.Decision, error) {
 		if action == merge.Delete {
 			return merge.Decision{Action: action}, nil
@@ -223,7 +223,7 @@ func (t localTablet) Force(ctx context.Context, action merge.Action, rows [][]by
 		return merge.Decision{Action: action, Row: change.Row}, nil
 	}
 	// Even a row that equals the stored one gets a new RowId, as while another engine's commit is unadopted.
-	_, err := t.Write(ctx, tablet.Write{Codec: t.f.settings.Codec, Engine: engine, Rows: rows, Expected: expected, Renew: func() bool { return true }})
+	_, err := f.Tablet(bucket).(localTablet).Write(ctx, tablet.Write{Codec: f.settings.Codec, Engine: engine, Rows: rows, Expected: expected, Renew: func() bool { return true }})
 	return err
 }
 
@@ -255,7 +255,7 @@ func linesOf(batch arrow.RecordBatch) (rows []string) {
 
 func (f *fixture) write(action merge.Action, rows []string) {
 	for _, r := range f.settings.Codec.Encode(f.batchOf(rows).Columns(), len(rows)).Rows {
-		check(f.Tablet(f.settings.BucketOf(r)).Force(ctx, action, [][]byte{r}, nil))
+		check(f.Force(ctx, f.settings.BucketOf(r), action, [][]byte{r}, nil))
 	}
 }
 

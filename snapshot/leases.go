@@ -226,7 +226,7 @@ func (l *Leases) Seed(bucket int) tablet.Seed {
 	share, settings := snapshot.manifest.Tablets[bucket], l.storage.Settings()
 	return tablet.Seed{
 		Tiered: share.Tiered, Writers: share.Writers, Release: release,
-		Tombstones: func(ctx context.Context, visit func(tablet.Burial) error) error {
+		Tombstones: func(ctx context.Context, visit func(tablet.TombstoneRecord) error) error {
 			return l.storage.readTombstones(ctx, share.Tombstones, settings, visit)
 		},
 		Rows: func(ctx context.Context, visit func([][]byte, []ids.RowID) error) error {

@@ -184,8 +184,8 @@ func (s *Storage) empty() *Readable {
 }
 
 // SSTs returns where the table's RowPos SSTs lie.
-func (s *Storage) SSTs() rowpos.Shelf {
-	return rowpos.Shelf{Store: s.Store, Dir: path.Join(s.Dir, "rowpos")}
+func (s *Storage) SSTs() rowpos.Store {
+	return rowpos.Store{Store: s.Store, Dir: path.Join(s.Dir, "rowpos")}
 }
 
 // publish records a snapshot as the readable one: in the store, then for other nodes, and then here.

@@ -97,7 +97,7 @@ func (r *Readable) Restarts() bool { return r.manifest.Origin }
 func (rc *Recovery) SeedByKey(bucket int, damage Damage) tablet.Seed {
 	seed, snapshot, codec := rc.leases.Seed(bucket), rc.leases.Readable(), rc.storage.Settings().Codec
 	if damage.Tombstones != nil {
-		seed.Tombstones = func(context.Context, func(tablet.Burial) error) error { return nil }
+		seed.Tombstones = func(context.Context, func(tablet.TombstoneRecord) error) error { return nil }
 	}
 	seed.Rows = func(ctx context.Context, visit func([][]byte, []ids.RowID) error) error {
 		return rc.storage.eachFile(ctx, snapshot, bucket, codec, damage.Files, func(file lake.DataFile, skip *roaring.Bitmap) error {
@@ -142,7 +142,7 @@ func (r *round) commitAlone(ctx context.Context, head lake.Head) error {
 }
 
 func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet) error {
-	cursor, next, codec := t.Frozen()
+	cursor, next, codec := t.VisibleRows()
 	defer cursor.Close()
 	sorter := extsort.New(r.sorting(r.settings))
 	defer sorter.Close()
@@ -175,7 +175,7 @@ func (r *round) rewriteTablet(ctx context.Context, bucket int, t *tablet.Tablet)
 	}
 	share, tombstones := &r.next.Tablets[bucket], &tombstoneWriter{round: r}
 	share.Tiered, share.Writers = next, map[string]kv.LastWrite{}
-	err = t.Remembered(func(id string, last kv.LastWrite) { share.Writers[id] = last }, func(b tablet.Burial) error { return tombstones.add(ctx, b) })
+	err = t.WriterState(func(id string, last kv.LastWrite) { share.Writers[id] = last }, func(b tablet.TombstoneRecord) error { return tombstones.add(ctx, b) })
 	err = errors.Join(err, sorted.Err(), tombstones.flush(ctx))
 	share.Tombstones = tombstones.files
 	return err

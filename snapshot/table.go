@@ -18,7 +18,7 @@ import (
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
-// Config is describes a table.
+// Config describes a table.
 type Config struct {
 	Layout catalog.Layout
 	Lake   lake.Table

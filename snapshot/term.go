@@ -20,6 +20,9 @@ type Tablets interface {
 	Tablet(bucket int) Tablet
 	// EachBucket visits the buckets, perhaps several at once, until a visit fails.
 	EachBucket(ctx context.Context, visit func(ctx context.Context, bucket int) error) error
+	// Force replaces or deletes rows of any of the table's schemas, past the merge engine.
+	// With expected, a row is applied only if that RowId is still its key's.
+	Force(ctx context.Context, bucket int, action merge.Action, rows [][]byte, expected []ids.RowID) error
 }
 
 // Term is one node's time as a table's leader. Whatever commits, publishes or deletes takes one.
@@ -39,16 +42,13 @@ type Tablet interface {
 	View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error)
 	MasksFromSSTs(ctx context.Context, from, to ids.Offset, files []ids.FileID) (dv.Masks, error)
 	LiveRows(ctx context.Context, from, to ids.Offset, masked dv.LogDV, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
-	Notes(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error
+	BatchHeaders(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error
 	Changes(ctx context.Context, from, to ids.Offset, visit func(tablet.Record) error) error
 	Versions(ctx context.Context, codec *row.Codec, from ids.Offset, wanted *roaring64.Bitmap, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
 	OffsetAt(ctx context.Context, moment time.Time) (ids.Offset, error)
 	Forget(ctx context.Context, writers map[string]kv.LastWrite) error
 	// Since returns the end of the acknowledged writes, and about how many bytes the changelog holds from an offset on.
 	Since(ctx context.Context, from ids.Offset) (end ids.Offset, bytes int64, err error)
-	// Force replaces or deletes rows of any of the table's schemas, past the merge engine.
-	// With expected, a row is applied only if that RowId is still its key's.
-	Force(ctx context.Context, action merge.Action, rows [][]byte, expected []ids.RowID) error
 	// Advance takes the tablet through Prepare or Switch.
 	Advance(ctx context.Context, step Step, to *Readable) error
 }

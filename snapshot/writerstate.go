@@ -48,7 +48,7 @@ func (s *Storage) expired(deleted time.Time, settings Settings) bool {
 }
 
 // readTombstones visits the tombstone records that have not expired, in order.
-func (s *Storage) readTombstones(ctx context.Context, files []tombstoneFile, settings Settings, visit func(tablet.Burial) error) error {
+func (s *Storage) readTombstones(ctx context.Context, files []tombstoneFile, settings Settings, visit func(tablet.TombstoneRecord) error) error {
 	for _, file := range files {
 		key := s.tombstonesKey(file.Name)
 		payload, err := tombstonesFormat.Read(ctx, s.Store, key)
@@ -74,14 +74,14 @@ func (s *Storage) readTombstones(ctx context.Context, files []tombstoneFile, set
 }
 
 // ParseTombstones returns every record in the payload of a file of tombstones, expired or not.
-func ParseTombstones(payload []byte) ([]tablet.Burial, error) {
+func ParseTombstones(payload []byte) ([]tablet.TombstoneRecord, error) {
 	records, ok := row.SplitPrefixed(nil, payload)
 	if !ok || slices.ContainsFunc(records, func(r []byte) bool { return len(r) <= tombstoneHeaderBytes }) {
 		return nil, errors.New("a tombstone does not parse")
 	}
-	parsed := make([]tablet.Burial, len(records))
+	parsed := make([]tablet.TombstoneRecord, len(records))
 	for i, r := range records {
-		parsed[i] = tablet.Burial{Revived: r[0] != 0, Time: time.UnixMicro(int64(binary.LittleEndian.Uint64(r[1:]))), Row: r[tombstoneHeaderBytes:]}
+		parsed[i] = tablet.TombstoneRecord{Revived: r[0] != 0, Time: time.UnixMicro(int64(binary.LittleEndian.Uint64(r[1:]))), Row: r[tombstoneHeaderBytes:]}
 	}
 	return parsed, nil
 }
@@ -105,7 +105,7 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 	}
 	after.Writers = map[string]kv.LastWrite{}
 	maps.Copy(after.Writers, before.Writers)
-	err := r.term.Tablet(bucket).Notes(ctx, r.cuts[bucket].Start, r.cuts[bucket].End, func(b *changelog.Batch) error {
+	err := r.term.Tablet(bucket).BatchHeaders(ctx, r.cuts[bucket].Start, r.cuts[bucket].End, func(b *changelog.Batch) error {
 		if b.Writer != "" {
 			after.Writers[b.Writer] = kv.LastWriteOf(b)
 		}
@@ -113,7 +113,7 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 			*w = tombstoneWriter{round: r}
 		}
 		for i, deleted := range slices.Concat(b.Revived, b.Tombstones) {
-			if err := w.add(ctx, tablet.Burial{Row: deleted, Time: b.Time, Revived: i < len(b.Revived)}); err != nil {
+			if err := w.add(ctx, tablet.TombstoneRecord{Row: deleted, Time: b.Time, Revived: i < len(b.Revived)}); err != nil {
 				return err
 			}
 		}
@@ -137,7 +137,7 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 	return err
 }
 
-func (w *tombstoneWriter) add(ctx context.Context, b tablet.Burial) error {
+func (w *tombstoneWriter) add(ctx context.Context, b tablet.TombstoneRecord) error {
 	if w.expired(b.Time, w.settings) {
 		return nil
 	}
@@ -184,7 +184,7 @@ func (w *tombstoneWriter) merge(ctx context.Context) error {
 	}
 	old := slices.Clone(w.files[first:])
 	w.files = w.files[:first]
-	if err := w.readTombstones(ctx, old, w.settings, func(b tablet.Burial) error { return w.add(ctx, b) }); err != nil {
+	if err := w.readTombstones(ctx, old, w.settings, func(b tablet.TombstoneRecord) error { return w.add(ctx, b) }); err != nil {
 		return err
 	}
 	return w.flush(ctx)

@@ -103,7 +103,7 @@ func TestR2AViewHoldsWholeBatchesOnly(t *testing.T) {
 	f := newFixture(t, keepLast)
 	f.write(put(1, 1), put(2, 1))
 	f.tier()
-	cursor, end, _ := f.Frozen()
+	cursor, end, _ := f.VisibleRows()
 	defer cursor.Close()
 	f.write(put(1, 2), del(2, 0), put(3, 2))
 	f.same("a cursor from before the batch", drain(cursor), table{1: 1, 2: 1})

@@ -12,19 +12,19 @@ import (
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
-// Frozen returns a cursor over all rows, and the offset at which it shows them. The caller closes it.
-func (t *Tablet) Frozen() (cursor *Cursor, end ids.Offset, codec *row.Codec) {
+// VisibleRows returns a cursor over all rows, and the offset at which it shows them. The caller closes it.
+func (t *Tablet) VisibleRows() (cursor *Cursor, end ids.Offset, codec *row.Codec) {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
 	codec = t.config.Codec()
 	return t.Prefix(codec, nil), t.visible, codec
 }
 
-// Remembered visits what the KV holds besides rows: each writer's last batch, and the tombstones.
-func (t *Tablet) Remembered(writer func(id string, last kv.LastWrite), tombstone func(Burial) error) error {
+// WriterState visits what the KV holds besides rows: each writer's last batch, and the tombstones.
+func (t *Tablet) WriterState(writer func(id string, last kv.LastWrite), tombstone func(TombstoneRecord) error) error {
 	gen := t.acquire()
 	defer t.release(gen)
-	return gen.kv.Remembered(writer, func(found kv.Tombstone) error { return tombstone(Burial{Row: found.Row, Time: found.Time}) })
+	return gen.kv.WriterState(writer, func(found kv.Tombstone) error { return tombstone(TombstoneRecord{Row: found.Row, Time: found.Time}) })
 }
 
 // CheckState reads all of the KV and its row store.
@@ -34,7 +34,7 @@ func (t *Tablet) CheckState(ctx context.Context) error {
 	if err := gen.rows.Check(ctx, gen.Rows); err != nil {
 		return stateError(gen.dir, err)
 	}
-	return t.Remembered(func(string, kv.LastWrite) {}, func(Burial) error { return nil })
+	return t.WriterState(func(string, kv.LastWrite) {}, func(TombstoneRecord) error { return nil })
 }
 
 // CheckLog reads the whole changelog, which must not be trimmed meanwhile.
@@ -54,7 +54,7 @@ func (t *Tablet) withIndex(use func(*rowpos.Index) error) error {
 func (t *Tablet) CheckIndex(ctx context.Context, base Base) error {
 	return t.withIndex(func(index *rowpos.Index) error {
 		for _, file := range base.Files {
-			sst, err := t.config.Shelf.Read(ctx, file)
+			sst, err := t.config.SSTs.Read(ctx, file)
 			if errors.Is(err, errs.ErrCorrupt) {
 				continue
 			} else if err != nil {
@@ -82,7 +82,7 @@ func (t *Tablet) RestoreSST(ctx context.Context, file ids.FileID, fileRows int64
 		if err != nil {
 			return err
 		}
-		return t.config.Shelf.Restore(ctx, file, sst, fileRows)
+		return t.config.SSTs.Restore(ctx, file, sst, fileRows)
 	})
 }
 

@@ -118,7 +118,7 @@ func TestR1NoViewIsOlderThanAnEarlierLookup(t *testing.T) {
 	// The sum n is made by the record at offset 2n-2.
 	for n := int64(0); n < writes; {
 		_, n = decode(must(f.Get(codec, keyOf(1))))
-		cursor, end, _ := f.Frozen()
+		cursor, end, _ := f.VisibleRows()
 		shown := drain(cursor)[1]
 		cursor.Close()
 		if shown < n || end != ids.Offset(2*shown-1) {

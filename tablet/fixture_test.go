@@ -116,7 +116,7 @@ type lakeSnapshot struct {
 	rows       [][]byte
 	rowIDs     []ids.RowID
 	writers    map[string]kv.LastWrite
-	tombstones []Burial
+	tombstones []TombstoneRecord
 }
 
 func newFixture(t *testing.T, engine merge.Config) *fixture {
@@ -141,10 +141,10 @@ func (f *fixture) newConfig() Config {
 		// A few small writes fill a segment, so most tests cross from one to the next.
 		SegmentBytes:       600,
 		Local:              localdb.Config{FS: f.disk, MemtableBytes: 256 << 10},
-		Tree:               runs.Config{FS: f.disk, Recent: rows, MemoryBytes: 1 << 20},
+		Tree:               runs.Config{FS: f.disk, BlockCache: rows, MemoryBytes: 1 << 20},
 		Rows:               rows,
-		Shelf:              rowpos.Shelf{Store: f.bucket, Dir: "rowpos"},
-		Checkpoints:        checkpoint.Shelf{Store: f.bucket, Dir: "checkpoint"},
+		SSTs:               rowpos.Store{Store: f.bucket, Dir: "rowpos"},
+		Checkpoints:        checkpoint.Store{Store: f.bucket, Dir: "checkpoint"},
 		Sort:               extsort.Config{MemoryBytes: 16 << 20},
 		Env:                env.Env{Now: f.now},
 		Codec:              func() *row.Codec { return codec },
@@ -158,7 +158,7 @@ func (s *lakeSnapshot) seed() Seed {
 	return Seed{
 		Tiered:  s.Tiered,
 		Writers: s.writers,
-		Tombstones: func(_ context.Context, visit func(Burial) error) (err error) {
+		Tombstones: func(_ context.Context, visit func(TombstoneRecord) error) (err error) {
 			for _, tombstone := range s.tombstones {
 				err = errors.Join(err, visit(tombstone))
 			}
@@ -176,7 +176,7 @@ func (s *lakeSnapshot) seed() Seed {
 
 // tier copies the tablet to the lake, and switches to that snapshot. No write may be running.
 func (f *fixture) tier() {
-	cursor, end, _ := f.Frozen()
+	cursor, end, _ := f.VisibleRows()
 	defer cursor.Close()
 	next := &lakeSnapshot{Base: Base{Round: f.lake.Load().Round + 1, Tiered: end}, writers: map[string]kv.LastWrite{}}
 	check(cursor.Select(nil, func(rows [][]byte, rowIDs []ids.RowID) error {
@@ -186,12 +186,12 @@ func (f *fixture) tier() {
 		next.rowIDs = append(next.rowIDs, rowIDs...)
 		return nil
 	}))
-	check(f.Remembered(func(id string, last kv.LastWrite) { next.writers[id] = last }, func(tombstone Burial) error {
+	check(f.WriterState(func(id string, last kv.LastWrite) { next.writers[id] = last }, func(tombstone TombstoneRecord) error {
 		next.tombstones = append(next.tombstones, tombstone)
 		return nil
 	}))
 	next.Files = []ids.FileID{ids.FileID(next.Round)}
-	check(f.config.Shelf.Write(ctx, next.Files[0], next.rowIDs))
+	check(f.config.SSTs.Write(ctx, next.Files[0], next.rowIDs))
 	check(f.Switch(ctx, next.Base))
 	f.lake.Store(next)
 }

@@ -17,16 +17,16 @@ type Seed struct {
 	Tiered  ids.Offset
 	Writers map[string]kv.LastWrite
 	// Tombstones visits the tombstone records, oldest first.
-	Tombstones func(ctx context.Context, visit func(Burial) error) error
+	Tombstones func(ctx context.Context, visit func(TombstoneRecord) error) error
 	// Rows visits the live rows. The slices are valid only during the visit.
 	Rows func(ctx context.Context, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
 	// Release ends the use of the snapshot.
 	Release func()
 }
 
-// Burial is a tombstone record: Row became its key's tombstone at Time or, if
+// TombstoneRecord says that Row became its key's tombstone at Time or, if
 // Revived, the key was written again and the tombstone ended.
-type Burial struct {
+type TombstoneRecord struct {
 	Row     []byte
 	Time    time.Time
 	Revived bool
@@ -107,7 +107,7 @@ func (t *Tablet) seedTombstones(ctx context.Context, gen *generation, seed Seed)
 		update.Commit(0)
 		return gen.kv.Ready()
 	}
-	err := seed.Tombstones(ctx, func(record Burial) error {
+	err := seed.Tombstones(ctx, func(record TombstoneRecord) error {
 		var entry kv.Entry
 		if !record.Revived {
 			entry.Tombstone = &kv.Tombstone{Row: slices.Clone(record.Row), Time: record.Time}

@@ -31,9 +31,9 @@ type Config struct {
 	// Rows caches the rows that single lookups have read.
 	Rows         *cache.Cache
 	SegmentBytes int64
-	Shelf        rowpos.Shelf
+	SSTs         rowpos.Store
 	Env          env.Env
-	Checkpoints  checkpoint.Shelf
+	Checkpoints  checkpoint.Store
 	Sort         extsort.Config
 	// Codec returns a codec that knows every schema in the changelog.
 	Codec              func() *row.Codec

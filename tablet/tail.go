@@ -72,7 +72,7 @@ func (t *Tablet) Changes(ctx context.Context, from, to ids.Offset, visit func(Re
 	})
 }
 
-// Notes visits the batches that start in [from, to), for their writers and tombstones. It reads no rows.
-func (t *Tablet) Notes(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error {
+// BatchHeaders visits the batches that start in [from, to), for their writers and tombstones. It reads no rows.
+func (t *Tablet) BatchHeaders(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error {
 	return t.log.Scan(ctx, from, to, changelog.IndexOnly, visit)
 }

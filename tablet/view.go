@@ -54,7 +54,7 @@ func (t *Tablet) prepare(ctx context.Context, base Base) error {
 	if err != nil {
 		return err
 	}
-	return t.views.index.Load(ctx, t.config.Shelf, base.Files)
+	return t.views.index.Load(ctx, t.config.SSTs, base.Files)
 }
 
 const indexDir = "rowpos"
@@ -136,7 +136,7 @@ func (t *Tablet) MasksFromSSTs(ctx context.Context, from, to ids.Offset, files [
 	return t.extend(ctx, dv.At(from), to, func(sorted []ids.RowID) (dv.LakeDV, error) {
 		located := dv.LakeDV{}
 		for _, file := range files {
-			sst, err := t.config.Shelf.Read(ctx, file)
+			sst, err := t.config.SSTs.Read(ctx, file)
 			if err != nil {
 				return nil, err
 			}

@@ -32,7 +32,8 @@ type Node struct {
 	// Token is what the node asks of other nodes. It is new with each process.
 	Token string `json:"token"`
 	// Draining means that the node is to hold nothing.
-	Draining bool `json:"draining,omitempty"`
+	Draining bool    `json:"draining,omitempty"`
+	Release  Release `json:"release,omitzero"`
 }
 
 // Table is where a table's parts are to run, and what every node must know of it.

@@ -17,6 +17,7 @@ type Member struct {
 	registry Registry
 	term     time.Duration
 	id       string
+	release  Release
 	state    atomic.Pointer[State]
 
 	// mu guards the registration.
@@ -37,7 +38,7 @@ func CheckID(id string) error {
 
 // NewMember returns a node that has yet to register. It is taken for dead a term after its last Beat.
 func NewMember(registry Registry, self Node, term time.Duration) *Member {
-	m := &Member{registry: registry, term: term, id: self.ID, self: self}
+	m := &Member{registry: registry, term: term, id: self.ID, release: self.Release, self: self}
 	m.state.Store(&State{})
 	return m
 }

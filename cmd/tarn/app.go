@@ -1,14 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
@@ -37,7 +38,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Example: `  tarn demo
   tarn upsert orders orders.csv --key order_id
   tarn scan orders --where "status = 'open'"`,
-		Version:       version(),
+		Version:       cmp.Or(env.Version(), "(devel)"),
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	cobra.EnableCommandSorting = false
@@ -69,13 +70,6 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.AddCommand(a.demoCommand())
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
 
 // action is a verb's work, once its call has parsed.

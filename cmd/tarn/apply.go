@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/ingest"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 )
@@ -160,7 +160,7 @@ const waiterPoll = 20 * time.Millisecond
 
 func (s *streamer) awaited() bool {
 	name, err := catalog.ParseName(s.name)
-	return err == nil && engine.Awaited(s.app.folder(), name)
+	return err == nil && datadir.Awaited(s.app.folder(), name)
 }
 
 // next waits for a batch, or returns errAwaited.

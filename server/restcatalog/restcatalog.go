@@ -139,7 +139,7 @@ func (s *service) require(r *http.Request, needed rpc.Role) error {
 func (s *service) config(w http.ResponseWriter, _ *http.Request) error {
 	// They are defaults, since an engine may know the store by another address.
 	defaults := map[string]string{}
-	maps.Copy(defaults, s.Engine.EngineSettings())
+	maps.Copy(defaults, s.Engine.Shared.EngineSettings)
 	return reply(w, http.StatusOK, map[string]any{"defaults": defaults, "overrides": struct{}{}, "endpoints": s.endpoints})
 }
 

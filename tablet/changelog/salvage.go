@@ -11,8 +11,8 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 )
 
-// Remains says what a damaged log can still give.
-type Remains struct {
+// Salvageable says what a damaged log can still give.
+type Salvageable struct {
 	// [Start, End) is the unbroken run of batches that reaches the offset that was asked about.
 	Start, End ids.Offset
 	// Known is the highest offset that the log shows it had reached.
@@ -22,8 +22,8 @@ type Remains struct {
 }
 
 // Examine reads the undamaged frames of a log that does not open, or does not read to its end.
-func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (Remains, error) {
-	found, run, closed := Remains{Start: needed, End: needed, Open: true}, Remains{}, false
+func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (Salvageable, error) {
+	found, run, closed := Salvageable{Start: needed, End: needed, Open: true}, Salvageable{}, false
 	err := salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
 		found.Known = max(found.Known, h.end())
 		switch {
@@ -44,8 +44,8 @@ func Examine(ctx context.Context, fsys vfs.FS, dir string, needed ids.Offset) (R
 	return found, err
 }
 
-// CopyRemains makes a log in a new folder of the batches that Examine found.
-func CopyRemains(ctx context.Context, fsys vfs.FS, dir string, remains Remains, newDir string, segmentBytes int64) (err error) {
+// CopySalvageable makes a log in a new folder of the batches that Examine found.
+func CopySalvageable(ctx context.Context, fsys vfs.FS, dir string, remains Salvageable, newDir string, segmentBytes int64) (err error) {
 	l, err := Open(fsys, newDir, segmentBytes)
 	if err != nil {
 		return err

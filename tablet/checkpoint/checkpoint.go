@@ -56,15 +56,15 @@ func (r *Result) Add(other Result) {
 	*r = Result{r.Files + other.Files, r.UploadedFiles + other.UploadedFiles, r.Bytes + other.Bytes, r.UploadedBytes + other.UploadedBytes}
 }
 
-// Shelf stores one tablet's checkpoint in a folder. A file is uploaded before a manifest names it,
+// Store stores one tablet's checkpoint in a folder. A file is uploaded before a manifest names it,
 // and removed only once none does. One call at a time may change the folder.
-type Shelf struct {
+type Store struct {
 	Store store.Store
 	Dir   string
 }
 
 // Read returns the checkpoint, or nil if there is none.
-func (s Shelf) Read(ctx context.Context) (*Manifest, error) {
+func (s Store) Read(ctx context.Context) (*Manifest, error) {
 	m, key := new(Manifest), path.Join(s.Dir, manifestName)
 	if err := manifestFormat.ReadJSON(ctx, s.Store, key, m); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -80,7 +80,7 @@ func (s Shelf) Read(ctx context.Context) (*Manifest, error) {
 }
 
 // Save replaces the checkpoint with the files of some folders. Each folder is its name in the checkpoint and its local path.
-func (s Shelf) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]string) (result Result, err error) {
+func (s Store) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]string) (result Result, err error) {
 	stored, err := s.Store.List(ctx, s.Dir)
 	if err != nil {
 		return result, err
@@ -138,7 +138,7 @@ func copyLocal(fsys vfs.FS, local string, to io.Writer) (File, error) {
 	return file, errors.Join(err, from.Close())
 }
 
-func (s Shelf) upload(ctx context.Context, fsys vfs.FS, local string, want File) error {
+func (s Store) upload(ctx context.Context, fsys vfs.FS, local string, want File) error {
 	object, err := s.Store.Create(ctx, path.Join(s.Dir, want.Hash))
 	if err != nil {
 		return err
@@ -153,7 +153,7 @@ func (s Shelf) upload(ctx context.Context, fsys vfs.FS, local string, want File)
 }
 
 // fetch copies one of the checkpoint's files, and checks it.
-func (s Shelf) fetch(ctx context.Context, file File, to io.Writer) error {
+func (s Store) fetch(ctx context.Context, file File, to io.Writer) error {
 	key := path.Join(s.Dir, file.Hash)
 	object, err := s.Store.Open(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -169,7 +169,7 @@ func (s Shelf) fetch(ctx context.Context, file File, to io.Writer) error {
 }
 
 // Check reads the whole checkpoint, if there is one.
-func (s Shelf) Check(ctx context.Context) error {
+func (s Store) Check(ctx context.Context) error {
 	m, err := s.Read(ctx)
 	for i := 0; err == nil && m != nil && i < len(m.Files); i++ {
 		err = s.fetch(ctx, m.Files[i], io.Discard)
@@ -178,7 +178,7 @@ func (s Shelf) Check(ctx context.Context) error {
 }
 
 // Restore copies a checkpoint's folders, durably, into dir.
-func (s Shelf) Restore(ctx context.Context, m *Manifest, fsys vfs.FS, dir string) error {
+func (s Store) Restore(ctx context.Context, m *Manifest, fsys vfs.FS, dir string) error {
 	for i, file := range m.Files {
 		folder := fsys.PathJoin(dir, path.Dir(file.Name))
 		if err := disk.MakeDir(fsys, folder); err != nil {
@@ -204,7 +204,7 @@ func (s Shelf) Restore(ctx context.Context, m *Manifest, fsys vfs.FS, dir string
 }
 
 // Drop removes the checkpoint.
-func (s Shelf) Drop(ctx context.Context) error {
+func (s Store) Drop(ctx context.Context) error {
 	// The manifest goes first, so that a crash leaves no checkpoint with files missing.
 	if err := s.Store.DeleteAll(ctx, path.Join(s.Dir, manifestName)); err != nil {
 		return err

@@ -34,11 +34,11 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func on(bucket *simdisk.Disk) Shelf {
-	return Shelf{Store: store.NewFolder(bucket, "/lake", env.Seeded(1)), Dir: "checkpoint"}
+func on(bucket *simdisk.Disk) Store {
+	return Store{Store: store.NewFolder(bucket, "/lake", env.Seeded(1)), Dir: "checkpoint"}
 }
 
-func save(t *testing.T, s Shelf, all files) (Result, error) {
+func save(t *testing.T, s Store, all files) (Result, error) {
 	local := simdisk.New(time.Now)
 	for name, content := range all {
 		check(disk.MakeDir(local, path.Dir("/"+name)))
@@ -48,7 +48,7 @@ func save(t *testing.T, s Shelf, all files) (Result, error) {
 }
 
 // restored returns what is left of a restore once the power has failed. It is nil if there is no checkpoint.
-func restored(t *testing.T, s Shelf) files {
+func restored(t *testing.T, s Store) files {
 	m := must(s.Read(t.Context()))
 	if m == nil {
 		return nil
@@ -88,11 +88,11 @@ func TestOnlyNewContentIsUploadedAndOnlyUsedContentKept(t *testing.T) {
 func TestACrashLeavesTheOldCheckpointOrTheNew(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		change func(Shelf)
+		change func(Store)
 		after  files
 	}{
-		"save": {func(s Shelf) { must(save(t, s, newer)) }, newer},
-		"drop": {func(s Shelf) { check(s.Drop(t.Context())) }, nil},
+		"save": {func(s Store) { must(save(t, s, newer)) }, newer},
+		"drop": {func(s Store) { check(s.Drop(t.Context())) }, nil},
 	} {
 		bucket := simdisk.New(time.Now)
 		must(save(t, on(bucket), older))
@@ -116,19 +116,19 @@ func TestACrashLeavesTheOldCheckpointOrTheNew(t *testing.T) {
 func TestDamageIsNamed(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	putManifest := func(s Shelf, m *Manifest) error {
+	putManifest := func(s Store, m *Manifest) error {
 		return s.Store.Put(ctx, path.Join(s.Dir, manifestName), must(manifestFormat.EncodeJSON(m)))
 	}
-	for phrase, damage := range map[string]func(s Shelf, m *Manifest) error{
-		"is missing": func(s Shelf, m *Manifest) error { return s.Store.Delete(ctx, path.Join(s.Dir, m.Files[2].Hash)) },
-		"is damaged": func(s Shelf, m *Manifest) error {
+	for phrase, damage := range map[string]func(s Store, m *Manifest) error{
+		"is missing": func(s Store, m *Manifest) error { return s.Store.Delete(ctx, path.Join(s.Dir, m.Files[2].Hash)) },
+		"is damaged": func(s Store, m *Manifest) error {
 			return s.Store.Put(ctx, path.Join(s.Dir, m.Files[2].Hash), []byte("raws"))
 		},
-		`names the file "../outside"`: func(s Shelf, m *Manifest) error {
+		`names the file "../outside"`: func(s Store, m *Manifest) error {
 			m.Files[0].Name = "../outside"
 			return putManifest(s, m)
 		},
-		`names the file "kv/1.run"`: func(s Shelf, m *Manifest) error {
+		`names the file "kv/1.run"`: func(s Store, m *Manifest) error {
 			m.Files[0].Hash = "../other"
 			return putManifest(s, m)
 		},

@@ -40,8 +40,8 @@ func (c *Cursor) Next(mostRows, mostBytes int) ([]Entry, error) {
 // Close releases the cursor.
 func (c *Cursor) Close() { c.view.Release() }
 
-// Remembered visits every writer's last batch, and every tombstone.
-func (k *KV) Remembered(writer func(id string, last LastWrite), tombstone func(Tombstone) error) error {
+// WriterState visits every writer's last batch, and every tombstone.
+func (k *KV) WriterState(writer func(id string, last LastWrite), tombstone func(Tombstone) error) error {
 	if err := k.eachWriter(writer); err != nil {
 		return err
 	}

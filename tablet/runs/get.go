@@ -14,7 +14,7 @@ func (v View) Get(key []byte) ([]byte, error) {
 		for _, l := range levels {
 			if l = l.from(key); len(l) == 0 || radix.Less(key, l[0].first) {
 				continue
-			} else if value, found, err := l[0].get(key, hash, v.tree.Recent); found || err != nil {
+			} else if value, found, err := l[0].get(key, hash, v.tree.BlockCache); found || err != nil {
 				return value, err
 			}
 		}

@@ -42,7 +42,7 @@ type modelled struct {
 }
 
 func open(t *testing.T, fsys vfs.FS, want map[string]string) *modelled {
-	return &modelled{t, must(Open(Config{FS: fsys, Cache: NewCache(20 << 10), Recent: cache.New(50 << 10), MemoryBytes: 1 << 30}, dir)), want}
+	return &modelled{t, must(Open(Config{FS: fsys, Cache: NewCache(20 << 10), BlockCache: cache.New(50 << 10), MemoryBytes: 1 << 30}, dir)), want}
 }
 
 func runOf(pairs map[string]string) *Run {

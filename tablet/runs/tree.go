@@ -21,8 +21,8 @@ import (
 type Config struct {
 	FS    vfs.FS
 	Cache *Cache
-	// Recent caches the blocks that Get has read.
-	Recent *cache.Cache
+	// BlockCache caches the blocks that Get has read.
+	BlockCache *cache.Cache
 	// Past MemoryBytes of runs in memory a flush starts. Past twice that, Ready waits for one.
 	MemoryBytes int64
 }

@@ -5,6 +5,7 @@ package env
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -39,4 +40,12 @@ func (e Env) UUID() uuid.UUID {
 	id[6] = id[6]&0x0f | 0x40
 	id[8] = id[8]&0x3f | 0x80
 	return id
+}
+
+// Version returns the release that this program was built from, or nothing if the build does not say.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return ""
 }

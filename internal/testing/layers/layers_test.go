@@ -12,45 +12,52 @@ import (
 
 const module = "github.com/tarn-db/tarn"
 
-// layers lists folders from the top down. A package belongs to the nearest listed
-// folder around it, and imports only from its own layer and those below.
-var layers = [][]string{
-	{"cmd", "bench"},
-	{"ingest"},
-	{"."},
-	{"server", "client"},
-	{"engine", "engine/control", "server/restcatalog"},
-	{"unionread"},
-	{"snapshot"},
-	{"tablet"},
-	{"lake", "internal/data/catalog"},
-	{"rowpos"},
-	{"dv"},
-	{"proto", "internal"},
-}
+// order lists every package from the top down, with the packages of one folder on one line.
+// A package imports only those after it. Tests may import any.
+var order = strings.Fields(`
+	bench
+	cmd/tarn cmd/tarn/internal/inspect cmd/tarn/output
+	ingest ingest/input ingest/input/xlsx ingest/input/columnar
+	.
+	server server/restcatalog server/web server/admission server/auth
+	client
+	source/debezium source/convert source/infer source/jsonrow source/cell source
+	cluster cluster/etcd cluster/membership
+	engine engine/repair engine/introspect engine/write engine/maintain engine/read engine/local engine/table engine/resume engine/datadir
+	unionread
+	snapshot snapshot/retention
+	tablet tablet/checkpoint tablet/kv tablet/runs tablet/changelog
+	lake/laketest lake/formats lake/iceberg lake/paimon lake/internal/dvblob lake/internal/cache lake
+	lake/parquetio lake/parquetio/chunk lake/parquetio/wire
+	rowpos
+	dv
+	internal/rpc internal/rpc/wire internal/rpc/rpcconn internal/rpc/rpcerr internal/rpc/arrowwire internal/rpc/safeipc
+	proto/tarn/node/v1 proto/tarn/v1
+	internal/data/catalog
+	internal/api
+	internal/storage/fenced internal/storage/spool internal/storage/extsort internal/storage/localdb
+	internal/storage/checksummed internal/storage/store internal/storage/disk
+	internal/data/expr internal/data/merge internal/data/conform internal/data/change internal/data/row internal/data/text internal/data/schema
+	internal/base/stream internal/base/retry internal/base/singleflight internal/base/parallel internal/base/radix
+	internal/base/cache internal/base/bufpool internal/base/env internal/base/ids internal/base/errs
+`)
 
-// apart lists what a package may not reach even through others, though it lies below.
+// isTestSupport reports whether a package may import any other. Of the rest, only the benchmark may import it.
+func isTestSupport(pkg string) bool { return strings.HasPrefix(pkg, "internal/testing/") }
+
+// apart lists the folders that a package may not reach even through others, though they lie below it.
 var apart = map[string][]string{
-	// A union read must work the same in a client, which has neither.
-	"unionread": {"snapshot", "tablet"},
-}
-
-// layerOf returns -1 for a package in no layer. The root package has no packages within it.
-func layerOf(pkg string) int {
-	for folder := pkg; ; {
-		if i := slices.IndexFunc(layers, func(l []string) bool { return slices.Contains(l, folder) }); i >= 0 {
-			return i
-		}
-		if folder = path.Dir(folder); folder == "." {
-			return -1
-		}
-	}
+	// A union read must work the same in a client, which has no engine.
+	"unionread": {"snapshot", "tablet", "rowpos"},
+	"client":    {"source", "cluster", "engine", "snapshot", "tablet", "rowpos"},
+	// A source writes through an interface.
+	"source/debezium": {"cluster", "engine"},
 }
 
 // list maps each of the module's packages to those of them in a field of go list, such as Imports.
 func list(t *testing.T, field string) map[string][]string {
 	t.Helper()
-	root := filepath.Join("..", "..")
+	root := filepath.Join("..", "..", "..")
 	watch(t, root)
 	command := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, "./...")
 	command.Dir, command.Stderr = root, t.Output()
@@ -87,28 +94,48 @@ func watch(t *testing.T, folder string) {
 }
 
 func TestImportsPointDown(t *testing.T) {
-	for pkg, imports := range list(t, "Imports") {
-		if layerOf(pkg) < 0 {
-			t.Errorf("%s is in no layer: add it to layers", pkg)
+	packages := list(t, "Imports")
+	for _, pkg := range order {
+		if _, exists := packages[pkg]; !exists {
+			t.Errorf("there is no package %s: take it out of order", pkg)
+		}
+	}
+	for pkg, imports := range packages {
+		place := slices.Index(order, pkg)
+		if isTestSupport(pkg) {
+			continue
+		} else if place < 0 {
+			t.Errorf("%s has no place: add it to order", pkg)
 		}
 		for _, imported := range imports {
-			if layerOf(imported) < layerOf(pkg) {
+			if slices.Index(order, imported) < place && (pkg != "bench" || !isTestSupport(imported)) {
 				t.Errorf("%s imports %s, which lies above it", pkg, imported)
 			}
 		}
 	}
 }
 
+func TestOnlyProtoLiesBelowAnyOfInternal(t *testing.T) {
+	first := slices.IndexFunc(order, func(pkg string) bool { return within(pkg, "internal") })
+	for _, pkg := range order[first:] {
+		if !within(pkg, "internal") && !within(pkg, "proto") {
+			t.Errorf("%s lies below %s", pkg, order[first])
+		}
+	}
+}
+
+func within(pkg, folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") }
+
 func TestPackagesStayApart(t *testing.T) {
 	reached := list(t, "Deps")
-	for pkg, others := range apart {
-		for _, name := range append([]string{pkg}, others...) {
+	for pkg, folders := range apart {
+		for _, name := range append([]string{pkg}, folders...) {
 			if _, exists := reached[name]; !exists {
 				t.Errorf("there is no package %s: correct apart", name)
 			}
 		}
-		for _, other := range others {
-			if slices.Contains(reached[pkg], other) {
+		for _, other := range reached[pkg] {
+			if slices.ContainsFunc(folders, func(folder string) bool { return within(other, folder) }) {
 				t.Errorf("%s depends on %s", pkg, other)
 			}
 		}

@@ -16,9 +16,7 @@ import (
 // and fails unless it comes back equal. samples has a value for each registered type in V.
 func RoundTrip[V, M any](t *testing.T, samples ...any) {
 	t.Helper()
-	var sent V
-	f := &filler{samples: append(samples, time.Unix(1_700_000_000, 5).UTC())}
-	f.fill(reflect.ValueOf(&sent).Elem())
+	sent := Filled[V](samples...)
 	message, err := wire.To[M](sent)
 	if err != nil {
 		t.Fatal(err)
@@ -34,6 +32,13 @@ func RoundTrip[V, M any](t *testing.T, samples ...any) {
 	if got, err := wire.From[V](received); err != nil || !reflect.DeepEqual(got, sent) {
 		t.Errorf("%T came back as\n%+v, not\n%+v: %v", sent, got, sent, err)
 	}
+}
+
+// Filled returns the V that RoundTrip sends.
+func Filled[V any](samples ...any) (filled V) {
+	f := &filler{samples: append(samples, time.Unix(1_700_000_000, 5).UTC())}
+	f.fill(reflect.ValueOf(&filled).Elem())
+	return filled
 }
 
 type filler struct {

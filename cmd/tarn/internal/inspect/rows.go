@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -44,7 +44,7 @@ func (in *inspection) definitionAt(parts []string) *catalog.Definition {
 	if err != nil || !local && parts[last-2] != "_tarn" {
 		return nil
 	} else if local && !store.IsURL(location) {
-		if location, err = engine.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
+		if location, err = datadir.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
 			return nil
 		}
 	}

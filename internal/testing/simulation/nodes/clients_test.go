@@ -135,7 +135,7 @@ func (h *history) load() {
 			result, err = t.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), options)
 			return err
 		}, confirm: func(t *engine.Table) error {
-			_, err := t.FinishLoad(result.Receipt)
+			_, err := t.Loads.FinishLoad(result.Receipt)
 			return err
 		}}, number, keys)
 	})

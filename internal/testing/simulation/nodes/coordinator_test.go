@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -95,7 +96,7 @@ func TestR16APausedRoundIsRefusedThoughNobodyHasCommitted(t *testing.T) {
 				} else {
 					s.a.freezeView()
 					s.place(s.b, s.a)
-					s.ok(s.b.do(takeOffice))
+					s.ok(s.b.do(takeLead))
 				}
 				// 3. A resumes, and its commit is refused.
 				s.refused("A's round", finish())
@@ -113,7 +114,7 @@ func TestR16AnOldCoordinatorBeginsNoRound(t *testing.T) {
 		// 1. B takes office. A is not told, and keeps the tablet.
 		s.a.freezeView()
 		s.place(s.b, s.a)
-		s.ok(s.b.do(takeOffice))
+		s.ok(s.b.do(takeLead))
 		// 2. A builds on the lake as B has left it, so only the epoch can stop it.
 		s.refused("A's round", s.a.do(tier))
 		s.wantRounds(before)
@@ -150,7 +151,7 @@ func TestR16ARoundPausedAfterItsCommitUndoesNothing(t *testing.T) {
 }
 
 func (s *transcript) readable() ids.SnapshotID {
-	return must(s.c.Table(ctx, tableName)).Placement().Readable.Snapshot
+	return cluster.Placement(must(s.c.Table(ctx, tableName))).Readable.Snapshot
 }
 
 func TestR16AnOldCoordinatorsGCSparesTheNewOnesFiles(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/change"
@@ -52,11 +53,11 @@ func nth(n int, matches func(call) bool) func(call) bool {
 func ownedByC(t *testing.T) *transcript {
 	s := newTranscript(t, "iceberg", 1)
 	s.place(s.a, s.c)
-	s.ok(s.a.do(func(t *engine.Table) error { return t.AwaitNodes(ctx) }))
+	s.ok(s.a.do(func(t *engine.Table) error { return cluster.AwaitNodes(ctx, t) }))
 	return s
 }
 
-var sendsRows = calls("C", "writeRows", "")
+var sendsRows = calls("C", "write", "")
 
 func TestR16ALoadResumesOnANewCoordinatorWhileABatchIsLate(t *testing.T) {
 	for what, input := range inputs {

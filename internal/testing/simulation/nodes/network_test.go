@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/cluster"
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/snapshot"
 )
 
 // Besides other nodes, a node calls these. The end of a round's step counts as a call, so that a node can stop there.
@@ -98,14 +97,14 @@ func fetch[T any](ctx context.Context, n *node, c call, effect func(context.Cont
 	return result, nil
 }
 
-// peers implements engine.Peers as the server does, without the wire.
+// peers implements cluster.Peers as the server does, without the wire.
 type peers struct{ *node }
 
 // visit runs serve on another node. As over gRPC, the caller gives up once that node has left the registry.
 func (p peers) visit(ctx context.Context, c call, serve func(context.Context, *node) error) error {
 	to := p.world.node(c.to)
 	if to == nil {
-		return errs.Newf(engine.ErrUnreached, "node %q has gone", c.to)
+		return errs.Newf(table.ErrUnreached, "node %q has gone", c.to)
 	}
 	err := p.pass(ctx, c, func(ctx context.Context) error {
 		served, cancel := context.WithCancel(context.Background()) // No value crosses the wire.
@@ -125,14 +124,14 @@ func (p peers) visit(ctx context.Context, c call, serve func(context.Context, *n
 		}
 	})
 	if errors.Is(err, errNoAnswer) {
-		return errs.Newf(engine.ErrUnanswered, "node %s does not answer", c.to)
+		return errs.Newf(cluster.ErrUnanswered, "node %s does not answer", c.to)
 	}
 	return err
 }
 
 func (p peers) Call(ctx context.Context, id string, request []byte, visit func([]byte) error) error {
 	var replies [][]byte
-	err := p.visit(ctx, call{to: id, op: errandIn(request)}, func(ctx context.Context, to *node) error {
+	err := p.visit(ctx, call{to: id, op: requestIn(request)}, func(ctx context.Context, to *node) error {
 		return to.Serve(ctx, request, func(reply []byte) error {
 			replies = append(replies, reply)
 			return nil
@@ -140,23 +139,6 @@ func (p peers) Call(ctx context.Context, id string, request []byte, visit func([
 	})
 	for i := 0; err == nil && i < len(replies); i++ {
 		err = visit(replies[i])
-	}
-	return err
-}
-
-func (p peers) Advance(ctx context.Context, id, table string, step snapshot.Step, bucket int, to ids.SnapshotID, epoch uint64) error {
-	err := p.visit(ctx, call{to: id, op: string(step)}, func(ctx context.Context, at *node) error {
-		t, err := at.Table(ctx, table)
-		if err != nil {
-			return err
-		}
-		return t.Advance(ctx, step, bucket, to, epoch)
-	})
-	switch {
-	case errors.Is(err, errs.ErrStopped):
-		return errs.Newf(errs.ErrRetry, "%s", err.Error())
-	case errors.Is(err, errs.ErrRetry) || errors.Is(err, context.Canceled):
-		return errs.Newf(engine.ErrUnreached, "%s", err.Error())
 	}
 	return err
 }

@@ -9,14 +9,16 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
 // node is one process, with a disk that dies with it.
 type node struct {
-	*engine.Engine
+	*cluster.Node
 	world  *world
 	id     string
 	member *membership.Member
@@ -33,17 +35,16 @@ type node struct {
 func (w *world) launch(id string) *node {
 	n := &node{world: w, id: id, evicted: make(chan struct{})}
 	n.changed = sync.NewCond(&n.mu)
-	n.member = membership.NewMember(remoteRegistry{n}, membership.Node{ID: id, Address: id, Token: fmt.Sprint(w.env.Uint64())}, leaseTerm)
-	n.Engine = engine.Open(engine.Config{
+	n.member = membership.NewMember(remoteRegistry{n}, membership.Node{ID: id, Address: id, Release: cluster.Release(), Token: fmt.Sprint(w.env.Uint64())}, leaseTerm)
+	n.Node = cluster.Open(engine.Config{
 		FS: vfs.NewMem(), Dir: "/data", Env: w.env, TempDir: w.tempDir, Lake: remoteStore{w.lake, n, theLake},
 		Limits: engine.Limits{MemoryBytes: 32 << 20, SegmentBytes: 512, LoadBatchBytes: 100},
-		Cluster: &engine.Cluster{
-			Deployment: engine.Deployment{ID: "cluster"}, Changelog: remoteStore{w.changelog, n, theChangelog},
-			Member: n.member, Peers: peers{n}, LeaseTerm: leaseTerm,
-		},
 		AfterStep: func(step snapshot.Step) error {
 			return n.pass(ctx, call{to: theRound, op: string(step)}, func(context.Context) error { return nil })
 		},
+	}, cluster.Config{
+		Deployment: datadir.Deployment{ID: "cluster"}, Changelog: remoteStore{w.changelog, n, theChangelog},
+		Member: n.member, Peers: peers{n}, LeaseTerm: leaseTerm,
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -119,10 +120,9 @@ func (n *node) do(r request) error {
 // forward passes a request on to the node that this one takes for the coordinator, as the server does.
 func (n *node) forward(r request) error {
 	return n.do(func(t *engine.Table) error {
-		id, err := t.AwaitCoordinator(ctx)
-		if err != nil {
+		if err := t.Leadership.AwaitLeader(ctx); err != nil {
 			return err
-		} else if to := n.world.node(id); to != nil {
+		} else if to := n.world.node(cluster.Placement(t).Coordinator); to != nil {
 			return to.do(r)
 		}
 		return errNoAnswer
@@ -133,7 +133,7 @@ func (n *node) forward(r request) error {
 func (n *node) tick() error {
 	err := n.member.Beat(ctx)
 	_, unbalanced := n.member.Balance(ctx)
-	return errors.Join(err, unbalanced, n.Attend(ctx, tableName))
+	return errors.Join(err, unbalanced, n.Reconcile(ctx, tableName))
 }
 
 // freezeView keeps from the node all that the registry learns from now on.

@@ -31,7 +31,7 @@ func TestR16TheRegistryIsRebuiltFromTheStore(t *testing.T) {
 			s.ok(converge(s.b, s.c))
 			s.ok(s.c.forward(addColumn("more")))
 			s.ok(s.c.do(add(anonymous, 2, 0, 1)))
-			s.eraseHistory(s.node(must(s.c.Coordinator(ctx, tableName))))
+			s.eraseHistory(s.node(must(s.c.member.Table(ctx, tableName)).Coordinator))
 			s.ok(s.c.do(add(anonymous, 3, 1, 2)))
 			const want = "0=1,2 1=1,2,3 2=1,3 3=1"
 			// 2. The registry forgets all that. Until the nodes have noticed, a read is right or refused.

@@ -18,6 +18,7 @@ import (
 	iceio "github.com/apache/iceberg-go/io"
 	icetable "github.com/apache/iceberg-go/table"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -289,7 +290,7 @@ func (n *node) audit() (want rows, _ error) {
 		}
 	}
 	verify := func(t *engine.Table) error {
-		findings, err := n.world.node(t.Placement().Coordinator).Verify(ctx, tableName, api.VerifyOptions{})
+		findings, err := n.world.node(cluster.Placement(t).Coordinator).Verify(ctx, tableName, api.VerifyOptions{})
 		if len(findings) > 0 {
 			return fmt.Errorf("it finds %+v", findings)
 		}

@@ -3,18 +3,21 @@ package nodes
 import (
 	"bytes"
 	"context"
-	"encoding/gob"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	nodev1 "github.com/tarn-db/tarn/proto/tarn/node/v1"
 )
 
-// errandIn names the errand of a request between nodes.
-func errandIn(request []byte) string {
-	var envelope struct{ Errand string }
-	check(gob.NewDecoder(bytes.NewReader(request)).Decode(&envelope))
-	return envelope.Errand
+// requestIn names a request between nodes.
+func requestIn(encoded []byte) string {
+	request := new(nodev1.Request)
+	check(proto.Unmarshal(encoded, request))
+	message := request.ProtoReflect()
+	return string(message.WhichOneof(message.Descriptor().Oneofs().ByName("body")).Name())
 }
 
 // remoteStore is a shared store, as one node reaches it.

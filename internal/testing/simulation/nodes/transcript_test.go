@@ -70,7 +70,10 @@ func (s *transcript) place(coordinator *node, owners ...*node) {
 	}))
 }
 
-func takeOffice(t *engine.Table) error { return t.TakeOffice(ctx) }
+func takeLead(t *engine.Table) error {
+	_, err := t.TakeLead(ctx)
+	return err
+}
 
 // next gives a fate to a node's next call that matches. The channel is closed when that is made.
 func (s *transcript) next(n *node, matches func(call) bool, f fate) <-chan struct{} {

@@ -11,7 +11,7 @@ func TestR16ATruncateThatIsCutOffIsFinishedOnce(t *testing.T) {
 		s.place(s.a, s.a, s.c)
 		s.ok(s.a.do(add(anonymous, 1, everyKey...)))
 		// 1. A has emptied its own tablet, and stops as it tells C to do the same.
-		finish := s.stall(s.a, truncate, calls("C", "truncateTablet", ""), pausesBefore)
+		finish := s.stall(s.a, truncate, calls("C", "truncate", ""), pausesBefore)
 		// 2. Nobody sees the table half empty.
 		s.place(s.a, s.c, s.c)
 		s.refused("a lookup", s.c.do(reader(lookUp).into(new(rows))))
@@ -19,7 +19,7 @@ func TestR16ATruncateThatIsCutOffIsFinishedOnce(t *testing.T) {
 		// 3. B takes office, which finishes the truncate, and a write follows.
 		s.a.freezeView()
 		s.place(s.b, s.c, s.c)
-		s.ok(s.b.do(takeOffice))
+		s.ok(s.b.do(takeLead))
 		s.ok(s.b.do(add(anonymous, 3, 0, 1, 2, 3)))
 		// 4. A's request reaches C, and deletes nothing.
 		s.refused("A's truncate", finish())
@@ -64,12 +64,12 @@ func TestR16ATruncateThatItsOwnNodeHasFinishedDeletesNoMore(t *testing.T) {
 		s.place(s.a, s.c, s.c)
 		s.ok(s.a.do(add(anonymous, 1, everyKey...)))
 		// 1. C has emptied the first tablet, and its reply is slow.
-		finish := s.stall(s.a, truncate, calls("C", "truncateTablet", ""), answersLate)
+		finish := s.stall(s.a, truncate, calls("C", "truncate", ""), answersLate)
 		// 2. A loses its office and has it back, under the same epoch. That finishes the truncate.
 		s.place(s.b, s.c, s.c)
 		must(s.a.Table(ctx, tableName))
 		s.place(s.a, s.c, s.c)
-		s.ok(s.a.do(takeOffice))
+		s.ok(s.a.do(takeLead))
 		s.ok(s.c.do(add(anonymous, 2, everyKey...)))
 		// 3. The first call comes to the second tablet.
 		s.refused("the truncate", finish())

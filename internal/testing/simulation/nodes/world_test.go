@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/tarn-db/tarn/cluster"
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
@@ -258,7 +259,7 @@ func converge(nodes ...*node) error {
 			err = errors.Join(err, n.tick())
 		}
 		for _, n := range nodes {
-			err = errors.Join(err, n.do(func(t *engine.Table) error { return t.AwaitNodes(ctx) }))
+			err = errors.Join(err, n.do(func(t *engine.Table) error { return cluster.AwaitNodes(ctx, t) }))
 		}
 		if err == nil {
 			return nil

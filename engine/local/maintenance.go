@@ -1,0 +1,125 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/checkpoint"
+)
+
+func (h Handler) Status(ctx context.Context, tiered ids.Offset, withIndex bool) (s table.TabletState, _ error) {
+	target, err := h.open(ctx)
+	if err != nil {
+		return s, err
+	}
+	s.Bucket, s.Oldest, s.Visible, s.Tiered = h.Bucket, uint64(target.Oldest()), uint64(target.Visible()), uint64(tiered)
+	s.Acknowledged = s.Visible // A write is acknowledged only once it is visible.
+	if withIndex {
+		indexed, entries := target.Indexed()
+		s.Indexed, s.IndexEntries = uint64(indexed), entries
+	}
+	if s.Visible <= s.Tiered {
+		return s, nil
+	}
+	oldest, err := target.TimeOf(ctx, tiered)
+	if err == nil {
+		s.UntieredBytes, err = target.BytesFrom(tiered)
+	}
+	s.UntieredSeconds = max(h.Table.Shared.Env.Now().Sub(oldest), 0).Seconds()
+	return s, err
+}
+
+func (h Handler) ListFiles(ctx context.Context, erasing bool) (s table.TabletFiles, _ error) {
+	target, err := h.open(ctx)
+	if err != nil {
+		return s, err
+	}
+	s.Floor, s.Read = target.Floor()
+	s.TreeBytes, s.RowBytes = target.StateBytes()
+	s.Segments = target.Segments(erasing)
+	return s, nil
+}
+
+func (h Handler) Roll(ctx context.Context) error {
+	target, err := h.open(ctx)
+	if err != nil {
+		return err
+	}
+	return target.Roll()
+}
+
+func (h Handler) ExpireLog(ctx context.Context, expiry table.LogExpiry) (removed bool, _ error) {
+	target, err := h.open(ctx)
+	if err != nil {
+		return false, err
+	}
+	// The KV is built from this process's readable snapshot, which must be no older than the leader's.
+	err = errors.Join(target.Confirm(ctx), h.Table.Leadership.Refresh(ctx))
+	if err == nil {
+		err = h.raiseFloors(ctx, target, expiry)
+	}
+	if err == nil && expiry.Last != nil {
+		removed, err = target.Expire(ctx, *expiry.Last)
+	}
+	if err == nil {
+		err = target.Sweep(ctx)
+	}
+	if err != nil {
+		return removed, err
+	}
+	began, err := target.NewestFileBegan(ctx)
+	if err != nil || began.IsZero() || began.After(expiry.RollBefore) {
+		return removed, err
+	}
+	return removed, target.Roll()
+}
+
+// raiseFloors makes the KV, and then the checkpoint, anew if they point into files that are to be removed.
+func (h Handler) raiseFloors(ctx context.Context, target *tablet.Tablet, expiry table.LogExpiry) error {
+	outdated := func(floor ids.Offset) bool { return expiry.Erasing || expiry.Last != nil && floor < expiry.Last.End }
+	if floor, _ := target.Floor(); outdated(floor) {
+		if err := target.Rebuild(ctx); err != nil {
+			return err
+		}
+	}
+	saved, err := h.Table.Checkpoints(h.Bucket).Read(ctx)
+	if errors.Is(err, errs.ErrCorrupt) || saved != nil && outdated(saved.Floor) {
+		_, err = target.Checkpoint(ctx)
+	} else if err == nil && saved == nil {
+		err = h.Table.Checkpoints(h.Bucket).Drop(ctx) // A first one may have been cut short.
+	}
+	return err
+}
+
+// fewestCheckpointed is how many changes are worth a checkpoint that nobody asked for.
+const fewestCheckpointed = 100_000
+
+func (h Handler) Checkpoint(ctx context.Context, interval time.Duration) (none api.CheckpointResult, _ error) {
+	target, err := h.open(ctx)
+	if err != nil {
+		return none, err
+	}
+	if interval > 0 {
+		last, err := h.Table.Checkpoints(h.Bucket).Read(ctx)
+		if last == nil && (err == nil || errors.Is(err, errs.ErrCorrupt)) {
+			last, err = &checkpoint.Manifest{Applied: target.Oldest()}, nil
+			if last.Applied < target.Visible() {
+				last.Time, err = target.TimeOf(ctx, last.Applied)
+			}
+		}
+		if err != nil || target.Visible() < last.Applied+fewestCheckpointed || h.Table.Shared.Env.Now().Sub(last.Time) < interval {
+			return none, err
+		}
+	}
+	if err := target.Confirm(ctx); err != nil {
+		return none, err
+	}
+	saved, err := target.Checkpoint(ctx)
+	return api.CheckpointResult{Files: saved.Files, Bytes: saved.Bytes, NewFiles: saved.UploadedFiles, NewBytes: saved.UploadedBytes}, err
+}

@@ -1,0 +1,149 @@
+// Package read answers a table's scans, lookups and reads of its changelog.
+package read
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/unionread"
+)
+
+// Reader is safe for concurrent use.
+type Reader struct {
+	table *table.Table
+	tails *TailCache
+}
+
+// New does no I/O.
+func New(t *table.Table, tails *TailCache) *Reader { return &Reader{t, tails} }
+
+func (r *Reader) at(bucket int) table.Tablet { return r.table.Anyone().At(bucket) }
+
+// enter starts a short call, during which this node does not change the table's version. leave ends it.
+func (r *Reader) enter() error {
+	if err := r.table.Gate.Enter(); err != nil {
+		return err
+	}
+	r.table.SchemaLock.RLock()
+	return nil
+}
+
+func (r *Reader) leave() {
+	r.table.SchemaLock.RUnlock()
+	r.table.Gate.Leave()
+}
+
+func (r *Reader) reading(codec *row.Codec) unionread.Table {
+	return unionread.Table{
+		Layout: r.table.Definition().Layout(), Columns: codec.Schema, Format: r.table.Format, Lake: r.table.Lake, Store: r.table.Store,
+		Source: source{r, codec}, Far: r.table.Tablets.AtOnce() > 1,
+	}
+}
+
+// Plan plans a read. The caller ends its lease.
+func (r *Reader) Plan(ctx context.Context, query api.Query) (*unionread.Plan, error) {
+	if err := r.enter(); err != nil {
+		return nil, err
+	}
+	defer r.leave()
+	plan, err := unionread.NewPlan(ctx, r.reading(r.table.Version().Codec), query)
+	return plan, r.table.Leadership.Term().AsRetryable(err)
+}
+
+// ReadSplit reads a part of a plan.
+func (r *Reader) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
+	split, err := unionread.ParseSplit(encoded, r.table.Definition().UUID)
+	if err != nil {
+		return nil, err
+	}
+	reclassify := func(err error) error { return r.retryIfExpired(ctx, split.Snapshot, err) }
+	rows, err := r.scan(ctx, func(ctx context.Context) (*unionread.Plan, error) {
+		codec, err := r.table.CodecAt(split.SchemaID)
+		if err != nil {
+			return nil, err
+		}
+		return split.Plan(ctx, r.reading(codec))
+	})
+	if err != nil {
+		return nil, reclassify(err)
+	}
+	return leasedRead{rows, reclassify}, nil
+}
+
+// retryIfExpired turns seeming damage into ErrRetry if the read has outlasted its lease, so that a gc was free to remove its files.
+func (r *Reader) retryIfExpired(ctx context.Context, id ids.SnapshotID, err error) error {
+	if !errors.Is(err, errs.ErrCorrupt) || id == ids.NoSnapshot {
+		return err
+	}
+	switch retained, doubt := r.table.Lake.Snapshots(ctx); {
+	case errors.Is(doubt, errs.ErrRetry):
+		return doubt
+	case doubt == nil && !slices.ContainsFunc(retained, func(s lake.Snapshot) bool { return s.ID == id }):
+		return errs.Newf(errs.ErrRetry, "snapshot %d has expired, since its lease had ended. Start the read again", id)
+	}
+	return err
+}
+
+// Scan returns the rows as they are when it is called.
+func (r *Reader) Scan(ctx context.Context, query api.Query) (array.RecordReader, error) {
+	return r.scan(ctx, func(ctx context.Context) (*unionread.Plan, error) { return r.Plan(ctx, query) })
+}
+
+func (r *Reader) scan(ctx context.Context, makePlan func(context.Context) (*unionread.Plan, error)) (array.RecordReader, error) {
+	ctx, leave, err := r.table.Gate.EnterLong(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var plan *unionread.Plan
+	defer func() {
+		if plan == nil {
+			leave()
+		}
+	}()
+	if plan, err = makePlan(ctx); err != nil {
+		return nil, err
+	}
+	return leasedRead{plan.Scan(ctx, leave), r.table.Leadership.Term().AsRetryable}, nil
+}
+
+// leasedRead is a read that may outlast its lease, or the leader that gave it.
+type leasedRead struct {
+	array.RecordReader
+	reclassify func(error) error
+}
+
+func (r leasedRead) Err() error { return r.reclassify(r.RecordReader.Err()) }
+
+// Count returns how many rows Scan would.
+func (r *Reader) Count(ctx context.Context, query api.Query) (int64, error) {
+	ctx, leave, err := r.table.Gate.EnterLong(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer leave()
+	plan, err := r.Plan(ctx, query)
+	if err != nil {
+		return 0, err
+	}
+	term := r.table.Leadership.Term()
+	count, err := plan.Count(ctx)
+	return count, term.AsRetryable(err)
+}
+
+// GetLakeDvSnapshot is the logic of the RPC of that name (R5, R7).
+func (r *Reader) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (unionread.Masks, error) {
+	if err := r.enter(); err != nil {
+		return unionread.Masks{}, err
+	}
+	defer r.leave()
+	return source{r, r.table.Version().Codec}.GetLakeDvSnapshot(ctx, id, bucket, planned)
+}

@@ -1,0 +1,144 @@
+// Package repair finds what is wrong with a table, and mends it.
+package repair
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tarn-db/tarn/engine/maintain"
+	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/snapshot"
+)
+
+// Subject is a table that is to be verified or repaired.
+type Subject struct {
+	*table.Term
+	Maintainer *maintain.Maintainer
+	Method     Method
+	// Exclusive is set if nothing else can use the table, so that its files may be moved.
+	Exclusive bool
+	// Stale is why the record of the readable snapshot must be written again, or nil.
+	Stale error
+}
+
+// Opener runs do on a table. With exclusive, it closes the table for everyone else first.
+type Opener func(ctx context.Context, exclusive bool, do func(context.Context, Subject) error) error
+
+// Method is Offline or Online.
+type Method interface {
+	// ClosesTables reports whether it can use, and may ask for, an exclusive table. Only those open despite damage.
+	ClosesTables() bool
+	diagnoseTablet(ctx context.Context, s *session, d *diagnosis, readable *snapshot.Readable, bucket int) error
+	// plan lists the steps in order. It changes nothing.
+	plan(ctx context.Context, s *session, d *diagnosis) ([]step, error)
+}
+
+// session is one pass over a table.
+type session struct {
+	Subject
+	// resumed is set on the later passes of a recovery.
+	resumed bool
+	outside snapshot.OutsidePolicy
+	// rebuilt has the buckets whose KV this or an earlier pass has set aside.
+	rebuilt map[int]bool
+}
+
+// step is one part of a plan.
+type step struct {
+	text   string
+	losses []string
+	// exclusive is set if it needs the table closed. After final, the table must be opened and examined again.
+	exclusive, final bool
+	apply            func(context.Context) error
+}
+
+// Recover mends a table. It can be interrupted, and run again. If it must move
+// the table's files it closes the table, and handles of it then fail with ErrClosed.
+func Recover(ctx context.Context, open Opener, options api.RecoverOptions) (api.RecoverResult, error) {
+	if options.Adopt && options.Revert {
+		return api.RecoverResult{}, errs.Invalidf("another engine's change can be adopted or reverted, not both")
+	}
+	r := &recovery{RecoverOptions: options, rebuilt: map[int]bool{}}
+	// Each pass mends one layer of damage, which may have hidden the next.
+	const mostPasses = 12
+	for range mostPasses {
+		exclusive := r.needsExclusive
+		r.again, r.needsExclusive = false, false
+		if err := open(ctx, exclusive, r.pass); err != nil || !r.again {
+			return r.RecoverResult, err
+		}
+	}
+	return r.RecoverResult, errs.Corruptf("the table is still damaged after %d passes. Run tarn verify", mostPasses)
+}
+
+type recovery struct {
+	api.RecoverOptions
+	api.RecoverResult
+	again, needsExclusive, begun bool
+	rebuilt                      map[int]bool
+}
+
+func appendNew(list []string, texts ...string) []string {
+	for _, text := range texts {
+		if !slices.Contains(list, text) {
+			list = append(list, text)
+		}
+	}
+	return list
+}
+
+func (r *recovery) pass(ctx context.Context, subject Subject) error {
+	s := &session{Subject: subject, resumed: r.begun, rebuilt: r.rebuilt}
+	if r.Adopt {
+		s.outside = snapshot.Accept
+	} else if r.Revert {
+		s.outside = snapshot.Revert
+	}
+	d, err := s.diagnose(ctx, r.Progress)
+	if err != nil {
+		return err
+	}
+	steps, err := s.Method.plan(ctx, s, d)
+	steps = append(steps, s.planStream(d)...)
+	if err == nil && !s.Exclusive && !r.DryRun && slices.ContainsFunc(steps, func(m step) bool { return m.exclusive }) {
+		r.again, r.needsExclusive = true, true
+		if r.AcceptLoss || !slices.ContainsFunc(steps, func(m step) bool { return len(m.losses) > 0 }) {
+			return nil
+		}
+		r.again = false
+	}
+	for _, f := range d.findings {
+		r.Problems = appendNew(r.Problems, f.Text)
+	}
+	accepted := len(r.Losses)
+	for _, m := range steps {
+		r.Steps, r.Losses = appendNew(r.Steps, m.text), appendNew(r.Losses, m.losses...)
+	}
+	switch {
+	case err != nil || r.DryRun || len(r.Losses) > accepted && (r.begun || !r.AcceptLoss):
+		return err
+	case len(steps) == 0 && d.stopped:
+		return s.Snapshot.Adopter.Blocked(ctx, s.Term)
+	case len(steps) == 0 && len(d.findings) > 0:
+		return errs.Corruptf("%s. Tarn cannot mend that: restore the file from a backup", d.findings[0].Text)
+	}
+	r.Done, r.again, r.begun = len(steps) == 0, len(steps) > 0, true
+	for _, m := range steps {
+		report(r.Progress, m.text)
+		if err := m.apply(ctx); err != nil || m.final {
+			return err
+		}
+	}
+	return nil
+}
+
+// IgnoreDamage returns nil for an error that is damage.
+func IgnoreDamage(err error) error {
+	if errors.Is(err, errs.ErrCorrupt) {
+		return nil
+	}
+	return err
+}
