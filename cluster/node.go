@@ -64,9 +64,13 @@ func Open(tables engine.Config, config Config) *Node {
 	tables.Changelogs, tables.ChangelogsDir = config.Changelog, config.ID
 	// A node builds its KVs from the lake, so it has no use for checkpoints.
 	tables.NoAutoCheckpoints = true
-	// Nodes share no lock. Where one is taken, a standalone node makes sure that it is still the only one.
-	tables.Lock = func(ctx context.Context, _ catalog.Name) (io.Closer, error) {
-		return io.NopCloser(nil), n.confirmNewest(ctx)
+	// Before it makes or opens a table, a standalone node checks that it is still the only one.
+	lock := tables.LockTable
+	tables.Lock = func(ctx context.Context, name catalog.Name) (io.Closer, error) {
+		if err := n.confirmNewest(ctx); err != nil {
+			return nil, err
+		}
+		return lock(ctx, name)
 	}
 	n.Engine = engine.OpenOn(tables, n)
 	return n

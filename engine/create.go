@@ -27,7 +27,8 @@ func (e *Engine) create(ctx context.Context, text string, spec api.Description) 
 			return err
 		}
 		save := e.save
-		if definition.Catalog = e.givenCatalog(); definition.Catalog != nil {
+		definition.Catalog = e.givenCatalog()
+		if definition.Catalog != nil {
 			save = e.saveInCatalog
 		}
 		if err := e.check(definition); err != nil {

@@ -41,7 +41,8 @@ func (e *Engine) Drop(ctx context.Context, text string) error {
 func (e *Engine) FinishDrop(ctx context.Context, text string) (gone bool, err error) {
 	err = e.withSlot(ctx, text, func(name catalog.Name, _ *slot) error {
 		d, err := e.Shared.Definitions.Newest(ctx, name)
-		if gone = err == nil && (d == nil || d.Dropped); !gone {
+		gone = err == nil && (d == nil || d.Dropped)
+		if !gone {
 			return err
 		}
 		return e.finishDrop(ctx, name, nil)
@@ -54,7 +55,7 @@ func (e *Engine) finishDrop(ctx context.Context, name catalog.Name, unopened err
 	if old, _ := e.Shared.Definitions.Newest(ctx, name); old == nil || !old.Dropped {
 		return unopened
 	}
-	lock, err := e.lock(ctx, name)
+	lock, err := e.Shared.LockTable(ctx, name)
 	if err != nil {
 		return err
 	}

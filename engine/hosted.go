@@ -105,7 +105,9 @@ func (e *Engine) loadFollowingCatalog(ctx context.Context, name catalog.Name) (*
 	given := e.givenCatalog()
 	if err != nil || d.Catalog == nil || given == nil {
 		return d, err
-	} else if *given = table.Overlaid(*d.Catalog, *given); *given == *d.Catalog {
+	}
+	*given = table.Overlaid(*d.Catalog, *given)
+	if *given == *d.Catalog {
 		return d, nil
 	}
 	moved := d.Next()

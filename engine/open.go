@@ -111,7 +111,8 @@ func (e *Engine) TableByUUID(ctx context.Context, text, uuid string) (*Table, er
 // CachedTable is Table, but does not catch up.
 func (e *Engine) CachedTable(ctx context.Context, text string) (t *Table, err error) {
 	if name, err := catalog.ParseName(text); err == nil {
-		if t = e.opened(name); t != nil {
+		t = e.opened(name)
+		if t != nil {
 			return t, nil
 		}
 	}
@@ -136,7 +137,7 @@ func (e *Engine) fill(ctx context.Context, name catalog.Name, s *slot) error {
 
 // fillLocked takes the table's lock, and opens the definition that find then gives.
 func (e *Engine) fillLocked(ctx context.Context, name catalog.Name, s *slot, find func() (*catalog.Definition, error)) error {
-	lock, err := e.lock(ctx, name)
+	lock, err := e.Shared.LockTable(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -161,11 +162,4 @@ func (e *Engine) open(ctx context.Context, d *catalog.Definition, lock io.Closer
 		return nil, errors.Join(err, t.close())
 	}
 	return t, nil
-}
-
-func (e *Engine) lock(ctx context.Context, name catalog.Name) (io.Closer, error) {
-	if e.Shared.Lock == nil {
-		return io.NopCloser(nil), nil
-	}
-	return e.Shared.Lock(ctx, name)
 }

@@ -50,7 +50,7 @@ func (e *Engine) withExclusive(ctx context.Context, text string, do func(context
 		if err := repair.IgnoreDamage(s.empty()); err != nil {
 			return err
 		}
-		lock, err := e.lock(ctx, name)
+		lock, err := e.Shared.LockTable(ctx, name)
 		if err != nil {
 			return err
 		}

@@ -111,7 +111,8 @@ func update[T any](ctx context.Context, r Registry, format checksummed.Format, k
 			return zero, err
 		}
 		was := entry.Value
-		if entry.Value, _ = format.EncodeJSON(value); bytes.Equal(entry.Value, absent) {
+		entry.Value, _ = format.EncodeJSON(value)
+		if bytes.Equal(entry.Value, absent) {
 			entry.Value = nil
 		}
 		if bytes.Equal(was, entry.Value) {

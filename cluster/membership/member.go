@@ -76,7 +76,8 @@ func (m *Member) Beat(ctx context.Context) error {
 		return err
 	}
 	swapped, err := m.registry.Swap(ctx, key, entry)
-	if m.lease = entry.Lease; err == nil && !swapped {
+	m.lease = entry.Lease
+	if err == nil && !swapped {
 		return errs.Newf(errs.ErrRetry, "the registration of node %s changed meanwhile", m.id)
 	}
 	return err
@@ -153,7 +154,8 @@ func (m *Member) Node(ctx context.Context, id string) (Node, error) {
 // Drain makes a node give up its work, or with false take its share again.
 func (m *Member) Drain(ctx context.Context, id string, draining bool) error {
 	_, err := update(ctx, m.registry, nodeFormat, nodeKeys+id, func(node *Node) error {
-		if node.Draining = draining; node.ID == "" {
+		node.Draining = draining
+		if node.ID == "" {
 			return errs.Newf(errs.ErrNotFound, "the cluster has no node %.80q.%s", id, errs.Suggest(id, slices.Sorted(maps.Keys(m.Known().Nodes))))
 		}
 		return nil
@@ -180,7 +182,8 @@ func (m *Member) Place(ctx context.Context, name, uuid string, buckets int, stal
 		if t.UUID != uuid && t.UUID == stale {
 			tables := maps.Clone(state.Tables)
 			*t = Table{UUID: uuid, Owners: make([]string, buckets)}
-			if tables[name] = *t; len(state.Nodes) > 0 {
+			tables[name] = *t
+			if len(state.Nodes) > 0 {
 				*t = balance(state.Nodes, tables)[name]
 			}
 		}

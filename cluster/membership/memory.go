@@ -38,7 +38,8 @@ func (m *Memory) Swap(_ context.Context, key string, next Entry) (bool, error) {
 		return false, nil
 	}
 	m.revision++
-	if next.Revision = m.revision; next.Value == nil {
+	next.Revision = m.revision
+	if next.Value == nil {
 		delete(m.entries, key)
 	} else {
 		m.entries[key] = next

@@ -118,7 +118,8 @@ func (s keySearch) positions(ctx context.Context, file *lake.FileReader) (positi
 	var spelled []byte
 	matches := func(batch arrow.RecordBatch, row int) bool {
 		for i, f := range s.fields {
-			if spelled = text.AppendAt(spelled[:0], f.Type, batch.Column(i), row); !bytes.Equal(spelled, wanted[i]) {
+			spelled = text.AppendAt(spelled[:0], f.Type, batch.Column(i), row)
+			if !bytes.Equal(spelled, wanted[i]) {
 				return false
 			}
 		}

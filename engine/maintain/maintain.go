@@ -91,7 +91,8 @@ func (m *Maintainer) maintain(ctx context.Context, term *table.Term, effort snap
 	var compactErr, collectErr error
 	if round := m.lastRound.Load(); o.CompactionEnabled && rested(m.lastCompaction.Load()) && (round == nil || round.err == nil) {
 		var due bool
-		if due, compactErr = m.compactionDue(ctx, effort); due {
+		due, compactErr = m.compactionDue(ctx, effort)
+		if due {
 			_, compactErr = m.RunCompaction(ctx, term, effort)
 		}
 		is.CompactionFailure = textOf(compactErr)
@@ -100,7 +101,8 @@ func (m *Maintainer) maintain(ctx context.Context, term *table.Term, effort snap
 	period := min(rarest, o.SnapshotRetention/4, o.ChangelogRetention/4, o.GCGrace/4)
 	// With no time to wait out, only a new snapshot can have freed anything.
 	if since := now.Sub(was.Collected).Abs(); since >= period && (was.Snapshot != m.table.Readable() || since >= time.Second) {
-		if _, collectErr = m.Collect(ctx, term, m.Policy(nil, true)); collectErr == nil && o.CheckpointInterval > 0 && !m.table.Shared.NoAutoCheckpoints {
+		_, collectErr = m.Collect(ctx, term, m.Policy(nil, true))
+		if collectErr == nil && o.CheckpointInterval > 0 && !m.table.Shared.NoAutoCheckpoints {
 			_, collectErr = m.checkpointAll(ctx, term, o.CheckpointInterval)
 		}
 		is.Collected, is.Snapshot, is.GCFailure = now.UTC(), m.table.Readable(), textOf(collectErr)

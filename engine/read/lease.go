@@ -15,17 +15,22 @@ func (r *Reader) Lease(ctx context.Context, past unionread.Past) (_ ids.Snapshot
 	if _, err := r.table.TakeLead(ctx); err != nil {
 		return ids.NoSnapshot, nil, err
 	}
+	return source{Reader: r}.Lease(ctx, past)
+}
+
+// Lease is the reader's, for a plan that has taken the lead.
+func (s source) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
 	if past.IsZero() {
-		readable, release := r.table.Snapshot.Leases.Lease()
+		readable, release := s.table.Snapshot.Leases.Lease()
 		return readable.ID, release, nil
 	}
 	// If a gc takes the snapshot first, the next try says what is left.
 	for {
-		id, err := past.Find(ctx, r.table.Lake)
+		id, err := past.Find(ctx, s.table.Lake)
 		if err != nil {
 			return ids.NoSnapshot, nil, err
 		}
-		if release, err = r.table.Snapshot.Leases.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
+		if release, err = s.table.Snapshot.Leases.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
 			return id, release, err
 		}
 	}

@@ -51,12 +51,16 @@ func (r *Reader) reading(codec *row.Codec) unionread.Table {
 
 // Plan plans a read. The caller ends its lease.
 func (r *Reader) Plan(ctx context.Context, query api.Query) (*unionread.Plan, error) {
-	if err := r.enter(); err != nil {
+	// That comes first, since beginning a term waits for a round, which may wait for the schema lock.
+	term, err := r.table.TakeLead(ctx)
+	if err != nil {
+		return nil, err
+	} else if err := r.enter(); err != nil {
 		return nil, err
 	}
 	defer r.leave()
 	plan, err := unionread.NewPlan(ctx, r.reading(r.table.Version().Codec), query)
-	return plan, r.table.Leadership.Term().AsRetryable(err)
+	return plan, term.AsRetryable(err)
 }
 
 // ReadSplit reads a part of a plan.

@@ -25,7 +25,8 @@ func (Online) ClosesTables() bool { return false }
 func (Online) diagnoseTablet(ctx context.Context, s *session, d *diagnosis, readable *snapshot.Readable, bucket int) error {
 	b := &d.buckets[bucket]
 	err := s.examine(ctx, d, readable, bucket)
-	if b.lostLog = errors.Is(err, table.ErrLogDamaged); b.lostLog {
+	b.lostLog = errors.Is(err, table.ErrLogDamaged)
+	if b.lostLog {
 		_, err = d.findings.Note("changelog", err)
 		return err
 	}

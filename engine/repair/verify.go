@@ -100,7 +100,8 @@ func (s *session) diagnose(ctx context.Context, progress func(line string)) (*di
 
 func (s *session) diagnoseLake(ctx context.Context, d *diagnosis, readable *snapshot.Readable, bucket int) (err error) {
 	b := &d.buckets[bucket]
-	if d.unlisted = d.unlisted || d.headless; d.unlisted {
+	d.unlisted = d.unlisted || d.headless
+	if d.unlisted {
 		return nil
 	}
 	b.Damage, err = s.Snapshot.Storage.Examine(ctx, readable, bucket)

@@ -50,6 +50,14 @@ type Config struct {
 	AfterStep func(snapshot.Step) error
 }
 
+// LockTable calls Lock, if that is set.
+func (c Config) LockTable(ctx context.Context, name catalog.Name) (io.Closer, error) {
+	if c.Lock == nil {
+		return io.NopCloser(nil), nil
+	}
+	return c.Lock(ctx, name)
+}
+
 // Limits sizes buffers and files. Zero means the default.
 type Limits struct {
 	// MemoryBytes is the budget of the process, of which the caches and buffers here take about half.

@@ -21,9 +21,9 @@ import (
 // Table is safe for concurrent use. Every call passes its Gate, and then takes locks in this order:
 //
 //  1. maintain.Maintainer's: maintaining, and then collecting or rounds
-//  2. snapshot.Table's
+//  2. snapshot.Table's, but for those of its Leases
 //  3. SchemaLock
-//  4. TabletLock
+//  4. TabletLock, or those of the Leases
 //  5. a tablet's own
 type Table struct {
 	Shared *Shared

@@ -226,7 +226,8 @@ func (l *load) progressOf(ctx context.Context, at progressKey) (*sourceProgress,
 // nextOfPartition returns how many of the first rows are of one source partition, and its progress.
 func (l *load) nextOfPartition(bucket int, rows [][]byte) (n int, _ *sourceProgress) {
 	partition := l.encoder.tagOf(rows[0]).SourcePartition
-	if n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).SourcePartition != partition }); n < 0 {
+	n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).SourcePartition != partition })
+	if n < 0 {
 		n = len(rows)
 	}
 	return n, l.reached[progressKey{bucket, partition}]

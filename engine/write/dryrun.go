@@ -48,7 +48,8 @@ func newDryRun(caller table.Caller, e *encoder) *dryRun {
 func (r *dryRun) run(ctx context.Context, rows [][]byte) error {
 	r.table.SchemaLock.RLock()
 	defer r.table.SchemaLock.RUnlock()
-	if r.cut = r.table.Version() != r.encoder.stored; r.cut {
+	r.cut = r.table.Version() != r.encoder.stored
+	if r.cut {
 		return nil
 	}
 	for bucket, share := range r.encoder.Split(rows) {

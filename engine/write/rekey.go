@@ -103,7 +103,8 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 		return err
 	}
 	defer found.Release()
-	if l.origin = slices.Clone(found.Rows[0]); l.origin == nil {
+	l.origin = slices.Clone(found.Rows[0])
+	if l.origin == nil {
 		return l.findJustDeleted(ctx, target, key)
 	}
 	return nil

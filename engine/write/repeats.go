@@ -64,7 +64,8 @@ func (c *repeatCounter) Add(hashes []uint64) error {
 			// Few large steps: growing by append's quarters costs more than the counting.
 			p.buffered = append(make([]uint64, 0, min(max(4, 8*len(p.buffered)), c.chunkHashes)), p.buffered...)
 		}
-		if p.buffered = append(p.buffered, h); len(p.buffered) == c.chunkHashes {
+		p.buffered = append(p.buffered, h)
+		if len(p.buffered) == c.chunkHashes {
 			if err := c.spill(p); err != nil {
 				return fmt.Errorf("spilling key hashes to a temporary file: %w", err)
 			}
