@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/tablet/checkpoint"
 )
 
 // Checkpoint copies the KV beside the lake. Reads and writes go on.
-func (t *Tablet) Checkpoint(ctx context.Context) (_ checkpoint.Result, err error) {
+func (t *Tablet) Checkpoint(ctx context.Context) (none api.CheckpointResult, err error) {
 	t.maintenanceMu.Lock()
 	defer t.maintenanceMu.Unlock()
 	gen := t.acquire()
@@ -17,12 +18,12 @@ func (t *Tablet) Checkpoint(ctx context.Context) (_ checkpoint.Result, err error
 	fsys := t.config.Local.FS
 	kvCopy := fsys.PathJoin(gen.dir, "checkpoint")
 	if err := disk.RemoveAll(fsys, kvCopy); err != nil {
-		return checkpoint.Result{}, err
+		return none, err
 	}
 	defer func() { err = errors.Join(err, disk.RemoveAll(fsys, kvCopy)) }()
 	m := checkpoint.Manifest{Time: t.config.Env.Now().UTC(), Floor: gen.Floor, Rows: gen.Rows}
 	if m.Applied, err = gen.kv.CopyTo(kvCopy); err != nil {
-		return checkpoint.Result{}, err
+		return none, err
 	}
 	return t.config.Checkpoints.Save(ctx, m, fsys, [][2]string{{treeDir, kvCopy}, {rowsDir, fsys.PathJoin(gen.dir, rowsDir)}})
 }

@@ -120,6 +120,5 @@ func (h Handler) Checkpoint(ctx context.Context, interval time.Duration) (none a
 	if err := target.Confirm(ctx); err != nil {
 		return none, err
 	}
-	saved, err := target.Checkpoint(ctx)
-	return api.CheckpointResult{Files: saved.Files, Bytes: saved.Bytes, NewFiles: saved.UploadedFiles, NewBytes: saved.UploadedBytes}, err
+	return target.Checkpoint(ctx)
 }

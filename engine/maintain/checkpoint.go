@@ -25,10 +25,7 @@ func (m *Maintainer) checkpointAll(ctx context.Context, term *table.Term, interv
 	defer m.HoldCollection()()
 	for bucket := range term.Buckets() {
 		saved, err := term.At(bucket).Checkpoint(ctx, interval)
-		total.Files += saved.Files
-		total.Bytes += saved.Bytes
-		total.NewFiles += saved.NewFiles
-		total.NewBytes += saved.NewBytes
+		total.Add(saved)
 		if err != nil {
 			return total, err
 		}

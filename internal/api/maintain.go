@@ -41,6 +41,11 @@ type CheckpointResult struct {
 	NewBytes int64 `json:"new_bytes"`
 }
 
+// Add adds other to r.
+func (r *CheckpointResult) Add(other CheckpointResult) {
+	*r = CheckpointResult{r.Files + other.Files, r.Bytes + other.Bytes, r.NewFiles + other.NewFiles, r.NewBytes + other.NewBytes}
+}
+
 // GCOptions changes what Table.GC removes.
 type GCOptions struct {
 	// OlderThan, unless it is nil, takes the place of every retention time. What a

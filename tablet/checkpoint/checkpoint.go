@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/zeebo/xxh3"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
@@ -45,17 +46,6 @@ type File struct {
 	Hash  string `json:"hash"`
 }
 
-// Result says how large a checkpoint is, and how much of it was new.
-type Result struct {
-	Files, UploadedFiles int
-	Bytes, UploadedBytes int64
-}
-
-// Add adds other to r.
-func (r *Result) Add(other Result) {
-	*r = Result{r.Files + other.Files, r.UploadedFiles + other.UploadedFiles, r.Bytes + other.Bytes, r.UploadedBytes + other.UploadedBytes}
-}
-
 // Store stores one tablet's checkpoint in a folder. A file is uploaded before a manifest names it,
 // and removed only once none does. One call at a time may change the folder.
 type Store struct {
@@ -80,7 +70,7 @@ func (s Store) Read(ctx context.Context) (*Manifest, error) {
 }
 
 // Save replaces the checkpoint with the files of some folders. Each folder is its name in the checkpoint and its local path.
-func (s Store) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]string) (result Result, err error) {
+func (s Store) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]string) (result api.CheckpointResult, err error) {
 	stored, err := s.Store.List(ctx, s.Dir)
 	if err != nil {
 		return result, err
@@ -101,11 +91,11 @@ func (s Store) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]s
 					return result, err
 				}
 				stored = append(stored, store.Entry{Name: file.Hash, Bytes: file.Bytes})
-				result.Add(Result{UploadedFiles: 1, UploadedBytes: file.Bytes})
+				result.Add(api.CheckpointResult{NewFiles: 1, NewBytes: file.Bytes})
 			}
 			file.Name = path.Join(folder[0], name)
 			m.Files = append(m.Files, file)
-			result.Add(Result{Files: 1, Bytes: file.Bytes})
+			result.Add(api.CheckpointResult{Files: 1, Bytes: file.Bytes})
 		}
 	}
 	manifestFile, err := manifestFormat.EncodeJSON(m)

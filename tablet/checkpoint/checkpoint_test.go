@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
@@ -38,7 +39,7 @@ func on(bucket *simdisk.Disk) Store {
 	return Store{Store: store.NewFolder(bucket, "/lake", env.Seeded(1)), Dir: "checkpoint"}
 }
 
-func save(t *testing.T, s Store, all files) (Result, error) {
+func save(t *testing.T, s Store, all files) (api.CheckpointResult, error) {
 	local := simdisk.New(time.Now)
 	for name, content := range all {
 		check(disk.MakeDir(local, path.Dir("/"+name)))
@@ -65,13 +66,13 @@ func restored(t *testing.T, s Store) files {
 	return all
 }
 
-func TestOnlyNewContentIsUploadedAndOnlyUsedContentKept(t *testing.T) {
+func TestOnlyNewContentIsNewAndOnlyUsedContentKept(t *testing.T) {
 	t.Parallel()
 	s := on(simdisk.New(time.Now))
-	if got := must(save(t, s, older)); got != (Result{Files: 3, UploadedFiles: 3, Bytes: 16, UploadedBytes: 16}) {
+	if got := must(save(t, s, older)); got != (api.CheckpointResult{Files: 3, NewFiles: 3, Bytes: 16, NewBytes: 16}) {
 		t.Errorf("the first checkpoint: %+v", got)
 	}
-	if got := must(save(t, s, newer)); got != (Result{Files: 4, UploadedFiles: 1, Bytes: 14, UploadedBytes: 3}) {
+	if got := must(save(t, s, newer)); got != (api.CheckpointResult{Files: 4, NewFiles: 1, Bytes: 14, NewBytes: 3}) {
 		t.Errorf("the second checkpoint: %+v", got)
 	}
 	if got := restored(t, s); !maps.Equal(got, newer) {
