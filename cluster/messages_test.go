@@ -66,7 +66,7 @@ func survives[V any](t *testing.T, envelope proto.Message) {
 func TestEveryFieldSurvivesTheWire(t *testing.T) {
 	for _, test := range []func(*testing.T, proto.Message){
 		survives[write], survives[lastWrite], survives[truncate], survives[lookup], survives[prefix], survives[trace], survives[view],
-		survives[masksFromSSTs], survives[liveRows], survives[notes], survives[changes], survives[versions], survives[offsetAt],
+		survives[masksFromSSTs], survives[liveRows], survives[batchHeaders], survives[changes], survives[versions], survives[offsetAt],
 		survives[measure], survives[await], survives[forget], survives[writeCut], survives[advance], survives[status], survives[listFiles],
 		survives[roll], survives[expireLog], survives[checkpoint], survives[examine], survives[restoreSST], survives[reopen],
 		survives[serveCatalog], survives[lead],

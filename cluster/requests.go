@@ -172,9 +172,9 @@ func (b bucket) Versions(ctx context.Context, codec *row.Codec, from ids.Offset,
 	return callEach(ctx, b, versions{codec.Schema.ID, from, wanted}, func(some rows) error { return visit(some.Rows, some.RowIDs) })
 }
 
-type notes struct{ From, To ids.Offset }
+type batchHeaders struct{ From, To ids.Offset }
 
-func (r notes) Stream(ctx context.Context, h handler, emit func(changelog.Batch) error) error {
+func (r batchHeaders) Stream(ctx context.Context, h handler, emit func(changelog.Batch) error) error {
 	return h.BatchHeaders(ctx, r.From, r.To, func(b *changelog.Batch) error {
 		header := *b
 		header.Retracted = nil // No caller needs them.
@@ -186,7 +186,7 @@ func (b bucket) BatchHeaders(ctx context.Context, from, to ids.Offset, visit fun
 	if from >= to {
 		return nil
 	}
-	return callEach(ctx, b, notes{from, to}, func(b changelog.Batch) error { return visit(&b) })
+	return callEach(ctx, b, batchHeaders{from, to}, func(b changelog.Batch) error { return visit(&b) })
 }
 
 type changes struct{ From, To ids.Offset }

@@ -7,7 +7,7 @@
 // What the nodes of one cluster say to one another, as the bytes of tarn.v1.PeerService.Call.
 // It is not a stable API. Only Request.sender, Request.release and Reply.failure must never change,
 // since nodes of different releases refuse one another by them.
-// Each message mirrors the Go struct of its name, which describes the fields.
+// Each body mirrors the Go struct that has the name of its field, and that struct describes it.
 
 package nodev1
 
@@ -50,7 +50,7 @@ type Request struct {
 	//	*Request_View
 	//	*Request_MasksFromSsts
 	//	*Request_LiveRows
-	//	*Request_Notes
+	//	*Request_BatchHeaders
 	//	*Request_Changes
 	//	*Request_Versions
 	//	*Request_OffsetAt
@@ -248,16 +248,16 @@ func (x *Request) GetLiveRows() *LiveRows {
 	return nil
 }
 
-func (x *Request) GetNotes() *Notes {
+func (x *Request) GetBatchHeaders() *Range {
 	if x != nil {
-		if x, ok := x.Body.(*Request_Notes); ok {
-			return x.Notes
+		if x, ok := x.Body.(*Request_BatchHeaders); ok {
+			return x.BatchHeaders
 		}
 	}
 	return nil
 }
 
-func (x *Request) GetChanges() *Changes {
+func (x *Request) GetChanges() *Range {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Changes); ok {
 			return x.Changes
@@ -459,12 +459,12 @@ type Request_LiveRows struct {
 	LiveRows *LiveRows `protobuf:"bytes,18,opt,name=live_rows,json=liveRows,proto3,oneof"`
 }
 
-type Request_Notes struct {
-	Notes *Notes `protobuf:"bytes,19,opt,name=notes,proto3,oneof"`
+type Request_BatchHeaders struct {
+	BatchHeaders *Range `protobuf:"bytes,19,opt,name=batch_headers,json=batchHeaders,proto3,oneof"`
 }
 
 type Request_Changes struct {
-	Changes *Changes `protobuf:"bytes,20,opt,name=changes,proto3,oneof"`
+	Changes *Range `protobuf:"bytes,20,opt,name=changes,proto3,oneof"`
 }
 
 type Request_Versions struct {
@@ -553,7 +553,7 @@ func (*Request_MasksFromSsts) isRequest_Body() {}
 
 func (*Request_LiveRows) isRequest_Body() {}
 
-func (*Request_Notes) isRequest_Body() {}
+func (*Request_BatchHeaders) isRequest_Body() {}
 
 func (*Request_Changes) isRequest_Body() {}
 
@@ -1976,7 +1976,7 @@ func (x *LiveRows) GetMasked() []byte {
 	return nil
 }
 
-type Notes struct {
+type Range struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
 	To            uint64                 `protobuf:"varint,2,opt,name=to,proto3" json:"to,omitempty"`
@@ -1984,20 +1984,20 @@ type Notes struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Notes) Reset() {
-	*x = Notes{}
+func (x *Range) Reset() {
+	*x = Range{}
 	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Notes) String() string {
+func (x *Range) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Notes) ProtoMessage() {}
+func (*Range) ProtoMessage() {}
 
-func (x *Notes) ProtoReflect() protoreflect.Message {
+func (x *Range) ProtoReflect() protoreflect.Message {
 	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2009,19 +2009,19 @@ func (x *Notes) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Notes.ProtoReflect.Descriptor instead.
-func (*Notes) Descriptor() ([]byte, []int) {
+// Deprecated: Use Range.ProtoReflect.Descriptor instead.
+func (*Range) Descriptor() ([]byte, []int) {
 	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *Notes) GetFrom() uint64 {
+func (x *Range) GetFrom() uint64 {
 	if x != nil {
 		return x.From
 	}
 	return 0
 }
 
-func (x *Notes) GetTo() uint64 {
+func (x *Range) GetTo() uint64 {
 	if x != nil {
 		return x.To
 	}
@@ -2160,58 +2160,6 @@ func (x *Batch) GetImages() [][]byte {
 	return nil
 }
 
-type Changes struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
-	To            uint64                 `protobuf:"varint,2,opt,name=to,proto3" json:"to,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Changes) Reset() {
-	*x = Changes{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Changes) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Changes) ProtoMessage() {}
-
-func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Changes.ProtoReflect.Descriptor instead.
-func (*Changes) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21}
-}
-
-func (x *Changes) GetFrom() uint64 {
-	if x != nil {
-		return x.From
-	}
-	return 0
-}
-
-func (x *Changes) GetTo() uint64 {
-	if x != nil {
-		return x.To
-	}
-	return 0
-}
-
 type Records struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Records       []*Records_Record      `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
@@ -2221,7 +2169,7 @@ type Records struct {
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2181,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2194,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Records) GetRecords() []*Records_Record {
@@ -2267,7 +2215,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2227,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2240,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Versions) GetSchema() int32 {
@@ -2325,7 +2273,7 @@ type OffsetAt struct {
 
 func (x *OffsetAt) Reset() {
 	*x = OffsetAt{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2285,7 @@ func (x *OffsetAt) String() string {
 func (*OffsetAt) ProtoMessage() {}
 
 func (x *OffsetAt) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2298,7 @@ func (x *OffsetAt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetAt.ProtoReflect.Descriptor instead.
 func (*OffsetAt) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *OffsetAt) GetMoment() *timestamppb.Timestamp {
@@ -2369,7 +2317,7 @@ type Measure struct {
 
 func (x *Measure) Reset() {
 	*x = Measure{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2329,7 @@ func (x *Measure) String() string {
 func (*Measure) ProtoMessage() {}
 
 func (x *Measure) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2342,7 @@ func (x *Measure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measure.ProtoReflect.Descriptor instead.
 func (*Measure) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Measure) GetFrom() uint64 {
@@ -2414,7 +2362,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2426,7 +2374,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2439,7 +2387,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -2465,7 +2413,7 @@ type Await struct {
 
 func (x *Await) Reset() {
 	*x = Await{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2477,7 +2425,7 @@ func (x *Await) String() string {
 func (*Await) ProtoMessage() {}
 
 func (x *Await) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2490,7 +2438,7 @@ func (x *Await) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Await.ProtoReflect.Descriptor instead.
 func (*Await) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Await) GetOffset() uint64 {
@@ -2509,7 +2457,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2469,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2482,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Forget) GetWriters() map[string]*WriterState {
@@ -2554,7 +2502,7 @@ type WriteCut struct {
 
 func (x *WriteCut) Reset() {
 	*x = WriteCut{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2566,7 +2514,7 @@ func (x *WriteCut) String() string {
 func (*WriteCut) ProtoMessage() {}
 
 func (x *WriteCut) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2579,7 +2527,7 @@ func (x *WriteCut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteCut.ProtoReflect.Descriptor instead.
 func (*WriteCut) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WriteCut) GetCut() *Masks {
@@ -2605,7 +2553,7 @@ type WrittenFiles struct {
 
 func (x *WrittenFiles) Reset() {
 	*x = WrittenFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +2565,7 @@ func (x *WrittenFiles) String() string {
 func (*WrittenFiles) ProtoMessage() {}
 
 func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2578,7 @@ func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles.ProtoReflect.Descriptor instead.
 func (*WrittenFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WrittenFiles) GetFiles() []*WrittenFiles_File {
@@ -2657,7 +2605,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +2617,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +2630,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -2781,7 +2729,7 @@ type Advance struct {
 
 func (x *Advance) Reset() {
 	*x = Advance{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2741,7 @@ func (x *Advance) String() string {
 func (*Advance) ProtoMessage() {}
 
 func (x *Advance) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +2754,7 @@ func (x *Advance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advance.ProtoReflect.Descriptor instead.
 func (*Advance) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Advance) GetStep() string {
@@ -2833,7 +2781,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2793,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2806,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Status) GetTiered() uint64 {
@@ -2885,7 +2833,7 @@ type TabletState struct {
 
 func (x *TabletState) Reset() {
 	*x = TabletState{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +2845,7 @@ func (x *TabletState) String() string {
 func (*TabletState) ProtoMessage() {}
 
 func (x *TabletState) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +2858,7 @@ func (x *TabletState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletState.ProtoReflect.Descriptor instead.
 func (*TabletState) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TabletState) GetStatus() *v1.TabletStatus {
@@ -2936,7 +2884,7 @@ type ListFiles struct {
 
 func (x *ListFiles) Reset() {
 	*x = ListFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +2896,7 @@ func (x *ListFiles) String() string {
 func (*ListFiles) ProtoMessage() {}
 
 func (x *ListFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +2909,7 @@ func (x *ListFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFiles.ProtoReflect.Descriptor instead.
 func (*ListFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListFiles) GetErasing() bool {
@@ -2984,7 +2932,7 @@ type TabletFiles struct {
 
 func (x *TabletFiles) Reset() {
 	*x = TabletFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2996,7 +2944,7 @@ func (x *TabletFiles) String() string {
 func (*TabletFiles) ProtoMessage() {}
 
 func (x *TabletFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3009,7 +2957,7 @@ func (x *TabletFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletFiles.ProtoReflect.Descriptor instead.
 func (*TabletFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TabletFiles) GetFloor() uint64 {
@@ -3061,7 +3009,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3021,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3034,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Segment) GetNumber() uint32 {
@@ -3142,7 +3090,7 @@ type LogExpiry struct {
 
 func (x *LogExpiry) Reset() {
 	*x = LogExpiry{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3102,7 @@ func (x *LogExpiry) String() string {
 func (*LogExpiry) ProtoMessage() {}
 
 func (x *LogExpiry) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3115,7 @@ func (x *LogExpiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogExpiry.ProtoReflect.Descriptor instead.
 func (*LogExpiry) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LogExpiry) GetLast() *Segment {
@@ -3200,7 +3148,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3212,7 +3160,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3225,7 +3173,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Expired) GetRemoved() bool {
@@ -3244,7 +3192,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3256,7 +3204,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3269,7 +3217,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Checkpoint) GetInterval() *durationpb.Duration {
@@ -3290,7 +3238,7 @@ type Examine struct {
 
 func (x *Examine) Reset() {
 	*x = Examine{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3250,7 @@ func (x *Examine) String() string {
 func (*Examine) ProtoMessage() {}
 
 func (x *Examine) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3263,7 @@ func (x *Examine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examine.ProtoReflect.Descriptor instead.
 func (*Examine) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Examine) GetSnapshot() int64 {
@@ -3355,7 +3303,7 @@ type Examination struct {
 
 func (x *Examination) Reset() {
 	*x = Examination{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3367,7 +3315,7 @@ func (x *Examination) String() string {
 func (*Examination) ProtoMessage() {}
 
 func (x *Examination) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3380,7 +3328,7 @@ func (x *Examination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examination.ProtoReflect.Descriptor instead.
 func (*Examination) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Examination) GetFindings() []*v1.Finding {
@@ -3449,7 +3397,7 @@ type RestoreSST struct {
 
 func (x *RestoreSST) Reset() {
 	*x = RestoreSST{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3461,7 +3409,7 @@ func (x *RestoreSST) String() string {
 func (*RestoreSST) ProtoMessage() {}
 
 func (x *RestoreSST) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3474,7 +3422,7 @@ func (x *RestoreSST) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreSST.ProtoReflect.Descriptor instead.
 func (*RestoreSST) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RestoreSST) GetFile() uint64 {
@@ -3500,7 +3448,7 @@ type Reopen struct {
 
 func (x *Reopen) Reset() {
 	*x = Reopen{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3512,7 +3460,7 @@ func (x *Reopen) String() string {
 func (*Reopen) ProtoMessage() {}
 
 func (x *Reopen) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3525,7 +3473,7 @@ func (x *Reopen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reopen.ProtoReflect.Descriptor instead.
 func (*Reopen) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Reopen) GetRestartAt() uint64 {
@@ -3546,7 +3494,7 @@ type CatalogRequest struct {
 
 func (x *CatalogRequest) Reset() {
 	*x = CatalogRequest{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3558,7 +3506,7 @@ func (x *CatalogRequest) String() string {
 func (*CatalogRequest) ProtoMessage() {}
 
 func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3571,7 +3519,7 @@ func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogRequest.ProtoReflect.Descriptor instead.
 func (*CatalogRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CatalogRequest) GetLive() bool {
@@ -3605,7 +3553,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3617,7 +3565,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3630,7 +3578,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{46}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Metadata) GetLocation() string {
@@ -3659,7 +3607,7 @@ type Records_Record struct {
 
 func (x *Records_Record) Reset() {
 	*x = Records_Record{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3671,7 +3619,7 @@ func (x *Records_Record) String() string {
 func (*Records_Record) ProtoMessage() {}
 
 func (x *Records_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3684,7 +3632,7 @@ func (x *Records_Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records_Record.ProtoReflect.Descriptor instead.
 func (*Records_Record) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{22, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *Records_Record) GetOp() uint32 {
@@ -3735,7 +3683,7 @@ type WrittenFiles_File struct {
 
 func (x *WrittenFiles_File) Reset() {
 	*x = WrittenFiles_File{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3747,7 +3695,7 @@ func (x *WrittenFiles_File) String() string {
 func (*WrittenFiles_File) ProtoMessage() {}
 
 func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3760,7 +3708,7 @@ func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_File.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_File) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *WrittenFiles_File) GetPath() string {
@@ -3862,7 +3810,7 @@ type WrittenFiles_Stats struct {
 
 func (x *WrittenFiles_Stats) Reset() {
 	*x = WrittenFiles_Stats{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3874,7 +3822,7 @@ func (x *WrittenFiles_Stats) String() string {
 func (*WrittenFiles_Stats) ProtoMessage() {}
 
 func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3887,7 +3835,7 @@ func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_Stats.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_Stats) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30, 1}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29, 1}
 }
 
 func (x *WrittenFiles_Stats) GetMin() *Value {
@@ -3949,7 +3897,7 @@ type Value_Decimal struct {
 
 func (x *Value_Decimal) Reset() {
 	*x = Value_Decimal{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3961,7 +3909,7 @@ func (x *Value_Decimal) String() string {
 func (*Value_Decimal) ProtoMessage() {}
 
 func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3974,7 +3922,7 @@ func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Decimal.ProtoReflect.Descriptor instead.
 func (*Value_Decimal) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{31, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *Value_Decimal) GetHigh() int64 {
@@ -3995,7 +3943,7 @@ var File_tarn_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\xab\r\n" +
+	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\xb8\r\n" +
 	"\aRequest\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12/\n" +
 	"\arelease\x18\x02 \x01(\v2\x15.tarn.node.v1.ReleaseR\arelease\x12\x14\n" +
@@ -4015,9 +3963,9 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x05trace\x18\x0f \x01(\v2\x13.tarn.node.v1.TraceH\x00R\x05trace\x12(\n" +
 	"\x04view\x18\x10 \x01(\v2\x12.tarn.node.v1.ViewH\x00R\x04view\x12E\n" +
 	"\x0fmasks_from_ssts\x18\x11 \x01(\v2\x1b.tarn.node.v1.MasksFromSSTsH\x00R\rmasksFromSsts\x125\n" +
-	"\tlive_rows\x18\x12 \x01(\v2\x16.tarn.node.v1.LiveRowsH\x00R\bliveRows\x12+\n" +
-	"\x05notes\x18\x13 \x01(\v2\x13.tarn.node.v1.NotesH\x00R\x05notes\x121\n" +
-	"\achanges\x18\x14 \x01(\v2\x15.tarn.node.v1.ChangesH\x00R\achanges\x124\n" +
+	"\tlive_rows\x18\x12 \x01(\v2\x16.tarn.node.v1.LiveRowsH\x00R\bliveRows\x12:\n" +
+	"\rbatch_headers\x18\x13 \x01(\v2\x13.tarn.node.v1.RangeH\x00R\fbatchHeaders\x12/\n" +
+	"\achanges\x18\x14 \x01(\v2\x13.tarn.node.v1.RangeH\x00R\achanges\x124\n" +
 	"\bversions\x18\x15 \x01(\v2\x16.tarn.node.v1.VersionsH\x00R\bversions\x125\n" +
 	"\toffset_at\x18\x16 \x01(\v2\x16.tarn.node.v1.OffsetAtH\x00R\boffsetAt\x121\n" +
 	"\ameasure\x18\x17 \x01(\v2\x15.tarn.node.v1.MeasureH\x00R\ameasure\x12+\n" +
@@ -4147,7 +4095,7 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12\x16\n" +
 	"\x06masked\x18\x03 \x01(\fR\x06masked\"+\n" +
-	"\x05Notes\x12\x12\n" +
+	"\x05Range\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcb\x02\n" +
 	"\x05Batch\x12\x12\n" +
@@ -4165,10 +4113,7 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x04rows\x18\n" +
 	" \x03(\fR\x04rows\x12\x1c\n" +
 	"\tretracted\x18\v \x03(\x04R\tretracted\x12\x16\n" +
-	"\x06images\x18\f \x03(\fR\x06images\"-\n" +
-	"\aChanges\x12\x12\n" +
-	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x04R\x02to\"\x9c\x01\n" +
+	"\x06images\x18\f \x03(\fR\x06images\"\x9c\x01\n" +
 	"\aRecords\x126\n" +
 	"\arecords\x18\x01 \x03(\v2\x1c.tarn.node.v1.Records.RecordR\arecords\x1aY\n" +
 	"\x06Record\x12\x0e\n" +
@@ -4316,7 +4261,7 @@ func file_tarn_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_tarn_node_v1_node_proto_rawDescData
 }
 
-var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_tarn_node_v1_node_proto_goTypes = []any{
 	(*Request)(nil),               // 0: tarn.node.v1.Request
 	(*Reply)(nil),                 // 1: tarn.node.v1.Reply
@@ -4337,49 +4282,48 @@ var file_tarn_node_v1_node_proto_goTypes = []any{
 	(*MasksFromSSTs)(nil),         // 16: tarn.node.v1.MasksFromSSTs
 	(*Masks)(nil),                 // 17: tarn.node.v1.Masks
 	(*LiveRows)(nil),              // 18: tarn.node.v1.LiveRows
-	(*Notes)(nil),                 // 19: tarn.node.v1.Notes
+	(*Range)(nil),                 // 19: tarn.node.v1.Range
 	(*Batch)(nil),                 // 20: tarn.node.v1.Batch
-	(*Changes)(nil),               // 21: tarn.node.v1.Changes
-	(*Records)(nil),               // 22: tarn.node.v1.Records
-	(*Versions)(nil),              // 23: tarn.node.v1.Versions
-	(*OffsetAt)(nil),              // 24: tarn.node.v1.OffsetAt
-	(*Measure)(nil),               // 25: tarn.node.v1.Measure
-	(*Extent)(nil),                // 26: tarn.node.v1.Extent
-	(*Await)(nil),                 // 27: tarn.node.v1.Await
-	(*Forget)(nil),                // 28: tarn.node.v1.Forget
-	(*WriteCut)(nil),              // 29: tarn.node.v1.WriteCut
-	(*WrittenFiles)(nil),          // 30: tarn.node.v1.WrittenFiles
-	(*Value)(nil),                 // 31: tarn.node.v1.Value
-	(*Advance)(nil),               // 32: tarn.node.v1.Advance
-	(*Status)(nil),                // 33: tarn.node.v1.Status
-	(*TabletState)(nil),           // 34: tarn.node.v1.TabletState
-	(*ListFiles)(nil),             // 35: tarn.node.v1.ListFiles
-	(*TabletFiles)(nil),           // 36: tarn.node.v1.TabletFiles
-	(*Segment)(nil),               // 37: tarn.node.v1.Segment
-	(*LogExpiry)(nil),             // 38: tarn.node.v1.LogExpiry
-	(*Expired)(nil),               // 39: tarn.node.v1.Expired
-	(*Checkpoint)(nil),            // 40: tarn.node.v1.Checkpoint
-	(*Examine)(nil),               // 41: tarn.node.v1.Examine
-	(*Examination)(nil),           // 42: tarn.node.v1.Examination
-	(*RestoreSST)(nil),            // 43: tarn.node.v1.RestoreSST
-	(*Reopen)(nil),                // 44: tarn.node.v1.Reopen
-	(*CatalogRequest)(nil),        // 45: tarn.node.v1.CatalogRequest
-	(*Metadata)(nil),              // 46: tarn.node.v1.Metadata
-	nil,                           // 47: tarn.node.v1.Found.TombstonesEntry
-	nil,                           // 48: tarn.node.v1.Masks.LakeEntry
-	(*Records_Record)(nil),        // 49: tarn.node.v1.Records.Record
-	nil,                           // 50: tarn.node.v1.Forget.WritersEntry
-	(*WrittenFiles_File)(nil),     // 51: tarn.node.v1.WrittenFiles.File
-	(*WrittenFiles_Stats)(nil),    // 52: tarn.node.v1.WrittenFiles.Stats
-	nil,                           // 53: tarn.node.v1.WrittenFiles.File.StatsEntry
-	(*Value_Decimal)(nil),         // 54: tarn.node.v1.Value.Decimal
-	(*v1.WriteCounts)(nil),        // 55: tarn.v1.WriteCounts
-	(*v1.CheckpointResponse)(nil), // 56: tarn.v1.CheckpointResponse
-	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
-	(*v1.StoredRow)(nil),          // 58: tarn.v1.StoredRow
-	(*v1.TabletStatus)(nil),       // 59: tarn.v1.TabletStatus
-	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
-	(*v1.Finding)(nil),            // 61: tarn.v1.Finding
+	(*Records)(nil),               // 21: tarn.node.v1.Records
+	(*Versions)(nil),              // 22: tarn.node.v1.Versions
+	(*OffsetAt)(nil),              // 23: tarn.node.v1.OffsetAt
+	(*Measure)(nil),               // 24: tarn.node.v1.Measure
+	(*Extent)(nil),                // 25: tarn.node.v1.Extent
+	(*Await)(nil),                 // 26: tarn.node.v1.Await
+	(*Forget)(nil),                // 27: tarn.node.v1.Forget
+	(*WriteCut)(nil),              // 28: tarn.node.v1.WriteCut
+	(*WrittenFiles)(nil),          // 29: tarn.node.v1.WrittenFiles
+	(*Value)(nil),                 // 30: tarn.node.v1.Value
+	(*Advance)(nil),               // 31: tarn.node.v1.Advance
+	(*Status)(nil),                // 32: tarn.node.v1.Status
+	(*TabletState)(nil),           // 33: tarn.node.v1.TabletState
+	(*ListFiles)(nil),             // 34: tarn.node.v1.ListFiles
+	(*TabletFiles)(nil),           // 35: tarn.node.v1.TabletFiles
+	(*Segment)(nil),               // 36: tarn.node.v1.Segment
+	(*LogExpiry)(nil),             // 37: tarn.node.v1.LogExpiry
+	(*Expired)(nil),               // 38: tarn.node.v1.Expired
+	(*Checkpoint)(nil),            // 39: tarn.node.v1.Checkpoint
+	(*Examine)(nil),               // 40: tarn.node.v1.Examine
+	(*Examination)(nil),           // 41: tarn.node.v1.Examination
+	(*RestoreSST)(nil),            // 42: tarn.node.v1.RestoreSST
+	(*Reopen)(nil),                // 43: tarn.node.v1.Reopen
+	(*CatalogRequest)(nil),        // 44: tarn.node.v1.CatalogRequest
+	(*Metadata)(nil),              // 45: tarn.node.v1.Metadata
+	nil,                           // 46: tarn.node.v1.Found.TombstonesEntry
+	nil,                           // 47: tarn.node.v1.Masks.LakeEntry
+	(*Records_Record)(nil),        // 48: tarn.node.v1.Records.Record
+	nil,                           // 49: tarn.node.v1.Forget.WritersEntry
+	(*WrittenFiles_File)(nil),     // 50: tarn.node.v1.WrittenFiles.File
+	(*WrittenFiles_Stats)(nil),    // 51: tarn.node.v1.WrittenFiles.Stats
+	nil,                           // 52: tarn.node.v1.WrittenFiles.File.StatsEntry
+	(*Value_Decimal)(nil),         // 53: tarn.node.v1.Value.Decimal
+	(*v1.WriteCounts)(nil),        // 54: tarn.v1.WriteCounts
+	(*v1.CheckpointResponse)(nil), // 55: tarn.v1.CheckpointResponse
+	(*timestamppb.Timestamp)(nil), // 56: google.protobuf.Timestamp
+	(*v1.StoredRow)(nil),          // 57: tarn.v1.StoredRow
+	(*v1.TabletStatus)(nil),       // 58: tarn.v1.TabletStatus
+	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
+	(*v1.Finding)(nil),            // 60: tarn.v1.Finding
 }
 var file_tarn_node_v1_node_proto_depIdxs = []int32{
 	3,  // 0: tarn.node.v1.Request.release:type_name -> tarn.node.v1.Release
@@ -4393,69 +4337,69 @@ var file_tarn_node_v1_node_proto_depIdxs = []int32{
 	15, // 8: tarn.node.v1.Request.view:type_name -> tarn.node.v1.View
 	16, // 9: tarn.node.v1.Request.masks_from_ssts:type_name -> tarn.node.v1.MasksFromSSTs
 	18, // 10: tarn.node.v1.Request.live_rows:type_name -> tarn.node.v1.LiveRows
-	19, // 11: tarn.node.v1.Request.notes:type_name -> tarn.node.v1.Notes
-	21, // 12: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Changes
-	23, // 13: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
-	24, // 14: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
-	25, // 15: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
-	27, // 16: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
-	28, // 17: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
-	29, // 18: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
-	32, // 19: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
-	33, // 20: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
-	35, // 21: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
+	19, // 11: tarn.node.v1.Request.batch_headers:type_name -> tarn.node.v1.Range
+	19, // 12: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Range
+	22, // 13: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
+	23, // 14: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
+	24, // 15: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
+	26, // 16: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
+	27, // 17: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
+	28, // 18: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
+	31, // 19: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
+	32, // 20: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
+	34, // 21: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
 	2,  // 22: tarn.node.v1.Request.roll:type_name -> tarn.node.v1.Empty
-	38, // 23: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
-	40, // 24: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
-	41, // 25: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
-	43, // 26: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
-	44, // 27: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
-	45, // 28: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
+	37, // 23: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
+	39, // 24: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
+	40, // 25: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
+	42, // 26: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
+	43, // 27: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
+	44, // 28: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
 	2,  // 29: tarn.node.v1.Request.lead:type_name -> tarn.node.v1.Empty
 	2,  // 30: tarn.node.v1.Reply.empty:type_name -> tarn.node.v1.Empty
-	55, // 31: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
+	54, // 31: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
 	7,  // 32: tarn.node.v1.Reply.writer_state:type_name -> tarn.node.v1.WriterState
 	10, // 33: tarn.node.v1.Reply.found:type_name -> tarn.node.v1.Found
 	12, // 34: tarn.node.v1.Reply.rows:type_name -> tarn.node.v1.Rows
 	14, // 35: tarn.node.v1.Reply.traced:type_name -> tarn.node.v1.Traced
 	17, // 36: tarn.node.v1.Reply.masks:type_name -> tarn.node.v1.Masks
 	20, // 37: tarn.node.v1.Reply.batch:type_name -> tarn.node.v1.Batch
-	22, // 38: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
-	26, // 39: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
-	30, // 40: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
-	34, // 41: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
-	36, // 42: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
-	39, // 43: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
-	56, // 44: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
-	42, // 45: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
-	46, // 46: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
-	57, // 47: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
-	47, // 48: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
-	58, // 49: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
-	57, // 50: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
-	48, // 51: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
-	57, // 52: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
-	49, // 53: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
-	57, // 54: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
-	50, // 55: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
+	21, // 38: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
+	25, // 39: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
+	29, // 40: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
+	33, // 41: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
+	35, // 42: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
+	38, // 43: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
+	55, // 44: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
+	41, // 45: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
+	45, // 46: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
+	56, // 47: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
+	46, // 48: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
+	57, // 49: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
+	56, // 50: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
+	47, // 51: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
+	56, // 52: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
+	48, // 53: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
+	56, // 54: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
+	49, // 55: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
 	17, // 56: tarn.node.v1.WriteCut.cut:type_name -> tarn.node.v1.Masks
-	51, // 57: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
-	54, // 58: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
-	59, // 59: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
-	37, // 60: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
-	57, // 61: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
-	37, // 62: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
-	57, // 63: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
-	60, // 64: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
-	61, // 65: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
+	50, // 57: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
+	53, // 58: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
+	58, // 59: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
+	36, // 60: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
+	56, // 61: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
+	36, // 62: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
+	56, // 63: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
+	59, // 64: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
+	60, // 65: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
 	7,  // 66: tarn.node.v1.Forget.WritersEntry.value:type_name -> tarn.node.v1.WriterState
-	31, // 67: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
-	31, // 68: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
-	31, // 69: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
-	53, // 70: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
-	31, // 71: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
-	31, // 72: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
-	52, // 73: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
+	30, // 67: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
+	30, // 68: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
+	30, // 69: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
+	52, // 70: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
+	30, // 71: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
+	30, // 72: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
+	51, // 73: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
 	74, // [74:74] is the sub-list for method output_type
 	74, // [74:74] is the sub-list for method input_type
 	74, // [74:74] is the sub-list for extension type_name
@@ -4478,7 +4422,7 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Request_View)(nil),
 		(*Request_MasksFromSsts)(nil),
 		(*Request_LiveRows)(nil),
-		(*Request_Notes)(nil),
+		(*Request_BatchHeaders)(nil),
 		(*Request_Changes)(nil),
 		(*Request_Versions)(nil),
 		(*Request_OffsetAt)(nil),
@@ -4518,22 +4462,22 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Reply_Metadata)(nil),
 	}
 	file_tarn_node_v1_node_proto_msgTypes[5].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[25].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[31].OneofWrappers = []any{
+	file_tarn_node_v1_node_proto_msgTypes[24].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[30].OneofWrappers = []any{
 		(*Value_Boolean)(nil),
 		(*Value_Integer)(nil),
 		(*Value_Real)(nil),
 		(*Value_Text)(nil),
 		(*Value_Decimal_)(nil),
 	}
-	file_tarn_node_v1_node_proto_msgTypes[44].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_node_v1_node_proto_rawDesc), len(file_tarn_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   55,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

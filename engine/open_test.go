@@ -1,0 +1,28 @@
+package engine
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tarn-db/tarn/internal/api"
+)
+
+func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
+	t.Parallel()
+	f := newPairs(t, api.TableSpec{Buckets: 2})
+	f.upsert(numbered(1, 10, "%d a")...)
+	f.watch(func(op errorfs.Op) error {
+		if syncsChangelog(op) && strings.Contains(op.Path, "/1/") {
+			return errInjected
+		}
+		return nil
+	})
+	_, err := f.Truncate(ctx)
+	wantError(t, err, errInjected)
+	f.watch(nil)
+	f.Table = must(f.engine.Table(ctx, "t"))
+	f.upsert("3 b")
+	f.expectAlways("3 b")
+}
