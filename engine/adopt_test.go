@@ -14,6 +14,7 @@ import (
 )
 
 func TestOutsideRewriteKeepsRowIDs(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, PartitionBy: []string{"v"}}, Limits{SortBytes: 300})
 	f.inFiles("1 a", "2 a", "3 b", "4 a", "5 a", "6 b")
 	f.outsideRewrite(nil)
@@ -30,6 +31,7 @@ func TestOutsideRewriteKeepsRowIDs(t *testing.T) {
 }
 
 func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
+	t.Parallel()
 	for name, remove := range map[string]func(*fixture, func(string) bool){
 		"by deletion vector": (*fixture).outsideDelete,
 		"by rewriting":       (*fixture).outsideRewrite,
@@ -40,6 +42,7 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			f := tiered(t, 6)
 			f.upsert("1 b", "5 b")
 			remove(f, withKey("1", "2", "3", "4"))
@@ -54,6 +57,7 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 }
 
 func TestOutsideDeletePassesTheMergeEngine(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Merge: "first"})
 	f.inFiles("1 a", "2 a")
 	f.commitOutside(lake.Commit{Removed: []string{f.fileStartingAt(1)}})
@@ -62,6 +66,7 @@ func TestOutsideDeletePassesTheMergeEngine(t *testing.T) {
 }
 
 func TestAdoptedFileMayAlreadyHaveMaskedRows(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.outsideRewrite(nil)
 	f.outsideDelete(withKey("2"))
@@ -72,6 +77,7 @@ func TestAdoptedFileMayAlreadyHaveMaskedRows(t *testing.T) {
 }
 
 func TestRowMovedOutOfAFileThatStays(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.outsideDelete(withKey("2"))
 	f.outsideInsert("2 a")
@@ -82,6 +88,7 @@ func TestRowMovedOutOfAFileThatStays(t *testing.T) {
 }
 
 func TestAdoptionComparesUnderTodaysSchemaAndNaNEqualsNaN(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id int, x double", api.TableSpec{})
 	f.inFiles("1 NaN")
 	file := f.headFiles()[0]
@@ -95,6 +102,7 @@ func TestAdoptionComparesUnderTodaysSchemaAndNaNEqualsNaN(t *testing.T) {
 }
 
 func TestR9OutsideCommitThatChangesNoFileNeedsNoRound(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.commitOutside(lake.Commit{})
 	wantEqual(t, "committed", f.tier().Committed, false)
@@ -104,6 +112,7 @@ func TestR9OutsideCommitThatChangesNoFileNeedsNoRound(t *testing.T) {
 }
 
 func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
+	t.Parallel()
 	// The lake has 1 to 4, with 5 deleted. Tarn has since written 1.
 	for name, c := range map[string]struct {
 		change  func(*fixture)
@@ -129,6 +138,7 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 		}
 		for _, adopt := range []bool{true, false} {
 			t.Run(name, func(t *testing.T) {
+				t.Parallel()
 				f := tiered(t, 5)
 				f.remove("5")
 				f.tier()
@@ -164,6 +174,7 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 }
 
 func TestRowInTheWrongBucketStopsTiering(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 2})
 	f.upsert(numbered(1, 8, "%d a")...)
 	f.tier()

@@ -46,6 +46,7 @@ func (f *fixture) operationsSince(n int) string {
 }
 
 func TestADefaultIsWrittenIntoTheFiles(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(addColumn("w long not null default 7"))
@@ -64,6 +65,7 @@ func TestADefaultIsWrittenIntoTheFiles(t *testing.T) {
 }
 
 func TestNoFailureShowsADefaultBeforeItIsInTheFiles(t *testing.T) {
+	t.Parallel()
 	for failAt := 1; ; failAt++ {
 		f := newPairs(t, api.TableSpec{})
 		f.inFiles("1 a")
@@ -96,6 +98,7 @@ func TestNoFailureShowsADefaultBeforeItIsInTheFiles(t *testing.T) {
 }
 
 func TestLiveShowsADefaultOnceItIsInTheFiles(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	f.alter(addColumn("w long default 7"))
 	f.alter(addColumn("x long"))
@@ -108,6 +111,7 @@ func TestLiveShowsADefaultOnceItIsInTheFiles(t *testing.T) {
 }
 
 func TestBackfillIsAnOption(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Options: map[string]string{"defaults.backfill": "false"}})
 	f.inFiles("1 a")
 	f.alter(addColumn("w long default 7"))
@@ -123,11 +127,13 @@ func TestBackfillIsAnOption(t *testing.T) {
 }
 
 func TestOnlyIcebergVersion3CanSkipTheBackfill(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Format: "paimon"})
 	wantError(t, f.Redefine(ctx, catalog.SetOptions(map[string]string{"defaults.backfill": "false"})), errs.ErrInvalid, "version 3")
 }
 
 func TestBackfillFillsWhatItAdopts(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	f.outsideRewrite(withKey("2"))
@@ -156,6 +162,7 @@ func (f *fixture) outsideRewriteAsOf(schemaID int, key string) {
 }
 
 func TestBackfillFillsARewriteThatLeftTheColumnOut(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a")
 	f.alter(addColumn("w long default 7"))
@@ -172,6 +179,7 @@ func TestBackfillFillsARewriteThatLeftTheColumnOut(t *testing.T) {
 }
 
 func TestBackfillVoidsAnOlderCompaction(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Options: map[string]string{"compaction.enabled": "false"}})
 	f.inFiles("1 a", "2 a")
 	must(f.compactWhile(func() { f.alter(addColumn("w long default 7")) }))
@@ -180,6 +188,7 @@ func TestBackfillVoidsAnOlderCompaction(t *testing.T) {
 }
 
 func TestBackfillTakesALostFilesRowsFromTheKV(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(f.headFiles()[0].Path))))
 	f.alter(addColumn("w long default 7"))
@@ -188,6 +197,7 @@ func TestBackfillTakesALostFilesRowsFromTheKV(t *testing.T) {
 }
 
 func TestCompactionIsACommitOfItsOwn(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	var seen [][]string
@@ -210,6 +220,7 @@ func TestCompactionIsACommitOfItsOwn(t *testing.T) {
 }
 
 func TestDeletesCommittedThroughTheCatalogAreReadAtOnce(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	check(f.Pause(ctx, true))
 	f.outsideDelete(withKey("2"))
@@ -222,6 +233,7 @@ func TestDeletesCommittedThroughTheCatalogAreReadAtOnce(t *testing.T) {
 }
 
 func TestARewriteDoesNotHideTheDeleteBeforeIt(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a")
 	f.tier()

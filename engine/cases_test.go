@@ -26,18 +26,21 @@ func tiered(t *testing.T, rows int) *fixture {
 }
 
 func TestDeleteOfATieredRow(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 5)
 	f.remove("2")
 	f.expectAlways("1 a", "3 a", "4 a", "5 a")
 }
 
 func TestInsertAboveEveryTieredKey(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.upsert("9 b")
 	f.expectAlways("1 a", "2 a", "3 a", "9 b")
 }
 
 func TestOnlyOneBucketEverTiered(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 4})
 	f.upsert("1 old")
 	f.tier()
@@ -46,6 +49,7 @@ func TestOnlyOneBucketEverTiered(t *testing.T) {
 }
 
 func TestTwoRoundsOfDeletesLeaveOneVector(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 4)
 	for _, id := range []string{"1", "2"} {
 		f.remove(id)
@@ -59,6 +63,7 @@ func TestTwoRoundsOfDeletesLeaveOneVector(t *testing.T) {
 }
 
 func TestDeleteAfterARestartKeepsTheOldVector(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("1")
 	f.tier()
@@ -68,6 +73,7 @@ func TestDeleteAfterARestartKeepsTheOldVector(t *testing.T) {
 }
 
 func TestCrashRightAfterTheLakeCommit(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.upsert("2 b", "3 b")
 	f.crashAfter(snapshot.Commit)
@@ -76,6 +82,7 @@ func TestCrashRightAfterTheLakeCommit(t *testing.T) {
 }
 
 func TestNullInARequiredColumnOfTheFirstWrite(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string not null", api.TableSpec{Buckets: 2})
 	_, err := f.try(api.Upsert, "id v", "1 a", "2 b", "3 null")
 	wantError(t, err, errs.ErrInvalid, "row 3", `"v"`)
@@ -84,6 +91,7 @@ func TestNullInARequiredColumnOfTheFirstWrite(t *testing.T) {
 }
 
 func TestEveryWayOfReadingAgrees(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, n long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
 	agree := func(values ...string) {
 		t.Helper()
@@ -106,6 +114,7 @@ func TestEveryWayOfReadingAgrees(t *testing.T) {
 }
 
 func TestLateLowerVersionAfterARound(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version"})
 	f.upsert("1 9")
 	f.tier()
@@ -114,6 +123,7 @@ func TestLateLowerVersionAfterARound(t *testing.T) {
 }
 
 func TestSumOfOneKeyInOneBatch(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"v": "sum"}})
 	f.upsert("1 2", "1 5", "1 10")
 	f.expectAlways("1 17")
@@ -121,6 +131,7 @@ func TestSumOfOneKeyInOneBatch(t *testing.T) {
 }
 
 func TestPartialWriteOfAnAddedColumn(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a")
 	f.alter(addColumn("w int"))
@@ -129,6 +140,7 @@ func TestPartialWriteOfAnAddedColumn(t *testing.T) {
 }
 
 func TestDeleteByKeyAloneInAPartitionedTable(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, at timestamp", api.TableSpec{PartitionBy: []string{"day(at)"}})
 	f.upsert("1 2024-05-01T10:00:00", "2 2024-05-02T10:00:00")
 	f.tier()
@@ -137,6 +149,7 @@ func TestDeleteByKeyAloneInAPartitionedTable(t *testing.T) {
 }
 
 func TestKeyMovesThroughPartitions(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{PartitionBy: []string{"v"}})
 	for _, partition := range []string{"A", "B", "C"} {
 		f.upsert("1 " + partition)
@@ -147,6 +160,7 @@ func TestKeyMovesThroughPartitions(t *testing.T) {
 }
 
 func TestPartitionValueWithASpace(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, region string, n int", api.TableSpec{PartitionBy: []string{"region"}})
 	for _, row := range []string{"1 north+east 1", "1 north+east 2"} {
 		f.upsert(row)

@@ -44,6 +44,7 @@ func (f *fixture) inFiles(rows ...string) {
 }
 
 func TestRacingWritersReadTheSameAfterACompaction(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	var writers sync.WaitGroup
 	for _, value := range []string{"1 x", "1 y"} {
@@ -57,6 +58,7 @@ func TestRacingWritersReadTheSameAfterACompaction(t *testing.T) {
 }
 
 func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("2")
 	f.tier()
@@ -73,6 +75,7 @@ func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
 }
 
 func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	result := must(f.compactWhile(func() {
@@ -85,6 +88,7 @@ func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
 }
 
 func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
+	t.Parallel()
 	spec := api.TableSpec{Options: map[string]string{"compaction.target-file-size": "1500"}}
 	f := newFixture(t, "id long, v string, w int", spec, Limits{SortBytes: 2000})
 	var rows []string
@@ -118,6 +122,7 @@ func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
 }
 
 func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
+	t.Parallel()
 	for enabled, mostFiles := range map[string]int{"true": 7, "false": 20} {
 		f := newPairs(t, api.TableSpec{Options: map[string]string{"compaction.enabled": enabled}})
 		most := 0
@@ -132,6 +137,7 @@ func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
 }
 
 func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles(numbered(1, 8, "%d a")...)
 	wantEqual(t, "the state", must(f.Status(ctx)).Compaction, "queued")
@@ -145,6 +151,7 @@ func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
 }
 
 func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "k string, b boolean, i int, d decimal(20,2), x fixed[3], s string", api.TableSpec{Key: []string{"k"}})
 	// The first file has two pages, the second lies within it, and the last two follow one another.
 	for version, keys := range [][3]int{{0, 17000, 1}, {500, 9000, 7}, {16990, 17100, 1}, {17100, 17200, 3}} {
@@ -167,6 +174,7 @@ func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
 }
 
 func TestCompressionIsAnOption(t *testing.T) {
+	t.Parallel()
 	bytes := map[string]int64{}
 	for _, codec := range []string{"snappy", "ZSTD"} {
 		f := newPairs(t, api.TableSpec{Options: map[string]string{"parquet.compression": codec}})

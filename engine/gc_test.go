@@ -59,6 +59,7 @@ func (f *fixture) expectRows(rows ...string) {
 }
 
 func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	own := f.Lake.NewDataKey(f.Definition().Schema(), 0, nil)
 	foreign := strings.Replace(own, "-8a17-", "-4a17-", 1)
@@ -77,6 +78,7 @@ func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 }
 
 func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("2")
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
@@ -106,6 +108,7 @@ func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
 }
 
 func TestExpiredOffsetNamesTheOldest(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	start := f.config.Env.Now().Add(-time.Minute)
 	f.collectAll()
@@ -122,6 +125,7 @@ func TestExpiredOffsetNamesTheOldest(t *testing.T) {
 }
 
 func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	old, release, err := f.Lease(ctx, unionread.Past{})
 	check(err)
@@ -144,6 +148,7 @@ func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 }
 
 func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	past := f.Readable()
 	f.upsert("1 b")
@@ -168,6 +173,7 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 }
 
 func TestGCSparesAPendingRoundAndACompaction(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.upsert("3 a")
 	f.crashAfter(snapshot.Commit)
@@ -180,6 +186,7 @@ func TestGCSparesAPendingRoundAndACompaction(t *testing.T) {
 }
 
 func TestGCKeepsUsersTagsAndOutsideCommits(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	tagged := f.Readable()
 	f.editMetadata(func(_, refs map[string]any) { refs["audit"] = map[string]any{"snapshot-id": tagged, "type": "tag"} })
@@ -194,6 +201,7 @@ func TestGCKeepsUsersTagsAndOutsideCommits(t *testing.T) {
 }
 
 func TestGCDeletesNothingOutsideItsFolders(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	w := Open(FolderConfig(must(datadir.Open(filepath.Join(dir, "data"), nil, false))))
 	defer func() { check(w.Close()) }()
@@ -211,6 +219,7 @@ func TestGCDeletesNothingOutsideItsFolders(t *testing.T) {
 }
 
 func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version"})
 	write := func(writer string, rows ...string) int64 {
 		return must(f.Write(ctx, textBatch(f.columns(), rows...), api.Upsert, api.Identity{Writer: writer, Sequence: 1})).Replayed
@@ -244,6 +253,7 @@ func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
 }
 
 func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
+	t.Parallel()
 	const secret = "zqxjsecret"
 	for name, spec := range map[string]api.TableSpec{
 		"plain":       {},
@@ -251,6 +261,7 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 		"versioned":   {Merge: "versioned:n"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			if formatOf(t) == "paimon" && spec.PartitionBy != nil {
 				spec.Key, spec.PartitionBy, spec.BucketKey = []string{"id", "v"}, []string{"id"}, "v"
 			}
@@ -263,7 +274,7 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 				f.stage()
 			}
 			f.reopen()
-			wantEqual(t, "the secret is found at first", len(f.holding(secret)) > 4, true)
+			wantEqual(t, "the secret is found at first", len(f.filesWith(secret)) > 4, true)
 
 			for _, v := range []string{secret, secret + "2", secret + "3"} {
 				must(f.try(api.Delete, "id v n", secret+" "+v+" 4"))
@@ -274,13 +285,14 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 			must(f.Compact(ctx, api.CompactOptions{Full: true}))
 			f.upsert("c a 1")
 			f.collectAll()
-			f.same("files that hold the secret", f.holding(secret))
+			f.same("files that hold the secret", f.filesWith(secret))
 			f.expectRows("a a 1", "b a 1", "c a 1")
 		})
 	}
 }
 
 func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
+	t.Parallel()
 	const secret = "zqxjsecret"
 	for name, erase := range map[string]func(*fixture){
 		"a dropped column": func(f *fixture) {
@@ -309,16 +321,16 @@ func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
 		f := newFixture(t, "id string, v string, n int", api.TableSpec{Merge: "versioned:n"})
 		f.inFiles("a a 1")
 		erase(f)
-		wantEqual(t, name+" is found at first", len(f.holding(secret)) > 0, true)
+		wantEqual(t, name+" is found at first", len(f.filesWith(secret)) > 0, true)
 		f.alter(catalog.SetOptions(map[string]string{"tombstone.retention": "0s"}))
 		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		f.collectAll()
-		f.same("files that hold "+name, f.holding(secret))
+		f.same("files that hold "+name, f.filesWith(secret))
 	}
 }
 
-// holding lists the files with text in their names or their bytes, or in the rows of a Parquet file, or in a manifest.
-func (f *fixture) holding(text string) (found []string) {
+// filesWith lists the files with text in their names or their bytes, or in the rows of a Parquet file, or in a manifest.
+func (f *fixture) filesWith(text string) (found []string) {
 	for _, path := range f.paths("/data", "") {
 		data := f.readFile(path)
 		if strings.HasSuffix(path, ".avro") {
@@ -360,6 +372,7 @@ func (f *fixture) parquetText(data []byte) (text string) {
 }
 
 func TestStorageSaysWhyDeletingFreedNothing(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 400)
 	usage := func() map[string]int64 {
 		bytes := map[string]int64{}
@@ -381,6 +394,7 @@ func TestStorageSaysWhyDeletingFreedNothing(t *testing.T) {
 }
 
 func TestRetentionRunsByItself(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	for day := range 12 {
 		must(f.Load(ctx, readerOf(textBatch(f.columns(), fmt.Sprint("1 v", day))), api.LoadRequest{}))

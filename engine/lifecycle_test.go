@@ -22,6 +22,7 @@ type lifecycle struct {
 }
 
 func TestLifecycleAgreesWithTheModel(t *testing.T) {
+	t.Parallel()
 	for _, engine := range modelEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()

@@ -63,6 +63,7 @@ func numberedPairs(from, to int, v string) (rows []string) {
 }
 
 func TestLiveHasEveryWriteAndCommitsNothing(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.expectLive()
 	f.upsert("1 a", "2 a", "3 a")
@@ -85,6 +86,7 @@ func TestLiveHasEveryWriteAndCommitsNothing(t *testing.T) {
 }
 
 func TestAViewsLocationHoldsOnlyItsMetadata(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	for _, r := range []string{"1 b", "3 b", "3 c"} {
 		f.upsert(r)
@@ -96,6 +98,7 @@ func TestAViewsLocationHoldsOnlyItsMetadata(t *testing.T) {
 
 // Every view that was handed out stays right for its term, whatever happens after it.
 func TestLiveAgreesWithTheUnionRead(t *testing.T) {
+	t.Parallel()
 	for seed, spec := range []api.TableSpec{{}, {Buckets: 3}, {Buckets: 2, PartitionBy: []string{"v"}}} {
 		f, random := newPairs(t, spec), rand.New(rand.NewPCG(uint64(seed), 7))
 		type view struct {
@@ -131,6 +134,7 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 }
 
 func TestLiveCostsOnlyTheChanges(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert(numberedPairs(0, 100, "a")...)
 	f.tier()
@@ -153,6 +157,7 @@ func TestLiveCostsOnlyTheChanges(t *testing.T) {
 }
 
 func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	const loads = 120
 	written := 0
@@ -172,6 +177,7 @@ func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
 }
 
 func TestConcurrentLoadsShareAStaging(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("0 a")
 	reached, proceed := make(chan struct{}), make(chan struct{})
@@ -187,8 +193,8 @@ func TestConcurrentLoadsShareAStaging(t *testing.T) {
 	})
 	var loading sync.WaitGroup
 	// The first caller gives up, and its work is not lost.
-	impatient, giveUp := context.WithCancel(ctx)
-	loading.Go(func() { must(f.LiveMetadata(impatient)) })
+	abandoned, giveUp := context.WithCancel(ctx)
+	loading.Go(func() { must(f.LiveMetadata(abandoned)) })
 	<-reached
 	giveUp()
 	f.upsert("1 a")
@@ -206,6 +212,7 @@ func TestConcurrentLoadsShareAStaging(t *testing.T) {
 }
 
 func TestLiveSurvivesAnyFailedWrite(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	f.tier()
@@ -239,6 +246,7 @@ func (f *fixture) pinned(id ids.SnapshotID) bool {
 }
 
 func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a")
 	under := ids.SnapshotID(f.tier().SnapshotID)
@@ -266,6 +274,7 @@ func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
 }
 
 func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 secret")
 	f.stage()
@@ -287,6 +296,7 @@ func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {
 
 // The reader plans first and reads last, as a slow one does.
 func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string, n int", api.TableSpec{Buckets: 2})
 	for round := range 3 {
 		f.upsert(numberedPairs(10*round, 10*round+15, fmt.Sprint("r", round, " 1"))...)

@@ -83,6 +83,7 @@ func (f *fixture) applyInChunks(random *rand.Rand, events []string) error {
 }
 
 func TestAStreamKilledAtRandomPointsEndsAsOneCleanRun(t *testing.T) {
+	t.Parallel()
 	kills := 0
 	for seed := range uint64(8) {
 		random := rand.New(rand.NewPCG(seed, 8))
@@ -122,6 +123,7 @@ func TestAStreamKilledAtRandomPointsEndsAsOneCleanRun(t *testing.T) {
 }
 
 func TestAnEventThatComesTwiceInOneInputIsAppliedOnce(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 2)
 	f.upsert("9 9")
 	events := f.stream(1, "put 1 1", "truncate _ _", "put 1 2", "put 2 3")
@@ -135,6 +137,7 @@ func TestAnEventThatComesTwiceInOneInputIsAppliedOnce(t *testing.T) {
 }
 
 func TestAStreamHeedsTheTablesRules(t *testing.T) {
+	t.Parallel()
 	apply := func(f *fixture, options api.LoadRequest, events ...string) error {
 		_, err := f.Load(ctx, readerOf(f.stream(1, events...)), options)
 		return err

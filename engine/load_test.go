@@ -31,12 +31,13 @@ func inBatches(columns []string, size int, rows []string) array.RecordReader {
 }
 
 func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2}, tiny)
 	f.upsert("1 a", "2 old")
 	rows := append(numbered(1, 300, "%d a"), "1 a", "7 b", "7 c")
 	result := must(f.Load(ctx, inBatches(f.columns(), 10, rows), api.LoadRequest{LoadOptions: api.LoadOptions{Progress: func(applied, _ int64) {
 		// The round runs beside the load, so give it the time that a long load would.
-		for patience := 5000; applied > 200 && f.Readable() == ids.NoSnapshot && patience > 0; patience-- {
+		for waits := 5000; applied > 200 && f.Readable() == ids.NoSnapshot && waits > 0; waits-- {
 			time.Sleep(time.Millisecond)
 		}
 	}}}))
@@ -50,6 +51,7 @@ func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
 }
 
 func TestLoadWithABadLastRowWritesNothing(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 2, tiny)
 	_, err := f.Load(ctx, inBatches(f.columns(), 10, append(numbered(1, 300, "%d 1"), "301 1.5")), api.LoadRequest{})
 	wantError(t, err, errs.ErrInvalid, "row 301", `"n"`, "1.5")
@@ -57,6 +59,7 @@ func TestLoadWithABadLastRowWritesNothing(t *testing.T) {
 }
 
 func TestOverflowAnywhereInAnInputWritesNothing(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 3, tiny)
 	f.upsert("5 2000000000")
 	rows := slices.Concat([]string{"5 100000000"}, numbered(6, 300, "%d 1"), []string{"5 100000000"})
@@ -72,6 +75,7 @@ func TestOverflowAnywhereInAnInputWritesNothing(t *testing.T) {
 }
 
 func TestInterruptedLoadResumes(t *testing.T) {
+	t.Parallel()
 	rows := slices.Concat(numbered(1, 100, "%d 1"), numbered(1, 100, "%d 2"))
 	for syncs := range int64(12) {
 		f := newCounter(t, 2, tiny)
@@ -102,12 +106,14 @@ func TestInterruptedLoadResumes(t *testing.T) {
 }
 
 func TestLoadTiersToStayUnderMaxUntiered(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{Options: map[string]string{"changelog.max-untiered": "500"}}, Limits{LoadBatchBytes: 400})
 	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 200, "%d a")), api.LoadRequest{}))
 	f.expectLake(numbered(1, 200, "%d a")...)
 }
 
 func TestEvolveAddsColumnsOnlyForValidInput(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	wider := []string{"w", "id", "v"}
 	_, err := f.Load(ctx, readerOf(textBatch(wider, "x 2 b")), api.LoadRequest{})
@@ -120,6 +126,7 @@ func TestEvolveAddsColumnsOnlyForValidInput(t *testing.T) {
 }
 
 func TestDeleteWhere(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 4)
 	f.upsert("2 b", "5 a")
 	wantEqual(t, "deleted", must(f.DeleteWhere(ctx, "v = 'a' AND id > 1", api.LoadOptions{})).Deleted, 3)
@@ -137,6 +144,7 @@ func (f *fixture) interrupt(rows []string) {
 }
 
 func TestLoadStartsAfreshIfItsRowsMayBeGone(t *testing.T) {
+	t.Parallel()
 	rows := numbered(1, 300, "%d 1")
 	for name, history := range map[string]func(*testing.T) *fixture{
 		"deleted": func(t *testing.T) *fixture {
@@ -153,6 +161,7 @@ func TestLoadStartsAfreshIfItsRowsMayBeGone(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			f := history(t)
 			f.crash()
 			must(f.Load(ctx, inBatches(f.columns(), 10, rows), api.LoadRequest{}))
@@ -162,6 +171,7 @@ func TestLoadStartsAfreshIfItsRowsMayBeGone(t *testing.T) {
 }
 
 func TestSumsResumeAcrossOtherWritesAndSchemaChanges(t *testing.T) {
+	t.Parallel()
 	f, rows := newCounter(t, 2, tiny), numbered(1, 300, "%d 1")
 	f.interrupt(rows)
 	f.upsert("300 2147483647")
@@ -176,6 +186,7 @@ func TestSumsResumeAcrossOtherWritesAndSchemaChanges(t *testing.T) {
 }
 
 func TestOneShotLoadIsResumableUntilClose(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 1)
 	f.config.FinishLoadsAtClose = true
 	f.reopen()
@@ -191,6 +202,7 @@ func TestOneShotLoadIsResumableUntilClose(t *testing.T) {
 }
 
 func TestFirstOwnerLearnsThatItsLoadWasTakenOver(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 1)
 	load := func(id uint64) string {
 		return must(f.Load(ctx, inBatches(f.columns(), 1, []string{"1 1"}), api.LoadRequest{ID: id})).Receipt

@@ -15,6 +15,7 @@ func (f *fixture) updateWhere(where, column, value string, progress func(applied
 }
 
 func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	for _, deletes := range []bool{false, true} {
 		f := newFixture(t, "id long, v string", api.TableSpec{}, tiny)
 		f.upsert(numbered(1, 50, "%d old")...)
@@ -37,6 +38,7 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 }
 
 func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, Options: map[string]string{"changelog.max-untiered": "3000"}}, tiny)
 	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 300, "%d old")), api.LoadRequest{}))
 	before := len(must(f.Lake.Snapshots(ctx)))
@@ -52,6 +54,7 @@ func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
 }
 
 func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
+	t.Parallel()
 	for _, spec := range []api.TableSpec{{Merge: "first"}, {Merge: "versioned:n"}, {Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}}} {
 		spec.Options = map[string]string{"delete.behavior": "allow"}
 		f := newFixture(t, "id long, n int not null, v string not null", spec)
@@ -66,6 +69,7 @@ func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
 }
 
 func TestDeleteMissingAndADryRunOfItInLittleMemory(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 3}, tiny)
 	f.upsert(numbered(1, 200, "%d a")...)
 	f.tier()
@@ -86,6 +90,7 @@ func TestDeleteMissingAndADryRunOfItInLittleMemory(t *testing.T) {
 }
 
 func TestRefusedRowsAreNamedAndCanBeSkipped(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 3, tiny)
 	f.upsert("5 2147483600")
 	rows := slices.Concat(numbered(6, 100, "%d 1"), []string{"5 40", "5 40", "5 7", "5 1"})

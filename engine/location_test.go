@@ -24,6 +24,7 @@ func (f *fixture) wantLocations(prefix string) {
 }
 
 func TestAFullCompactionGivesAnOldTableSchemes(t *testing.T) {
+	t.Parallel()
 	f := &fixture{T: t, disk: unzipFolder(must(os.ReadFile("testdata/iceberg-1.zip"))), config: Config{Dir: "/data", Env: env.Seeded(2), TempDir: t.TempDir()}}
 	f.config.Env.Now = storedTime
 	f.Table = must(f.start().Table(ctx, "t"))

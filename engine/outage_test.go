@@ -51,6 +51,7 @@ func (o flakyObject) ReadAt(p []byte, at int64) (int, error) {
 }
 
 func TestAnUnavailableLakeIsNeitherDamagedNorMissing(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	lake := &flakyStore{Store: store.NewMemory(f.config.Env)}
 	check(f.engine.Close())

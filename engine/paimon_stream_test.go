@@ -100,6 +100,7 @@ func (f *fixture) changelogFiles() []string {
 }
 
 func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("3 a", "2 a", "1 a", "4 a")
 	f.tier()
@@ -119,6 +120,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 }
 
 func TestPaimonStreamGetsAnAddedDefaultAsUpdates(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(addColumn("w string not null default x"))
@@ -136,6 +138,7 @@ func TestPaimonStreamGetsAnAddedDefaultAsUpdates(t *testing.T) {
 }
 
 func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 2000})
 	for _, v := range []string{"a", "b"} {
 		f.upsert(numbered(1, 400, "%d "+v)...)
@@ -146,6 +149,7 @@ func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
 }
 
 func TestPaimonStreamHearsOfEachOutsideDeleteOnce(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a", "4 a", "5 a")
 	f.tier()
@@ -162,6 +166,7 @@ func TestPaimonStreamHearsOfEachOutsideDeleteOnce(t *testing.T) {
 }
 
 func TestPaimonStreamFollowsARevertAndAnAdoption(t *testing.T) {
+	t.Parallel()
 	for options, want := range map[*api.RecoverOptions][]string{
 		{Revert: true}: {"1 a", "2 a", "3 a", "6 b"},
 		{Adopt: true}:  {"1 y", "4 x", "5 x", "6 b"},
@@ -192,6 +197,7 @@ func TestPaimonStreamFollowsARevertAndAnAdoption(t *testing.T) {
 }
 
 func TestPaimonStreamOutlivesARecoveryThatWritesEveryRowAgain(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	before := f.current()
 	f.harm(false, "SSTs", "state")
@@ -200,6 +206,7 @@ func TestPaimonStreamOutlivesARecoveryThatWritesEveryRowAgain(t *testing.T) {
 }
 
 func TestPaimonStreamLosesNoDeleteWithItsDataFile(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	before := f.current()
 	f.harm(false, "SSTs", "deletion vectors")
@@ -209,6 +216,7 @@ func TestPaimonStreamLosesNoDeleteWithItsDataFile(t *testing.T) {
 }
 
 func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
+	t.Parallel()
 	for _, damaged := range []ids.SnapshotID{2, 3} {
 		f := newPairs(t, api.TableSpec{})
 		f.inFiles("1 a", "1 b", "1 c")
@@ -223,6 +231,7 @@ func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
 }
 
 func TestPaimonChangelogGoesWithItsSnapshotWhateverItsTags(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "1 b", "1 c")
 	check(f.Shared.Store.Put(ctx, "default.db/t/tag/tag-mine", f.readFile(paimonDir+"/snapshot/snapshot-1")))
@@ -236,6 +245,7 @@ func TestPaimonChangelogGoesWithItsSnapshotWhateverItsTags(t *testing.T) {
 }
 
 func TestPaimonErasureNeedsNoLaterWrite(t *testing.T) {
+	t.Parallel()
 	const secret = "zqxjsecret"
 	// The key is a bound of a file that is compacted, or all of one that a round removes.
 	for _, files := range [][][]string{{{"a a", secret + " a"}}, {{"a a"}, {secret + " a"}}} {
@@ -247,12 +257,13 @@ func TestPaimonErasureNeedsNoLaterWrite(t *testing.T) {
 		f.remove(secret)
 		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		f.collectAll()
-		f.same("files that hold the secret", f.holding(secret))
+		f.same("files that hold the secret", f.filesWith(secret))
 		f.expectLake("a a")
 	}
 }
 
 func TestPaimonTableWithNoNewRowsGainsTheReadersOptions(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a")
 	f.reopen(func() {
@@ -264,6 +275,7 @@ func TestPaimonTableWithNoNewRowsGainsTheReadersOptions(t *testing.T) {
 }
 
 func TestPaimonTableOfTheFirstReleaseGainsAChangelog(t *testing.T) {
+	t.Parallel()
 	f := &fixture{T: t, disk: unzipFolder(must(os.ReadFile("testdata/paimon-1.zip"))), config: Config{Dir: "/data", Env: env.Seeded(2), TempDir: t.TempDir()}}
 	f.config.Env.Now = storedTime
 	f.Table = must(f.start().Table(ctx, "t"))

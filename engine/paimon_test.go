@@ -41,6 +41,7 @@ var paimonPlaces = map[string][2]string{
 
 // TestPaimon runs again the tests whose outcome depends most on the format.
 func TestPaimon(t *testing.T) {
+	t.Parallel()
 	runAgain(t,
 		TestR9OutsideCommitThatChangesNoFileNeedsNoRound,
 		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestAnotherEnginesCommitStopsTiering,
@@ -68,6 +69,7 @@ func (f *fixture) rollBackPaimon(snapshots []lake.Snapshot) {
 }
 
 func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a")
 	f.alter(catalog.RenameColumn("v", "w"))
@@ -86,6 +88,7 @@ func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
 }
 
 func TestPaimonShowsNoDroppedColumnWhileADefaultIsHidden(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, gone string, v string", api.TableSpec{})
 	f.inFiles("1 x a")
 	f.alter(catalog.DropColumn("gone"))
@@ -107,6 +110,7 @@ func TestPaimonShowsNoDroppedColumnWhileADefaultIsHidden(t *testing.T) {
 }
 
 func TestPaimonRefusesWhatItCannotDo(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id int, region string, v string", api.TableSpec{Key: []string{"id", "region"}, PartitionBy: []string{"region"}})
 	for reason, change := range map[string]catalog.Alteration{
 		"has no uuid":                        addColumn("w list<uuid>"),

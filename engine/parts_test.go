@@ -13,6 +13,7 @@ import (
 )
 
 func TestFirstBadRowOfABatchInPartsIsNamed(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	rows := numbered(1, 40_000, "%d a")
 	rows[17_000], rows[39_000] = "0.5 a", "1.5 a"
@@ -23,12 +24,14 @@ func TestFirstBadRowOfABatchInPartsIsNamed(t *testing.T) {
 }
 
 func TestWriterIDMustSurviveARoundManifest(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	_, err := f.Write(ctx, textBatch(f.columns(), "1 a"), api.Upsert, api.Identity{Writer: "w\xff", Sequence: 1})
 	wantError(t, err, errs.ErrInvalid, "UTF-8")
 }
 
 func TestTheKVForgetsWritersWithTheSnapshot(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	write := func(writer string, sequence uint64) {
 		must(f.Write(ctx, textBatch(f.columns(), fmt.Sprint("1 ", writer, sequence)), api.Upsert, api.Identity{Writer: writer, Sequence: sequence}))

@@ -40,6 +40,7 @@ type history struct {
 }
 
 func TestEnginesAgreeWithTheModel(t *testing.T) {
+	t.Parallel()
 	for _, engine := range modelEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()

@@ -59,6 +59,7 @@ func (f *fixture) filesOpened(suffix string, do func()) int {
 }
 
 func TestR5MasksAreForPlannedFilesOnly(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.upsert("13 a", "12 a", "11 a")
 	f.tier()
@@ -73,6 +74,7 @@ func TestR5MasksAreForPlannedFilesOnly(t *testing.T) {
 }
 
 func TestR6CountReadsNoDataFile(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 5)
 	f.remove("1")
 	f.tier()
@@ -91,6 +93,7 @@ func (f *fixture) spoil(group, column int) (path string) {
 }
 
 func TestR6KeyColumnIsReadOnlyWhenAskedFor(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.upsert("2 b")
 	path := f.spoil(0, 0)
@@ -100,6 +103,7 @@ func TestR6KeyColumnIsReadOnlyWhenAskedFor(t *testing.T) {
 }
 
 func TestR7ScanOutlivesSwitches(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 1})
 	f.upsert(numbered(1, 30, "%d a")...)
 	f.tier()
@@ -114,6 +118,7 @@ func TestR7ScanOutlivesSwitches(t *testing.T) {
 }
 
 func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	old, path := f.Readable(), f.fileStartingAt(1)
 	f.upsert("1 b", "2 b", "3 b")
@@ -128,6 +133,7 @@ func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
 }
 
 func TestFilterSkipsBucketsAndFiles(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 4})
 	for _, hundred := range []int{0, 100} {
 		f.upsert(numbered(hundred+1, hundred+100, "%d a")...)
@@ -141,6 +147,7 @@ func TestFilterSkipsBucketsAndFiles(t *testing.T) {
 }
 
 func TestFilterSkipsRowGroups(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Options: map[string]string{"parquet.row-group-rows": "10"}})
 	f.upsert(numbered(1, 30, "%d a")...)
 	f.tier()
@@ -150,12 +157,14 @@ func TestFilterSkipsRowGroups(t *testing.T) {
 }
 
 func TestFilterDoesNotBringBackAReplacedRow(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.upsert("1 b")
 	f.same("the old value", f.scan(api.Query{Where: "v = 'a'", Columns: []string{"id"}}), "2")
 }
 
 func TestLimit(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 5)
 	f.upsert("6 a", "7 a")
 	for limit := range int64(9) {
@@ -165,6 +174,7 @@ func TestLimit(t *testing.T) {
 }
 
 func TestR10RowIDIsVirtual(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("9 a", "1 a", "5 a")
 	f.tier()
@@ -179,6 +189,7 @@ func TestR10RowIDIsVirtual(t *testing.T) {
 }
 
 func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.alter(catalog.RenameColumn("v", "__rowid"))
 	f.alter(addColumn("w int default 7"))
@@ -189,6 +200,7 @@ func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
 }
 
 func TestMissingDataFileIsNotADelete(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	path := f.fileStartingAt(1)
 	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(path))))
@@ -197,6 +209,7 @@ func TestMissingDataFileIsNotADelete(t *testing.T) {
 }
 
 func TestPrefixIsALastValueCache(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "sensor int, metric string, value double", api.TableSpec{Key: []string{"sensor", "metric"}, Buckets: 3})
 	f.upsert("-1 t 1", "1 t 1", "1 rh 2", "2 t 3", "1 t 4", "1 gone 5")
 	f.remove("1 gone")

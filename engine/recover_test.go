@@ -129,6 +129,7 @@ func (f *fixture) expectSound(rows ...string) {
 }
 
 func TestR13DamageThatLosesNothing(t *testing.T) {
+	t.Parallel()
 	for _, parts := range [][]string{
 		{"KV"}, {"KV's list"}, {"row store"}, {"origin"}, {"index"}, {"state"}, {"checkpoint"}, {"state", "checkpoint"},
 		{"SSTs"}, {"SSTs", "state"}, {"SSTs", "state", "checkpoint"}, {"round manifests"}, {"readable"},
@@ -165,6 +166,7 @@ func TestR13DamageThatLosesNothing(t *testing.T) {
 }
 
 func TestR13LostSSTsGiveFreshOffsetsAndVoidLeases(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	leased, end := f.Readable(), must(f.Status(ctx)).Tablets[0].Visible
 	f.harm(false, "SSTs", "state")
@@ -177,6 +179,7 @@ func TestR13LostSSTsGiveFreshOffsetsAndVoidLeases(t *testing.T) {
 }
 
 func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		parts []string
 		flip  bool
@@ -189,6 +192,7 @@ func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
 		{[]string{"data files", "state", "checkpoint"}, false, "Up to 2 rows of", []string{"3 6", "6 1"}},
 	} {
 		t.Run(fmt.Sprint(c.parts, " flipped ", c.flip), func(t *testing.T) {
+			t.Parallel()
 			f := aged(t)
 			f.harm(c.flip, c.parts...)
 			f.neverWrong(agedRows...)
@@ -208,6 +212,7 @@ func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
 }
 
 func TestConsentCoversOnlyTheLossesThatWereNamed(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	f.harm(false, "KV", "checkpoint", "data files")
 	wantEqual(t, "losses at first", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
@@ -216,6 +221,7 @@ func TestConsentCoversOnlyTheLossesThatWereNamed(t *testing.T) {
 }
 
 func TestRecoveryKeepsTheOnlySourceOfRows(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	check(f.engine.Close())
 	// The byte is in the first frame's index, which no lookup reads.
@@ -232,6 +238,7 @@ func TestRecoveryKeepsTheOnlySourceOfRows(t *testing.T) {
 }
 
 func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("2")
 	f.tier()
@@ -247,6 +254,7 @@ func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
 }
 
 func TestLostDefinitionIsNoticed(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	f.alter(addColumn("w int"))
 	f.upsert("2 a 1")
@@ -256,6 +264,7 @@ func TestLostDefinitionIsNoticed(t *testing.T) {
 }
 
 func TestR14DamageToTieredChangelogLosesNoRow(t *testing.T) {
+	t.Parallel()
 	// The bytes are in the segment's header, in the first frame's header, and in its rows.
 	for _, at := range []int{10, 45, 125} {
 		f := aged(t)
@@ -273,6 +282,7 @@ func TestR14DamageToTieredChangelogLosesNoRow(t *testing.T) {
 }
 
 func TestVerifyNamesAKeyThatDiffers(t *testing.T) {
+	t.Parallel()
 	f, other := tiered(t, 2), newPairs(t, api.TableSpec{})
 	other.upsert("1 a", "2 b")
 	other.tier()
@@ -282,6 +292,7 @@ func TestVerifyNamesAKeyThatDiffers(t *testing.T) {
 }
 
 func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	for _, c := range []struct {
 		lost              []string
@@ -304,6 +315,7 @@ func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
 }
 
 func TestCheckpointUploadsOnlyWhatChanged(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 5000)
 	f.collectAll()
 	first := must(f.Checkpoint(ctx))
@@ -316,6 +328,7 @@ func TestCheckpointUploadsOnlyWhatChanged(t *testing.T) {
 }
 
 func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	check(f.engine.Close())
 	must(vfs.Clone(f.disk, f.disk, "/data", "/copy"))
@@ -340,6 +353,7 @@ func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
 }
 
 func TestRecoveryCanBeInterruptedAnywhere(t *testing.T) {
+	t.Parallel()
 	f := aged(t)
 	check(f.engine.Close())
 	for _, dir := range []string{"state", "lake/_tarn/default/t/checkpoints", "lake/_tarn/default/t/rowpos"} {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 a")), api.LoadRequest{ID: 7}))
 	writers := must(f.Loads.Unfinished())
@@ -28,11 +29,13 @@ func TestALoadsWriterIsListedUntilItFinishesAndNoCallerCanUseIt(t *testing.T) {
 }
 
 func TestR3AnAbandonedTryOfALoadChangesNothing(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]api.LoadRequest{
 		"an upsert": {}, "an export": {LoadOptions: api.LoadOptions{DeleteMissing: true}},
 		"a delete": {LoadOptions: api.LoadOptions{Delete: true}}, "an update": {Update: true, Where: "TRUE"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			f := newPairs(t, api.TableSpec{})
 			input := textBatch(f.columns(), "1 loaded")
 			if options.Update {
@@ -64,6 +67,7 @@ func TestR3AnAbandonedTryOfALoadChangesNothing(t *testing.T) {
 }
 
 func TestR3ABatchThatAnEarlierTryHasOvertakenDoesNotPassForAReplay(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 1)
 	must(f.Write(ctx, textBatch(f.columns(), "1 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1}))
 	// The retry has the same sequence number, and may have more events.
@@ -73,6 +77,7 @@ func TestR3ABatchThatAnEarlierTryHasOvertakenDoesNotPassForAReplay(t *testing.T)
 }
 
 func TestR3ALoadThatAnEarlierTryOvertakesStopsAndResumesAfterIt(t *testing.T) {
+	t.Parallel()
 	const rows = 200
 	f := newCounter(t, 1, tiny)
 	input, options := f.typed(textBatch(f.columns(), numbered(1, rows, "%d 1")...)), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, ID: 7}

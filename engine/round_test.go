@@ -35,6 +35,7 @@ func (f *fixture) crashAfter(step snapshot.Step) {
 }
 
 func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
+	t.Parallel()
 	for _, step := range steps {
 		f := tiered(t, 3)
 		f.upsert("1 b", "4 b")
@@ -51,6 +52,7 @@ func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
 }
 
 func TestR9CrashAfterEachStep(t *testing.T) {
+	t.Parallel()
 	for _, step := range steps {
 		f := tiered(t, 3)
 		f.upsert("1 b", "4 b")
@@ -61,6 +63,7 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 }
 
 func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("1")
 	f.tier()
@@ -91,6 +94,7 @@ func (f *fixture) rollBack() {
 }
 
 func TestAnotherEnginesCommitStopsTiering(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.upsert("1 b")
 	f.tier()
@@ -109,6 +113,7 @@ func TestAnotherEnginesCommitStopsTiering(t *testing.T) {
 }
 
 func TestR15OwnFilesAreSealedAndOutsideTheLakeTable(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.remove("1")
 	for _, path := range f.paths("/data/lake/default/t", "") {
@@ -133,6 +138,7 @@ func TestR15OwnFilesAreSealedAndOutsideTheLakeTable(t *testing.T) {
 }
 
 func TestPartitionValuesAreSafeInPaths(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{PartitionBy: []string{"v", "truncate(3, v)"}})
 	rows := []string{"1 a/b", "2 ..", "3 null", "4 " + strings.Repeat("é", 3000), "5 ../../x", "6 100%2F", `7 a\b:c?#`}
 	f.upsert(rows...)
@@ -146,6 +152,7 @@ func TestPartitionValuesAreSafeInPaths(t *testing.T) {
 }
 
 func TestThousandsOfPartitionsKeepFewFilesOpen(t *testing.T) {
+	t.Parallel()
 	const partitions = 2000
 	f := newFixture(t, "id long, v string", api.TableSpec{PartitionBy: []string{"id"}})
 	f.upsert(numbered(1, partitions, "%d a")...)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestFirstKeepsAndLogsNothing(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Merge: "first"})
 	wantEqual(t, "counts", f.upsert("1 a", "1 b"), api.WriteResult{Inserted: 1, Unchanged: 1})
 	wantEqual(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
@@ -25,6 +26,7 @@ func TestFirstKeepsAndLogsNothing(t *testing.T) {
 }
 
 func TestDeleteBehavior(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	set := func(behavior string) { f.alter(catalog.SetOptions(map[string]string{"delete.behavior": behavior})) }
 	set("error")
@@ -40,6 +42,7 @@ func TestDeleteBehavior(t *testing.T) {
 }
 
 func TestTombstoneHoldsOffOlderRowsUntilItExpires(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version", Options: map[string]string{"tombstone.retention": "1h"}})
 	f.upsert("1 5", "2 5", "3 5")
 	counts := must(f.try(api.Delete, "id version", "1 5", "2 4", "3 null", "4 9"))
@@ -60,6 +63,7 @@ func TestTombstoneHoldsOffOlderRowsUntilItExpires(t *testing.T) {
 }
 
 func TestPartialKeepsAbsentColumnsAndTakesNulls(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, a string, b int, c string not null", api.TableSpec{Buckets: 2})
 	f.upsert("1 x 1 c", "2 y 2 c")
 	_, err := f.try(api.Upsert, "id a", "1 z")
@@ -75,6 +79,7 @@ func TestPartialKeepsAbsentColumnsAndTakesNulls(t *testing.T) {
 }
 
 func TestSchemaChangeIsDurableAndRewritesNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id int, price decimal(5,2), x float, v string", api.TableSpec{Buckets: 2})
 	f.upsert("-1 -1.50 0.5 a", "2 2.00 1.5 b")
 	f.tier()
@@ -96,6 +101,7 @@ func TestSchemaChangeIsDurableAndRewritesNothing(t *testing.T) {
 }
 
 func TestSchemaChangeAloneReachesTheLake(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 1)
 	f.alter(addColumn("w string"))
 	wantEqual(t, "files added", f.tier().AddedFiles, 0)
@@ -103,6 +109,7 @@ func TestSchemaChangeAloneReachesTheLake(t *testing.T) {
 }
 
 func TestSchemaChangesAmongWritesReadsAndRounds(t *testing.T) {
+	t.Parallel()
 	const writes = 100
 	f := newCounter(t, 2)
 	var all sync.WaitGroup
@@ -129,6 +136,7 @@ func TestSchemaChangesAmongWritesReadsAndRounds(t *testing.T) {
 }
 
 func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
+	t.Parallel()
 	spec := api.TableSpec{Merge: "versioned:version", Buckets: 2}
 	f := newFixture(t, "id long, version int", spec)
 	f.upsert(numbered(1, 10, "%d 5")...)
@@ -143,6 +151,7 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 }
 
 func TestInterruptedTruncateIsFinished(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 2})
 	f.upsert(numbered(1, 10, "%d a")...)
 	f.watch(func(op errorfs.Op) error {
@@ -160,6 +169,7 @@ func TestInterruptedTruncateIsFinished(t *testing.T) {
 }
 
 func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
+	t.Parallel()
 	for _, interrupted := range []bool{false, true} {
 		f := tiered(t, 3)
 		f.watch(func(op errorfs.Op) error {

@@ -76,6 +76,7 @@ func unzipFolder(archive []byte) *vfs.MemFS {
 }
 
 func TestStoredFoldersOpenWhole(t *testing.T) {
+	t.Parallel()
 	if *storeAs != "" {
 		check(os.WriteFile(filepath.Join("testdata", *storeAs+".zip"), zipFolder(writeStoredTable(t)), 0o600))
 	}

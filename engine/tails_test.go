@@ -12,6 +12,7 @@ import (
 )
 
 func TestRepeatedReadsOfATailNeedNoChangelog(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 2)
 	f.upsert("2 b", "3 b")
 	for range 2 {
@@ -26,6 +27,7 @@ func TestRepeatedReadsOfATailNeedNoChangelog(t *testing.T) {
 }
 
 func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	// Each view is asked for the first batch only, as it would be for a full piece of a long tail.

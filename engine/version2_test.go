@@ -19,6 +19,7 @@ var version2Places = map[string][2]string{
 
 // TestVersion2 runs again the tests whose outcome depends on how masks are stored.
 func TestVersion2(t *testing.T) {
+	t.Parallel()
 	runAgain(t,
 		TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince, TestAdoptedFileMayAlreadyHaveMaskedRows,
 		TestWhatCannotBeAdoptedStopsTieringUntilRecovered, TestLiveAgreesWithTheUnionRead,
@@ -32,6 +33,7 @@ func setFormatVersion(version string) catalog.Alteration {
 }
 
 func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 a", "2 a", "3 a")
 	f.tier()
@@ -52,6 +54,7 @@ func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
 }
 
 func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles("1 a", "2 a", "3 a")
 	f.afterStep = func(step snapshot.Step) error {
@@ -67,6 +70,7 @@ func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
 }
 
 func TestTheFormatVersionIsIcebergsOption(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	wantError(t, f.Redefine(ctx, setFormatVersion("4")), errs.ErrInvalid, "2 or 3")
 	spec := api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id long"))), Key: []string{"id"}, Format: "paimon", Options: map[string]string{"iceberg.format-version": "3"}}

@@ -37,6 +37,7 @@ func newCounter(t *testing.T, buckets int, limits ...Limits) *fixture {
 }
 
 func TestR1AcknowledgedWriteSurvivesAPowerLoss(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 3})
 	for i := 1; i <= 4; i++ {
 		f.upsert(fmt.Sprint(i, " a"))
@@ -46,6 +47,7 @@ func TestR1AcknowledgedWriteSurvivesAPowerLoss(t *testing.T) {
 }
 
 func TestR2NoViewEndsInsideABatch(t *testing.T) {
+	t.Parallel()
 	const keys = 50
 	f := tiered(t, keys)
 	var others sync.WaitGroup
@@ -69,6 +71,7 @@ func TestR2NoViewEndsInsideABatch(t *testing.T) {
 }
 
 func TestR3RetryIsAppliedOnce(t *testing.T) {
+	t.Parallel()
 	f := newCounter(t, 2)
 	write := func(writer string, sequence uint64) api.WriteResult {
 		return must(f.Write(ctx, textBatch(f.columns(), numbered(1, 4, "%d 1")...), api.Upsert, api.Identity{Writer: writer, Sequence: sequence}))
@@ -84,6 +87,7 @@ func TestR3RetryIsAppliedOnce(t *testing.T) {
 }
 
 func TestR4ChangelogHasBothImages(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	wantEqual(t, "counts", f.upsert("7 a", "3 b", "7 c"), api.WriteResult{Inserted: 2, Updated: 1})
 	wantEqual(t, "counts", f.remove("7", "7", "8"), api.WriteResult{Deleted: 1, Unchanged: 2})
@@ -95,6 +99,7 @@ func TestR4ChangelogHasBothImages(t *testing.T) {
 }
 
 func TestEqualRowLogsNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, x double, v string", api.TableSpec{})
 	f.upsert("1 NaN null")
 	f.tier()
@@ -110,6 +115,7 @@ func TestEqualRowLogsNothing(t *testing.T) {
 }
 
 func TestCompositeKeysDoNotRunTogether(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "a string, b string, v int", api.TableSpec{Key: []string{"a", "b"}, Buckets: 3, BucketKey: "b"})
 	f.upsert("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
 	f.expectAlways("ab c 1", "a bc 2", "a b 3", "a\x00 b 4", "a \x00b 5")
@@ -117,6 +123,7 @@ func TestCompositeKeysDoNotRunTogether(t *testing.T) {
 }
 
 func TestLongKeyIsRefused(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id string, v int", api.TableSpec{})
 	_, err := f.try(api.Upsert, "id v", "a 1", strings.Repeat("k", conform.MaxKeyBytes+1)+" 1")
 	wantError(t, err, errs.ErrInvalid, "row 2", "limit")
@@ -124,6 +131,7 @@ func TestLongKeyIsRefused(t *testing.T) {
 }
 
 func TestWritesFailPastMaxUntiered(t *testing.T) {
+	t.Parallel()
 	f := newPairs(t, api.TableSpec{Options: map[string]string{"changelog.max-untiered": "1K"}})
 	f.upsert(numbered(1, 200, "%d a")...)
 	_, err := f.try(api.Upsert, "id v", "1 b")
@@ -133,6 +141,7 @@ func TestWritesFailPastMaxUntiered(t *testing.T) {
 }
 
 func TestLostChangelogIsAnError(t *testing.T) {
+	t.Parallel()
 	f := tiered(t, 3)
 	f.reopen(func() {
 		check(f.disk.RemoveAll("/data/changelog"))
@@ -143,6 +152,7 @@ func TestLostChangelogIsAnError(t *testing.T) {
 }
 
 func TestCallsFailAfterClose(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "id long, v string", api.TableSpec{}, Limits{SortBytes: 1})
 	f.upsert(numbered(1, 50, "%d a")...)
 	f.tier()
@@ -156,6 +166,7 @@ func TestCallsFailAfterClose(t *testing.T) {
 
 // Batches this large are looked up in parallel, and ascending ones go into the KV as files.
 func TestLargeBatches(t *testing.T) {
+	t.Parallel()
 	const n = 40_000
 	f := newPairs(t, api.TableSpec{})
 	f.upsert("1 first")
