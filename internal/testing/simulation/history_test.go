@@ -51,7 +51,7 @@ type history struct {
 	// definitions has the columns that the table may have.
 	definitions []string
 	batches     [writers + 1]batch
-	ledger      ledger
+	subscriber  subscriber
 	leases      []lease
 	outside     outsider
 
@@ -144,7 +144,7 @@ func (h *history) create() {
 	h.start()
 	h.table = must(h.engine.Create(ctx, tableName, must(catalog.FromSpec(spec))))
 	h.definitions = []string{describe(h.table.Definition())}
-	h.ledger.records = make([][]record, spec.Buckets)
+	h.subscriber.records = make([][]record, spec.Buckets)
 	for range spec.Buckets {
 		h.buckets = append(h.buckets, bucket{worlds: make([]world, 1)})
 	}

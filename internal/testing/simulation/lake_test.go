@@ -87,7 +87,7 @@ func offsetsOf(s lake.Snapshot) (offsets []ids.Offset) {
 func (h *history) checkSnapshot(s lake.Snapshot) {
 	h.logf("read snapshot %d in the lake", s.ID)
 	rows := liveRows(h.readLake(s.ID, h.table.Definition().Schema()))
-	expectRows("the snapshot", h.fields(), rows, &h.ledger.at(offsetsOf(s)).rows)
+	expectRows("the snapshot", h.fields(), rows, &h.subscriber.at(offsetsOf(s)).rows)
 }
 
 func (h *history) checkLake() {

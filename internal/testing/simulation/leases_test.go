@@ -24,7 +24,7 @@ func (h *history) takeLease() {
 	if len(h.leases) == most || !h.subscribe() {
 		return
 	}
-	l := lease{snapshot: h.table.Readable(), fields: h.fields(), want: h.ledger.now()}
+	l := lease{snapshot: h.table.Readable(), fields: h.fields(), want: h.subscriber.now()}
 	h.logf("lease snapshot %d", l.snapshot)
 	h.attempt("read", func() (err error) {
 		if l.plan, err = h.table.Plan(ctx, api.Query{RowID: true}); err == nil {
@@ -105,11 +105,11 @@ func (h *history) checkOldMasks(id ids.SnapshotID) {
 			}
 			rows = append(rows, file.live()...)
 		}
-		for _, r := range h.ledger.newest.list() {
-			if h.bucketOf[r.key()] == bucket && h.ledger.newest.rowIDs[r.key()] >= ids.RowID(masks.Start) {
+		for _, r := range h.subscriber.newest.list() {
+			if h.bucketOf[r.key()] == bucket && h.subscriber.newest.rowIDs[r.key()] >= ids.RowID(masks.Start) {
 				rows = append(rows, r)
 			}
 		}
 	}
-	expectRows("the leased snapshot under today's masks", h.fields(), rows, &h.ledger.newest.rows)
+	expectRows("the leased snapshot under today's masks", h.fields(), rows, &h.subscriber.newest.rows)
 }

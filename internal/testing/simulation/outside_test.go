@@ -106,12 +106,12 @@ func (h *history) outsideDelete() {
 	h.outsideCommit("deletes", func(t *transaction) bool {
 		file := t.files[0]
 		if h.buckets[file.Bucket].openDoubts() > 0 {
-			return false // The ledger might not know which rows are current.
+			return false // The subscriber might not know which rows are current.
 		}
 		tiered, whole := ids.RowID(offsetsOf(t.Base.Tarn)[file.Bucket]), h.oneIn(5)
 		var doomed []int
 		for position, r := range file.rows {
-			if (whole || h.oneIn(3)) && file.masked.CheckedAdd(uint32(position)) && h.ledger.newest.rowIDs[r.key()] < tiered {
+			if (whole || h.oneIn(3)) && file.masked.CheckedAdd(uint32(position)) && h.subscriber.newest.rowIDs[r.key()] < tiered {
 				doomed = append(doomed, r.key())
 			}
 		}

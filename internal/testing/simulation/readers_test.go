@@ -97,7 +97,7 @@ func (h *history) count() {
 		got, err = h.table.Count(ctx, api.Query{})
 		return err
 	}) {
-		if want := len(h.ledger.now().list()); got != int64(want) {
+		if want := len(h.subscriber.now().list()); got != int64(want) {
 			failf("the count is %d, and should be %d", got, want)
 		}
 	}

@@ -37,21 +37,21 @@ func (v *version) list() []row {
 	return slices.DeleteFunc(slices.Clone(v.rows[:]), func(r row) bool { return !r.exists() })
 }
 
-// ledger is every record that a subscriber has read, by bucket.
-type ledger struct {
+// subscriber has every record that has been read from the changelog, by bucket.
+type subscriber struct {
 	records [][]record
 	newest  version
 }
 
-func (l *ledger) now() *version { return new(l.newest) }
+func (s *subscriber) now() *version { return new(s.newest) }
 
-func (l *ledger) at(offsets []ids.Offset) *version {
+func (s *subscriber) at(offsets []ids.Offset) *version {
 	var v version
 	for bucket, end := range offsets {
-		if int(end) > len(l.records[bucket]) {
-			failf("a snapshot has offset %d of bucket %d, which ends at %d", end, bucket, len(l.records[bucket]))
+		if int(end) > len(s.records[bucket]) {
+			failf("a snapshot has offset %d of bucket %d, which ends at %d", end, bucket, len(s.records[bucket]))
 		}
-		for _, r := range l.records[bucket][:end] {
+		for _, r := range s.records[bucket][:end] {
 			v.play(r)
 		}
 	}
@@ -59,14 +59,14 @@ func (l *ledger) at(offsets []ids.Offset) *version {
 }
 
 // add requires that a record retract the key's one live version, or make one where there is none (R4).
-func (l *ledger) add(fields []schema.Field, bucket int, r record) {
-	offset, key := len(l.records[bucket]), r.row.key()
-	live := l.newest.rows[key]
-	if r.retracts && (r.rowID != l.newest.rowIDs[key] || !same(fields, r.row, live)) || !r.retracts && (live.exists() || r.rowID != ids.RowID(offset)) {
-		failf("offset %d of bucket %d is %+v, and the key had %v with RowId %d", offset, bucket, r, live, l.newest.rowIDs[key])
+func (s *subscriber) add(fields []schema.Field, bucket int, r record) {
+	offset, key := len(s.records[bucket]), r.row.key()
+	live := s.newest.rows[key]
+	if r.retracts && (r.rowID != s.newest.rowIDs[key] || !same(fields, r.row, live)) || !r.retracts && (live.exists() || r.rowID != ids.RowID(offset)) {
+		failf("offset %d of bucket %d is %+v, and the key had %v with RowId %d", offset, bucket, r, live, s.newest.rowIDs[key])
 	}
-	l.records[bucket] = append(l.records[bucket], r)
-	l.newest.play(r)
+	s.records[bucket] = append(s.records[bucket], r)
+	s.newest.play(r)
 }
 
 func (h *history) changes(bucket, from int) (records []record, _ error) {
@@ -84,28 +84,28 @@ func (h *history) changes(bucket, from int) (records []record, _ error) {
 	return records, err
 }
 
-// subscribe brings the ledger up to date, and reports whether it could.
+// subscribe brings the subscriber up to date, and reports whether it could.
 func (h *history) subscribe() bool {
 	for bucket := range h.buckets {
 		var records []record
 		if !h.attempt("read", func() (err error) {
-			records, err = h.changes(bucket, len(h.ledger.records[bucket]))
+			records, err = h.changes(bucket, len(h.subscriber.records[bucket]))
 			return err
 		}) {
 			return false
 		}
 		for _, r := range records {
-			h.ledger.add(h.fields(), bucket, r)
+			h.subscriber.add(h.fields(), bucket, r)
 		}
 	}
-	h.see("the changelog, replayed,", h.ledger.newest.list(), all, all)
+	h.see("the changelog, replayed,", h.subscriber.newest.list(), all, all)
 	return true
 }
 
 // resubscribe reads from an old offset, which has either expired or the same records as before.
 func (h *history) resubscribe() {
 	bucket := h.IntN(len(h.buckets))
-	known := h.ledger.records[bucket]
+	known := h.subscriber.records[bucket]
 	from := h.IntN(len(known) + 1)
 	h.logf("subscribe to bucket %d from offset %d", bucket, from)
 	var records []record

@@ -65,10 +65,10 @@ func (h *history) fork() *history {
 	f.elapsed.Store(h.elapsed.Load())
 	f.env.Uint64, f.disk = env.Seeded(^h.seed).Uint64, h.disk.After(simdisk.Kill, 0)
 	f.bucketOf, f.definitions, f.batches, f.counts = h.bucketOf, h.definitions, h.batches, maps.Clone(h.counts)
-	f.outside.doings, f.ledger.newest = h.outside.doings, h.ledger.newest
+	f.outside.doings, f.subscriber.newest = h.outside.doings, h.subscriber.newest
 	for i, b := range h.buckets {
 		f.buckets = append(f.buckets, bucket{worlds: slices.Clone(b.worlds)})
-		f.ledger.records = append(f.ledger.records, slices.Clip(h.ledger.records[i]))
+		f.subscriber.records = append(f.subscriber.records, slices.Clip(h.subscriber.records[i]))
 	}
 	return f
 }

@@ -236,7 +236,7 @@ func (h *history) requests() []action {
 	}
 }
 
-func (h *history) upkeep() []action {
+func (h *history) maintenance() []action {
 	lead := func(kind string, r request) {
 		via := h.anyNode()
 		what := fmt.Sprint(kind, " of moment ", h.logf("%s goes to %s", kind, via.id))

@@ -88,7 +88,7 @@ func TestR16APausedRoundIsRefusedThoughNobodyHasCommitted(t *testing.T) {
 				before := s.rounds()
 				// 1. A stops inside a round.
 				finish := s.stall(s.a, tier, at, pausesBefore)
-				// 2. B takes office. A keeps the tablet, so no fence stops it, unless
+				// 2. B starts a term. A keeps the tablet, so no fence stops it, unless
 				// B takes that too, for a gc that deletes the files that A has written.
 				if collects {
 					s.failOver(s.a, s.b)
@@ -111,7 +111,7 @@ func TestR16AnOldCoordinatorBeginsNoRound(t *testing.T) {
 	onEachFormat(t, "a round", 1, func(s *transcript) {
 		s.withBacklog()
 		before := s.rounds()
-		// 1. B takes office. A is not told, and keeps the tablet.
+		// 1. B starts a term. A is not told, and keeps the tablet.
 		s.a.freezeView()
 		s.place(s.b, s.a)
 		s.ok(s.b.do(takeLead))

@@ -116,7 +116,7 @@ func (h *history) run() error {
 	h.alive()[0].create(laketest.Formats[h.seed%uint64(len(laketest.Formats))], 2+h.IntN(3), options)
 	check(converge(h.alive()...))
 	h.unleash()
-	actions := slices.Concat(h.requests(), h.upkeep(), h.faults())
+	actions := slices.Concat(h.requests(), h.maintenance(), h.faults())
 	for step := 0; step < *steps && h.breached() == nil; step++ {
 		h.choose(actions)
 		settle()

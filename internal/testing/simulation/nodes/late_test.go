@@ -11,7 +11,7 @@ func onEachLoad(t *testing.T, play func(s *transcript, again func())) {
 	for what, options := range map[string]api.LoadRequest{"a load": {}, "an export, which has no writer id": {LoadOptions: api.LoadOptions{DeleteMissing: true}}} {
 		t.Run(what, func(t *testing.T) {
 			s, input := ownedByC(t), load(numbered(1, false), options)
-			s.ok(s.a.do(tier)) // A now knows C's holding.
+			s.ok(s.a.do(tier)) // A now knows C's ownership epoch.
 			s.next(s.a, sendsRows, landsLate)
 			s.refused("the first try", s.a.do(input))
 			play(s, func() { s.ok(s.a.do(input)) })
@@ -40,9 +40,9 @@ func TestR3ALateBatchChangesNothingAfterItsTabletHasMovedAwayAndBack(t *testing.
 		s.place(s.a, s.b)
 		again()
 		s.overwrite()
-		// C hears nothing from A. Its first write only finds that its old holding has been fenced.
+		// C hears nothing from A. Its first write only finds that its old ownership has been fenced.
 		s.place(s.a, s.c)
-		s.refused("a write to the old holding", s.c.do(add(anonymous, 3, 0)))
+		s.refused("a write to the old ownership", s.c.do(add(anonymous, 3, 0)))
 		s.ok(s.c.do(add(anonymous, 3, 0)))
 		s.land()
 		s.expect(s.a, "0=1,2,3")
@@ -76,12 +76,12 @@ func TestAWriteIsNotRefusedForAnotherThatWasGivenUpOn(t *testing.T) {
 	loadOf := func(number, key int) request {
 		return load(batchOf(columns, number, []int{key}), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}})
 	}
-	for what, patient := range map[string]request{"a write": add(anonymous, 1, 0), "a load": loadOf(1, 0)} {
+	for what, slow := range map[string]request{"a write": add(anonymous, 1, 0), "a load": loadOf(1, 0)} {
 		t.Run(what, func(t *testing.T) {
 			s := ownedByC(t)
-			finish := s.stall(s.a, patient, sendsRows, isSlow)
+			finish := s.stall(s.a, slow, sendsRows, isSlow)
 			s.next(s.a, sendsRows, fails)
-			s.refused("the impatient load", s.a.do(loadOf(2, 1)))
+			s.refused("the load that gives up", s.a.do(loadOf(2, 1)))
 			s.ok(s.a.do(loadOf(3, 2)))
 			s.ok(finish())
 			s.expect(s.a, "0=1 2=3")
@@ -89,7 +89,7 @@ func TestAWriteIsNotRefusedForAnotherThatWasGivenUpOn(t *testing.T) {
 	}
 }
 
-func TestALoadsFirstBatchFindsTheHoldingThatItIsFor(t *testing.T) {
+func TestALoadsFirstBatchFindsTheOwnershipThatItIsFor(t *testing.T) {
 	s := newTranscript(t, "iceberg", 1)
 	s.place(s.a, s.c)
 	s.ok(s.a.do(load(numbered(1, false), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, Fresh: true})))

@@ -71,7 +71,7 @@ func TestR16ALoadResumesOnANewCoordinatorWhileABatchIsLate(t *testing.T) {
 				if lands == "before" {
 					s.land()
 				}
-				// 2. B takes office, asks C how far the load has come, and is about to send the rest.
+				// 2. B starts a term, asks C how far the load has come, and is about to send the rest.
 				s.place(s.b, s.c)
 				finish := s.stall(s.b, input, sendsRows, pausesBefore)
 				if lands == "during" {

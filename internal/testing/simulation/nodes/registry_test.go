@@ -59,7 +59,7 @@ func TestR16ACoordinatorCorrectsARegistryThatIsOnlyRoundsBehind(t *testing.T) {
 		s.withBacklog()
 		old := s.copyRegistry()
 		s.eraseHistory(s.a)
-		// The definition and the coordinator are the same, so nobody takes office anew.
+		// The definition and the coordinator are the same, so no new term begins.
 		s.registry.Store(old)
 		s.ok(converge(s.a))
 		s.place(s.a, s.b)

@@ -16,7 +16,7 @@ func TestR16ATruncateThatIsCutOffIsFinishedOnce(t *testing.T) {
 		s.place(s.a, s.c, s.c)
 		s.refused("a lookup", s.c.do(reader(lookUp).into(new(rows))))
 		s.refused("a write", s.c.do(add(anonymous, 2, everyKey...)))
-		// 3. B takes office, which finishes the truncate, and a write follows.
+		// 3. B starts a term, which finishes the truncate, and a write follows.
 		s.a.freezeView()
 		s.place(s.b, s.c, s.c)
 		s.ok(s.b.do(takeLead))
@@ -65,7 +65,7 @@ func TestR16ATruncateThatItsOwnNodeHasFinishedDeletesNoMore(t *testing.T) {
 		s.ok(s.a.do(add(anonymous, 1, everyKey...)))
 		// 1. C has emptied the first tablet, and its reply is slow.
 		finish := s.stall(s.a, truncate, calls("C", "truncate", ""), answersLate)
-		// 2. A loses its office and has it back, under the same epoch. That finishes the truncate.
+		// 2. A ends its term and starts another, under the same epoch. That finishes the truncate.
 		s.place(s.b, s.c, s.c)
 		must(s.a.Table(ctx, tableName))
 		s.place(s.a, s.c, s.c)
