@@ -11,12 +11,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest/input"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/source"
 )
 
 type (
@@ -83,6 +85,17 @@ func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOp
 	return result, err
 }
 
+// UnmatchedTable is for use after a load. If no event was about [ChangeFormat.Table], it names a table
+// that some were about, and otherwise it is empty. The earlier inputs of a [Stream] count too.
+func (f *Files) UnmatchedTable() string { return f.input.EventState().Unmatched() }
+
+// Adjusted is for use after a load. It counts the infinite dates and times that were read as the first or the last of
+// the years 1 to 9999, and the values that [ChangeFormat.RoundNanos] rounded. The earlier inputs of a [Stream] count too.
+func (f *Files) Adjusted() (infinite, rounded int64) {
+	counts := f.input.EventState().Adjusted
+	return counts.Infinite, counts.Rounded
+}
+
 // Create makes a table and loads the files into it. A nil spec.Schema is taken
 // from the files. Bad input leaves no table behind, and nor does a dry run.
 func (f *Files) Create(ctx context.Context, db *tarn.DB, name string, spec tarn.TableSpec, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
@@ -131,3 +144,71 @@ func partialWouldHelp(table tarn.Description, changes *ChangeFormat, missing err
 	}
 	return table.Merge != "first" && !needed(version) && !slices.ContainsFunc(table.Key, needed)
 }
+
+// lookupKeys keeps one call's rows within a table's limit, unless they average over 64 KB.
+const lookupKeys = 4096
+
+// Lookup emits the rows of the files' keys, in the files' order, and returns how
+// many keys had none. A batch is valid only during emit.
+func (f *Files) Lookup(ctx context.Context, table *tarn.Table, emit func(arrow.RecordBatch) error) (missing int64, err error) {
+	columns, err := source.ColumnsOf(table)
+	if err != nil {
+		return 0, err
+	}
+	keys, err := f.input.Read(ctx, input.Read{Columns: source.Columns{Fields: columns.Fields}, Want: input.Want{Required: columns.Key, Only: columns.Key}})
+	if err != nil {
+		return 0, err
+	}
+	defer keys.Release()
+	lookup := func(some arrow.RecordBatch) error {
+		defer some.Release()
+		rows, err := table.Lookup(ctx, some)
+		if err != nil {
+			return err
+		}
+		defer rows.Release()
+		missing += some.NumRows() - rows.NumRows()
+		return emit(rows)
+	}
+	for keys.Next() {
+		batch := keys.RecordBatch()
+		for start := int64(0); start < batch.NumRows(); start += lookupKeys {
+			if err := lookup(batch.NewSlice(start, min(start+lookupKeys, batch.NumRows()))); err != nil {
+				return missing, err
+			}
+		}
+	}
+	return missing, keys.Err()
+}
+
+// Stream cuts CSV or JSON Lines that may never end into small inputs. It is not safe for concurrent use.
+type Stream struct {
+	chunks  *input.Chunks
+	options FileOptions
+}
+
+// OpenStream starts to read a file, a pipe or "-".
+func OpenStream(path string, options FileOptions) (*Stream, error) {
+	chunks, err := input.OpenChunks(path, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{chunks, options}, nil
+}
+
+// Next waits for a row, and returns it with those that come within wait, or io.EOF
+// at the end. Load them before the next call; they need no closing. If ctx ends
+// first, no row is lost, and Next may be called again.
+func (s *Stream) Next(ctx context.Context, wait time.Duration) (*Files, error) {
+	chunk, err := s.chunks.Next(ctx, wait)
+	if err != nil {
+		return nil, err
+	}
+	return &Files{chunk, s.options}, nil
+}
+
+// Lines returns how many lines Next has returned in all.
+func (s *Stream) Lines() int64 { return s.chunks.Lines() }
+
+// Close stops reading.
+func (s *Stream) Close() error { return s.chunks.Close() }

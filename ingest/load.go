@@ -89,3 +89,18 @@ func (f *Files) load(ctx context.Context, table source.Table, options tarn.LoadO
 	}
 	return result, err
 }
+
+// CatchUp ends loads that had NoTier as one without it would have ended. Unlike [tarn.Table.Tier]
+// it heeds a pause, runs the upkeep that is due, and after [tarn.Connect] leaves all that to the server.
+func CatchUp(ctx context.Context, table *tarn.Table) error {
+	none, err := array.NewRecordReader(table.Schema(), nil)
+	if err != nil {
+		return err
+	}
+	defer none.Release()
+	result, err := table.Load(ctx, none, tarn.LoadOptions{})
+	if err == nil && result.TieringStopped != nil {
+		return errs.Newf(errs.ErrStopped, "%s", result.TieringStopped.Error()) // Its cause's class must not stop an ingester too.
+	}
+	return err
+}

@@ -3,6 +3,7 @@ package input
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +15,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding"
 
+	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/rpc/safeipc"
+	"github.com/tarn-db/tarn/source/cell"
 )
 
 type format uint8
@@ -200,3 +203,39 @@ func (f *file) detectText(head []byte) error {
 }
 
 var looksLikeHeader = regexp.MustCompile(`^"?\w[^\r\n{]*[,;\t|]`)
+
+// rows reads a file of CSV, JSON or .xlsx.
+type rows interface {
+	// next returns a cell for each name, valid until the next call, or io.EOF.
+	next() ([]cell.Cell, error)
+	// names grows as JSON rows bring new members. An empty name is a column with
+	// no header.
+	names() []string
+	// number is the line or row at which the last row began.
+	number() int64
+	layout() layout
+	DoneBytes() int64
+	Close() error
+}
+
+// openRows opens a file at its first row. Known columns, if any, help to find
+// the header.
+func (in *Input) openRows(ctx context.Context, f *file, known *conform.Matcher) (rows, error) {
+	s, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	var opened rows
+	switch f.format {
+	case formatXLSX:
+		opened, err = openSheet(ctx, f, s, in.opt.NoHeader, known)
+	case formatJSON:
+		opened = newJSONRows(f, s)
+	default:
+		opened, err = openCSV(f, s, in.opt, known)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return opened, nil
+}

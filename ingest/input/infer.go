@@ -229,9 +229,8 @@ func (in *Input) examineCells(ctx context.Context, f *file) ([]column, error) {
 		return nil, f.at(s.TotalsAt).Fault("", errTotals)
 	}
 	var found []column
-	names := make([]string, len(s.Names))
+	names := loadableNames(s.Names)
 	for i := range names {
-		names[i] = nameOf(s.Names, i)
 		if f.format.hasHeader() && !s.MarksName(i) {
 			names[i] = strings.TrimSpace(names[i])
 		}

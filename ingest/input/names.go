@@ -118,10 +118,7 @@ func (p *plan) assignInOrder(f *file, indexes []int) error {
 // indexes returns the index in the table of each of a file's columns, or ignored.
 // It refuses a column that the table lacks, and two columns for one.
 func (p *plan) indexes(f *file, header []string) ([]int, error) {
-	names := make([]string, len(header))
-	for i := range names {
-		names[i] = nameOf(header, i)
-	}
+	names := loadableNames(header)
 	indexes, err := p.assign(f, names)
 	if err != nil {
 		return nil, err
@@ -183,13 +180,16 @@ func nameOf(names []string, i int) string {
 	return names[i]
 }
 
-// numberedNames stands in for the header of a file that has none.
-func numberedNames(width int) []string {
-	names := make([]string, width)
+// loadableNames returns nameOf for each column of a header.
+func loadableNames(header []string) []string {
+	names := make([]string, len(header))
 	for i := range names {
-		names[i] = nameOf(names, i)
+		names[i] = nameOf(header, i)
 	}
 	return names
 }
+
+// numberedNames stands in for the header of a file that has none.
+func numberedNames(width int) []string { return loadableNames(make([]string, width)) }
 
 func foldName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }

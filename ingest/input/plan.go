@@ -95,12 +95,12 @@ func (in *Input) emptyPlan(read Read) *plan {
 }
 
 func (in *Input) newPlan(ctx context.Context, read Read) (*plan, error) {
-	table, want := read.Fields, read.Want
 	p := in.emptyPlan(read)
 	if in.opt.debezium != nil {
-		p.present = slices.Repeat([]bool{true}, len(table))
+		p.present = slices.Repeat([]bool{true}, len(p.Fields))
 		return p, nil
 	}
+	p.present = make([]bool, len(p.Fields))
 	whole := p.Changes != nil && !p.Changes.Partial
 	for _, f := range in.files {
 		has, err := p.columnsOf(ctx, f)
@@ -110,26 +110,17 @@ func (in *Input) newPlan(ctx context.Context, read Read) (*plan, error) {
 				p.noteLacking(f, has)
 			}
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, f.classify(err)
-		case has == nil:
-		case p.present == nil:
-			p.present = has
-		default:
-			for at := range has {
-				p.present[at] = p.present[at] || has[at]
-			}
+		}
+		for at := range has {
+			p.present[at] = p.present[at] || has[at]
 		}
 	}
-	if p.present == nil {
-		p.present = make([]bool, len(table))
-		for at, f := range table {
-			p.present[at] = p.requires(f) || len(want.Required) == 0 && p.reads(at)
-		}
-	}
-	for at, f := range table {
-		p.present[at] = p.present[at] || whole && f.ID > 0
+	noRows := !slices.Contains(p.present, true) // checkPresent refuses any other file without a column.
+	for at, f := range p.Fields {
+		assumed := noRows && (p.requires(f) || len(p.Want.Required) == 0 && p.reads(at))
+		p.present[at] = p.present[at] || assumed || whole && f.ID > 0
 	}
 	return p, nil
 }

@@ -18,7 +18,6 @@ type Cell struct {
 // Form says what a cell's format knows about its text.
 type Form uint8
 
-// The forms.
 const (
 	// Absent is a member that a JSON row lacks.
 	Absent Form = iota

@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -133,14 +134,11 @@ func PlainTime(s string) string {
 	if parts == nil {
 		return s
 	}
-	hour, rest := number(parts[1])%12, parts[2]
+	hour := number(parts[1]) % 12
 	if strings.EqualFold(parts[3], "p") {
 		hour += 12
 	}
-	if rest == "" {
-		rest = ":00"
-	}
-	return fmt.Sprintf("%02d%s%s", hour, rest, parts[4])
+	return fmt.Sprintf("%02d%s%s", hour, cmp.Or(parts[2], ":00"), parts[4])
 }
 
 // eraDate matches how databases write a year before 1 or after 9999.

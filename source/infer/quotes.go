@@ -18,7 +18,6 @@ import (
 // A Reading is what inference makes of one text that has no such mark.
 type Reading uint8
 
-// The readings.
 const (
 	// AsString makes the text's whole column a string.
 	AsString Reading = iota

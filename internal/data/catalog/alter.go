@@ -6,6 +6,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
 )
@@ -146,12 +147,9 @@ func RenameColumn(name, newName string) Alteration {
 func WidenColumn(name string, to schema.Type) Alteration {
 	return onColumn(name, func(_ *Definition, next *schema.Schema, column int) error {
 		f := &next.Fields[column]
-		from := f.Type
-		moreDigits := from.Kind == schema.Decimal && to.Kind == schema.Decimal && to.Scale == from.Scale && to.Precision > from.Precision
-		wider := from.Kind == schema.Int && to.Kind == schema.Long || from.Kind == schema.Float && to.Kind == schema.Double
-		if !moreDigits && !wider {
+		if !conform.Widens(f.Type, to) {
 			return errs.Invalidf("column %q cannot go from %s to %s. An int widens to a long, a float to a double, "+
-				"and a decimal to more digits at the same scale", f.Name, from, to)
+				"and a decimal to more digits at the same scale", f.Name, f.Type, to)
 		}
 		if f.Default != nil {
 			f.Default = schema.AppendPlain(nil, to, f.DefaultValue())

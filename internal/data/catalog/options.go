@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -42,7 +43,11 @@ const (
 	RefuseDeletes DeleteBehavior = "error"
 )
 
-const deleteBehavior = "delete.behavior"
+const (
+	formatVersion  = "iceberg.format-version"
+	compression    = "parquet.compression"
+	deleteBehavior = "delete.behavior"
+)
 
 type option struct {
 	fallback string
@@ -121,10 +126,7 @@ func (d *Definition) ParseOptions() (Options, error) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		o, known := options[name]
 		if !known {
-			hint := errs.Suggest(name, OptionNames())
-			if hint == "" {
-				hint = " The options are " + strings.Join(OptionNames(), ", ")
-			}
+			hint := cmp.Or(errs.Suggest(name, OptionNames()), " The options are "+strings.Join(OptionNames(), ", "))
 			return Options{}, errs.Invalidf("there is no option %q.%s", name, hint)
 		}
 		if o.engine != "" && o.engine != d.Merge.Kind {
@@ -141,6 +143,16 @@ func (d *Definition) ParseOptions() (Options, error) {
 		return Options{}, errs.Invalidf("option defaults.backfill can be false only in Iceberg format version 3. No other format tells readers a default")
 	}
 	return parsed, nil
+}
+
+// LakeOptions returns the options that the lake format records. ParseOptions has checked them.
+func (d *Definition) LakeOptions() LakeOptions {
+	text := func(name string) string { return cmp.Or(d.Options[name], options[name].fallback) }
+	recorded := LakeOptions{Compression: strings.ToLower(text(compression))}
+	if d.Format == options[formatVersion].format {
+		recorded.FormatVersion, _ = parseFormatVersion(text(formatVersion))
+	}
+	return recorded
 }
 
 // ParseDuration reads Go's durations, and whole days such as 7d.
@@ -208,4 +220,11 @@ func parseText(text string) (string, error) {
 		return "", errors.New("text in UTF-8")
 	}
 	return text, nil
+}
+
+func parseFormatVersion(text string) (int, error) {
+	if text != "2" && text != "3" {
+		return 0, errors.New("2 or 3")
+	}
+	return int(text[0] - '0'), nil
 }

@@ -114,11 +114,7 @@ func (d *Definition) KeyText(key []any) ([]string, error) {
 
 // Probes returns the probes of a batch of keys. It ignores the batch's other columns, which the table must have.
 func (v *Version) Probes(keys arrow.RecordBatch) (row.Batch, error) {
-	names := make([]string, keys.NumCols())
-	for i := range names {
-		names[i] = keys.ColumnName(i)
-	}
-	matched, err := conform.Match(names, v.Schema().Fields)
+	matched, err := conform.Match(conform.Names(keys.Schema().Fields()), v.Schema().Fields)
 	if err != nil {
 		return row.Batch{}, err
 	}

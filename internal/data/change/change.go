@@ -14,7 +14,6 @@ import (
 // Op is what a row does.
 type Op uint8
 
-// The ops.
 const (
 	Upsert Op = iota
 	// Delete needs only the key.
@@ -45,7 +44,6 @@ type Mark struct {
 // Check is what must be settled about a row before it is applied.
 type Check uint8
 
-// The checks.
 const (
 	NoCheck Check = iota
 	// Repeat says that the input has had the event before.

@@ -86,7 +86,7 @@ func listCopier(list array.ListLike, t schema.Type, builder array.Builder) copie
 	case *array.MapBuilder:
 		// Polars has no maps, and writes one as a list of pairs.
 		pairs, ok := list.ListValues().(*array.Struct)
-		if !ok || pairs.NumField() != 2 || pairs.NullN() > 0 || list.DataType().ID() != arrow.MAP && !namedAsPairs(pairs) {
+		if !ok || pairs.NumField() != 2 || pairs.NullN() > 0 || list.DataType().ID() != arrow.MAP && !slices.Equal(memberNames(pairs), []string{"key", "value"}) {
 			return nil
 		}
 		open, parts = b.Append, []copier{
@@ -110,10 +110,6 @@ func listCopier(list array.ListLike, t schema.Type, builder array.Builder) copie
 
 func memberNames(members *array.Struct) []string {
 	return Names(members.DataType().(*arrow.StructType).Fields())
-}
-
-func namedAsPairs(members *array.Struct) bool {
-	return slices.Equal(memberNames(members), []string{"key", "value"})
 }
 
 func copyParts(parts []copier, i int) error {

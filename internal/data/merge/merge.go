@@ -47,7 +47,6 @@ type Engine func(Stored, Change) (Decision, error)
 // Kind names an engine.
 type Kind string
 
-// The engines.
 const (
 	Last      Kind = "last"
 	First     Kind = "first"

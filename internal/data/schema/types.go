@@ -79,7 +79,9 @@ func (t Type) Nested() bool { return t.Kind == List || t.Kind == Map || t.Kind =
 func (t Type) Floating() bool { return t.Kind == Float || t.Kind == Double }
 
 // Numeric reports whether t is an int, a long, a float, a double or a decimal.
-func (t Type) Numeric() bool { return t.Kind == Int || t.Kind == Long || t.Kind == Decimal || t.Floating() }
+func (t Type) Numeric() bool {
+	return t.Kind == Int || t.Kind == Long || t.Kind == Decimal || t.Floating()
+}
 
 // String returns the spelling that ParseType reads.
 func (t Type) String() string {
