@@ -166,13 +166,6 @@ func (l *Leases) latest(ctx context.Context) (head lake.Head, from *Readable, re
 	return head, from, l.hold(l.fresh, from.ID, from), nil
 }
 
-// Inherits reports whether leases that an earlier process gave out may still be running.
-func (l *Leases) Inherits() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.storage.Env.Now().Before(l.keepPinsUntil)
-}
-
 // leaseAfterGC is Lease, once no gc is between listing the table's files and committing its expiry.
 func (l *Leases) leaseAfterGC() (snapshot *Readable, release func()) {
 	l.expiring.RLock()

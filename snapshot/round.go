@@ -87,7 +87,7 @@ func (r *round) run(ctx context.Context, head lake.Head) (*Readable, error) {
 		return nil, err
 	}
 	r.result.Snapshot, r.result.Committed = next.ID, true
-	r.result.RemovedFiles, r.result.NewVectors = len(r.commit.Removed), len(r.commit.Deletes)
+	r.result.RemovedFiles = len(r.commit.Removed)
 	return next, nil
 }
 

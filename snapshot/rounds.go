@@ -27,9 +27,9 @@ const (
 
 // Result says what a round did. Snapshot is readable when it returns.
 type Result struct {
-	Snapshot                             ids.SnapshotID
-	Committed                            bool
-	AddedFiles, RemovedFiles, NewVectors int
+	Snapshot                 ids.SnapshotID
+	Committed                bool
+	AddedFiles, RemovedFiles int
 	// AdoptedFiles were written by another engine.
 	AdoptedFiles          int
 	AddedRows, MaskedRows int64
@@ -83,7 +83,6 @@ func (r *Result) add(later Result) {
 	r.Snapshot, r.Committed = cmp.Or(later.Snapshot, r.Snapshot), r.Committed || later.Committed
 	r.AddedFiles += later.AddedFiles
 	r.RemovedFiles += later.RemovedFiles
-	r.NewVectors += later.NewVectors
 	r.AdoptedFiles += later.AdoptedFiles
 	r.AddedRows += later.AddedRows
 	r.MaskedRows += later.MaskedRows

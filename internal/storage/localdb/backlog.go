@@ -17,38 +17,36 @@ import (
 // backlogFS never tells Pebble that a write failed, since Pebble would retry
 // for ever or end the process. From a failed step on, steps wait in memory, in
 // order, until the disk takes them. So the disk always holds what a crash at
-// some earlier moment would have left.
+// some earlier moment would have left. It does not serve Pebble's checkpoints or ingestion, which Tarn does not use.
 type backlogFS struct {
 	vfs.FS
-	// dir is the database's. Files made elsewhere, as for a checkpoint, may fail.
-	dir string
 	// inMemory has, by name, the memory of each file that the disk may lack a part of.
 	inMemory sync.Map
 
 	mu sync.Mutex
-	// steps may each be run again after failing. failure, the first one's, is nil if there are none.
+	// steps may each be run again after failing. failing is set while there are any.
 	steps   []func() error
-	failure atomic.Pointer[error]
+	failing atomic.Bool
 }
 
 // do runs step after those that wait.
 func (b *backlogFS) do(step func() error) {
 	if b.behind() {
-		b.hold(step, nil)
-		_ = b.catchUp() // The failure is kept.
-	} else if err := step(); err != nil {
-		b.hold(step, err)
+		b.hold(step, false)
+		_ = b.catchUp() // The step stays in the backlog.
+	} else if step() != nil {
+		b.hold(step, true)
 	}
 }
 
-func (b *backlogFS) behind() bool { return b.failure.Load() != nil }
+func (b *backlogFS) behind() bool { return b.failing.Load() }
 
-func (b *backlogFS) hold(step func() error, cause error) {
+func (b *backlogFS) hold(step func() error, failed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.steps = append(b.steps, step)
-	if cause != nil {
-		b.failure.Store(&cause)
+	if failed {
+		b.failing.Store(true)
 	}
 }
 
@@ -58,19 +56,16 @@ func (b *backlogFS) catchUp() error {
 	defer b.mu.Unlock()
 	for ; len(b.steps) > 0; b.steps = b.steps[1:] {
 		if err := b.steps[0](); err != nil {
-			b.failure.Store(&err)
+			b.failing.Store(true)
 			return err
 		}
 	}
 	b.steps = nil
-	b.failure.Store(nil)
+	b.failing.Store(false)
 	return nil
 }
 
 func (b *backlogFS) MkdirAll(dir string, mode fs.FileMode) error {
-	if dir != b.dir {
-		return b.FS.MkdirAll(dir, mode)
-	}
 	b.do(func() error { return b.FS.MkdirAll(dir, mode) })
 	return nil
 }
@@ -106,14 +101,6 @@ func unlessMissing(err error) error {
 	return err
 }
 
-// Link may fail: Pebble then copies.
-func (b *backlogFS) Link(from, to string) error {
-	if failure := b.failure.Load(); failure != nil {
-		return errors.New((*failure).Error())
-	}
-	return b.FS.Link(from, to)
-}
-
 func (b *backlogFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if memory, found := b.inMemory.Load(name); found {
 		return memory.(vfs.FS).Open(content)
@@ -145,10 +132,7 @@ func (d backlogDir) Sync() error {
 }
 
 // Create writes a table straight to the disk while it can. The other files are small, and start in memory.
-func (b *backlogFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if b.PathDir(name) != b.dir {
-		return b.FS.Create(name, category)
-	}
+func (b *backlogFS) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {
 	f := &backlogFile{fs: b, name: name}
 	if !b.behind() && strings.HasSuffix(name, ".sst") && f.create() == nil {
 		f.File = f.stored

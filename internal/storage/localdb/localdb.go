@@ -36,7 +36,7 @@ type DB struct {
 // Open opens or creates the database in dir.
 func Open(config Config, dir string) (*DB, error) {
 	dir = config.FS.PathJoin(dir)
-	backlog := &backlogFS{FS: config.FS, dir: dir}
+	backlog := &backlogFS{FS: config.FS}
 	options := &pebble.Options{
 		FS:                 backlog,
 		Cache:              config.Cache,
