@@ -59,7 +59,7 @@ func (v assessment) err() error {
 	if v.objection == "" {
 		return nil
 	}
-	return errs.Newf(errs.ErrStopped, "tiering has stopped: %s. Writes and reads through Tarn go on, but the lake table is no longer updated. "+
+	return errs.Stoppedf("tiering has stopped: %s. Writes and reads through Tarn go on, but the lake table is no longer updated. "+
 		"Run tarn recover with --adopt to keep that change, or --revert to undo it", v.objection)
 }
 

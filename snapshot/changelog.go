@@ -164,12 +164,7 @@ func (c *changes) addAll(ctx context.Context, head lake.Head) error {
 }
 
 // ignoreUnreadable lets a recovery go on without the files that it is there to leave behind.
-func ignoreUnreadable(err error) error {
-	if errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrStopped) {
-		return nil
-	}
-	return err
-}
+func ignoreUnreadable(err error) error { return errs.Ignore(err, errs.ErrCorrupt, errs.ErrStopped) }
 
 func (c *changes) adder(as role) func(fileRows) error {
 	return func(found fileRows) (err error) {

@@ -34,14 +34,6 @@ type DamagedFile struct {
 	Cause error
 }
 
-// intact reports whether err is nil, and returns it unless it is damage.
-func intact(err error) (bool, error) {
-	if errors.Is(err, errs.ErrCorrupt) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
 // checkFile reads a data file's live rows, and its deletion vector.
 func (s *Storage) checkFile(ctx context.Context, file lake.DataFile, codec *row.Codec) error {
 	skip, err := s.Lake.ReadDeletes(ctx, file)
@@ -69,11 +61,10 @@ func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (
 			continue
 		}
 		note := func(list *[]DamagedFile, cause error) error {
-			ok, err := intact(cause)
-			if !ok {
+			if cause != nil {
 				*list = append(*list, DamagedFile{file, snapshot.files[file.Path].ID, cause})
 			}
-			return err
+			return errs.Ignore(cause, errs.ErrCorrupt)
 		}
 		err := note(&damage.Files, s.checkFile(ctx, file, settings.Codec))
 		if err == nil && snapshot.Lost == nil {
@@ -85,8 +76,7 @@ func (s *Storage) Examine(ctx context.Context, snapshot *Readable, bucket int) (
 		}
 	}
 	damage.Tombstones = s.readTombstones(ctx, snapshot.manifest.Tablets[bucket].Tombstones, settings, func(tablet.TombstoneRecord) error { return nil })
-	_, err = intact(damage.Tombstones)
-	return damage, err
+	return damage, errs.Ignore(damage.Tombstones, errs.ErrCorrupt)
 }
 
 // mostNamed is how many differing keys a comparison names.
@@ -211,10 +201,10 @@ func (s *Storage) ExamineChangelogs(ctx context.Context) (damage ChangelogDamage
 		for i := 0; i < len(files) && cause == nil; i++ {
 			cause = s.checkChangelog(ctx, files[i], fields)
 		}
-		if ok, err := intact(cause); err != nil {
-			return damage, err
-		} else if !ok {
+		if errors.Is(cause, errs.ErrCorrupt) {
 			damage.Last, damage.Causes = snap.ID, append(damage.Causes, fmt.Errorf("the changelog of snapshot %d: %w", snap.ID, cause))
+		} else if cause != nil {
+			return damage, cause
 		}
 	}
 	return damage, nil

@@ -149,7 +149,7 @@ func (d *difference) survey(ctx context.Context, head ids.SnapshotID) (err error
 // unreadable makes damage to another engine's file a matter for a person, who can revert its commit.
 func unreadable(err error) error {
 	if errors.Is(err, errs.ErrCorrupt) {
-		return errs.Newf(errs.ErrStopped, "what another engine committed cannot be read: %s", err.Error())
+		return errs.Stoppedf("what another engine committed cannot be read: %s", err.Error())
 	}
 	return err
 }

@@ -145,7 +145,7 @@ func (s *Storage) loadCommitted(ctx context.Context, snap lake.Snapshot) (*Reada
 
 func (s *Storage) load(ctx context.Context, p pointer) (*Readable, error) {
 	if p.Manifest == "" || path.Base(p.Manifest) != p.Manifest {
-		return nil, errs.Newf(errs.ErrStopped, "snapshot %d was not committed by Tarn", p.Snapshot)
+		return nil, errs.Stoppedf("snapshot %d was not committed by Tarn", p.Snapshot)
 	}
 	key := s.manifestKey(p.Manifest)
 	var m manifest
@@ -167,7 +167,7 @@ func (s *Storage) loadPublished(ctx context.Context) (*Readable, error) {
 		// The record is made before the first commit.
 		if head, err := s.Lake.Head(ctx); err == nil && head.Tarn.ID != ids.NoSnapshot {
 			return nil, errs.Corruptf("%s is missing", s.Store.Location(s.pointerKey()))
-		} else if _, err := intact(err); err != nil {
+		} else if errs.Ignore(err, errs.ErrCorrupt) != nil {
 			return nil, err
 		}
 	} else if err != nil {

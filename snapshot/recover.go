@@ -30,7 +30,7 @@ type Recovery struct {
 func OpenDamaged(ctx context.Context, config Config) (t *Table, stale, err error) {
 	t = Follow(config)
 	published, stale := t.Storage.loadPublished(ctx)
-	if _, err := intact(stale); err != nil {
+	if err := errs.Ignore(stale, errs.ErrCorrupt); err != nil {
 		return nil, nil, err
 	}
 	head, err := config.Lake.Head(ctx)

@@ -172,7 +172,7 @@ func (rs *Rounds) Advance(ctx context.Context, tablets Tablets, step Step, bucke
 		return errs.Invalidf("epoch %d leaves no room for later ones", epoch)
 	}
 	if seen := rs.leases.Epoch(); epoch < seen {
-		return errs.Newf(errs.ErrStopped, "coordinator epoch %d is over: the table has seen epoch %d", epoch, seen)
+		return errs.Stoppedf("coordinator epoch %d is over: the table has seen epoch %d", epoch, seen)
 	}
 	target, err := rs.leases.committed(ctx, id)
 	if err != nil {

@@ -2,7 +2,6 @@ package tablet
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 	"strconv"
@@ -190,10 +189,10 @@ func (t *Tablet) openGeneration(number int, o origin) (_ *generation, err error)
 }
 
 func stateError(dir string, err error) error {
-	if errors.Is(err, errs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
-		return errs.Corruptf("%s is damaged: %w. Run tarn recover, which rebuilds it", dir, err)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errs.Corruptf("%w", err)
 	}
-	return fmt.Errorf("%s: %w", dir, err)
+	return errs.Rebuildable(dir, err)
 }
 
 func (gen *generation) close() error {

@@ -108,8 +108,5 @@ func (l *Log) OffsetAt(ctx context.Context, moment time.Time, end ids.Offset) (i
 		offset = b.Base
 		return errFound
 	})
-	if errors.Is(err, errFound) {
-		err = nil
-	}
-	return offset, err
+	return offset, errs.Ignore(err, errFound)
 }

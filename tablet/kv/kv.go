@@ -2,8 +2,6 @@ package kv
 
 import (
 	"encoding/binary"
-	"errors"
-	"fmt"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -36,15 +34,7 @@ func Open(config runs.Config, dir string) (k *KV, err error) {
 }
 
 // wrapError names the KV in err, and says how to repair damage.
-func (k *KV) wrapError(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, errs.ErrCorrupt):
-		return errs.Corruptf("%s is damaged: %w. Run tarn recover, which rebuilds it", k.dir, err)
-	}
-	return fmt.Errorf("%s: %w", k.dir, err)
-}
+func (k *KV) wrapError(err error) error { return errs.Rebuildable(k.dir, err) }
 
 // Close flushes and closes the KV.
 func (k *KV) Close() { k.tree.Close() }

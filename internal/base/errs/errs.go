@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 )
 
 // The classes. An error with none of them is a plain failure, such as a full disk.
@@ -50,6 +51,24 @@ func Corruptf(format string, args ...any) error { return Newf(ErrCorrupt, format
 
 // Stoppedf returns an error of class ErrStopped.
 func Stoppedf(format string, args ...any) error { return Newf(ErrStopped, format, args...) }
+
+// Ignore returns nil if err is one of the targets, and else err.
+func Ignore(err error, targets ...error) error {
+	if slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) }) {
+		return nil
+	}
+	return err
+}
+
+// Rebuildable adds to err the folder of some state that can be derived again, and says how if err is damage.
+func Rebuildable(dir string, err error) error {
+	if err == nil {
+		return nil
+	} else if errors.Is(err, ErrCorrupt) {
+		return Corruptf("%s is damaged: %w. Run tarn recover, which rebuilds it", dir, err)
+	}
+	return fmt.Errorf("%s: %w", dir, err)
+}
 
 // CatchPanic, deferred, logs a panic and turns it into an error, so that one call cannot end a server.
 func CatchPanic(err *error) {

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 // SyncDir makes the names in dir durable.
@@ -27,10 +29,7 @@ func MakeDir(fsys vfs.FS, dir string) error {
 	if _, err := fsys.Stat(dir); err == nil {
 		// Whoever made it may have died before syncing its name. A parent that we
 		// may not read is not one that we wrote to.
-		if err := SyncDir(fsys, parent); !errors.Is(err, fs.ErrPermission) {
-			return err
-		}
-		return nil
+		return errs.Ignore(SyncDir(fsys, parent), fs.ErrPermission)
 	}
 	if err := MakeDir(fsys, parent); err != nil {
 		return err

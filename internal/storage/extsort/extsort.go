@@ -11,6 +11,7 @@ import (
 	"hash/crc32"
 	"io"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/radix"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/disk"
@@ -183,7 +184,7 @@ func (r *reader) next() error {
 	}
 	header, err := r.buffered.Peek(8)
 	if err != nil {
-		return errors.Join(errDamaged, ignoreEOF(err))
+		return errors.Join(errDamaged, errs.Ignore(err, io.EOF))
 	}
 	sizes := binary.LittleEndian.Uint64(header)
 	keyEnd := 8 + int64(sizes>>32)
@@ -195,17 +196,10 @@ func (r *reader) next() error {
 		r.record = make([]byte, size)
 	}
 	if _, err := io.ReadFull(r.buffered, r.record[:size]); err != nil {
-		return errors.Join(errDamaged, ignoreEOF(err))
+		return errors.Join(errDamaged, errs.Ignore(err, io.EOF))
 	}
 	r.key, r.value = r.record[8:keyEnd], r.record[keyEnd:size]
 	return nil
-}
-
-func ignoreEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }
 
 // readers is a heap, by key and then by the order of the runs.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
@@ -94,12 +95,7 @@ func (b *backlogFS) Rename(from, to string) error {
 }
 
 // unlessMissing passes a step that is done, or no longer needed.
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
+func unlessMissing(err error) error { return errs.Ignore(err, fs.ErrNotExist) }
 
 func (b *backlogFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if memory, found := b.inMemory.Load(name); found {

@@ -66,13 +66,10 @@ func Open(config Config, dir string) (*DB, error) {
 
 // Explain names the database in err, and says how to repair damage.
 func (db *DB) Explain(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case pebble.IsCorruptionError(err) || errors.Is(err, errs.ErrCorrupt):
-		return errs.Corruptf("%s is damaged: %w. Run tarn recover, which rebuilds it", db.dir, err)
+	if pebble.IsCorruptionError(err) {
+		err = errs.Corruptf("%w", err)
 	}
-	return fmt.Errorf("%s: %w", db.dir, err)
+	return errs.Rebuildable(db.dir, err)
 }
 
 // Ready stores what the disk has refused so far, or says why it still cannot.

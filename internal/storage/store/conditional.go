@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"io/fs"
 	"sync/atomic"
 
@@ -18,13 +17,10 @@ func CheckConditionalWrites(ctx context.Context, s Store) error {
 		return err
 	}
 	defer func() { _ = s.Delete(context.WithoutCancel(ctx), key) }() // At worst five bytes stay behind.
-	switch err := s.PutIfAbsent(ctx, key, []byte("second")); {
-	case err == nil:
-		return errs.Invalidf("the store of %s ignores conditional writes (If-None-Match), so two writers could overwrite each other's commits. Use one that honours them", s.Location(""))
-	case !errors.Is(err, fs.ErrExist):
-		return err
+	if err := s.PutIfAbsent(ctx, key, []byte("second")); err != nil {
+		return errs.Ignore(err, fs.ErrExist)
 	}
-	return nil
+	return errs.Invalidf("the store of %s ignores conditional writes (If-None-Match), so two writers could overwrite each other's commits. Use one that honours them", s.Location(""))
 }
 
 // CheckBeforeWriting returns s with CheckConditionalWrites before its first write, so that a reader need not write.

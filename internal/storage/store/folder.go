@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
@@ -240,10 +241,7 @@ func (f *Folder) Delete(ctx context.Context, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := f.fs.Remove(f.Location(key)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return errs.Ignore(f.fs.Remove(f.Location(key)), fs.ErrNotExist)
 }
 
 // DeleteAll implements Store.
@@ -256,8 +254,5 @@ func (f *Folder) DeleteAll(ctx context.Context, dir string) error {
 
 // Settle implements Store.
 func (f *Folder) Settle(_ context.Context, dir string) error {
-	if err := disk.SyncDir(f.fs, f.Location(dir)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return errs.Ignore(disk.SyncDir(f.fs, f.Location(dir)), fs.ErrNotExist)
 }

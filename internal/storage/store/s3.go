@@ -169,12 +169,5 @@ func (s *S3) Delete(ctx context.Context, key string) error {
 		return s.abortUpload(ctx, final, id)
 	}
 	_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.name, Key: s.object(key)})
-	return ignoreMissing(s.explain(ctx, "delete", key, err))
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return errs.Ignore(s.explain(ctx, "delete", key, err), fs.ErrNotExist)
 }

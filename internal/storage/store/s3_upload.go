@@ -105,7 +105,7 @@ func (c *uploadClient) AbortMultipartUpload(ctx context.Context, in *s3.AbortMul
 
 func (s *S3) abortUpload(ctx context.Context, key, id string) error {
 	_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.name, Key: s.object(key), UploadId: &id})
-	return ignoreMissing(s.explain(ctx, "abort the upload of", key, err))
+	return errs.Ignore(s.explain(ctx, "abort the upload of", key, err), fs.ErrNotExist)
 }
 
 // uploadKey returns the key that Walk gives an upload, and by which Delete aborts it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
@@ -43,10 +44,7 @@ func (f *Folder) removeIfEmpty(dir string) error {
 	}
 	f.durableDirs.Delete(f.fs.PathJoin(dir))
 	// Another process may have filled it since, or removed it.
-	if err := f.fs.Remove(dir); !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return errs.Ignore(f.fs.Remove(dir), fs.ErrExist, fs.ErrNotExist)
 }
 
 // descend visits what lies under key in order of name, and then key itself.
