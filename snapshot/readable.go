@@ -119,11 +119,7 @@ func (s *Storage) manifestKey(name string) string {
 
 func (s *Storage) writeManifest(ctx context.Context, m manifest) (name string, err error) {
 	name = fmt.Sprintf("%010d-%016x", m.Round, s.Env.Uint64())
-	file, err := manifestFormat.EncodeJSON(m)
-	if err != nil {
-		return "", err
-	}
-	return name, s.Store.Put(ctx, s.manifestKey(name), file)
+	return name, manifestFormat.WriteJSON(ctx, s.Store, s.manifestKey(name), m)
 }
 
 // unfinished reports whether Tarn's last commit is later than a readable snapshot.
@@ -190,11 +186,7 @@ func (s *Storage) SSTs() rowpos.Store {
 
 // publish records a snapshot as the readable one: in the store, then for other nodes, and then here.
 func (l *Leases) publish(ctx context.Context, term Term, r *Readable) error {
-	file, err := pointerFormat.EncodeJSON(pointer{r.ID, r.name, l.Epoch()})
-	if err != nil {
-		return err
-	}
-	if err := l.storage.Store.Put(ctx, l.storage.pointerKey(), file); err != nil {
+	if err := pointerFormat.WriteJSON(ctx, l.storage.Store, l.storage.pointerKey(), pointer{r.ID, r.name, l.Epoch()}); err != nil {
 		return err
 	}
 	if err := term.Announce(ctx, r.ID, r.name); err != nil {

@@ -98,11 +98,7 @@ func (s Store) Save(ctx context.Context, m Manifest, fsys vfs.FS, folders [][2]s
 			result.Add(api.CheckpointResult{Files: 1, Bytes: file.Bytes})
 		}
 	}
-	manifestFile, err := manifestFormat.EncodeJSON(m)
-	if err == nil {
-		err = s.Store.Put(ctx, path.Join(s.Dir, manifestName), manifestFile)
-	}
-	if err != nil {
+	if err := manifestFormat.WriteJSON(ctx, s.Store, path.Join(s.Dir, manifestName), m); err != nil {
 		return result, err
 	}
 	return result, s.Store.Walk(ctx, s.Dir, func(key string, _ store.Entry) error {
@@ -129,17 +125,13 @@ func copyLocal(fsys vfs.FS, local string, to io.Writer) (File, error) {
 }
 
 func (s Store) upload(ctx context.Context, fsys vfs.FS, local string, want File) error {
-	object, err := s.Store.Create(ctx, path.Join(s.Dir, want.Hash))
-	if err != nil {
+	return store.Write(ctx, s.Store, path.Join(s.Dir, want.Hash), func(object io.Writer) error {
+		copied, err := copyLocal(fsys, local, object)
+		if err == nil && copied != want {
+			return fmt.Errorf("%s changed while it was copied", local)
+		}
 		return err
-	}
-	defer object.Abort()
-	if copied, err := copyLocal(fsys, local, object); err != nil {
-		return err
-	} else if copied != want {
-		return fmt.Errorf("%s changed while it was copied", local)
-	}
-	return object.Commit()
+	})
 }
 
 // fetch copies one of the checkpoint's files, and checks it.

@@ -81,6 +81,15 @@ func (f Format) ReadJSON(ctx context.Context, s store.Store, key string, v any) 
 	return f.DecodeJSON(s.Location(key), file, v)
 }
 
+// WriteJSON makes or replaces a stored file that holds v.
+func (f Format) WriteJSON(ctx context.Context, s store.Store, key string, v any) error {
+	file, err := f.EncodeJSON(v)
+	if err != nil {
+		return err
+	}
+	return s.Put(ctx, key, file)
+}
+
 // DecodeJSON is Decode for a file that EncodeJSON made.
 func (f Format) DecodeJSON(name string, file []byte, v any) error {
 	payload, err := f.Decode(name, file)

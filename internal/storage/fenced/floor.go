@@ -43,10 +43,7 @@ func (p Place) Floor(ctx context.Context) (Number, error) {
 
 // Raise records a floor, and the objects below it that Sweep is to delete.
 func (s *Sequence) Raise(floor Number, obsolete []Span) error {
-	file, err := floorFormat.EncodeJSON(floorRecord{s.Writer, obsolete})
-	if err != nil {
-		return err
-	} else if err := s.Store.Put(s.life, path.Join(s.floorsDir(), floor.name()), file); err != nil {
+	if err := floorFormat.WriteJSON(s.life, s.Store, path.Join(s.floorsDir(), floor.name()), floorRecord{s.Writer, obsolete}); err != nil {
 		return unavailable(err)
 	}
 	return nil
@@ -76,11 +73,7 @@ func (s *Sequence) sweepUnder(ctx context.Context, key string, highest bool) err
 	if !highest {
 		return s.Store.Delete(ctx, key)
 	}
-	file, err := floorFormat.EncodeJSON(floorRecord{Writer: s.Writer})
-	if err != nil {
-		return err
-	}
-	return s.Store.Put(ctx, key, file)
+	return floorFormat.WriteJSON(ctx, s.Store, key, floorRecord{Writer: s.Writer})
 }
 
 // Each visits the span's numbers, many at once.
