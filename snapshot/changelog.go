@@ -9,7 +9,6 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -52,17 +51,9 @@ func (r *round) changelogFiles(ctx context.Context, table lake.Streamed, head la
 		}
 		return c.write(ctx)
 	}
-	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(min(runtime.GOMAXPROCS(0), mostSorters))
-	files := make([][]lake.ChangelogFile, len(r.cuts))
-	for bucket := range r.cuts {
-		workers.Go(func() (err error) {
-			files[bucket], err = r.tailChangelog(ctx, table, bucket)
-			return err
-		})
-	}
-	err := workers.Wait()
-	return slices.Concat(files...), err
+	return concatInParallel(ctx, len(r.cuts), min(runtime.GOMAXPROCS(0), mostSorters), func(ctx context.Context, bucket int) ([]lake.ChangelogFile, error) {
+		return r.tailChangelog(ctx, table, bucket)
+	})
 }
 
 // rowsChangedOutside reports whether streams may hold other rows than those of the snapshot that the round starts from.

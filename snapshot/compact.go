@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -248,9 +249,7 @@ func (r *round) deadSince(ctx context.Context, since *Readable, files []ownFile)
 		if err != nil {
 			return nil, err
 		}
-		for file, positions := range masks.Lake {
-			dead[file] = positions
-		}
+		maps.Copy(dead, masks.Lake)
 	}
 	return dead, nil
 }

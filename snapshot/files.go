@@ -24,6 +24,21 @@ import (
 // mostSorters bounds a round's memory, at about twice SortBytes each.
 const mostSorters = 4
 
+// concatInParallel makes n calls, up to limit at a time, and joins their results in order.
+func concatInParallel[T any](ctx context.Context, n, limit int, call func(ctx context.Context, i int) ([]T, error)) ([]T, error) {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(limit)
+	results := make([][]T, n)
+	for i := range n {
+		workers.Go(func() (err error) {
+			results[i], err = call(ctx, i)
+			return err
+		})
+	}
+	err := workers.Wait()
+	return slices.Concat(results...), err
+}
+
 // WrittenFile is a data file and the id of its RowPos SST.
 type WrittenFile struct {
 	lake.DataFile

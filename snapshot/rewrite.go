@@ -11,7 +11,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -196,16 +195,8 @@ func (w runWriter) write(ctx context.Context, rows orderedRows, bucket int, part
 }
 
 func (s *Storage) rewriteAll(ctx context.Context, tablets Tablets, from *Readable, settings Settings, groups [][]candidate, effort Effort) ([]ownFile, error) {
-	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(settings.Compaction.Parallelism)
 	settings.SortBytes /= min(settings.Compaction.Parallelism, max(len(groups), 1))
-	outputs := make([][]ownFile, len(groups))
-	for i, group := range groups {
-		workers.Go(func() (err error) {
-			outputs[i], err = s.rewrite(ctx, tablets, from, settings, group, effort == Repair)
-			return err
-		})
-	}
-	err := workers.Wait()
-	return slices.Concat(outputs...), err
+	return concatInParallel(ctx, len(groups), settings.Compaction.Parallelism, func(ctx context.Context, i int) ([]ownFile, error) {
+		return s.rewrite(ctx, tablets, from, settings, groups[i], effort == Repair)
+	})
 }

@@ -14,10 +14,9 @@ func (t *Tablet) Trace(key []byte) (Traced, error) {
 	gen := t.acquire()
 	defer t.release(gen)
 	entry, err := gen.kv.Get(key)
-	if err != nil {
-		return Traced{}, err
-	}
 	switch {
+	case err != nil:
+		return Traced{}, err
 	case !entry.Live():
 		return Traced{Entry: entry}, nil
 	case gen.inRowStore(entry):

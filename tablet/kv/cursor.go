@@ -71,11 +71,5 @@ func (k *KV) eachWriter(visit func(id string, last LastWrite)) error {
 func (k *KV) eachPair(visit func(key, value []byte) error) error {
 	view := k.tree.View()
 	defer view.Release()
-	pairs := view.Prefix(nil)
-	for pairs.Next() {
-		if err := visit(pairs.Key, pairs.Value); err != nil {
-			return k.wrapError(err)
-		}
-	}
-	return k.wrapError(pairs.Err())
+	return k.wrapError(view.Prefix(nil).Each(visit))
 }

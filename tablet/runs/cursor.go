@@ -182,5 +182,15 @@ func (c *Cursor) Next() bool {
 	}
 }
 
+// Each visits the pairs that are left.
+func (c *Cursor) Each(visit func(key, value []byte) error) error {
+	for c.Next() {
+		if err := visit(c.Key, c.Value); err != nil {
+			return err
+		}
+	}
+	return c.err
+}
+
 // Err returns why Next ended early.
 func (c *Cursor) Err() error { return c.err }

@@ -187,11 +187,5 @@ func ReadFile(fsys vfs.FS, path string, visit func(key, value []byte) error) err
 		return err
 	}
 	defer r.close()
-	c := newCursor([]level{{r}}, nil, true)
-	for c.Next() {
-		if err := visit(c.Key, c.Value); err != nil {
-			return err
-		}
-	}
-	return c.Err()
+	return newCursor([]level{{r}}, nil, true).Each(visit)
 }

@@ -43,13 +43,23 @@ func OpenS3(ctx context.Context, location string) (*S3, error) {
 	return openS3With(ctx, location, S3Access{})
 }
 
-func loadAWSConfig(ctx context.Context) (aws.Config, error) {
+func openS3With(ctx context.Context, location string, access S3Access) (*S3, error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = 8 * parallelRequests })
 	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}))
 	if err != nil {
-		return config, errs.Invalidf("the AWS settings cannot be used: %v", err)
+		return nil, errs.Invalidf("the AWS settings cannot be used: %v", err)
 	}
-	return config, nil
+	config.Region = cmp.Or(access.Region, config.Region)
+	var vended *vendedCredentials
+	if access.Renew != nil {
+		vended = newVendedCredentials(access.Credentials, access.Renew, time.Now)
+		config.Credentials = vended
+	}
+	s, err := newS3(config, location, access)
+	if err == nil {
+		s.vended = vended
+	}
+	return s, err
 }
 
 // OpenBucketOf returns the whole bucket that a URL points into, and the rest of the URL as it is written.

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -23,24 +22,6 @@ type S3Access struct {
 	// Renew is nil unless the catalog vends credentials. It fetches those that follow Credentials.
 	Renew       func(context.Context) (aws.Credentials, error)
 	Credentials aws.Credentials
-}
-
-func openS3With(ctx context.Context, location string, access S3Access) (*S3, error) {
-	config, err := loadAWSConfig(ctx)
-	if err != nil {
-		return nil, err
-	}
-	config.Region = cmp.Or(access.Region, config.Region)
-	var vended *vendedCredentials
-	if access.Renew != nil {
-		vended = newVendedCredentials(access.Credentials, access.Renew, time.Now)
-		config.Credentials = vended
-	}
-	s, err := newS3(config, location, access)
-	if err == nil {
-		s.vended = vended
-	}
-	return s, err
 }
 
 const (
