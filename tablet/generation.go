@@ -1,18 +1,21 @@
 package tablet
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"slices"
 	"strconv"
 	"sync"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/tablet/changelog"
+	"github.com/tarn-db/tarn/tablet/checkpoint"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
@@ -186,6 +189,25 @@ func (t *Tablet) openGeneration(number int, o origin) (_ *generation, err error)
 		return nil, errors.Join(err, gen.close())
 	}
 	return gen, nil
+}
+
+// Checkpoint copies the KV beside the lake. Reads and writes go on.
+func (t *Tablet) Checkpoint(ctx context.Context) (none api.CheckpointResult, err error) {
+	t.maintenanceMu.Lock()
+	defer t.maintenanceMu.Unlock()
+	gen := t.acquire()
+	defer t.release(gen)
+	fsys := t.config.Local.FS
+	kvCopy := fsys.PathJoin(gen.dir, "checkpoint")
+	if err := disk.RemoveAll(fsys, kvCopy); err != nil {
+		return none, err
+	}
+	defer func() { err = errors.Join(err, disk.RemoveAll(fsys, kvCopy)) }()
+	m := checkpoint.Manifest{Time: t.config.Env.Now().UTC(), Floor: gen.Floor, Rows: gen.Rows}
+	if m.Applied, err = gen.kv.CopyTo(kvCopy); err != nil {
+		return none, err
+	}
+	return t.config.Checkpoints.Save(ctx, m, fsys, [][2]string{{treeDir, kvCopy}, {rowsDir, fsys.PathJoin(gen.dir, rowsDir)}})
 }
 
 func stateError(dir string, err error) error {

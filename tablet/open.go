@@ -157,6 +157,25 @@ func SetAside(config Config, part Part) error {
 	return err
 }
 
+// restoreCheckpoint makes a generation from the checkpoint, if the changelog still reaches back to the checkpoint's floor.
+func (t *Tablet) restoreCheckpoint(ctx context.Context, number int) (gen *generation, err error) {
+	m, err := t.config.Checkpoints.Read(ctx)
+	if err != nil {
+		return nil, err
+	} else if m == nil || m.Floor < t.log.Start() {
+		return nil, errUnusable
+	} else if err := t.checkReached(m.Applied); err != nil {
+		return nil, err
+	}
+	if err = t.config.Checkpoints.Restore(ctx, m, t.config.Local.FS, t.generationDir(number)); err == nil {
+		gen, err = t.openGeneration(number, origin{Floor: m.Floor, Rows: m.Rows})
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.removeGeneration(number))
+	}
+	return t.finish(gen)
+}
+
 func (t *Tablet) buildFromLake(ctx context.Context, number int) (*generation, error) {
 	if t.config.Tiered == 0 {
 		return nil, errUnusable

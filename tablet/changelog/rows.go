@@ -53,6 +53,16 @@ func (l *Log) ReadRow(ref Ref) ([]byte, error) {
 	return r, l.readSorted([]wantedRow{{ref, 0}}, r)
 }
 
+// FileOf returns the path of the segment that holds a row, or "" if the log lacks it.
+func (l *Log) FileOf(ref Ref) string {
+	for _, s := range l.list() {
+		if s.number == ref.Segment {
+			return s.path
+		}
+	}
+	return ""
+}
+
 // Rows that lie close together are read as one span. One more system call costs about as much as
 // copying a gap of widestRead bytes, or mapping one of widestMapped.
 // longestRead and longestMapped bound a span's memory.

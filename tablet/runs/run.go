@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/zeebo/xxh3"
 
 	"github.com/tarn-db/tarn/internal/base/cache"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -47,6 +50,35 @@ func (x index) handle(i int) handle {
 type section struct {
 	index
 	filter filter
+}
+
+// filter is a Bloom filter that keeps each key's bits in one word, so that a
+// probe is one load. It passes about one absent key in 80.
+type filter []byte
+
+const filterBitsPerKey = 12
+
+func hashOf(key []byte) uint64 { return xxh3.Hash(key) }
+
+// probe returns the word of a hash, and its bits there.
+func (f filter) probe(hash uint64) (word []byte, mask uint64) {
+	i, _ := bits.Mul64(hash, uint64(len(f)/8))
+	return f[8*i:], 1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63) | 1<<(hash>>24&63)
+}
+
+func (f filter) mayHave(hash uint64) bool {
+	word, mask := f.probe(hash)
+	return le.Uint64(word)&mask == mask
+}
+
+func appendFilter(dst []byte, hashes []uint64) []byte {
+	start := len(dst)
+	dst = append(dst, make([]byte, 8*(len(hashes)*filterBitsPerKey/64+1))...)
+	for _, hash := range hashes {
+		word, mask := filter(dst[start:]).probe(hash)
+		le.PutUint64(word, le.Uint64(word)|mask)
+	}
+	return dst
 }
 
 // Run is sorted pairs that never change, in memory or in a file.
@@ -188,4 +220,51 @@ func openRun(fsys vfs.FS, path string, sections *Cache) (*Run, error) {
 func (r *Run) close() {
 	r.cache.drop(r)
 	_ = r.file.Close() // It was only read.
+}
+
+// Cache bounds the memory that the sections of runs' files take: about three
+// bytes for each short key. Blocks are left to the system's cache. A nil Cache has no bound.
+type Cache struct {
+	mu    sync.Mutex
+	room  int
+	bytes map[*Run]int
+}
+
+// NewCache returns a cache that trees can share.
+func NewCache(bytes int) *Cache { return &Cache{room: bytes, bytes: map[*Run]int{}} }
+
+func (c *Cache) put(r *Run, i int, s *section, bytes int) {
+	if c == nil {
+		r.sections[i].Store(s)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Eviction is in no order. A batch sweeps all sections in key order, so LRU would always drop the one needed next.
+	for other := range c.bytes {
+		if c.room >= bytes {
+			break
+		}
+		c.evict(other)
+	}
+	if c.room >= bytes && r.sections[i].CompareAndSwap(nil, s) {
+		c.room -= bytes
+		c.bytes[r] += bytes
+	}
+}
+
+func (c *Cache) evict(r *Run) {
+	for i := range r.sections {
+		r.sections[i].Store(nil)
+	}
+	c.room += c.bytes[r]
+	delete(c.bytes, r)
+}
+
+func (c *Cache) drop(r *Run) {
+	if c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.evict(r)
+	}
 }

@@ -64,12 +64,10 @@ func under(dir string) string {
 	return dir + "/"
 }
 
-// Location implements Store.
 func (b bucket) Location(key string) string {
 	return b.scheme + "://" + path.Join(b.name, b.prefix, key)
 }
 
-// Key implements Store.
 func (b bucket) Key(location string) (string, error) {
 	scheme, name, rest := splitURL(location)
 	key, inside := strings.CutPrefix(path.Clean("/" + rest)[1:], b.prefix)

@@ -20,7 +20,8 @@ func CheckConditionalWrites(ctx context.Context, s Store) error {
 	if err := s.PutIfAbsent(ctx, key, []byte("second")); err != nil {
 		return errs.Ignore(err, fs.ErrExist)
 	}
-	return errs.Invalidf("the store of %s ignores conditional writes (If-None-Match), so two writers could overwrite each other's commits. Use one that honours them", s.Location(""))
+	return errs.Invalidf("the store of %s ignores conditional writes (If-None-Match), so two writers could overwrite each other's commits. Use one that honours them",
+		s.Location(""))
 }
 
 // CheckBeforeWriting returns s with CheckConditionalWrites before its first write, so that a reader need not write.

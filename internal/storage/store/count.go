@@ -42,6 +42,10 @@ func Count(s Store) *Counted {
 
 func (c *Counted) ownMeter() *meter { return c.meter }
 
+func (c *Counted) link(ctx context.Context, from, to string) error {
+	return Clone(ctx, c.Store, from, to)
+}
+
 // Counts returns the totals so far.
 func (c *Counted) Counts() Counts {
 	m := c.meter
@@ -113,6 +117,11 @@ func (c callCounter) Delete(ctx context.Context, key string) error {
 func (c callCounter) DeleteAll(ctx context.Context, dir string) error {
 	c.delete.Add(1)
 	return c.Store.DeleteAll(ctx, dir)
+}
+
+func (c callCounter) link(ctx context.Context, from, to string) error {
+	c.put.Add(1)
+	return Clone(ctx, c.Store, from, to)
 }
 
 type countedObject struct {

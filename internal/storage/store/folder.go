@@ -36,12 +36,10 @@ func NewFolder(fsys vfs.FS, root string, e env.Env) *Folder {
 	return &Folder{fs: fsys, root: root, env: e}
 }
 
-// Location implements Store.
 func (f *Folder) Location(key string) string {
 	return filepath.ToSlash(filepath.Join(f.root, key))
 }
 
-// Key implements Store.
 func (f *Folder) Key(location string) (string, error) {
 	// A doubled slash must not hide a file from whoever works out which are in use.
 	key, inside := strings.CutPrefix(filepath.ToSlash(filepath.Clean(WithoutScheme(location))), strings.TrimSuffix(f.Location(""), "/")+"/")
@@ -58,7 +56,6 @@ type folderObject struct {
 
 func (o folderObject) Size() int64 { return o.size }
 
-// Open implements Store.
 func (f *Folder) Open(ctx context.Context, key string) (Object, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -74,7 +71,6 @@ func (f *Folder) Open(ctx context.Context, key string) (Object, error) {
 	return folderObject{file, info.Size()}, nil
 }
 
-// Get implements Store.
 func (f *Folder) Get(ctx context.Context, key string) ([]byte, error) {
 	object, err := f.Open(ctx, key)
 	if err != nil {
@@ -88,12 +84,10 @@ func (f *Folder) Get(ctx context.Context, key string) ([]byte, error) {
 	return data, nil
 }
 
-// Create implements Store.
 func (f *Folder) Create(ctx context.Context, key string) (Writer, error) {
 	return f.create(ctx, key, f.fs.Rename)
 }
 
-// Put implements Store.
 func (f *Folder) Put(ctx context.Context, key string, data []byte) error {
 	return f.put(ctx, key, data, f.fs.Rename)
 }
@@ -163,6 +157,21 @@ func (f *Folder) createIn(dir, path string) (file vfs.File, err error) {
 	return file, err
 }
 
+func (f *Folder) link(ctx context.Context, from, to string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	f.pruning.RLock()
+	defer f.pruning.RUnlock()
+	dir := f.fs.PathDir(f.Location(to))
+	if err := disk.MakeDir(f.fs, dir); err != nil {
+		return err
+	} else if err := f.fs.Link(f.Location(from), f.Location(to)); err != nil {
+		return err
+	}
+	return disk.SyncDir(f.fs, dir)
+}
+
 type folderWriter struct {
 	*bufio.Writer
 	fs                vfs.FS
@@ -199,12 +208,10 @@ func (w *folderWriter) Abort() {
 	}
 }
 
-// List implements Store.
 func (f *Folder) List(ctx context.Context, dir string) ([]Entry, error) {
 	return f.list(ctx, dir, "", math.MaxInt, true)
 }
 
-// ListAfter implements Store.
 func (f *Folder) ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error) {
 	return f.list(ctx, dir, name, limit, false)
 }
@@ -236,7 +243,6 @@ func (f *Folder) list(ctx context.Context, dir, after string, limit int, withDir
 	return entries, nil
 }
 
-// Delete implements Store.
 func (f *Folder) Delete(ctx context.Context, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -244,7 +250,6 @@ func (f *Folder) Delete(ctx context.Context, key string) error {
 	return errs.Ignore(f.fs.Remove(f.Location(key)), fs.ErrNotExist)
 }
 
-// DeleteAll implements Store.
 func (f *Folder) DeleteAll(ctx context.Context, dir string) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -252,7 +257,6 @@ func (f *Folder) DeleteAll(ctx context.Context, dir string) error {
 	return disk.RemoveAll(f.fs, f.Location(dir))
 }
 
-// Settle implements Store.
 func (f *Folder) Settle(_ context.Context, dir string) error {
 	return errs.Ignore(disk.SyncDir(f.fs, f.Location(dir)), fs.ErrNotExist)
 }

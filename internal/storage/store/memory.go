@@ -56,7 +56,6 @@ type memoryReader struct{ *bytes.Reader }
 
 func (memoryReader) Close() error { return nil }
 
-// Open implements Store.
 func (m *Memory) Open(ctx context.Context, key string) (Object, error) {
 	data, err := m.find(ctx, key)
 	if err != nil {
@@ -65,18 +64,15 @@ func (m *Memory) Open(ctx context.Context, key string) (Object, error) {
 	return memoryReader{bytes.NewReader(data)}, nil
 }
 
-// Get implements Store.
 func (m *Memory) Get(ctx context.Context, key string) ([]byte, error) {
 	data, err := m.find(ctx, key)
 	return bytes.Clone(data), err
 }
 
-// Put implements Store.
 func (m *Memory) Put(ctx context.Context, key string, data []byte) error {
 	return m.put(ctx, key, data, true)
 }
 
-// PutIfAbsent implements Store.
 func (m *Memory) PutIfAbsent(ctx context.Context, key string, data []byte) error {
 	return m.put(ctx, key, data, false)
 }
@@ -102,7 +98,6 @@ type memoryWriter struct {
 	unfinished, key string
 }
 
-// Create implements Store.
 func (m *Memory) Create(ctx context.Context, key string) (Writer, error) {
 	unfinished := path.Join(path.Dir(key), fmt.Sprintf("%s%016x", unfinishedPrefix, m.env.Uint64()))
 	if err := m.Put(ctx, unfinished, nil); err != nil {
@@ -134,7 +129,6 @@ func (m *Memory) below(dir string) map[string]memoryObject {
 	return found
 }
 
-// List implements Store.
 func (m *Memory) List(ctx context.Context, dir string) ([]Entry, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -151,14 +145,12 @@ func (m *Memory) List(ctx context.Context, dir string) ([]Entry, error) {
 	return slices.Compact(entries), nil
 }
 
-// ListAfter implements Store.
 func (m *Memory) ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error) {
 	entries, err := m.List(ctx, dir)
 	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.IsDir || e.Name <= name })
 	return entries[:min(len(entries), max(limit, 0))], err
 }
 
-// Walk implements Store.
 func (m *Memory) Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -172,7 +164,6 @@ func (m *Memory) Walk(ctx context.Context, dir string, visit func(key string, e 
 	return nil
 }
 
-// Delete implements Store.
 func (m *Memory) Delete(ctx context.Context, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -183,7 +174,6 @@ func (m *Memory) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// DeleteAll implements Store.
 func (m *Memory) DeleteAll(ctx context.Context, dir string) error {
 	if err := m.Walk(ctx, dir, func(key string, _ Entry) error { return m.Delete(ctx, key) }); err != nil {
 		return err

@@ -130,7 +130,6 @@ func (s *S3) putInput(key string, data []byte) *s3.PutObjectInput {
 	return &s3.PutObjectInput{Bucket: &s.name, Key: s.object(key), Body: bytes.NewReader(data)}
 }
 
-// Put implements Store.
 func (s *S3) Put(ctx context.Context, key string, data []byte) error {
 	_, err := s.client.PutObject(ctx, s.putInput(key, data))
 	return s.explain(ctx, "write", key, err)
@@ -173,7 +172,6 @@ func (s *S3) PutIfAbsent(ctx context.Context, key string, data []byte) error {
 	return err
 }
 
-// Delete implements Store.
 func (s *S3) Delete(ctx context.Context, key string) error {
 	if final, id, isUpload := parseUploadKey(key); isUpload {
 		return s.abortUpload(ctx, final, id)

@@ -47,7 +47,6 @@ func appendObjects(entries []Entry, page *s3.ListObjectsV2Output) []Entry {
 	return entries
 }
 
-// List implements Store.
 func (s *S3) List(ctx context.Context, dir string) ([]Entry, error) {
 	var entries []Entry
 	err := s.pages(ctx, dir, s3.ListObjectsV2Input{Delimiter: aws.String("/")}, math.MaxInt, func(page *s3.ListObjectsV2Output) (int, error) {
@@ -64,7 +63,6 @@ func (s *S3) List(ctx context.Context, dir string) ([]Entry, error) {
 	return entries, nil
 }
 
-// ListAfter implements Store.
 func (s *S3) ListAfter(ctx context.Context, dir, name string, limit int) ([]Entry, error) {
 	input := s3.ListObjectsV2Input{Delimiter: aws.String("/")}
 	if name != "" {
@@ -93,7 +91,6 @@ func (s *S3) eachKey(ctx context.Context, dir string, visit func(key string, o t
 	})
 }
 
-// Walk implements Store.
 func (s *S3) Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
 	err := s.eachKey(ctx, dir, func(key string, o types.Object) error {
 		if entry, isObject := entryOf(o); isObject {

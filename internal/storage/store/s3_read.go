@@ -59,7 +59,6 @@ func readBody(reply *s3.GetObjectOutput) ([]byte, error) {
 	return body.Bytes(), err
 }
 
-// Get implements Store.
 func (s *S3) Get(ctx context.Context, key string) (data []byte, _ error) {
 	err := s.get(ctx, key, nil, func(reply *s3.GetObjectOutput) (err error) {
 		data, err = readBody(reply)

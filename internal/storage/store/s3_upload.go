@@ -30,7 +30,6 @@ type s3Writer struct {
 	upload errgroup.Group
 }
 
-// Create implements Store.
 func (s *S3) Create(ctx context.Context, key string) (Writer, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

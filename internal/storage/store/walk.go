@@ -15,7 +15,6 @@ import (
 	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
-// Walk implements Store.
 func (f *Folder) Walk(ctx context.Context, dir string, visit func(key string, e Entry) error) error {
 	return f.descend(ctx, dir, func(key string, info fs.FileInfo) error {
 		if !info.Mode().IsRegular() || info.IsDir() {
@@ -26,7 +25,6 @@ func (f *Folder) Walk(ctx context.Context, dir string, visit func(key string, e 
 	})
 }
 
-// Prune implements Store.
 func (f *Folder) Prune(ctx context.Context, dir string) error {
 	return f.descend(ctx, dir, func(key string, info fs.FileInfo) error {
 		if !info.IsDir() || key == dir {
