@@ -44,15 +44,6 @@ func (m LogDV) bitmap() *roaring64.Bitmap {
 // Bytes returns the mask in Roaring's portable 64-bit form.
 func (m LogDV) Bytes() ([]byte, error) { return m.bitmap().ToBytes() }
 
-// MarshalBinary is Bytes.
-func (m LogDV) MarshalBinary() ([]byte, error) { return m.Bytes() }
-
-// UnmarshalBinary is ParseLogDV.
-func (m *LogDV) UnmarshalBinary(portable []byte) (err error) {
-	*m, err = ParseLogDV(portable)
-	return err
-}
-
 // Contains reports whether a row of the tail is masked.
 func (m LogDV) Contains(id ids.RowID) bool {
 	return m.retracted != nil && m.retracted.Contains(uint64(id))
@@ -68,6 +59,45 @@ func (m LogDV) Covers(other LogDV) bool {
 
 // RowIDs lists the masked rows in order.
 func (m LogDV) RowIDs() []uint64 { return m.bitmap().ToArray() }
+
+// Pieces cuts the mask into masks of 1 to n RowIds.
+func (m LogDV) Pieces(n int) (pieces []LogDV) {
+	for iter, values := m.bitmap().ManyIterator(), make([]uint64, min(m.Count(), int64(n))); len(values) > 0; {
+		taken := iter.NextMany(values)
+		if taken == 0 {
+			break
+		}
+		pieces = append(pieces, LogDV{roaring64.BitmapOf(values[:taken]...)})
+	}
+	return pieces
+}
+
+// Union returns the RowIds in either mask, changing neither.
+func (m LogDV) Union(other LogDV) LogDV {
+	if m.retracted == nil {
+		return other
+	} else if other.Count() == 0 {
+		return m
+	}
+	return LogDV{roaring64.Or(m.retracted, other.retracted)}
+}
+
+// From returns the part of the mask that is at or above offset.
+func (m LogDV) From(offset ids.Offset) LogDV {
+	retracted := m.bitmap().Clone()
+	retracted.RemoveRange(0, uint64(offset))
+	return LogDV{retracted}
+}
+
+// Since lists, in order, the rows that m masks and older does not.
+func (m LogDV) Since(older LogDV) []ids.RowID {
+	added := roaring64.AndNot(m.bitmap(), older.bitmap())
+	rowIDs := make([]ids.RowID, 0, added.GetCardinality())
+	for each := added.Iterator(); each.HasNext(); {
+		rowIDs = append(rowIDs, ids.RowID(each.Next()))
+	}
+	return rowIDs
+}
 
 // LakeDV masks rows of one snapshot's data files, by position.
 // Every file in it belongs to that snapshot, and no bitmap is empty.
@@ -102,6 +132,22 @@ func Union(a, b *roaring.Bitmap) *roaring.Bitmap {
 		return b
 	}
 	return roaring.Or(a, b)
+}
+
+// Pieces cuts a mask, which may be nil, into masks of at most n positions.
+func Pieces(mask *roaring.Bitmap, n int) (pieces []*roaring.Bitmap) {
+	if mask == nil {
+		return nil
+	} else if mask.GetCardinality() <= uint64(n) {
+		return []*roaring.Bitmap{mask}
+	}
+	for iter, values := mask.ManyIterator(), make([]uint32, n); ; {
+		taken := iter.NextMany(values)
+		if taken == 0 {
+			return pieces
+		}
+		pieces = append(pieces, roaring.BitmapOf(values[:taken]...))
+	}
 }
 
 // Masks is what the changelog range [Start, End) has retracted, where Start is

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -134,12 +135,9 @@ func nextBlock(sorted []ids.RowID) (same, rest []ids.RowID) {
 	return sorted[:n], sorted[n:]
 }
 
-// bitmapOf returns positions, in any order, as a bitmap.
+// bitmapOf returns one or more positions, in any order, as a bitmap.
 func bitmapOf(positions []ids.Position) *roaring.Bitmap {
-	var last ids.Position
-	for _, p := range positions {
-		last = max(last, p)
-	}
+	last := slices.Max(positions)
 	if sparse := int(last/64) > 64*len(positions); sparse {
 		bitmap := roaring.New()
 		for _, p := range positions {

@@ -46,12 +46,8 @@ type plannedTail struct {
 // NewPlan leases the readable snapshot, picks the files that the filter can
 // match, and fetches the masks of those files.
 func NewPlan(ctx context.Context, table Table, query api.Query) (*Plan, error) {
-	p := &Plan{table: table, query: query, past: !PastOf(query).IsZero()}
-	var err error
-	if p.output, err = selectColumns(table.Columns, query.Columns); err != nil {
-		return nil, err
-	}
-	if p.filter, err = expr.Parse(query.Where, table.Columns); err != nil {
+	p, err := parseQuery(table, query)
+	if err != nil {
 		return nil, err
 	}
 	if p.snapshot, p.release, err = table.Source.Lease(ctx, PastOf(query)); err != nil {
@@ -68,22 +64,30 @@ func NewPlan(ctx context.Context, table Table, query api.Query) (*Plan, error) {
 	return p, nil
 }
 
+// parseQuery returns a plan that has the query's columns and filter, and no rows yet.
+func parseQuery(table Table, query api.Query) (p *Plan, err error) {
+	p = &Plan{table: table, query: query, past: !PastOf(query).IsZero(), release: func() {}}
+	if p.output, err = selectColumns(table.Columns, query.Columns); err != nil {
+		return nil, err
+	}
+	p.filter, err = expr.Parse(query.Where, table.Columns)
+	return p, err
+}
+
 func (p *Plan) planBuckets(ctx context.Context) error {
+	all, err := p.listFiles(ctx)
+	if err != nil {
+		return err
+	}
 	byBucket := make([][]plannedFile, p.table.Layout.Buckets)
-	if p.snapshot != ids.NoSnapshot {
-		files, err := p.listFiles(ctx)
-		if err != nil {
-			return err
-		}
-		for _, file := range files {
-			if p.mayMatch(file) {
-				byBucket[file.Bucket] = append(byBucket[file.Bucket], plannedFile{DataFile: file})
-			}
+	for _, file := range all {
+		if p.mayMatch(file) {
+			byBucket[file.Bucket] = append(byBucket[file.Bucket], plannedFile{DataFile: file})
 		}
 	}
 	buckets := p.buckets()
 	tails := make([]plannedTail, len(buckets))
-	err := parallel.Calls(len(buckets), p.table.Far, func(i int) (err error) {
+	err = parallel.Calls(len(buckets), p.table.Far, func(i int) (err error) {
 		files := byBucket[buckets[i]]
 		slices.SortFunc(files, p.compareFiles)
 		if !p.query.LakeOnly {

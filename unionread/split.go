@@ -11,7 +11,6 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/expr"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -101,14 +100,12 @@ func ParseSplit(encoded []byte, tableUUID string) (s Split, err error) {
 
 // Plan returns the plan of the split alone. table must have the split's schema.
 // Paths are only looked up in the snapshot, so a split cannot name other files.
-func (s Split) Plan(ctx context.Context, table Table) (p *Plan, err error) {
-	p = &Plan{table: table, query: api.Query{RowID: s.RowID}, snapshot: s.Snapshot, past: s.Past, release: func() {}}
-	if p.output, err = selectColumns(table.Columns, s.Columns); err != nil {
+func (s Split) Plan(ctx context.Context, table Table) (*Plan, error) {
+	p, err := parseQuery(table, api.Query{Columns: s.Columns, Where: s.Where, RowID: s.RowID})
+	if err != nil {
 		return nil, err
 	}
-	if p.filter, err = expr.Parse(s.Where, table.Columns); err != nil {
-		return nil, err
-	}
+	p.snapshot, p.past = s.Snapshot, s.Past
 	for _, tail := range s.Tails {
 		masked, err := dv.ParseLogDV(tail.LogDV)
 		if err != nil || tail.To < tail.From || tail.To-tail.From > longestTail {
