@@ -6,9 +6,16 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"path"
+	"regexp"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/google/uuid"
 
+	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/storage/store"
@@ -96,4 +103,78 @@ func MissingIsCorrupt(location string, err error) error {
 		return errs.Corruptf("%s is missing: %w", location, err)
 	}
 	return err
+}
+
+// FileUUID returns a UUID for the name of a new file. It is of version 8, whose bits are the maker's
+// to choose, and its third group is 8a17. Other engines use versions 4 and 7.
+func FileUUID(e env.Env) uuid.UUID {
+	id := e.UUID()
+	id[6], id[7] = 0x8a, 0x17
+	return id
+}
+
+var fileUUID = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-8a17-[0-9a-f]{4}-[0-9a-f]{12}`)
+
+// WrittenByTarn reports whether a file's name shows that no other engine made it.
+func WrittenByTarn(key string) bool { return fileUUID.MatchString(path.Base(key)) }
+
+// systemWriter puts a format's system columns before each batch of one file.
+type systemWriter struct {
+	fields []schema.Field
+	schema *arrow.Schema
+	// sources has the place in a batch of the column that each copies, or -1.
+	sources     []int
+	zeros       []byte
+	first, last []schema.Value
+}
+
+func newSystemWriter(system []SystemColumn, columns *schema.Schema) *systemWriter {
+	w := &systemWriter{}
+	for _, column := range system {
+		w.fields, w.sources = append(w.fields, column.Field), append(w.sources, columns.Index(column.CopyOf))
+	}
+	w.fields = append(w.fields, columns.Fields...)
+	w.schema = schema.ArrowSchema(w.fields)
+	return w
+}
+
+func (w *systemWriter) write(to *parquetio.Writer, batch arrow.RecordBatch) error {
+	rows := int(batch.NumRows())
+	if len(w.sources) == 0 {
+		return to.Write(batch)
+	} else if rows == 0 {
+		return nil
+	}
+	columns := make([]arrow.Array, len(w.sources), len(w.fields))
+	for i, source := range w.sources {
+		if source >= 0 {
+			columns[i] = batch.Column(source)
+			continue
+		}
+		if size := rows * w.fields[i].Type.PlainWidth(); len(w.zeros) < size {
+			w.zeros = make([]byte, size)
+		}
+		columns[i] = array.MakeFromData(array.NewData(w.schema.Field(i).Type, rows, []*memory.Buffer{nil, memory.NewBufferBytes(w.zeros)}, nil, 0, 0))
+	}
+	w.last = w.keyAt(batch, rows-1)
+	if w.first == nil {
+		w.first = w.keyAt(batch, 0)
+	}
+	whole := array.NewRecordBatch(w.schema, append(columns, batch.Columns()...), int64(rows))
+	defer whole.Release()
+	return to.Write(whole)
+}
+
+func (w *systemWriter) keyAt(batch arrow.RecordBatch, row int) (key []schema.Value) {
+	for _, source := range w.sources {
+		if source < 0 {
+			continue
+		}
+		v := schema.ValueAt(batch.Column(source), row)
+		if text, shared := v.(string); shared {
+			v = strings.Clone(text)
+		}
+		key = append(key, v)
+	}
+	return key
 }

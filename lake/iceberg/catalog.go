@@ -84,10 +84,6 @@ func (f *metadataFolder) readHint(ctx context.Context) (string, error) {
 	return string(hint), err
 }
 
-func (f *metadataFolder) writeHint(ctx context.Context, number int) error {
-	return f.putHint(ctx, strconv.Itoa(number))
-}
-
 // putHint also makes the names beside the hint durable.
 func (f *metadataFolder) putHint(ctx context.Context, hint string) error {
 	// Hadoop would refuse the new hint by the old one's checksum.

@@ -138,7 +138,7 @@ func TestALowerVersionIsNeverAccepted(t *testing.T) {
 	equal(t, "the slow writer's head", slow.now(), want)
 
 	for _, reader := range []*fixture{f, f.reopen()} {
-		check(errors.Join(f.store.Put(ctx, f.catalog.key(2, plainSuffix), second), f.catalog.writeHint(ctx, 2)))
+		check(errors.Join(f.store.Put(ctx, f.catalog.key(2, plainSuffix), second), f.catalog.putHint(ctx, "2")))
 		reader.distrust()
 		equal(t, "head", reader.now(), want)
 		equal(t, "hint", string(f.read(hintKey)), 5)

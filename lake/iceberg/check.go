@@ -99,9 +99,11 @@ func checkPartitions(partitions []schema.Partition, columns *schema.Schema) erro
 		case p.Transform == schema.Truncate && (p.Width < 1 || p.Width > math.MaxInt32 || outgrowsDecimal(p, f.Type)):
 			return errs.Invalidf("column %q is a %s, and cannot be truncated to a width of %d", f.Name, f.Type, p.Width)
 		}
+		_, byTime := transform.(ice.TimeTransform)
 		for _, earlier := range partitions[:i] {
 			other := toIcebergTransform(earlier)
-			if earlier.FieldID == p.FieldID && (other.Equals(transform) || isTimeTransform(other) && isTimeTransform(transform)) {
+			_, otherByTime := other.(ice.TimeTransform)
+			if earlier.FieldID == p.FieldID && (other.Equals(transform) || byTime && otherByTime) {
 				return errs.Invalidf("column %q is partitioned by both %s and %s. Keep one", f.Name, other, transform)
 			}
 			if g := columns.Fields[columns.Index(earlier.FieldID)]; shareAvroName(f.Type, g.Type) {
@@ -116,11 +118,6 @@ func checkPartitions(partitions []schema.Partition, columns *schema.Schema) erro
 // name. iceberg-go cannot write, or cannot read back, the second.
 func shareAvroName(a, b schema.Type) bool {
 	return a.Kind == b.Kind && a.Length == b.Length && (a.Kind == schema.Decimal || a.Kind == schema.Fixed)
-}
-
-func isTimeTransform(t ice.Transform) bool {
-	_, is := t.(ice.TimeTransform)
-	return is
 }
 
 // outgrowsDecimal reports whether rounding the lowest decimal down takes more bytes than a manifest has for it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -99,11 +100,12 @@ func (t *lakeTable) begin(base *version, commit lake.Commit) (*pendingCommit, er
 		}
 	}
 	if !isLayoutSpec(t.layout, &c.spec) {
-		first := layoutSpec(t.layout, base.metadata)
-		if first == nil {
+		specs := base.PartitionSpecs()
+		oldest := slices.IndexFunc(specs, func(spec ice.PartitionSpec) bool { return isLayoutSpec(t.layout, &spec) })
+		if oldest < 0 {
 			return nil, errs.Stoppedf("%s no longer holds Tarn's partition spec", base.location)
 		}
-		c.spec = *first
+		c.spec = specs[oldest]
 	}
 	if c.codec, err = newCodec(t.layout, commit.Columns); err != nil {
 		return nil, err

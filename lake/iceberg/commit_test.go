@@ -389,7 +389,7 @@ func BenchmarkCommit(b *testing.B) {
 				must(f.Commit(ctx, lake.Unguarded, commit))
 				b.StopTimer()
 				check(f.store.Delete(ctx, f.catalog.key(base.number+1, plainSuffix)))
-				check(f.catalog.writeHint(ctx, base.number))
+				check(f.catalog.putHint(ctx, fmt.Sprint(base.number)))
 				f.catalog.last.Store(base)
 				b.StartTimer()
 			}

@@ -1,8 +1,9 @@
 package iceberg
 
 import (
+	"bytes"
 	"context"
-	"io"
+	"math"
 	"strconv"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -22,9 +23,13 @@ func (t *lakeTable) ReadDeletes(ctx context.Context, file lake.DataFile) (*roari
 	return dvblob.Read(ctx, t.store, file)
 }
 
-// writePuffin stores the masks of the entries' data files, and fills in where each lies.
-func writePuffin(out io.Writer, location string, vectors []*entry, byPath map[string]*roaring.Bitmap) error {
-	w, err := puffin.NewWriter(out)
+// writeVectors stores the masks of the entries' data files in one Puffin file, and fills in where each lies.
+func (p *producer) writeVectors(ctx context.Context, vectors []*entry, byPath map[string]*roaring.Bitmap) error {
+	if len(vectors) == 0 {
+		return nil
+	}
+	var file bytes.Buffer
+	w, err := puffin.NewWriter(&file)
 	if err != nil {
 		return err
 	}
@@ -42,7 +47,19 @@ func writePuffin(out io.Writer, location string, vectors []*entry, byPath map[st
 		if err != nil {
 			return err
 		}
-		e.file.Deletes = lake.DeletionVector{Path: location, Offset: stored.Offset, Bytes: stored.Length, Rows: rows}
+		e.file.Deletes = lake.DeletionVector{Offset: stored.Offset, Bytes: stored.Length, Rows: rows}
 	}
-	return w.Finish()
+	if err := w.Finish(); err != nil {
+		return err
+	}
+	location, err := p.writeFile(ctx, dataDir, "%s-deletes.puffin", file.Bytes())
+	for _, e := range vectors {
+		e.file.Deletes.Path, e.puffinBytes = location, int64(file.Len())
+	}
+	return err
+}
+
+// InspectVector checks and decodes a deletion vector's blob by itself, given how many rows it should mask.
+func InspectVector(blob []byte, masked int64) (*roaring.Bitmap, error) {
+	return dvblob.Decode(blob, lake.DataFile{Rows: math.MaxInt64, Deletes: lake.DeletionVector{Rows: masked}})
 }

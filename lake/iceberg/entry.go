@@ -29,10 +29,6 @@ type entry struct {
 
 func (e *entry) isVector() bool { return e.file.Deletes.Path != "" && !e.file.Deletes.Parquet }
 
-func (e *entry) isOwnPositions() bool {
-	return strings.HasSuffix(e.file.Deletes.Path, ownPositionsSuffix)
-}
-
 // codec converts entries under one version of a table's columns. Values do not
 // depend on a type's width, so whatever it writes again is in the current types.
 type codec struct {

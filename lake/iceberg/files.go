@@ -91,18 +91,14 @@ func (v *version) snapshot(id ids.SnapshotID) (*table.Snapshot, error) {
 	return s, nil
 }
 
-// listing is a snapshot's data files, while their deletes are being added. sequences has each file's sequence number, and places its index by path.
-type listing struct {
-	files     []lake.DataFile
-	sequences []int64
-	places    map[string]int
-}
+// listing has a snapshot's data files by path, while their deletes are being added.
+type listing map[string]*lake.DataFile
 
 // target returns the data file at path if deletes applies to it. As the spec says,
 // deletes count for nothing if their file is gone, or was added after them.
-func (l *listing) target(deletes *entry, path string) *lake.DataFile {
-	if at, live := l.places[path]; live && l.sequences[at] <= deletes.sequence {
-		return &l.files[at]
+func (l listing) target(deletes *entry, path string) *lake.DataFile {
+	if file := l[path]; file != nil && file.Lineage.Sequence <= deletes.sequence {
+		return file
 	}
 	return nil
 }
@@ -120,15 +116,16 @@ func (c contents) positionDeletes() (found []*entry) {
 
 // listFiles joins data files with their deletes. It reads only the position delete files of other engines.
 func (t *lakeTable) listFiles(ctx context.Context, c contents) ([]lake.DataFile, error) {
-	count := int(total(c.data).files)
-	l := &listing{make([]lake.DataFile, 0, count), make([]int64, 0, count), make(map[string]int, count)}
+	files := make([]lake.DataFile, total(c.data).files)
+	l := make(listing, len(files))
 	for _, m := range c.data {
 		for _, e := range m.entries {
-			if _, listed := l.places[e.file.Path]; listed {
+			if l[e.file.Path] != nil {
 				return nil, errs.Stoppedf("the data file %s is in the table twice", e.file.Path)
 			}
-			l.places[e.file.Path] = len(l.files)
-			l.files, l.sequences = append(l.files, e.file), append(l.sequences, e.sequence)
+			file := &files[len(l)]
+			*file = e.file
+			l[file.Path] = file
 		}
 	}
 	for _, m := range c.vectors {
@@ -148,7 +145,7 @@ func (t *lakeTable) listFiles(ctx context.Context, c contents) ([]lake.DataFile,
 			return nil, err
 		}
 	}
-	return l.files, nil
+	return files, nil
 }
 
 // readContents leaves out manifests with no live entry. A nil snapshot is the empty table.
@@ -213,10 +210,10 @@ func (t *lakeTable) readManifest(ctx context.Context, v *version, listed ice.Man
 		}
 		m.entries = append(m.entries, e)
 		m.byPath[e.file.Path] = append(m.byPath[e.file.Path], e)
-		m.total.add(e)
 		size += e.memoryBytes()
 		return nil
 	})
+	m.total = count(m.entries)
 	return m, size + listedManifestBytes, err
 }
 

@@ -84,7 +84,7 @@ func (c *folderCatalog) look(ctx context.Context) (*version, error) {
 // remember records the newest version, once the hint names it.
 func (c *folderCatalog) remember(ctx context.Context, newest *version, hintIsWrong bool) error {
 	if hintIsWrong {
-		err := c.writeHint(ctx, newest.number)
+		err := c.putHint(ctx, strconv.Itoa(newest.number))
 		if c.hintFailed = err != nil; c.hintFailed {
 			return err
 		}

@@ -33,12 +33,11 @@ func (f *fixture) commitForeign(branch string, specID int, file ice.DataFile) {
 	base := f.stored()
 	p := &producer{lakeTable: f.lakeTable, first: base.metadata, snapshotID: int64(f.env.Uint64() >> 1), manifests: f.manifests(), parent: base.CurrentSnapshot()}
 	content := ice.ManifestContent(min(file.ContentType(), 1))
-	check(p.writeFile(ctx, metadataDir, "%s.avro", func(out *countingWriter, location string) error {
-		w := must(ice.NewManifestWriter(base.Version(), out, *base.PartitionSpecByID(specID), base.CurrentSchema(), p.snapshotID, ice.WithManifestWriterContent(content)))
-		check(errors.Join(w.Add(ice.NewManifestEntry(ice.EntryStatusADDED, nil, nil, nil, file)), w.Close()))
-		p.manifests = append(p.manifests, must(w.ToManifestFile(location, out.bytes)))
-		return nil
-	}))
+	var out bytes.Buffer
+	w := must(ice.NewManifestWriter(base.Version(), &out, *base.PartitionSpecByID(specID), base.CurrentSchema(), p.snapshotID, ice.WithManifestWriterContent(content)))
+	check(errors.Join(w.Add(ice.NewManifestEntry(ice.EntryStatusADDED, nil, nil, nil, file)), w.Close()))
+	location := must(p.writeFile(ctx, metadataDir, "%s.avro", out.Bytes()))
+	p.manifests = append(p.manifests, must(w.ToManifestFile(location, int64(out.Len()))))
 	snapshot := must(p.writeSnapshot(ctx, base))
 	f.edit(func(b *table.MetadataBuilder) error {
 		return errors.Join(b.AddSnapshot(snapshot), b.SetSnapshotRef(branch, p.snapshotID, table.BranchRef))

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/apache/arrow-go/v18/arrow"
 	ice "github.com/apache/iceberg-go"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -26,6 +25,10 @@ const (
 )
 
 func (h *foreignContents) applyDeletes(ctx context.Context) error {
+	files := make(listing, len(h.data))
+	for _, f := range h.data {
+		files[f.Path] = &f.DataFile
+	}
 	alike := map[string][]*foreignFile{}
 	for _, d := range h.deletes {
 		var err error
@@ -33,7 +36,8 @@ func (h *foreignContents) applyDeletes(ctx context.Context) error {
 		case holdsVector(d.stored):
 			err = h.applyVector(ctx, d)
 		case d.stored.ContentType() == ice.EntryContentPosDeletes:
-			err = h.applyPositions(ctx, d)
+			positions := lake.DeletionVector{Path: d.Path, Rows: d.Rows}
+			err = h.addPositions(ctx, files, &entry{file: lake.DataFile{Deletes: positions}, sequence: d.sequence()})
 		default:
 			kind := fmt.Sprint(d.stored.EqualityFieldIDs(), d.scope)
 			alike[kind] = append(alike[kind], d)
@@ -50,18 +54,10 @@ func (h *foreignContents) applyDeletes(ctx context.Context) error {
 	return nil
 }
 
-// target returns the data file at path, if the positions in d apply to it.
-func (h *foreignContents) target(d *foreignFile, path string) *foreignFile {
-	if f := h.byPath[path]; f != nil && f.sequence() <= d.sequence() {
-		return f
-	}
-	return nil
-}
-
 func (h *foreignContents) applyVector(ctx context.Context, d *foreignFile) error {
 	path, vector := decodeVectorEntry(d.stored)
-	f := h.target(d, path)
-	if f == nil {
+	f := h.byPath[path]
+	if f == nil || f.sequence() > d.sequence() {
 		return nil
 	}
 	positions, err := h.ReadDeletes(ctx, lake.DataFile{Path: path, Rows: f.Rows, Deletes: vector})
@@ -69,15 +65,6 @@ func (h *foreignContents) applyVector(ctx context.Context, d *foreignFile) error
 		f.mask(d.Path).Or(positions)
 	}
 	return err
-}
-
-func (h *foreignContents) applyPositions(ctx context.Context, d *foreignFile) error {
-	return h.eachRow(ctx, d.DataFile, foreignPositionFields(), visitPositions(func(path string, position int64) error {
-		if f := h.target(d, path); f != nil && 0 <= position && position < f.Rows {
-			f.mask(d.Path).Add(uint32(position))
-		}
-		return nil
-	}))
 }
 
 // applyEqualities takes delete files that have the same columns and scope.
@@ -179,40 +166,14 @@ func appendRow(dst []byte, fields []schema.Field, row []schema.Value) []byte {
 	return dst
 }
 
-// rowVisitor takes a Parquet file's rows in order. A row is valid only during its visit.
-type rowVisitor func(position uint32, row []schema.Value) error
-
-func (t *lakeTable) eachRow(ctx context.Context, f lake.DataFile, fields []schema.Field, visit rowVisitor) error {
+func (t *lakeTable) eachRow(ctx context.Context, f lake.DataFile, fields []schema.Field, visit parquetio.RowVisitor) error {
 	r, err := lake.OpenFile(ctx, t.store, f)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = r.Close() }()
-	if err := visitRows(ctx, r.File, fields, visit); err != nil {
+	if err := r.EachRow(ctx, fields, visit); err != nil {
 		return fmt.Errorf("%s: %w", f.Path, err)
-	}
-	return nil
-}
-
-func visitRows(ctx context.Context, r *parquetio.File, fields []schema.Field, visit rowVisitor) error {
-	position, row := uint32(0), make([]schema.Value, len(fields))
-	for group := range r.RowGroups() {
-		err := r.Read(group, fields, nil, func(batch arrow.RecordBatch) error {
-			defer batch.Release()
-			for i := range int(batch.NumRows()) {
-				for j := range row {
-					row[j] = schema.ValueAt(batch.Column(j), i)
-				}
-				if err := visit(position, row); err != nil {
-					return err
-				}
-				position++
-			}
-			return ctx.Err()
-		})
-		if err != nil {
-			return err
-		}
 	}
 	return nil
 }

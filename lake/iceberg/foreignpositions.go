@@ -19,7 +19,7 @@ import (
 // several, or some whose data files are gone. Tarn reads those, and its next commit replaces them.
 
 // visitPositions makes a visitor of positionDeleteFields' rows.
-func visitPositions(visit func(path string, position int64) error) rowVisitor {
+func visitPositions(visit func(path string, position int64) error) parquetio.RowVisitor {
 	return func(_ uint32, row []schema.Value) error {
 		path, hasPath := row[0].(string)
 		position, hasPosition := row[1].(int64)
@@ -31,10 +31,9 @@ func visitPositions(visit func(path string, position int64) error) rowVisitor {
 }
 
 // foreignPositionFields lets the columns be optional, as some engines write them.
-func foreignPositionFields() []schema.Field {
-	fields := slices.Clone(positionDeleteFields)
-	fields[0].Required, fields[1].Required = false, false
-	return fields
+var foreignPositionFields = []schema.Field{
+	{ID: pathFieldID, Name: "file_path", Type: schema.Type{Kind: schema.String}},
+	{ID: positionFieldID, Name: "pos", Type: schema.Type{Kind: schema.Long}},
 }
 
 // InspectPositions returns what a Parquet file deletes, by data file. It is nil unless that is a position delete file.
@@ -43,7 +42,7 @@ func InspectPositions(ctx context.Context, file *parquetio.File) (map[string]*ro
 		return nil, nil
 	}
 	byPath := map[string]*roaring.Bitmap{}
-	return byPath, visitRows(ctx, file, foreignPositionFields(), visitPositions(func(path string, position int64) error {
+	return byPath, file.EachRow(ctx, foreignPositionFields, visitPositions(func(path string, position int64) error {
 		if position != int64(uint32(position)) {
 			return errs.Corruptf("it masks position %d, which no data file has", position)
 		}
@@ -56,13 +55,13 @@ func InspectPositions(ctx context.Context, file *parquetio.File) (map[string]*ro
 }
 
 // addPositions adds what a position delete file masks to the data files that it applies to.
-func (t *lakeTable) addPositions(ctx context.Context, to *listing, deletes *entry) error {
+func (t *lakeTable) addPositions(ctx context.Context, to listing, deletes *entry) error {
 	stored := deletes.file.Deletes
 	if only := deletes.file.Path; only != "" {
 		file := to.target(deletes, only)
 		if file == nil {
 			return nil
-		} else if deletes.isOwnPositions() && file.Deletes.Path == "" {
+		} else if strings.HasSuffix(stored.Path, ownPositionsSuffix) && file.Deletes.Path == "" {
 			file.Deletes = stored
 			return nil
 		}
@@ -70,7 +69,7 @@ func (t *lakeTable) addPositions(ctx context.Context, to *listing, deletes *entr
 	if err := t.checkInside(stored.Path); err != nil {
 		return err
 	}
-	return t.eachRow(ctx, lake.DataFile{Path: stored.Path, Rows: stored.Rows}, foreignPositionFields(), visitPositions(func(path string, position int64) error {
+	return t.eachRow(ctx, lake.DataFile{Path: stored.Path, Rows: stored.Rows}, foreignPositionFields, visitPositions(func(path string, position int64) error {
 		file := to.target(deletes, path)
 		if file == nil || position < 0 || position >= file.Rows || deletes.file.Path != "" && path != deletes.file.Path {
 			return nil

@@ -45,22 +45,23 @@ func (c *pendingCommit) writePositions(ctx context.Context, entries []*entry) er
 	for _, e := range entries {
 		key := strings.TrimSuffix(c.NewDataKey(c.Columns, e.file.Bucket, e.file.Partition), ".parquet") + ownPositionsSuffix
 		c.written = append(c.written, key)
-		writers.Go(func() error {
-			return c.create(ctx, key, func(out *countingWriter, location string) error {
-				mask := c.Deletes[e.file.Path]
-				err := encodePositions(out, e.file.Path, mask, c.Options.Compression == "zstd")
-				e.file.Deletes = lake.DeletionVector{Path: location, Bytes: out.bytes, Rows: int64(mask.GetCardinality()), Parquet: true}
+		mask, stored := c.Deletes[e.file.Path], &e.file.Deletes
+		*stored = lake.DeletionVector{Rows: int64(mask.GetCardinality()), Parquet: true}
+		writers.Go(func() (err error) {
+			stored.Path, err = c.create(ctx, key, func(out io.Writer) (err error) {
+				stored.Bytes, err = encodePositions(out, e.file.Path, mask, c.Options.Compression == "zstd")
 				return err
 			})
+			return err
 		})
 	}
 	return writers.Wait()
 }
 
-func encodePositions(out io.Writer, path string, mask *roaring.Bitmap, zstd bool) error {
+func encodePositions(out io.Writer, path string, mask *roaring.Bitmap, zstd bool) (size int64, _ error) {
 	w, err := parquetio.NewWriter(out, positionDeleteFields, parquetio.WriterOptions{Zstd: zstd})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, schema.ArrowSchema(positionDeleteFields))
 	defer builder.Release()
@@ -77,11 +78,11 @@ func encodePositions(out io.Writer, path string, mask *roaring.Bitmap, zstd bool
 		err := w.Write(batch)
 		batch.Release()
 		if err != nil {
-			return err
+			return 0, err
 		}
 	}
-	_, err = w.Close()
-	return err
+	summary, err := w.Close()
+	return summary.Bytes, err
 }
 
 // readPositions reads a position delete file of Tarn's.

@@ -73,7 +73,8 @@ func TestPositionsAreChecked(t *testing.T) {
 	mask := roaring.New()
 	mask.AddRange(5, 300_000)
 	var out bytes.Buffer
-	check(encodePositions(&out, "a", mask, false))
+	size := must(encodePositions(&out, "a", mask, false))
+	equal(t, "its size", size, int64(out.Len()))
 	read := func(path string, rows, masked int64) (*roaring.Bitmap, error) {
 		return decodePositions(out.Bytes(), lake.DataFile{Path: path, Rows: rows, Deletes: lake.DeletionVector{Rows: masked}})
 	}

@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2"
 	ice "github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
@@ -40,27 +39,19 @@ type producer struct {
 
 func (p *producer) formatVersion() int { return max(p.first.Version(), p.raisedTo) }
 
-type countingWriter struct {
-	io.Writer
-	bytes int64
-}
-
-func (w *countingWriter) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	w.bytes += int64(n)
-	return n, err
-}
-
 // writeFile makes a durable file whose name is pattern with a fresh UUID in it.
-func (p *producer) writeFile(ctx context.Context, dir, pattern string, fill func(out *countingWriter, location string) error) error {
+func (p *producer) writeFile(ctx context.Context, dir, pattern string, data []byte) (location string, _ error) {
 	key := path.Join(p.dir, dir, fmt.Sprintf(pattern, lake.FileUUID(p.env)))
 	p.written = append(p.written, key)
-	return p.create(ctx, key, fill)
+	return p.create(ctx, key, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
-func (p *producer) create(ctx context.Context, key string, fill func(out *countingWriter, location string) error) error {
-	return store.Write(ctx, p.store, key, func(w io.Writer) error {
-		if err := fill(&countingWriter{Writer: w}, p.first.spell(p.store.Location(key))); err != nil {
+func (p *producer) create(ctx context.Context, key string, fill func(io.Writer) error) (location string, _ error) {
+	return p.first.spell(p.store.Location(key)), store.Write(ctx, p.store, key, func(w io.Writer) error {
+		if err := fill(w); err != nil {
 			return fmt.Errorf("write %s: %w", p.store.Location(key), err)
 		}
 		return nil
@@ -72,19 +63,6 @@ func (p *producer) discard(ctx context.Context) {
 	for _, key := range p.written {
 		_ = p.store.Delete(ctx, key) // At worst an orphan stays behind.
 	}
-}
-
-func (p *producer) writeVectors(ctx context.Context, vectors []*entry, masks map[string]*roaring.Bitmap) error {
-	if len(vectors) == 0 {
-		return nil
-	}
-	return p.writeFile(ctx, dataDir, "%s-deletes.puffin", func(out *countingWriter, location string) error {
-		err := writePuffin(out, location, vectors, masks)
-		for _, e := range vectors {
-			e.puffinBytes = out.bytes
-		}
-		return err
-	})
 }
 
 // row is an entry as one manifest records it.
@@ -168,13 +146,8 @@ var avroChecksum = regexp.MustCompile(`-crc([0-9a-f]{8})(-m0)?\.avro$`)
 
 func checksumText(data []byte) string { return fmt.Sprintf("%08x", checksummed.Checksum(data)) }
 
-func (p *producer) writeAvro(ctx context.Context, prefix string, data []byte, suffix string) (written string, err error) {
-	err = p.writeFile(ctx, metadataDir, prefix+"%s-crc"+checksumText(data)+suffix+".avro", func(out *countingWriter, location string) error {
-		written = location
-		_, err := out.Write(data)
-		return err
-	})
-	return written, err
+func (p *producer) writeAvro(ctx context.Context, prefix string, data []byte, suffix string) (location string, _ error) {
+	return p.writeFile(ctx, metadataDir, prefix+"%s-crc"+checksumText(data)+suffix+".avro", data)
 }
 
 func (p *producer) writeRow(w *ice.ManifestWriter, r row) error {

@@ -1,15 +1,20 @@
 package iceberg
 
 import (
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	ice "github.com/apache/iceberg-go"
+	"github.com/twmb/murmur3"
 
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/lake"
 )
 
 var plainTransforms = map[schema.Transform]ice.Transform{
@@ -34,16 +39,6 @@ func partitionFieldID(layout catalog.Layout, place int) int {
 		return given[place]
 	}
 	return ice.PartitionDataIDStart + place
-}
-
-// layoutSpec returns the oldest of a table's specs that places rows as the layout does, or nil.
-func layoutSpec(layout catalog.Layout, m *metadata) *ice.PartitionSpec {
-	for _, spec := range m.PartitionSpecs() {
-		if isLayoutSpec(layout, &spec) {
-			return &spec
-		}
-	}
-	return nil
 }
 
 // specFields returns a layout's partition fields without names: the bucket if
@@ -94,11 +89,8 @@ func newSpec(layout catalog.Layout, columns *schema.Schema) ice.PartitionSpec {
 
 // isLayoutSpec reports whether spec places rows as the layout does.
 func isLayoutSpec(layout catalog.Layout, spec *ice.PartitionSpec) bool {
-	if spec == nil {
-		return false
-	}
 	want := specFields(layout)
-	if spec.NumFields() != len(want) {
+	if spec == nil || spec.NumFields() != len(want) {
 		return false
 	}
 	for i, f := range spec.Fields() {
@@ -119,4 +111,39 @@ func describeSpec(spec *ice.PartitionSpec, s *ice.Schema) string {
 		parts = append(parts, fmt.Sprintf("%s(%s)", f.Transform, name))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func (*format) Bucketer(key schema.Type, buckets int) func(plain []byte) int {
+	if buckets <= 1 {
+		return func([]byte) int { return 0 }
+	}
+	hash, n := hasher(key), uint32(buckets)
+	return func(plain []byte) int { return int(hash(plain) & math.MaxInt32 % n) }
+}
+
+// hasher returns the spec's 32-bit hash. Widening a column changes no value's hash.
+func hasher(key schema.Type) func(plain []byte) uint32 {
+	switch key.Kind {
+	case schema.Int, schema.Long, schema.Date:
+		return hashInteger
+	case schema.Decimal:
+		return hashDecimal
+	default:
+		return murmur3.Sum32
+	}
+}
+
+func hashInteger(plain []byte) uint32 {
+	var long [8]byte
+	binary.LittleEndian.PutUint64(long[:], uint64(schema.PlainInt(plain)))
+	return murmur3.Sum32(long[:])
+}
+
+func hashDecimal(plain []byte) uint32 {
+	n := decimal128.FromI64(schema.PlainInt(plain))
+	if len(plain) > 8 {
+		n = decimal128.New(schema.PlainInt(plain[8:]), n.LowBits())
+	}
+	var buffer [16]byte
+	return murmur3.Sum32(lake.EncodeDecimal(&buffer, n))
 }

@@ -10,49 +10,43 @@ import (
 
 const totalDataFiles = "total-data-files"
 
-// tally counts data files and their rows, or delete files and the rows that they mask.
-type tally struct{ files, rows, bytes int64 }
-
-func (t *tally) add(e *entry) {
-	t.files++
-	t.rows += e.file.Rows + e.file.Deletes.Rows
-	t.bytes += e.file.Bytes + e.file.Deletes.Bytes
-}
+// tally counts data files and their rows, or delete files and the rows that they mask. dvs counts the files that are deletion vectors.
+type tally struct{ files, dvs, rows, bytes int64 }
 
 func count(entries []*entry) (t tally) {
 	for _, e := range entries {
-		t.add(e)
+		t.files++
+		t.rows += e.file.Rows + e.file.Deletes.Rows
+		t.bytes += e.file.Bytes + e.file.Deletes.Bytes
+		if e.isVector() {
+			t.dvs++
+		}
 	}
 	return t
 }
 
-func countVectors(entries []*entry) (n int64) {
-	for _, e := range entries {
-		if e.isVector() {
-			n++
-		}
-	}
-	return n
+// plus returns t with other added n times.
+func (t tally) plus(n int64, other tally) tally {
+	return tally{t.files + n*other.files, t.dvs + n*other.dvs, t.rows + n*other.rows, t.bytes + n*other.bytes}
 }
 
 func total(manifests []*manifest) (t tally) {
 	for _, m := range manifests {
-		t = tally{t.files + m.total.files, t.rows + m.total.rows, t.bytes + m.total.bytes}
+		t = t.plus(1, m.total)
 	}
 	return t
 }
 
 // tallies returns what a change adds and removes, and what manifests hold after it.
 func (ch change) tallies(manifests []*manifest) (in, out, after tally) {
-	in, out, before := count(ch.added), count(ch.leaving()), total(manifests)
-	return in, out, tally{before.files + in.files - out.files, before.rows + in.rows - out.rows, before.bytes + in.bytes - out.bytes}
+	in, out = count(ch.added), count(ch.leaving())
+	return in, out, total(manifests).plus(1, in).plus(-1, out)
 }
 
 // summarize takes its totals from the manifests, so another engine's wrong summary is not carried on.
 func summarize(held contents, data, vectors change, properties map[string]string) *table.Summary {
 	dataIn, dataOut, dataAfter := data.tallies(held.data)
 	vectorsIn, vectorsOut, vectorsAfter := vectors.tallies(held.vectors)
-	dvsIn, dvsOut := countVectors(vectors.added), countVectors(vectors.removed)
 	summary := &table.Summary{Operation: table.OpOverwrite, Properties: ice.Properties{}}
 	switch {
 	case dataOut.files+vectorsIn.files+vectorsOut.files == 0:
@@ -66,8 +60,8 @@ func summarize(held contents, data, vectors change, properties map[string]string
 		"added-data-files": dataIn.files, "deleted-data-files": dataOut.files,
 		"added-records": dataIn.rows, "deleted-records": dataOut.rows,
 		"added-delete-files": vectorsIn.files, "removed-delete-files": vectorsOut.files,
-		"added-dvs": dvsIn, "removed-dvs": dvsOut,
-		"added-position-delete-files": vectorsIn.files - dvsIn, "removed-position-delete-files": vectorsOut.files - dvsOut,
+		"added-dvs": vectorsIn.dvs, "removed-dvs": vectorsOut.dvs,
+		"added-position-delete-files": vectorsIn.files - vectorsIn.dvs, "removed-position-delete-files": vectorsOut.files - vectorsOut.dvs,
 		"added-position-deletes": vectorsIn.rows, "removed-position-deletes": vectorsOut.rows,
 		"added-files-size": dataIn.bytes + vectorsIn.bytes, "removed-files-size": dataOut.bytes + vectorsOut.bytes,
 	} {

@@ -43,30 +43,38 @@ type commitRequest struct {
 }
 
 func (t *lakeTable) Update(ctx context.Context, guard lake.Guard, body []byte) (lake.Metadata, error) {
-	var conflict error
-	for range maxAttempts {
+	v, err := t.amend(ctx, guard, func(base *version) (*metadata, error) {
 		// Applying an update can change it, so each attempt has its own.
 		var request commitRequest
 		if err := decoding(func() error { return json.Unmarshal(body, &request) }); err != nil {
-			return lake.Metadata{}, errs.Invalidf("the commit cannot be read: %w", err)
+			return nil, errs.Invalidf("the commit cannot be read: %w", err)
 		}
+		return t.follow(ctx, base, request)
+	})
+	if err != nil {
+		return lake.Metadata{}, err
+	}
+	return v.served()
+}
+
+// amend commits what change makes of the newest version, unless that is nil, and starts again after a conflict.
+// It returns the version that is then the newest.
+func (t *lakeTable) amend(ctx context.Context, guard lake.Guard, change func(base *version) (*metadata, error)) (*version, error) {
+	var conflict error
+	for range maxAttempts {
 		base, err := t.load(ctx)
 		if err != nil {
-			return lake.Metadata{}, err
+			return nil, err
 		}
-		next, err := t.follow(ctx, base, request)
-		if err != nil {
-			return lake.Metadata{}, err
-		} else if next == nil {
-			return base.served()
+		next, err := change(base)
+		if err != nil || next == nil {
+			return base, err
 		}
-		if conflict = t.catalog.swap(ctx, guard, base, next); conflict == nil {
-			return t.catalog.last.Load().served()
-		} else if !errors.Is(conflict, lake.ErrConflict) {
-			return lake.Metadata{}, conflict
+		if conflict = t.catalog.swap(ctx, guard, base, next); !errors.Is(conflict, lake.ErrConflict) {
+			return t.catalog.last.Load(), conflict
 		}
 	}
-	return lake.Metadata{}, fmt.Errorf("%w, %d times in a row", conflict, maxAttempts)
+	return nil, fmt.Errorf("%w, %d times in a row", conflict, maxAttempts)
 }
 
 // follow returns the metadata that request makes of base, checked, or nil if it changes nothing.

@@ -66,10 +66,8 @@ func (s icebergDisguise) PutIfAbsent(ctx context.Context, key string, data []byt
 		Refs object `json:"refs"`
 	}
 	before, after, whole := metadata{object{}}, metadata{}, object{}
-	for _, err := range []error{json.Unmarshal(previous, &before), json.Unmarshal(data, &after), json.Unmarshal(data, &whole)} {
-		if err != nil {
-			return err
-		}
+	if err := cmp.Or(json.Unmarshal(previous, &before), json.Unmarshal(data, &after), json.Unmarshal(data, &whole)); err != nil {
+		return err
 	}
 	before.Refs["main"] = after.Refs["main"]
 	if whole["refs"], err = json.Marshal(before.Refs); err != nil {

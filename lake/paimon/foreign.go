@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/zeebo/xxh3"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -20,8 +17,8 @@ import (
 
 // The kinds of row that retract their key.
 const (
-	updateBefore = 1
-	deleteRow    = 3
+	updateBefore int64 = 1
+	deleteRow    int64 = 3
 )
 
 // mostUnmergedRows bounds the memory that the keys of one tree's unmerged files take.
@@ -82,44 +79,33 @@ func (m merge) mask(ctx context.Context, file *lake.DataFile, unmerged bool) err
 		return err
 	}
 	defer func() { _ = reader.Close() }()
-	var position uint32
-	for group := range reader.RowGroups() {
-		err := reader.Read(group, m.fields, nil, func(batch arrow.RecordBatch) error {
-			defer batch.Release()
-			m.maskBatch(batch, position, mask, unmerged)
-			position += uint32(batch.NumRows())
-			return ctx.Err()
-		})
-		if err != nil {
-			return fmt.Errorf("data file %s: %w", file.Path, err)
+	var key, plain []byte
+	last := len(m.fields) - 1
+	err = reader.EachRow(ctx, m.fields, func(position uint32, values []schema.Value) error {
+		if mask.Contains(position) {
+			return nil
 		}
+		key = key[:0]
+		for i, f := range m.fields[:last] {
+			if values[i] != nil {
+				plain = schema.AppendPlain(plain[:0], f.Type, values[i])
+				key = row.AppendOrdered(key, f.Type.Kind, plain)
+			}
+		}
+		hash := xxh3.Hash128(key)
+		if _, replaced := m.newer[hash]; replaced || values[last] == updateBefore || values[last] == deleteRow {
+			mask.Add(position)
+		}
+		if unmerged {
+			m.newer[hash] = struct{}{}
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("data file %s: %w", file.Path, err)
 	}
 	if rows := int64(mask.GetCardinality()); rows > file.Deletes.Rows {
 		file.Deletes = lake.DeletionVector{Path: file.Path, Rows: rows, Resolved: mask}
 	}
 	return nil
-}
-
-func (m merge) maskBatch(batch arrow.RecordBatch, first uint32, mask *roaring.Bitmap, unmerged bool) {
-	last := len(m.fields) - 1
-	var key, plain []byte
-	for i, kind := range batch.Column(last).(*array.Int32).Int32Values() {
-		if mask.Contains(first + uint32(i)) {
-			continue
-		}
-		key = key[:0]
-		for column, f := range m.fields[:last] {
-			if v := schema.ValueAt(batch.Column(column), i); v != nil {
-				plain = schema.AppendPlain(plain[:0], f.Type, v)
-				key = row.AppendOrdered(key, f.Type.Kind, plain)
-			}
-		}
-		hash := xxh3.Hash128(key)
-		if _, replaced := m.newer[hash]; replaced || kind == updateBefore || kind == deleteRow {
-			mask.Add(first + uint32(i))
-		}
-		if unmerged {
-			m.newer[hash] = struct{}{}
-		}
-	}
 }

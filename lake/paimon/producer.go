@@ -131,16 +131,11 @@ func (p *producer) writeManifest(ctx context.Context, entries []*entry) (m liste
 		}
 		*m.MinBucket, *m.MaxBucket = min(*m.MinBucket, e.Bucket), max(*m.MaxBucket, e.Bucket)
 		*m.MinLevel, *m.MaxLevel, m.SchemaID = min(*m.MinLevel, e.File.Level), max(*m.MaxLevel, e.File.Level), max(m.SchemaID, e.File.SchemaID)
-		for level, f := range p.schema.partition {
-			b, v := bounds[f.ID], e.file.Partition[level]
-			if b.Min == nil || schema.Compare(v, b.Min) < 0 {
-				b.Min = v
-			}
-			if b.Max == nil || schema.Compare(v, b.Max) > 0 {
-				b.Max = v
-			}
-			bounds[f.ID] = schema.Stats{Min: b.Min, Max: b.Max, Counted: true}
-		}
+	}
+	for level, f := range p.schema.partition {
+		byValue := func(a, b *entry) int { return schema.Compare(a.file.Partition[level], b.file.Partition[level]) }
+		lowest, highest := slices.MinFunc(entries, byValue), slices.MaxFunc(entries, byValue)
+		bounds[f.ID] = schema.Stats{Min: lowest.file.Partition[level], Max: highest.file.Partition[level], Counted: true}
 	}
 	m.Partitions = encodeStats(p.schema.partition, bounds)
 	m.Name, m.Bytes, err = writeRecords(ctx, p, manifestFile, records)

@@ -257,31 +257,6 @@ func fieldChanges(before, after []field) (changes []string) {
 	return changes
 }
 
-// installSchemas gives the table each schema that it lacks, up to the commit's. Paimon
-// finds a file's columns by their names in its schema, so even one that no snapshot had is needed.
-func (t *table) installSchemas(ctx context.Context, guard lake.Guard, base *state, commit lake.Commit) (newest, cover *tableSchema, err error) {
-	newest = base.schema
-	lacking := slices.DeleteFunc(slices.Clone(commit.Earlier), func(s *schema.Schema) bool { return s.ID <= newest.columnsID || s.ID >= commit.Columns.ID })
-	if commit.Columns.ID != newest.columnsID || base.head.Altered != "" || base.head.Outdated {
-		lacking = append(lacking, commit.Columns)
-	}
-	if cover, err = t.cover(ctx, guard, newest, lacking); err != nil {
-		return nil, nil, err
-	}
-	for _, columns := range lacking {
-		if err := t.Check(t.layout, columns); err != nil {
-			return nil, nil, err
-		}
-		if err := t.putSchema(ctx, guard, t.nextSchema(newest, columns)); err != nil {
-			return nil, nil, err
-		}
-		if newest, err = t.schemaOf(ctx, newest.ID+1); err != nil {
-			return nil, nil, err
-		}
-	}
-	return newest, cover, nil
-}
-
 // schemaWith returns Tarn's last schema, up to newest, that has the columns with this id.
 func (t *table) schemaWith(ctx context.Context, newest *tableSchema, columnsID int) (*tableSchema, error) {
 	var missing error
@@ -294,4 +269,26 @@ func (t *table) schemaWith(ctx context.Context, newest *tableSchema, columnsID i
 		}
 	}
 	return nil, cmp.Or(missing, errs.Invalidf("the table has never had the schema %d", columnsID))
+}
+
+// setReaderOptions sets the options without which some of Paimon's readers get wrong rows.
+func setReaderOptions(options map[string]string) {
+	// A stream then reads each commit's changelog, and not its new data files.
+	options["changelog-producer"] = "lookup"
+	// Paimon refuses a table that has one of these beside that producer.
+	delete(options, "streaming-read-overwrite")
+	delete(options, "full-compaction.delta-commits")
+	// With AUTO, Flink's lookup join reads data files without their deletion vectors. MEMORY is FULL, on the heap.
+	if !strings.EqualFold(options["lookup.cache"], "MEMORY") {
+		options["lookup.cache"] = "FULL"
+	}
+	// The other modes of a read between two snapshots pass over an overwrite.
+	options["incremental-between-scan-mode"] = "diff"
+}
+
+// hasReaderOptions is false for a schema of an earlier release, or if another engine has changed one.
+func (s *tableSchema) hasReaderOptions() bool {
+	wanted := maps.Clone(s.Options)
+	setReaderOptions(wanted)
+	return maps.Equal(wanted, s.Options)
 }

@@ -2,6 +2,7 @@ package parquetio
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -72,7 +73,7 @@ func (f *File) ReadWithin(bytes, group int, fields []schema.Field, skip *roaring
 	}
 	rows := newSelection(skip, f.groups[group])
 	defer rows.release()
-	if rows.empty() {
+	if rows.kept == 0 {
 		return nil
 	}
 	if err := r.fetch(); err != nil {
@@ -91,6 +92,33 @@ func (f *File) ReadWithin(bytes, group int, fields []schema.Field, skip *roaring
 	for _, leaf := range r.leaves {
 		if !leaf.decoder.Exhausted() {
 			return r.corrupt(leaf.node, "it has more rows than its row group")
+		}
+	}
+	return nil
+}
+
+// RowVisitor takes a file's rows in order. A row is valid only during its visit.
+type RowVisitor func(position uint32, row []schema.Value) error
+
+// EachRow reads fields, none of them nested, from the whole file. It is much slower than Read.
+func (f *File) EachRow(ctx context.Context, fields []schema.Field, visit RowVisitor) error {
+	position, row := uint32(0), make([]schema.Value, len(fields))
+	for group := range f.RowGroups() {
+		err := f.Read(group, fields, nil, func(batch arrow.RecordBatch) error {
+			defer batch.Release()
+			for i := range int(batch.NumRows()) {
+				for j := range row {
+					row[j] = schema.ValueAt(batch.Column(j), i)
+				}
+				if err := visit(position, row); err != nil {
+					return err
+				}
+				position++
+			}
+			return ctx.Err()
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil

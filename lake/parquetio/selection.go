@@ -35,8 +35,7 @@ func newSelection(skip *roaring.Bitmap, group RowGroup) selection {
 	return s
 }
 
-func (s *selection) release()    { bufpool.Put(s.buffer) }
-func (s *selection) empty() bool { return s.kept == 0 }
+func (s *selection) release() { bufpool.Put(s.buffer) }
 
 // setBits has, for each byte, the places of its set bits as 16-bit numbers.
 var setBits = func() (table [256][2]uint64) {

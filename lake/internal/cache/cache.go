@@ -13,9 +13,9 @@ const DefaultBytes = 64 << 20
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	mu        sync.Mutex
-	items     *simplelru.LRU[Key, cached]
-	freeBytes int
+	mu                   sync.Mutex
+	items                *simplelru.LRU[Key, cached]
+	heldBytes, mostBytes int
 }
 
 // Key names a file, and the way in which it was decoded.
@@ -28,8 +28,9 @@ type cached struct {
 
 // New returns an empty cache.
 func New(bytes int) *Cache {
-	items, _ := simplelru.NewLRU[Key, cached](math.MaxInt, nil) // It refuses only a size below 1.
-	return &Cache{items: items, freeBytes: bytes}
+	c := &Cache{mostBytes: bytes}
+	c.items, _ = simplelru.NewLRU(math.MaxInt, func(_ Key, removed cached) { c.heldBytes -= removed.bytes }) // It refuses only a size below 1.
+	return c
 }
 
 // Through returns the value under key, or loads it with an estimate of its size.
@@ -54,9 +55,9 @@ func (c *Cache) add(key Key, item cached) {
 		return
 	}
 	c.items.Add(key, item)
-	for c.freeBytes -= item.bytes; c.freeBytes < 0; {
-		_, oldest, _ := c.items.RemoveOldest()
-		c.freeBytes += oldest.bytes
+	c.heldBytes += item.bytes
+	for c.heldBytes > c.mostBytes {
+		c.items.RemoveOldest()
 	}
 }
 
@@ -65,19 +66,15 @@ func (c *Cache) Forget(gone func(location string) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range c.items.Keys() {
-		if item, _ := c.items.Peek(key); gone(key.Location) {
+		if gone(key.Location) {
 			c.items.Remove(key)
-			c.freeBytes += item.bytes
 		}
 	}
 }
 
 // Bytes adds up the estimates of what the cache holds.
-func (c *Cache) Bytes() (held int) {
+func (c *Cache) Bytes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, item := range c.items.Values() {
-		held += item.bytes
-	}
-	return held
+	return c.heldBytes
 }

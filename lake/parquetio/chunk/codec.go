@@ -17,8 +17,19 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// Setting up zstd costs more than a small file does, so its state is pooled.
-var zstdEncoders, zstdDecoders sync.Pool
+// Setting up zstd costs more than a small file does, so its state is pooled. It fails only for an invalid option.
+var (
+	zstdEncoders = sync.Pool{New: func() any {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(pageBytes), zstd.WithZeroFrames(true),
+			zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true))
+		return encoder
+	}}
+	zstdDecoders = sync.Pool{New: func() any {
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		return decoder
+	}}
+)
 
 // compressSnappy replaces the pooled buffer's content with src, compressed.
 func compressSnappy(buffer *[]byte, src []byte) []byte {
@@ -35,19 +46,10 @@ func compressSnappy(buffer *[]byte, src []byte) []byte {
 }
 
 // compressZstd replaces the pooled buffer's content with src as one zstd frame.
-func compressZstd(buffer *[]byte, src []byte) ([]byte, error) {
-	encoder, pooled := zstdEncoders.Get().(*zstd.Encoder)
-	if !pooled {
-		var err error
-		encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
-			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(pageBytes), zstd.WithZeroFrames(true),
-			zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true))
-		if err != nil {
-			return nil, err
-		}
-	}
+func compressZstd(buffer *[]byte, src []byte) []byte {
+	encoder := zstdEncoders.Get().(*zstd.Encoder)
 	defer zstdEncoders.Put(encoder)
-	return encoder.EncodeAll(src, resize(buffer, encoder.MaxEncodedSize(len(src)))[:0]), nil
+	return encoder.EncodeAll(src, resize(buffer, encoder.MaxEncodedSize(len(src)))[:0])
 }
 
 var errPageSize = errors.New("a page does not have the size that its header gives")
@@ -95,14 +97,7 @@ func expand(codec format.CompressionCodec, dst, src []byte) (int, error) {
 }
 
 func expandZstd(dst, src []byte) (int, error) {
-	decoder, pooled := zstdDecoders.Get().(*zstd.Decoder)
-	if !pooled {
-		var err error
-		decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
-		if err != nil {
-			return 0, err
-		}
-	}
+	decoder := zstdDecoders.Get().(*zstd.Decoder)
 	defer zstdDecoders.Put(decoder)
 	out, err := decoder.DecodeAll(src, dst[:0])
 	if len(out) == len(dst) && &out[0] != &dst[0] {

@@ -242,10 +242,11 @@ func (e *encoder) flushPage(header wire.PageHeader) error {
 	if len(raw) > maxDataBytes {
 		return errs.Invalidf("a row holds more than 1 GB")
 	}
-	body, err := e.compress(raw)
-	if err != nil {
-		return err
+	compress := compressZstd
+	if e.Meta.Codec == format.Snappy {
+		compress = compressSnappy
 	}
+	body := compress(&e.buffers.compressed, raw)
 	header.RawBytes, header.CompressedBytes = int32(len(raw)), int32(len(body))
 	header.CRC = thrift.New(int32(crc32.ChecksumIEEE(body)))
 	head, err := wire.Marshal(&header)
@@ -253,12 +254,4 @@ func (e *encoder) flushPage(header wire.PageHeader) error {
 	copy(extend(&e.Data, len(body)), body)
 	e.Meta.RawBytes += int64(len(head) + len(raw))
 	return err
-}
-
-func (e *encoder) compress(raw []byte) ([]byte, error) {
-	buffer := &e.buffers.compressed
-	if e.Meta.Codec == format.Snappy {
-		return compressSnappy(buffer, raw), nil
-	}
-	return compressZstd(buffer, raw)
 }

@@ -162,14 +162,14 @@ func (p *pages) readV1(header wire.DataPage, body []byte, rawSize int) error {
 	return p.decode(int(header.Entries), reps, defs, header.Encoding, values)
 }
 
-func (p *pages) readV2(header wire.DataPageV2, body []byte, rawSize int) error {
-	repsEnd := int(header.RepBytes)
-	defsEnd := repsEnd + int(header.DefBytes)
+func (p *pages) readV2(header format.DataPageHeaderV2, body []byte, rawSize int) error {
+	repsEnd := int(header.RepetitionLevelsByteLength)
+	defsEnd := repsEnd + int(header.DefinitionLevelsByteLength)
 	if repsEnd < 0 || defsEnd < repsEnd || defsEnd > min(len(body), rawSize) {
 		return errPageSize
 	}
 	codec := p.meta.Codec
-	if header.Compressed.Valid && !header.Compressed.V {
+	if header.IsCompressed.Valid && !header.IsCompressed.V {
 		codec = format.Uncompressed
 	}
 	raw := resize(&p.buffers.raw, rawSize)
@@ -177,7 +177,7 @@ func (p *pages) readV2(header wire.DataPageV2, body []byte, rawSize int) error {
 	if err := decompress(codec, raw[defsEnd:], body[defsEnd:]); err != nil {
 		return err
 	}
-	return p.decode(int(header.Entries), raw[:repsEnd], raw[repsEnd:defsEnd], header.Encoding, raw[defsEnd:])
+	return p.decode(int(header.NumValues), raw[:repsEnd], raw[repsEnd:defsEnd], header.Encoding, raw[defsEnd:])
 }
 
 // decode checks a page in full, so that copying out of it cannot fail.

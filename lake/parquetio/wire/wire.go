@@ -90,7 +90,7 @@ type PageHeader struct {
 	CRC             thrift.Null[int32]                       `thrift:"4,optional"`
 	Data            thrift.Null[DataPage]                    `thrift:"5,optional"`
 	Dictionary      thrift.Null[format.DictionaryPageHeader] `thrift:"7,optional"`
-	DataV2          thrift.Null[DataPageV2]                  `thrift:"8,optional"`
+	DataV2          thrift.Null[format.DataPageHeaderV2]     `thrift:"8,optional"`
 }
 
 // DataPage describes a page whose levels are compressed with its values.
@@ -99,17 +99,6 @@ type DataPage struct {
 	Encoding    format.Encoding `thrift:"2,required"`
 	DefEncoding format.Encoding `thrift:"3,required"`
 	RepEncoding format.Encoding `thrift:"4,required"`
-}
-
-// DataPageV2 describes a page whose levels are not compressed.
-type DataPageV2 struct {
-	Entries    int32             `thrift:"1,required"`
-	Nulls      int32             `thrift:"2,required"`
-	Rows       int32             `thrift:"3,required"`
-	Encoding   format.Encoding   `thrift:"4,required"`
-	DefBytes   int32             `thrift:"5,required"`
-	RepBytes   int32             `thrift:"6,required"`
-	Compressed thrift.Null[bool] `thrift:"7,optional"`
 }
 
 var protocol thrift.CompactProtocol

@@ -8,6 +8,31 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
+// installSchemas gives the table each schema that it lacks, up to the commit's. Paimon
+// finds a file's columns by their names in its schema, so even one that no snapshot had is needed.
+func (t *table) installSchemas(ctx context.Context, guard lake.Guard, base *state, commit lake.Commit) (newest, cover *tableSchema, err error) {
+	newest = base.schema
+	lacking := slices.DeleteFunc(slices.Clone(commit.Earlier), func(s *schema.Schema) bool { return s.ID <= newest.columnsID || s.ID >= commit.Columns.ID })
+	if commit.Columns.ID != newest.columnsID || base.head.Altered != "" || base.head.Outdated {
+		lacking = append(lacking, commit.Columns)
+	}
+	if cover, err = t.cover(ctx, guard, newest, lacking); err != nil {
+		return nil, nil, err
+	}
+	for _, columns := range lacking {
+		if err := t.Check(t.layout, columns); err != nil {
+			return nil, nil, err
+		}
+		if err := t.putSchema(ctx, guard, t.nextSchema(newest, columns)); err != nil {
+			return nil, nil, err
+		}
+		if newest, err = t.schemaOf(ctx, newest.ID+1); err != nil {
+			return nil, nil, err
+		}
+	}
+	return newest, cover, nil
+}
+
 // Paimon reads null for a column that a file lacks, and shows the columns of the schema file with the
 // highest id, whatever the snapshot. A commit that writes a default into the files needs its schema
 // file first. So a cover, which has the commit's other columns under a higher id, hides that file until the
