@@ -22,7 +22,7 @@ linters:
     forbidigo:
       forbid:
         - pattern: ^grpc\.(NewClient|Dial|DialContext)$
-          msg: use rpcconn.New, which keeps gRPC from repeating half of a call
+          msg: use rpc.Dial, which keeps gRPC from repeating half of a call
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -17,8 +17,8 @@ import (
 // Table is an open table. It needs no closing of its own.
 type Table struct {
 	table backendTable
-	// current returns the table that has this one's name now.
-	current func(context.Context) (backendTable, error)
+	db    *DB
+	name  string
 }
 
 // backendTable is an engine.Table or a client.Table.
@@ -56,6 +56,14 @@ type backendTable interface {
 	TraceKey(context.Context, []any) (KeyTrace, error)
 }
 
+// current returns the table that has this one's name now.
+func (t *Table) current(ctx context.Context) (backendTable, error) {
+	if t.db.Served() {
+		return t.table, nil // The server looks the name up.
+	}
+	return t.db.open(ctx, t.name)
+}
+
 // byName makes a call that moves no rows. In a folder as on a server, such a call
 // goes to the table that has the name now, even if a recovery has reopened it.
 func byName[V any](ctx context.Context, t *Table, method func(backendTable, context.Context) (V, error)) (none V, _ error) {
@@ -90,4 +98,34 @@ func ParseSchema(text string) (*arrow.Schema, error) {
 		return nil, err
 	}
 	return schema.ArrowSchema(fields), nil
+}
+
+// Status returns the table's state.
+func (t *Table) Status(ctx context.Context) (Status, error) {
+	return byName(ctx, t, backendTable.Status)
+}
+
+// Files lists the data files of the readable snapshot.
+func (t *Table) Files(ctx context.Context) ([]File, error) {
+	files, err := byName(ctx, t, backendTable.Files)
+	return orEmpty(files), err
+}
+
+// Snapshots lists the lake table's snapshots, oldest first.
+func (t *Table) Snapshots(ctx context.Context) ([]Snapshot, error) {
+	snapshots, err := byName(ctx, t, backendTable.Snapshots)
+	return orEmpty(snapshots), err
+}
+
+// Storage says where the table's bytes are. It lists the table's folders, so it costs more than [Table.Status].
+func (t *Table) Storage(ctx context.Context) ([]Usage, error) {
+	usage, err := byName(ctx, t, backendTable.Storage)
+	return orEmpty(usage), err
+}
+
+// TraceKey finds a key, given as to [Table.Get]. It reads the key columns of the data files that may have it.
+func (t *Table) TraceKey(ctx context.Context, key ...any) (KeyTrace, error) {
+	trace, err := byName(ctx, t, func(t backendTable, ctx context.Context) (KeyTrace, error) { return t.TraceKey(ctx, key) })
+	trace.LakeRows = orEmpty(trace.LakeRows)
+	return trace, err
 }

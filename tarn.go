@@ -96,7 +96,7 @@ func (db *DB) CreateTable(ctx context.Context, name string, spec TableSpec) (*Ta
 	if err != nil {
 		return nil, err
 	}
-	return db.handle(name, created), nil
+	return &Table{table: created, db: db, name: name}, nil
 }
 
 // Table opens a table. In a folder, it waits while another process has the
@@ -106,16 +106,7 @@ func (db *DB) Table(ctx context.Context, name string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return db.handle(name, opened), nil
-}
-
-func (db *DB) handle(name string, opened backendTable) *Table {
-	return &Table{table: opened, current: func(ctx context.Context) (backendTable, error) {
-		if db.Served() {
-			return opened, nil // The server looks the name up.
-		}
-		return db.open(ctx, name)
-	}}
+	return &Table{table: opened, db: db, name: name}, nil
 }
 
 // DropTable removes a table, its lake table and all their files.

@@ -5,7 +5,6 @@ package client
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net"
 	"sync"
@@ -14,12 +13,11 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/rpc"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // Config says how to reach a server.
@@ -46,8 +44,8 @@ type RowIDs func(ctx context.Context, id ids.SnapshotID, path string) ([]ids.Row
 
 // Client is a connection to a server or a cluster, which mends itself. It is safe for concurrent use.
 type Client struct {
-	Control
-	config Config
+	config  Config
+	service tarnv1.TableServiceClient
 	// home leads to the server that answered first. nodes is nil if every call goes there.
 	home      *link
 	nodes     *nodes
@@ -55,7 +53,7 @@ type Client struct {
 	// routes has a *route by its table's catalog.Name.
 	routes  sync.Map
 	writers writerPool
-	token   bearer
+	token   atomic.Pointer[string]
 	// lakes has a store.Store by its location, so that tables share connections and credentials.
 	lakes sync.Map
 	// life ends at Close, which waits for background. mu orders that with new work.
@@ -72,7 +70,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{config: config}
-	c.Control = NewControl(conn{client: c})
+	c.service = tarnv1.NewTableServiceClient(conn{client: c})
 	c.token.Store(&config.Token)
 	var g healthReply
 	if c.home, g, err = c.findServer(ctx, addresses); err != nil {
@@ -121,82 +119,10 @@ func (c *Client) inBackground(work func()) {
 	}
 }
 
-type bearer struct{ atomic.Pointer[string] }
-
-func (b *bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	if token := *b.Load(); token != "" {
-		return map[string]string{"authorization": "Bearer " + token}, nil
-	}
-	return nil, nil
-}
-
-func (*bearer) RequireTransportSecurity() bool { return false }
-
 // classed gives a call's error its class. The end of a stream stays io.EOF.
 func (c *Client) classed(err error) error {
 	if err != nil && err != io.EOF && c.life.Err() != nil {
 		return errs.Newf(errs.ErrClosed, "the connection has been closed")
 	}
-	return rpcerr.FromStatus(err)
-}
-
-const (
-	firstPause   = 10 * time.Millisecond
-	longestPause = time.Second
-)
-
-// retrier paces the tries of one call.
-type retrier struct {
-	client *Client
-	// failingSince is zero until a try has failed.
-	failingSince time.Time
-}
-
-// exhausted is an error that has had all its tries, so a retrier further out gives it no more.
-type exhausted struct{ error }
-
-func (s exhausted) Unwrap() error { return s.error }
-
-// again reports whether a try that failed is worth another.
-func (r *retrier) again(err error) bool {
-	if r.failingSince.IsZero() {
-		r.failingSince = time.Now()
-	}
-	return retryable(err) && time.Since(r.failingSince) < r.client.config.RetryFor
-}
-
-func retryable(err error) bool {
-	return errors.Is(err, errs.ErrRetry) && !errors.As(err, new(exhausted))
-}
-
-func (r *retrier) progressed() { r.failingSince = time.Time{} }
-
-func (c *Client) retry(ctx context.Context, try func() error) error {
-	return (&retrier{client: c}).run(ctx, try)
-}
-
-func (r *retrier) run(ctx context.Context, try func() error) error {
-	err := retry.Backoff{First: firstPause, Longest: longestPause}.While(ctx, r.again, func() error { return r.client.classed(try()) })
-	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
-		return ctx.Err()
-	} else if retryable(err) {
-		return exhausted{err}
-	}
-	return err
-}
-
-// each visits a stream's messages until its end.
-func each[M any](receive func() (*M, error), visit func(*M) error) error {
-	for {
-		message, err := receive()
-		if err == io.EOF {
-			return nil
-		}
-		if err == nil {
-			err = visit(message)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	return rpc.FromStatus(err)
 }

@@ -147,12 +147,3 @@ func (s routedStream) SendMsg(message any) error {
 func (s routedStream) RecvMsg(message any) error {
 	return s.noteFailure(s.ClientStream.RecvMsg(message))
 }
-
-// afterTries corrects the error of a write's last try. Bad input promises that
-// nothing was written, which says nothing of the tries before it.
-func afterTries(err error, tries int) error {
-	if tries > 1 && (errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound)) {
-		return fmt.Errorf("%s. An earlier try, whose answer was lost, may have applied some or all of the rows", err.Error())
-	}
-	return err
-}

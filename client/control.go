@@ -9,17 +9,10 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
-
-// Control makes the calls of the table service that need no open table.
-type Control struct{ service tarnv1.TableServiceClient }
-
-// NewControl needs a connection whose errors have classes.
-func NewControl(conn grpc.ClientConnInterface) Control {
-	return Control{tarnv1.NewTableServiceClient(conn)}
-}
 
 // valueOf converts the reply of a call that has succeeded.
 func valueOf[V any](reply any, err error) (none V, _ error) {
@@ -29,21 +22,22 @@ func valueOf[V any](reply any, err error) (none V, _ error) {
 	return wire.From[V](reply)
 }
 
-// receive calls a method that streams its reply, and visits each message.
-func receive[Request, Reply any](
-	ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error), request Request, visit func(*Reply) error,
-) error {
+// streamMethod is a method of a generated client that streams its reply.
+type streamMethod[Request, Reply any] func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error)
+
+// receive makes a call, and visits each message of its reply.
+func receive[Request, Reply any](ctx context.Context, method streamMethod[Request, Reply], request Request, visit func(*Reply) error, options ...grpc.CallOption) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := method(ctx, request)
+	stream, err := method(ctx, request, options...)
 	if err != nil {
 		return err
 	}
-	return each(stream.Recv, visit)
+	return rpc.Each(stream.Recv, visit)
 }
 
 // List returns the tables' names.
-func (c Control) List(ctx context.Context) (names []catalog.Name, _ error) {
+func (c *Client) List(ctx context.Context) (names []catalog.Name, _ error) {
 	reply, err := c.service.ListTables(ctx, &tarnv1.ListTablesRequest{})
 	for _, text := range reply.GetTables() {
 		name, err := catalog.ParseName(text)
@@ -56,7 +50,7 @@ func (c Control) List(ctx context.Context) (names []catalog.Name, _ error) {
 }
 
 // Describe says what a table is.
-func (c Control) Describe(ctx context.Context, name string) (api.Description, error) {
+func (c *Client) Describe(ctx context.Context, name string) (api.Description, error) {
 	reply, err := c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
 	description, err := valueOf[api.Description](reply.GetSpec(), err)
 	description.Name = reply.GetTable()
@@ -64,13 +58,13 @@ func (c Control) Describe(ctx context.Context, name string) (api.Description, er
 }
 
 // Drop removes a table and all its files.
-func (c Control) Drop(ctx context.Context, name string) error {
+func (c *Client) Drop(ctx context.Context, name string) error {
 	_, err := c.service.DropTable(ctx, &tarnv1.DropTableRequest{Table: name})
 	return err
 }
 
 // Verify checks a table's parts against one another.
-func (c Control) Verify(ctx context.Context, name string, options api.VerifyOptions) (findings []api.Finding, err error) {
+func (c *Client) Verify(ctx context.Context, name string, options api.VerifyOptions) (findings []api.Finding, err error) {
 	err = receive(ctx, c.service.Verify, &tarnv1.VerifyRequest{Table: name}, func(r *tarnv1.VerifyResponse) error {
 		if r.GetFinding() != nil {
 			finding, err := wire.From[api.Finding](r.GetFinding())
@@ -85,7 +79,7 @@ func (c Control) Verify(ctx context.Context, name string, options api.VerifyOpti
 }
 
 // Recover mends a table.
-func (c Control) Recover(ctx context.Context, name string, options api.RecoverOptions) (result api.RecoverResult, err error) {
+func (c *Client) Recover(ctx context.Context, name string, options api.RecoverOptions) (result api.RecoverResult, err error) {
 	request := &tarnv1.RecoverRequest{Table: name}
 	if err := wire.Copy(request, options); err != nil {
 		return result, err
@@ -106,8 +100,10 @@ type TableControl struct {
 	table   string
 }
 
-// Named makes no call, and so does not say whether the table exists.
-func (c Control) Named(table string) TableControl { return TableControl{c.service, table} }
+// NewTableControl makes no call, and so does not say whether the table exists. It needs a connection whose errors have classes.
+func NewTableControl(conn grpc.ClientConnInterface, table string) TableControl {
+	return TableControl{tarnv1.NewTableServiceClient(conn), table}
+}
 
 // Truncate deletes every row, and returns how many there were.
 func (c TableControl) Truncate(ctx context.Context) (int64, error) {

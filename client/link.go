@@ -14,9 +14,8 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
-	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 )
 
 // link is a connection to one address, which mends itself.
@@ -42,8 +41,8 @@ func (c *Client) dial(address string) (*grpc.ClientConn, error) {
 		locating = grpc.WithContextDialer(c.dialLocated)
 	}
 	const connectTimeout = 10 * time.Second
-	conn, err := rpcconn.New(address, locating,
-		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(&c.token),
+	conn, err := rpc.Dial(address, locating,
+		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(rpc.Bearer(func() string { return *c.token.Load() })),
 		grpc.WithWriteBufferSize(arrowwire.SocketBytes), grpc.WithReadBufferSize(arrowwire.SocketBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -68,10 +67,10 @@ type healthReply struct {
 	serving bool
 }
 
-func (g healthReply) first(key string) string { return append(g.header.Get(key), "")[0] }
+func (g healthReply) first(key string) string { return rpc.First(g.header.Get(key)) }
 
 func (l *link) checkHealth(ctx context.Context) (g healthReply, _ error) {
 	response, err := grpc_health_v1.NewHealthClient(l.conn.Load()).Check(ctx, &grpc_health_v1.HealthCheckRequest{}, grpc.Header(&g.header))
 	g.serving = response.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
-	return g, rpcerr.FromStatus(err)
+	return g, rpc.FromStatus(err)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	"github.com/tarn-db/tarn/internal/storage/spool"
@@ -101,7 +102,7 @@ func (t *Table) sendLoad(ctx context.Context, messages *spool.Spool, options api
 	if err != nil && err != io.EOF {
 		return nil, err
 	}
-	err = each(stream.Recv, func(response *tarnv1.LoadResponse) error {
+	err = rpc.Each(stream.Recv, func(response *tarnv1.LoadResponse) error {
 		if refusal := response.GetRefusal(); refusal == nil {
 			result = response.GetResult()
 			options.Progress(response.GetAppliedRows(), response.GetTotalRows())

@@ -129,8 +129,6 @@ func (n *nodes) check(ctx context.Context, l *link) bool {
 	return l.serving.Load()
 }
 
-func (n *nodes) known() []string { return slices.Concat(n.given, *n.listed.Load()) }
-
 // link returns nil for an address that is malformed.
 func (n *nodes) link(address string) *link {
 	n.mu.Lock()
@@ -216,7 +214,7 @@ func (n *nodes) pick(ctx context.Context, preferred string) (*link, error) {
 			return l, nil
 		}
 	}
-	known := n.known()
+	known := slices.Concat(n.given, *n.listed.Load())
 	for _, address := range known {
 		if l := n.link(address); l.usable(ctx) {
 			return l, nil

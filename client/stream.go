@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -23,15 +24,17 @@ type rowsMessage[M any] interface {
 }
 
 // openRows tries a call until its first message arrives. Later errors are the reader's.
-func openRows[M any, P rowsMessage[M]](ctx context.Context, c *Client, call func(context.Context) (grpc.ServerStreamingClient[M], error)) (rows array.RecordReader, err error) {
+func openRows[Request, M any, P rowsMessage[M]](
+	ctx context.Context, c *Client, method streamMethod[Request, M], request Request, options ...grpc.CallOption,
+) (rows array.RecordReader, err error) {
 	err = c.retry(ctx, func() error {
 		ctx, cancel := context.WithCancel(ctx)
-		stream, err := call(ctx)
+		stream, err := method(ctx, request, options...)
 		if err != nil {
 			cancel()
 			return err
 		}
-		rows, err = arrowwire.NewReader(func() ([]byte, error) {
+		rows, err = arrowwire.MaxExpanded.NewReader(func() ([]byte, error) {
 			message, err := stream.Recv()
 			return P(message).GetArrowIpc(), c.classed(err)
 		}, cancel)
@@ -60,13 +63,7 @@ func (r serverReader) Scan(ctx context.Context, query api.Query) (array.RecordRe
 	if err != nil {
 		return nil, err
 	}
-	return r.scan(ctx, &tarnv1.ScanRequest{Table: r.name, Query: message})
-}
-
-func (r serverReader) scan(ctx context.Context, request *tarnv1.ScanRequest) (array.RecordReader, error) {
-	return openRows(ctx, r.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.ScanResponse], error) {
-		return r.rows.Scan(ctx, request)
-	})
+	return openRows(ctx, r.client, r.rows.Scan, &tarnv1.ScanRequest{Table: r.name, Query: message})
 }
 
 func (r serverReader) Count(ctx context.Context, query api.Query) (int64, error) {
@@ -78,15 +75,9 @@ func (r serverReader) Count(ctx context.Context, query api.Query) (int64, error)
 	return response.GetRows(), err
 }
 
-func (t *Table) lookup(ctx context.Context, request *tarnv1.LookupRequest, at grpc.CallOption) (array.RecordReader, error) {
-	return openRows(ctx, t.client, func(ctx context.Context) (grpc.ServerStreamingClient[tarnv1.LookupResponse], error) {
-		return t.rows.Lookup(ctx, request, at)
-	})
-}
-
 func (t *Table) lookupAll(ctx context.Context, request *tarnv1.LookupRequest, at grpc.CallOption) (batch arrow.RecordBatch, err error) {
 	err = t.client.retry(ctx, func() error {
-		rows, err := t.lookup(ctx, request, at)
+		rows, err := openRows(ctx, t.client, t.rows.Lookup, request, at)
 		if err == nil {
 			batch, err = arrowwire.ReadAll(rows)
 		}
@@ -110,7 +101,7 @@ func (t *Table) GetPrefix(ctx context.Context, prefix []any) (array.RecordReader
 	if err != nil {
 		return nil, err
 	}
-	return t.lookup(ctx, &tarnv1.LookupRequest{Table: t.name, Key: spelled, Prefix: true}, t.ownerOfKey(prefix))
+	return openRows(ctx, t.client, t.rows.Lookup, &tarnv1.LookupRequest{Table: t.name, Key: spelled, Prefix: true}, t.ownerOfKey(prefix))
 }
 
 // Lookup returns the rows of those keys that have one.
@@ -130,22 +121,21 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 
 // changeFeed is a call of ReadChanges that goes on from where it was when its connection is lost.
 type changeFeed struct {
-	client  *Client
+	table   *Table
 	ctx     context.Context
 	request *tarnv1.ReadChangesRequest
 	stream  grpc.ServerStreamingClient[tarnv1.ReadChangesResponse]
-	rows    tarnv1.RowServiceClient
 }
 
 func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool) (*changeFeed, error) {
 	request := &tarnv1.ReadChangesRequest{Table: t.name, Bucket: uint32(bucket), FromOffset: uint64(from), Follow: follow}
-	return &changeFeed{client: t.client, ctx: ctx, request: request, rows: t.rows}, t.Definition().CheckBucket(bucket)
+	return &changeFeed{table: t, ctx: ctx, request: request}, t.Definition().CheckBucket(bucket)
 }
 
 func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
-	err = f.client.retry(f.ctx, func() (err error) {
+	err = f.table.client.retry(f.ctx, func() (err error) {
 		if f.stream == nil {
-			f.stream, err = f.rows.ReadChanges(f.ctx, f.request, ownerOf(int(f.request.GetBucket())))
+			f.stream, err = f.table.rows.ReadChanges(f.ctx, f.request, ownerOf(int(f.request.GetBucket())))
 		}
 		if err == nil {
 			message, err = f.stream.Recv()
@@ -171,7 +161,7 @@ func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ arr
 		return nil, 0, err
 	}
 	started := false
-	changes, err := arrowwire.NewReader(func() ([]byte, error) {
+	changes, err := arrowwire.MaxExpanded.NewReader(func() ([]byte, error) {
 		message, err := feed.next()
 		if !started {
 			end, started = ids.Offset(message.GetEndOffset()), true
@@ -189,8 +179,8 @@ func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visi
 	if err != nil {
 		return err
 	}
-	return each(feed.next, func(message *tarnv1.ReadChangesResponse) error {
-		_, batches, err := arrowwire.Decode(message.GetArrowIpc())
+	return rpc.Each(feed.next, func(message *tarnv1.ReadChangesResponse) error {
+		_, batches, err := arrowwire.MaxExpanded.Decode(message.GetArrowIpc())
 		for i := 0; i < len(batches) && err == nil; i++ {
 			err = visit(batches[i])
 		}

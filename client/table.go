@@ -62,7 +62,7 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{serverReader: serverReader{client: c, name: name}, TableControl: c.Named(name)}
+	t := &Table{serverReader: serverReader{client: c, name: name}, TableControl: TableControl{c.service, name}}
 	d, err := t.learn(described.GetDefinition())
 	if err != nil {
 		return nil, err

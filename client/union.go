@@ -103,7 +103,7 @@ func (t *Table) keep(lease *tarnv1.AcquireLeaseResponse) (release func()) {
 func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordReader, error) {
 	split, err := unionread.ParseSplit(encoded, t.Definition().UUID)
 	if err == nil && t.storage() == nil {
-		return t.scan(ctx, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
+		return openRows(ctx, t.client, t.rows.Scan, &tarnv1.ScanRequest{Table: t.name, Split: encoded})
 	}
 	if err == nil && split.SchemaID >= len(t.Definition().Schemas) {
 		err = t.refresh(ctx)
@@ -129,14 +129,8 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 	}
 	request := &tarnv1.GetLakeDvSnapshotRequest{Table: t.name, Bucket: uint32(bucket), SnapshotId: int64(id), Files: planned}
 	err = t.client.retry(ctx, func() error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := t.tablets.GetLakeDvSnapshot(ctx, request, ownerOf(bucket))
-		if err != nil {
-			return err
-		}
 		masks = unionread.Masks{}
-		return each(stream.Recv, masks.Add)
+		return receive(ctx, t.tablets.GetLakeDvSnapshot, request, masks.Add, ownerOf(bucket))
 	})
 	return masks, err
 }
@@ -187,22 +181,15 @@ func (s *source) ReadTail(ctx context.Context, tail unionread.Tail, emit func(ar
 		return err
 	}
 	columns, next := schema.ArrowSchema(tail.Fields), ids.RowID(0)
-	return s.client.retry(ctx, func() error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := s.tablets.ReadTail(ctx, request, ownerOf(tail.Bucket))
-		if err != nil {
-			return err
-		}
-		return each(stream.Recv, func(message *tarnv1.ReadTailResponse) error {
-			_, batches, err := arrowwire.Decode(message.GetArrowIpc())
-			for _, batch := range batches {
-				if rows, rowIDs := unionread.TakeRowIDs(batch, columns, next); len(rowIDs) > 0 && err == nil {
-					next = rowIDs[len(rowIDs)-1] + 1
-					err = emit(rows, rowIDs)
-				}
+	visit := func(message *tarnv1.ReadTailResponse) error {
+		_, batches, err := arrowwire.MaxExpanded.Decode(message.GetArrowIpc())
+		for _, batch := range batches {
+			if rows, rowIDs := unionread.TakeRowIDs(batch, columns, next); len(rowIDs) > 0 && err == nil {
+				next = rowIDs[len(rowIDs)-1] + 1
+				err = emit(rows, rowIDs)
 			}
-			return err
-		})
-	})
+		}
+		return err
+	}
+	return s.client.retry(ctx, func() error { return receive(ctx, s.tablets.ReadTail, request, visit, ownerOf(tail.Bucket)) })
 }

@@ -128,8 +128,7 @@ func (s *Server) checkCluster(config engine.Config, self membership.Node) error 
 		return errs.Invalidf("--changelog needs --lake, since the folder is then only a cache")
 	case c.Registry == nil && (!store.IsURL(config.Lake.Location("")) || !store.IsURL(c.Changelog.Location(""))):
 		return errs.Invalidf("with --changelog, both it and --lake must be s3://bucket/prefix, since nothing may depend on this machine's disk")
-	case !c.shared():
-		return membership.CheckID(self.ID)
+	case !c.shared(): // The rest is only for a server with other nodes.
 	case err != nil || host == "" || net.ParseIP(host).IsUnspecified():
 		return errs.Invalidf("other nodes cannot reach this one at %q. Give --advertise a host and a port", self.Address)
 	case c.NodeID == "":

@@ -16,14 +16,9 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-type clusterService struct {
-	tarnv1.UnimplementedClusterServiceServer
-	*Server
-}
-
 var errNoCluster = errs.Invalidf("the server is not a node of a cluster: it was started without --etcd")
 
-func (s clusterService) GetCluster(ctx context.Context, _ *tarnv1.GetClusterRequest) (*tarnv1.GetClusterResponse, error) {
+func (s service) GetCluster(ctx context.Context, _ *tarnv1.GetClusterRequest) (*tarnv1.GetClusterResponse, error) {
 	if !s.config.Cluster.shared() {
 		return nil, errNoCluster
 	}
@@ -61,7 +56,7 @@ func placementOf(name string, t membership.Table) *tarnv1.Placement {
 	return &tarnv1.Placement{Table: name, Coordinator: t.Coordinator, Owners: t.Owners}
 }
 
-func (s clusterService) DrainNode(ctx context.Context, r *tarnv1.DrainNodeRequest) (*tarnv1.DrainNodeResponse, error) {
+func (s service) DrainNode(ctx context.Context, r *tarnv1.DrainNodeRequest) (*tarnv1.DrainNodeResponse, error) {
 	if !s.config.Cluster.shared() {
 		return nil, errNoCluster
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/arrow-go/v18/arrow/util"
-	"google.golang.org/grpc"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -32,10 +31,6 @@ import (
 type flightService struct {
 	flight.BaseFlightServer
 	*Server
-}
-
-func (s *Server) registerFlight(g *grpc.Server) {
-	flight.RegisterFlightServiceServer(g, &flightService{Server: s})
 }
 
 // parseObject reads one JSON object. It refuses an unknown member, lest a misspelt filter be ignored.
@@ -220,13 +215,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 	defer context.AfterFunc(s.draining, func() { context.AfterFunc(stream.Context(), cancel) })()
 	var result api.LoadReply
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
-		receive := func() (data *flight.FlightData, err error) {
-			err = ticket.Await(func() (err error) {
-				data, err = stream.Recv()
-				return err
-			})
-			return data, err
-		}
+		receive := func() (*flight.FlightData, error) { return admission.Receive(ticket, stream.Recv) }
 		first, err := receive()
 		if err != nil && err != io.EOF {
 			return err

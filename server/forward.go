@@ -17,10 +17,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 )
 
 // roleHeader has the role of the client whose call a node passes on. Such a call is passed no further.
@@ -82,18 +82,17 @@ func relayed(ctx context.Context, err error) error {
 	return err
 }
 
-// messageTypes returns what a method that this server serves takes and gives.
-func messageTypes(method string) (request, response protoreflect.MessageType, err error) {
+// requestType returns what a method that this server serves takes.
+func requestType(method string) (protoreflect.MessageType, error) {
 	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(method[1:], "/", ".")))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	described := found.(protoreflect.MethodDescriptor)
-	if request, err = protoregistry.GlobalTypes.FindMessageByName(described.Input().FullName()); err == nil {
-		response, err = protoregistry.GlobalTypes.FindMessageByName(described.Output().FullName())
-	}
-	return request, response, err
+	return protoregistry.GlobalTypes.FindMessageByName(found.(protoreflect.MethodDescriptor).Input().FullName())
 }
+
+// opaqueMessage passes on a response of any type, since a message keeps the fields that it does not know.
+type opaqueMessage = emptypb.Empty
 
 func (s *Server) routeUnary(ctx context.Context, method string, request any, handle grpc.UnaryHandler) (any, error) {
 	if !s.mayForward(ctx, method) {
@@ -105,11 +104,7 @@ func (s *Server) routeUnary(ctx context.Context, method string, request any, han
 	} else if conn == nil {
 		return handle(ctx, request)
 	}
-	_, responses, err := messageTypes(method)
-	if err != nil {
-		return nil, err
-	}
-	response := responses.New().Interface()
+	response := new(opaqueMessage)
 	var reached peer.Peer
 	var trailer metadata.MD
 	err = conn.Invoke(forwarded(ctx), method, request, response, grpc.Peer(&reached), grpc.Trailer(&trailer))
@@ -130,7 +125,7 @@ func (s *Server) routeStream(method string, call grpc.ServerStream, handle func(
 	if !s.mayForward(ctx, method) {
 		return handle(call)
 	}
-	requests, responses, err := messageTypes(method)
+	requests, err := requestType(method)
 	if err != nil {
 		return err
 	}
@@ -144,7 +139,7 @@ func (s *Server) routeStream(method string, call grpc.ServerStream, handle func(
 	} else if conn == nil {
 		return handle(peeked)
 	}
-	return relayed(ctx, relay(peeked, conn, method, requests, responses))
+	return relayed(ctx, relay(peeked, conn, method, requests))
 }
 
 // peekedStream gives its first message again.
@@ -164,7 +159,7 @@ func (p *peekedStream) RecvMsg(into any) error {
 	return p.err
 }
 
-func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, requests, responses protoreflect.MessageType) error {
+func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, requests protoreflect.MessageType) error {
 	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()
 	onward, err := conn.NewStream(forwarded(ctx), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
@@ -186,7 +181,7 @@ func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, request
 		}
 	}()
 	for {
-		response := responses.New().Interface()
+		response := new(opaqueMessage)
 		if err := onward.RecvMsg(response); err == io.EOF {
 			return nil
 		} else if err != nil {
@@ -195,23 +190,4 @@ func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, request
 			return err
 		}
 	}
-}
-
-// ownConn makes calls of this node through its listener, so that they reach coordinators.
-type ownConn struct{ *node }
-
-func (c ownConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
-	conn, err := c.peers.conn(ctx, c.ID())
-	if err != nil {
-		return err
-	}
-	return rpcerr.FromStatus(conn.Invoke(ctx, method, request, response, options...))
-}
-
-func (c ownConn) NewStream(ctx context.Context, stream *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	conn, err := c.peers.conn(ctx, c.ID())
-	if err != nil {
-		return nil, err
-	}
-	return conn.NewStream(ctx, stream, method, options...)
 }

@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow/flight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
@@ -22,7 +24,6 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/auth"
 )
@@ -32,6 +33,16 @@ const callsPerConnection = 1024
 
 // streamWorkers serve calls on stacks that have already grown. Further calls get goroutines of their own.
 const streamWorkers = 128
+
+// service has the handlers of Tarn's own gRPC services.
+type service struct {
+	tarnv1.UnimplementedTableServiceServer
+	tarnv1.UnimplementedClusterServiceServer
+	tarnv1.UnimplementedPeerServiceServer
+	tarnv1.UnimplementedRowServiceServer
+	tarnv1.UnimplementedTabletServiceServer
+	*Server
+}
 
 type roleKey struct{}
 
@@ -56,20 +67,13 @@ func (s *Server) checkToken(tokens auth.Tokens) tap.ServerInHandle {
 }
 
 func (s *Server) roleOf(header metadata.MD, tokens auth.Tokens) rpc.Role {
-	token := auth.Bearer(firstOf(header, "authorization"))
+	token := auth.Bearer(rpc.First(header.Get("authorization")))
 	if s.node == nil || subtle.ConstantTimeCompare([]byte(token), []byte(s.node.token)) == 0 {
 		return tokens.Role(token)
-	} else if passedOn, err := strconv.Atoi(firstOf(header, roleHeader)); err == nil {
+	} else if passedOn, err := strconv.Atoi(rpc.First(header.Get(roleHeader))); err == nil {
 		return rpc.Role(max(min(passedOn, int(rpc.AdminRole)), 0))
 	}
 	return rpc.NodeRole
-}
-
-func firstOf(header metadata.MD, key string) string {
-	if values := header.Get(key); len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }
 
 func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens auth.Tokens) {
@@ -87,9 +91,9 @@ func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens aut
 			})
 			return response, err
 		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+		grpc.StreamInterceptor(func(handlers any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 			return s.call(stream.Context(), info.FullMethod, func() error {
-				return s.routeStream(info.FullMethod, stream, func(stream grpc.ServerStream) error { return handle(service, stream) })
+				return s.routeStream(info.FullMethod, stream, func(stream grpc.ServerStream) error { return handle(handlers, stream) })
 			})
 		}),
 	}
@@ -97,12 +101,12 @@ func (s *Server) serveGRPC(listener net.Listener, secure *tls.Config, tokens aut
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
 	g := grpc.NewServer(options...)
-	tarnv1.RegisterTableServiceServer(g, tableService{Server: s})
-	tarnv1.RegisterClusterServiceServer(g, clusterService{Server: s})
-	tarnv1.RegisterPeerServiceServer(g, peerService{Server: s})
-	tarnv1.RegisterRowServiceServer(g, &rowService{Server: s})
-	tarnv1.RegisterTabletServiceServer(g, &tabletService{Server: s})
-	s.registerFlight(g)
+	tarnv1.RegisterTableServiceServer(g, service{Server: s})
+	tarnv1.RegisterClusterServiceServer(g, service{Server: s})
+	tarnv1.RegisterPeerServiceServer(g, service{Server: s})
+	tarnv1.RegisterRowServiceServer(g, service{Server: s})
+	tarnv1.RegisterTabletServiceServer(g, service{Server: s})
+	flight.RegisterFlightServiceServer(g, &flightService{Server: s})
 	grpc_health_v1.RegisterHealthServer(g, s.health)
 	reflection.Register(g)
 	s.grpcServers = append(s.grpcServers, g)
@@ -120,7 +124,7 @@ func (s *Server) call(ctx context.Context, method string, handle func() error) (
 		if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 			err = errs.Newf(errs.ErrRetry, "the server stopped working on the call: %s", err.Error())
 		}
-		err = rpcerr.ToStatus(err)
+		err = rpc.ToStatus(err)
 		code := status.Code(err)
 		s.metrics.observeCall(method, code, time.Since(started))
 		if code == codes.Unknown || code == codes.DataLoss {
@@ -134,4 +138,31 @@ func (s *Server) call(ctx context.Context, method string, handle func() error) (
 	}
 	defer done()
 	return handle()
+}
+
+// healthService also tells a client, in the headers of a check's reply, where the catalogs and the other nodes are.
+type healthService struct {
+	*health.Server
+	catalogs metadata.MD
+	cluster  func() metadata.MD
+}
+
+func (s *Server) newHealthService() *healthService {
+	h := &healthService{Server: health.NewServer(), cluster: s.clusterHeader}
+	if s.web != nil {
+		scheme := "http://"
+		if s.config.TLS != nil {
+			scheme = "https://"
+		}
+		h.catalogs = metadata.Pairs(rpc.URLHeader, scheme+s.HTTPAddr(), rpc.TokenHeader, strconv.FormatBool(s.config.Tokens != nil),
+			rpc.S3Header, strconv.FormatBool(s.engine.Shared.EngineSettings != nil))
+	}
+	return h
+}
+
+func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	if err := grpc.SetHeader(ctx, metadata.Join(h.catalogs, h.cluster())); err != nil {
+		return nil, err
+	}
+	return h.Server.Check(ctx, request)
 }

@@ -88,17 +88,6 @@ func (m *metrics) observeWrite(table string, c api.WriteResult) {
 	count("replayed", c.Replayed)
 }
 
-func (m *metrics) observeRound(table string, result snapshot.Result, took time.Duration, err error) {
-	outcome := "idle"
-	if err != nil {
-		outcome = "failed"
-	} else if result.Committed {
-		outcome = "committed"
-		m.roundSeconds.WithLabelValues(table).Observe(took.Seconds())
-	}
-	m.rounds.WithLabelValues(table, outcome).Inc()
-}
-
 // forget ends the series of a table that has been dropped.
 func (m *metrics) forget(table string) {
 	for _, series := range []*prometheus.MetricVec{m.rows.MetricVec, m.rounds.MetricVec, m.roundSeconds.MetricVec} {
@@ -107,13 +96,19 @@ func (m *metrics) forget(table string) {
 }
 
 func (s *Server) observeRound(name catalog.Name, result snapshot.Result, took time.Duration, err error) {
-	s.metrics.observeRound(name.String(), result, took, err)
-	if errors.Is(err, table.ErrDeposed) {
+	outcome := "failed"
+	switch {
+	case errors.Is(err, table.ErrDeposed):
 		s.log.Info("a round has moved to another node", "table", name.String())
-	} else if err != nil {
+	case err != nil:
 		s.log.Error("a round failed", "table", name.String(), "error", err)
-	} else if result.Committed {
+	case result.Committed:
+		outcome = "committed"
+		s.metrics.roundSeconds.WithLabelValues(name.String()).Observe(took.Seconds())
 		s.log.Info("tiered", "table", name.String(), "snapshot", int64(result.Snapshot),
 			"added_rows", result.AddedRows, "masked_rows", result.MaskedRows, "took", took.Round(time.Millisecond))
+	default:
+		outcome = "idle"
 	}
+	s.metrics.rounds.WithLabelValues(name.String(), outcome).Inc()
 }

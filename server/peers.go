@@ -18,8 +18,7 @@ import (
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
+	"github.com/tarn-db/tarn/internal/rpc"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -41,15 +40,6 @@ func newPeers(member *membership.Member, secure bool, verify *tls.Config) *peers
 	return p
 }
 
-// nodeToken shows a node the token that it has put in the registry.
-type nodeToken string
-
-func (t nodeToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + string(t)}, nil
-}
-
-func (nodeToken) RequireTransportSecurity() bool { return false }
-
 func (p *peers) conn(ctx context.Context, id string) (_ *grpc.ClientConn, err error) {
 	node, err := p.member.Node(ctx, id)
 	if err != nil {
@@ -60,9 +50,11 @@ func (p *peers) conn(ctx context.Context, id string) (_ *grpc.ClientConn, err er
 	if conn := p.conns[node.Token]; conn != nil {
 		return conn, nil
 	}
+	// A node is shown the token that it has put in the registry.
+	token := rpc.Bearer(func() string { return node.Token })
 	const connectTimeout = 3 * time.Second
-	conn, err := rpcconn.New(node.Address,
-		grpc.WithTransportCredentials(p.transport), grpc.WithPerRPCCredentials(nodeToken(node.Token)),
+	conn, err := rpc.Dial(node.Address,
+		grpc.WithTransportCredentials(p.transport), grpc.WithPerRPCCredentials(token),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}, MinConnectTimeout: connectTimeout,
@@ -94,7 +86,7 @@ func lost(ctx context.Context, class error, node string, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return errs.Newf(class, "node %s does not answer: %s", node, rpcerr.FromStatus(err).Error())
+	return errs.Newf(class, "node %s does not answer: %s", node, rpc.FromStatus(err).Error())
 }
 
 func (p *peers) Call(ctx context.Context, node string, request []byte, visit func([]byte) error) error {
@@ -126,22 +118,15 @@ func (p *peers) Call(ctx context.Context, node string, request []byte, visit fun
 	}
 }
 
-type peerService struct {
-	tarnv1.UnimplementedPeerServiceServer
-	*Server
-}
-
 // Call takes no memory from the pools: the node that a client called has admitted the work, and waits for this.
-func (s peerService) Call(call grpc.BidiStreamingServer[tarnv1.CallRequest, tarnv1.CallResponse]) error {
+func (s service) Call(call grpc.BidiStreamingServer[tarnv1.CallRequest, tarnv1.CallResponse]) error {
 	var request []byte
-	for {
-		message, err := call.Recv()
-		if err == io.EOF {
-			break
-		} else if err != nil {
-			return err
-		}
+	err := rpc.Each(call.Recv, func(message *tarnv1.CallRequest) error {
 		request = append(request, message.GetPiece()...)
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"runtime"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -20,18 +19,6 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
 )
-
-// pieceBytes is about what a read holds for each row group or stretch of changelog that it has under way.
-const pieceBytes = 24 << 20
-
-// scanWorkers leaves room for several scans at once, however many cores there are.
-func (s *Server) scanWorkers() int {
-	const scansAtOnce = 6
-	return min(max(s.config.MemoryBytes/4/scansAtOnce/pieceBytes-1, 1), runtime.GOMAXPROCS(0))
-}
-
-// scanBytes is about what a whole scan holds.
-func (s *Server) scanBytes() int64 { return int64(s.scanWorkers()+1) * pieceBytes }
 
 // read runs body once there is memory for it.
 func (s *Server) read(ctx context.Context, bytes int64, body func(*admission.Ticket) error) error {
@@ -57,7 +44,7 @@ func (s *Server) sendRows(ctx context.Context, bytes int64, open func() (array.R
 	})
 }
 
-func (s *rowService) Scan(r *tarnv1.ScanRequest, call grpc.ServerStreamingServer[tarnv1.ScanResponse]) error {
+func (s service) Scan(r *tarnv1.ScanRequest, call grpc.ServerStreamingServer[tarnv1.ScanResponse]) error {
 	ctx := call.Context()
 	return s.sendRows(ctx, s.scanBytes(), func() (array.RecordReader, error) {
 		if r.GetSplit() == nil {
@@ -83,7 +70,7 @@ func (s *Server) scan(ctx context.Context, name string, query api.Query) (array.
 	return table.Scan(stream.WithWorkers(ctx, s.scanWorkers()), query)
 }
 
-func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1.CountResponse, error) {
+func (s service) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1.CountResponse, error) {
 	table, err := s.engine.ReaderByUUID(ctx, r.GetTable(), tableUUID(ctx))
 	if err != nil {
 		return nil, err
@@ -103,7 +90,7 @@ func (s *rowService) Count(ctx context.Context, r *tarnv1.CountRequest) (*tarnv1
 	})
 }
 
-func (s *rowService) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
+func (s service) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer[tarnv1.LookupResponse]) error {
 	ctx := call.Context()
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
@@ -145,7 +132,7 @@ func (s *Server) lookUp(ctx context.Context, table *engine.Table, message []byte
 var errDraining = errs.Newf(errs.ErrRetry, "the server is shutting down")
 
 // ReadChanges holds no memory while it waits for more, and no lock at any time.
-func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+func (s service) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
 	ctx, cancel := context.WithCancel(call.Context())
 	defer cancel()
 	if r.GetFollow() {
@@ -166,7 +153,7 @@ func (s *rowService) ReadChanges(r *tarnv1.ReadChangesRequest, call grpc.ServerS
 	return err
 }
 
-func (s *rowService) sendChanges(ctx context.Context, table *engine.Table, r *tarnv1.ReadChangesRequest, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
+func (s service) sendChanges(ctx context.Context, table *engine.Table, r *tarnv1.ReadChangesRequest, next *ids.Offset, call grpc.ServerStreamingServer[tarnv1.ReadChangesResponse]) error {
 	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
 		to := ids.Offset(math.MaxUint64)
 		if r.ToOffset != nil && !r.GetFollow() {

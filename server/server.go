@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -156,11 +155,7 @@ func (s *Server) listenOn(address string) (net.Listener, error) {
 	if c := s.config; !resolved.IP.IsLoopback() && !c.Insecure && (c.TLS == nil || c.Tokens == nil) {
 		return nil, errs.Invalidf("%s can be reached from other machines, so it needs --tls-cert, --tls-key and --tokens, or else --insecure", address)
 	}
-	listener, err := net.ListenTCP("tcp", resolved)
-	if err != nil {
-		return nil, err
-	}
-	return listener, nil
+	return net.Listen("tcp", resolved.String())
 }
 
 func (s *Server) openFolder(token string) error {
@@ -211,51 +206,4 @@ func (s *Server) HTTPAddr() string {
 		return ""
 	}
 	return s.web.Addr().String()
-}
-
-// Shutdown takes no new work, lets the calls, scans and loads under way finish until ctx
-// ends, and closes the tables. Subscriptions end at once, with a retryable error.
-func (s *Server) Shutdown(ctx context.Context) error {
-	s.health.Shutdown()
-	s.handOver(ctx)
-	s.drain()
-	s.awaitQuiet(ctx)
-	var stopping sync.WaitGroup
-	for _, g := range s.grpcServers {
-		stop := context.AfterFunc(ctx, g.Stop)
-		defer stop()
-		stopping.Go(g.GracefulStop)
-	}
-	stopping.Wait()
-	if s.httpServer != nil && s.httpServer.Shutdown(ctx) != nil {
-		_ = s.httpServer.Close() // Only pages and catalog replies are cut short.
-	}
-	if s.node != nil {
-		s.node.stop()
-	}
-	s.workers.Wait()
-	s.leases.releaseAll()
-	return s.release()
-}
-
-// release closes what Start opened.
-func (s *Server) release() (err error) {
-	for _, listener := range []net.Listener{s.public, s.private, s.web} {
-		if listener != nil {
-			_ = listener.Close() // Its server may have closed it already.
-		}
-	}
-	if s.engine != nil {
-		err = s.engine.Close()
-	}
-	if s.node != nil {
-		err = errors.Join(err, s.node.leave())
-	}
-	if s.claim != nil {
-		err = errors.Join(err, s.claim.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("closing the tables: %w", err)
-	}
-	return nil
 }

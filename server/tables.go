@@ -20,14 +20,9 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
-type tableService struct {
-	tarnv1.UnimplementedTableServiceServer
-	*Server
-}
-
 // tableUUID returns the UUID of the table that a call means, or nothing if any table of that name will do.
 func tableUUID(ctx context.Context) string {
-	return append(metadata.ValueFromIncomingContext(ctx, rpc.UUIDHeader), "")[0]
+	return rpc.First(metadata.ValueFromIncomingContext(ctx, rpc.UUIDHeader))
 }
 
 // table opens the table that a call names.
@@ -36,7 +31,7 @@ func (s *Server) table(ctx context.Context, name string) (*engine.Table, error) 
 }
 
 // fill calls a method of the named table, and copies its result into a response or a field of one.
-func fill[V any](ctx context.Context, s tableService, name string, into any, method func(*engine.Table, context.Context) (V, error)) error {
+func fill[V any](ctx context.Context, s service, name string, into any, method func(*engine.Table, context.Context) (V, error)) error {
 	table, err := s.table(ctx, name)
 	if err != nil {
 		return err
@@ -48,7 +43,7 @@ func fill[V any](ctx context.Context, s tableService, name string, into any, met
 	return wire.Copy(into, result)
 }
 
-func (s tableService) CreateTable(ctx context.Context, r *tarnv1.CreateTableRequest) (*tarnv1.CreateTableResponse, error) {
+func (s service) CreateTable(ctx context.Context, r *tarnv1.CreateTableRequest) (*tarnv1.CreateTableResponse, error) {
 	spec, err := wire.From[api.Description](r.GetSpec())
 	if err == nil {
 		_, err = s.engine.Create(ctx, r.GetTable(), spec)
@@ -56,7 +51,7 @@ func (s tableService) CreateTable(ctx context.Context, r *tarnv1.CreateTableRequ
 	return &tarnv1.CreateTableResponse{}, err
 }
 
-func (s tableService) ListTables(ctx context.Context, _ *tarnv1.ListTablesRequest) (*tarnv1.ListTablesResponse, error) {
+func (s service) ListTables(ctx context.Context, _ *tarnv1.ListTablesRequest) (*tarnv1.ListTablesResponse, error) {
 	names, err := s.engine.List(ctx)
 	response := &tarnv1.ListTablesResponse{}
 	for _, name := range names {
@@ -66,7 +61,7 @@ func (s tableService) ListTables(ctx context.Context, _ *tarnv1.ListTablesReques
 }
 
 // DescribeTable also says, in a cluster, where a client can go straight to a table's parts.
-func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTableRequest) (*tarnv1.DescribeTableResponse, error) {
+func (s service) DescribeTable(ctx context.Context, r *tarnv1.DescribeTableRequest) (*tarnv1.DescribeTableResponse, error) {
 	d, err := s.engine.Definition(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
@@ -83,7 +78,7 @@ func (s tableService) DescribeTable(ctx context.Context, r *tarnv1.DescribeTable
 	return response, cmp.Or(err, wire.Copy(&response.Spec, d.Describe()))
 }
 
-func (s tableService) AlterTable(ctx context.Context, r *tarnv1.AlterTableRequest) (*tarnv1.AlterTableResponse, error) {
+func (s service) AlterTable(ctx context.Context, r *tarnv1.AlterTableRequest) (*tarnv1.AlterTableResponse, error) {
 	change, err := wire.AlterationOf(r)
 	if err != nil {
 		return nil, err
@@ -95,12 +90,12 @@ func (s tableService) AlterTable(ctx context.Context, r *tarnv1.AlterTableReques
 	return &tarnv1.AlterTableResponse{}, table.Alter(ctx, change)
 }
 
-func (s tableService) TruncateTable(ctx context.Context, r *tarnv1.TruncateTableRequest) (*tarnv1.TruncateTableResponse, error) {
+func (s service) TruncateTable(ctx context.Context, r *tarnv1.TruncateTableRequest) (*tarnv1.TruncateTableResponse, error) {
 	response := &tarnv1.TruncateTableResponse{}
 	return response, fill(ctx, s, r.GetTable(), &response.Deleted, (*engine.Table).Truncate)
 }
 
-func (s tableService) DropTable(ctx context.Context, r *tarnv1.DropTableRequest) (*tarnv1.DropTableResponse, error) {
+func (s service) DropTable(ctx context.Context, r *tarnv1.DropTableRequest) (*tarnv1.DropTableResponse, error) {
 	err := s.engine.Drop(ctx, r.GetTable())
 	if name, invalid := catalog.ParseName(r.GetTable()); err == nil && invalid == nil {
 		s.metrics.forget(name.String())
@@ -108,12 +103,12 @@ func (s tableService) DropTable(ctx context.Context, r *tarnv1.DropTableRequest)
 	return &tarnv1.DropTableResponse{}, err
 }
 
-func (s tableService) Tier(ctx context.Context, r *tarnv1.TierRequest) (*tarnv1.TierResponse, error) {
+func (s service) Tier(ctx context.Context, r *tarnv1.TierRequest) (*tarnv1.TierResponse, error) {
 	response := &tarnv1.TierResponse{}
 	return response, fill(ctx, s, r.GetTable(), response, (*engine.Table).Tier)
 }
 
-func (s tableService) PauseTiering(ctx context.Context, r *tarnv1.PauseTieringRequest) (*tarnv1.PauseTieringResponse, error) {
+func (s service) PauseTiering(ctx context.Context, r *tarnv1.PauseTieringRequest) (*tarnv1.PauseTieringResponse, error) {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
@@ -121,32 +116,32 @@ func (s tableService) PauseTiering(ctx context.Context, r *tarnv1.PauseTieringRe
 	return &tarnv1.PauseTieringResponse{}, table.Pause(ctx, r.GetPaused())
 }
 
-func (s tableService) GetStatus(ctx context.Context, r *tarnv1.GetStatusRequest) (*tarnv1.GetStatusResponse, error) {
+func (s service) GetStatus(ctx context.Context, r *tarnv1.GetStatusRequest) (*tarnv1.GetStatusResponse, error) {
 	response := &tarnv1.GetStatusResponse{}
 	return response, fill(ctx, s, r.GetTable(), response, (*engine.Table).Status)
 }
 
-func (s tableService) ListFiles(ctx context.Context, r *tarnv1.ListFilesRequest) (*tarnv1.ListFilesResponse, error) {
+func (s service) ListFiles(ctx context.Context, r *tarnv1.ListFilesRequest) (*tarnv1.ListFilesResponse, error) {
 	response := &tarnv1.ListFilesResponse{}
 	return response, fill(ctx, s, r.GetTable(), &response.Files, (*engine.Table).Files)
 }
 
-func (s tableService) ListSnapshots(ctx context.Context, r *tarnv1.ListSnapshotsRequest) (*tarnv1.ListSnapshotsResponse, error) {
+func (s service) ListSnapshots(ctx context.Context, r *tarnv1.ListSnapshotsRequest) (*tarnv1.ListSnapshotsResponse, error) {
 	response := &tarnv1.ListSnapshotsResponse{}
 	return response, fill(ctx, s, r.GetTable(), &response.Snapshots, (*engine.Table).Snapshots)
 }
 
-func (s tableService) GetStorage(ctx context.Context, r *tarnv1.GetStorageRequest) (*tarnv1.GetStorageResponse, error) {
+func (s service) GetStorage(ctx context.Context, r *tarnv1.GetStorageRequest) (*tarnv1.GetStorageResponse, error) {
 	response := &tarnv1.GetStorageResponse{}
 	return response, fill(ctx, s, r.GetTable(), &response.Usage, (*engine.Table).Storage)
 }
 
-func (s tableService) Checkpoint(ctx context.Context, r *tarnv1.CheckpointRequest) (*tarnv1.CheckpointResponse, error) {
+func (s service) Checkpoint(ctx context.Context, r *tarnv1.CheckpointRequest) (*tarnv1.CheckpointResponse, error) {
 	response := &tarnv1.CheckpointResponse{}
 	return response, fill(ctx, s, r.GetTable(), response, (*engine.Table).Checkpoint)
 }
 
-func (s tableService) Compact(ctx context.Context, r *tarnv1.CompactRequest) (*tarnv1.CompactResponse, error) {
+func (s service) Compact(ctx context.Context, r *tarnv1.CompactRequest) (*tarnv1.CompactResponse, error) {
 	options, err := wire.From[api.CompactOptions](r)
 	if err != nil {
 		return nil, err
@@ -155,7 +150,7 @@ func (s tableService) Compact(ctx context.Context, r *tarnv1.CompactRequest) (*t
 	return response, fill(ctx, s, r.GetTable(), response, func(t *engine.Table, ctx context.Context) (api.CompactResult, error) { return t.Compact(ctx, options) })
 }
 
-func (s tableService) FindOffset(ctx context.Context, r *tarnv1.FindOffsetRequest) (*tarnv1.FindOffsetResponse, error) {
+func (s service) FindOffset(ctx context.Context, r *tarnv1.FindOffsetRequest) (*tarnv1.FindOffsetResponse, error) {
 	moment, err := wire.From[time.Time](r.GetTime())
 	if err != nil {
 		return nil, err
@@ -166,7 +161,7 @@ func (s tableService) FindOffset(ctx context.Context, r *tarnv1.FindOffsetReques
 	})
 }
 
-func (s tableService) TraceKey(ctx context.Context, r *tarnv1.TraceKeyRequest) (*tarnv1.TraceKeyResponse, error) {
+func (s service) TraceKey(ctx context.Context, r *tarnv1.TraceKeyRequest) (*tarnv1.TraceKeyResponse, error) {
 	response := &tarnv1.TraceKeyResponse{}
 	return response, fill(ctx, s, r.GetTable(), response, func(t *engine.Table, ctx context.Context) (api.KeyTrace, error) {
 		return t.TraceKey(ctx, keyOf(r.GetKey()))
@@ -181,7 +176,7 @@ func keyOf(spelled []string) []any {
 	return key
 }
 
-func (s tableService) CollectGarbage(r *tarnv1.CollectGarbageRequest, stream grpc.ServerStreamingServer[tarnv1.CollectGarbageResponse]) error {
+func (s service) CollectGarbage(r *tarnv1.CollectGarbageRequest, stream grpc.ServerStreamingServer[tarnv1.CollectGarbageResponse]) error {
 	options, err := wire.From[api.GCOptions](r)
 	if err != nil {
 		return errs.Invalidf("older_than is not a valid duration")
@@ -209,7 +204,7 @@ func (s *sender[M]) send(message *M) {
 	}
 }
 
-func (s tableService) Verify(r *tarnv1.VerifyRequest, stream grpc.ServerStreamingServer[tarnv1.VerifyResponse]) error {
+func (s service) Verify(r *tarnv1.VerifyRequest, stream grpc.ServerStreamingServer[tarnv1.VerifyResponse]) error {
 	out := &sender[tarnv1.VerifyResponse]{stream: stream}
 	findings, err := s.engine.Verify(stream.Context(), r.GetTable(), api.VerifyOptions{Progress: func(line string) {
 		out.send(&tarnv1.VerifyResponse{News: &tarnv1.VerifyResponse_Progress{Progress: line}})
@@ -221,7 +216,7 @@ func (s tableService) Verify(r *tarnv1.VerifyRequest, stream grpc.ServerStreamin
 	return cmp.Or(err, unsendable, out.err)
 }
 
-func (s tableService) Recover(r *tarnv1.RecoverRequest, stream grpc.ServerStreamingServer[tarnv1.RecoverResponse]) error {
+func (s service) Recover(r *tarnv1.RecoverRequest, stream grpc.ServerStreamingServer[tarnv1.RecoverResponse]) error {
 	options, err := wire.From[api.RecoverOptions](r)
 	if err != nil {
 		return err

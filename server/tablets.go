@@ -19,12 +19,7 @@ import (
 	"github.com/tarn-db/tarn/unionread"
 )
 
-type tabletService struct {
-	tarnv1.UnimplementedTabletServiceServer
-	*Server
-}
-
-func (s *tabletService) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, stream grpc.ServerStreamingServer[tarnv1.GetLakeDvSnapshotResponse]) error {
+func (s service) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, stream grpc.ServerStreamingServer[tarnv1.GetLakeDvSnapshotResponse]) error {
 	ctx := stream.Context()
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
@@ -37,7 +32,7 @@ func (s *tabletService) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, st
 	return masks.Send(stream.Send)
 }
 
-func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLeaseRequest) (*tarnv1.AcquireLeaseResponse, error) {
+func (s service) AcquireLease(ctx context.Context, r *tarnv1.AcquireLeaseRequest) (*tarnv1.AcquireLeaseResponse, error) {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
@@ -54,7 +49,7 @@ func (s *tabletService) AcquireLease(ctx context.Context, r *tarnv1.AcquireLease
 	return &tarnv1.AcquireLeaseResponse{LeaseId: id, SnapshotId: int64(leased), Term: durationpb.New(s.config.LeaseTerm), Definition: definition}, err
 }
 
-func (s *tabletService) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {
+func (s service) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
@@ -62,12 +57,12 @@ func (s *tabletService) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequ
 	return &tarnv1.RenewLeaseResponse{}, s.leases.renew(ctx, table, r.GetLeaseId())
 }
 
-func (s *tabletService) ReleaseLease(_ context.Context, r *tarnv1.ReleaseLeaseRequest) (*tarnv1.ReleaseLeaseResponse, error) {
+func (s service) ReleaseLease(_ context.Context, r *tarnv1.ReleaseLeaseRequest) (*tarnv1.ReleaseLeaseResponse, error) {
 	s.leases.release(r.GetLeaseId())
 	return &tarnv1.ReleaseLeaseResponse{}, nil
 }
 
-func (s *tabletService) ReadTail(r *tarnv1.ReadTailRequest, stream grpc.ServerStreamingServer[tarnv1.ReadTailResponse]) error {
+func (s service) ReadTail(r *tarnv1.ReadTailRequest, stream grpc.ServerStreamingServer[tarnv1.ReadTailResponse]) error {
 	ctx := stream.Context()
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
@@ -95,7 +90,7 @@ type stepRequest interface {
 	GetEpoch() uint64
 }
 
-func (s *tabletService) advance(ctx context.Context, step snapshot.Step, r stepRequest) error {
+func (s service) advance(ctx context.Context, step snapshot.Step, r stepRequest) error {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return err
@@ -103,10 +98,10 @@ func (s *tabletService) advance(ctx context.Context, step snapshot.Step, r stepR
 	return table.Advance(ctx, step, int(r.GetBucket()), ids.SnapshotID(r.GetSnapshotId()), r.GetEpoch())
 }
 
-func (s *tabletService) Prepare(ctx context.Context, r *tarnv1.PrepareRequest) (*tarnv1.PrepareResponse, error) {
+func (s service) Prepare(ctx context.Context, r *tarnv1.PrepareRequest) (*tarnv1.PrepareResponse, error) {
 	return &tarnv1.PrepareResponse{}, s.advance(ctx, snapshot.Prepare, r)
 }
 
-func (s *tabletService) Switch(ctx context.Context, r *tarnv1.SwitchRequest) (*tarnv1.SwitchResponse, error) {
+func (s service) Switch(ctx context.Context, r *tarnv1.SwitchRequest) (*tarnv1.SwitchResponse, error) {
 	return &tarnv1.SwitchResponse{}, s.advance(ctx, snapshot.Switch, r)
 }

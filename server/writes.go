@@ -19,29 +19,11 @@ import (
 	"github.com/tarn-db/tarn/tablet"
 )
 
-type rowService struct {
-	tarnv1.UnimplementedRowServiceServer
-	*Server
-}
-
-// writeCopies is how many times over a write holds its rows: as Arrow, as rows,
-// as the rows that they replace, and as a frame of both.
-const writeCopies = 6
-
-// messageLimit is how large a client's message may be once it is decompressed.
-func (s *Server) messageLimit() arrowwire.Limit {
-	return arrowwire.Limit(min(s.config.MemoryBytes/8, arrowwire.MaxExpandedBytes))
-}
-
 // receiveRows returns a call's first message, and the rows of all of them.
 func receiveRows[M interface{ GetArrowIpc() []byte }](limit arrowwire.Limit, ticket *admission.Ticket, receive func() (M, error)) (first M, rows array.RecordReader, err error) {
 	started := false
 	rows, err = limit.NewReader(func() ([]byte, error) {
-		var message M
-		err := ticket.Await(func() (err error) {
-			message, err = receive()
-			return err
-		})
+		message, err := admission.Receive(ticket, receive)
 		if !started {
 			first, started = message, true
 		}
@@ -50,7 +32,7 @@ func receiveRows[M interface{ GetArrowIpc() []byte }](limit arrowwire.Limit, tic
 	return first, rows, err
 }
 
-func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, tarnv1.WriteResponse]) error {
+func (s service) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, tarnv1.WriteResponse]) error {
 	ctx := stream.Context()
 	var counts api.WriteResult
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
@@ -85,7 +67,7 @@ func (s *rowService) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest
 }
 
 // gather returns all of a call's rows, taking memory as they arrive.
-func (s *rowService) gather(ctx context.Context, ticket *admission.Ticket, rows array.RecordReader) ([]arrow.RecordBatch, error) {
+func (s service) gather(ctx context.Context, ticket *admission.Ticket, rows array.RecordReader) ([]arrow.RecordBatch, error) {
 	limit := int64(min(tablet.MaxBatchBytes, s.config.MemoryBytes/16))
 	var batches []arrow.RecordBatch
 	var total int64
@@ -125,9 +107,6 @@ func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string
 	return result, err
 }
 
-// loadBytes is about the most that a load holds: its spool, its batches and its count of keys.
-func (s *Server) loadBytes() int64 { return int64(min(s.config.MemoryBytes/9, 224<<20)) }
-
 type chargedRows struct {
 	array.RecordReader
 	ctx    context.Context
@@ -155,14 +134,9 @@ func (r *chargedRows) Next() bool {
 	return r.err == nil
 }
 
-func (r *chargedRows) Err() error {
-	if r.err != nil {
-		return r.err
-	}
-	return r.RecordReader.Err()
-}
+func (r *chargedRows) Err() error { return cmp.Or(r.err, r.RecordReader.Err()) }
 
-func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
+func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
 	ctx := stream.Context()
 	return s.writes.Run(func(ticket *admission.Ticket) error {
 		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
@@ -198,7 +172,7 @@ func (s *rowService) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, ta
 	})
 }
 
-func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest) (*tarnv1.FinishLoadResponse, error) {
+func (s service) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest) (*tarnv1.FinishLoadResponse, error) {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err
@@ -207,7 +181,7 @@ func (s *rowService) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest
 	return &tarnv1.FinishLoadResponse{Superseded: superseded}, err
 }
 
-func (s *rowService) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {
+func (s service) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {
 	table, err := s.table(ctx, r.GetTable())
 	if err != nil {
 		return nil, err

@@ -37,3 +37,11 @@ const NotStartedTrailer = "tarn-unbegun"
 func NotStarted(reached peer.Peer, trailer metadata.MD) bool {
 	return reached.Addr == nil || len(trailer.Get(NotStartedTrailer)) > 0
 }
+
+// First returns the first of a header's values, or nothing.
+func First(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}

@@ -1,4 +1,4 @@
-// Package rpc has what both ends of the wire agree on: the list of methods, and the headers.
+// Package rpc has what both ends of the wire agree on: the list of methods, the headers, how to connect, and how errors travel.
 package rpc
 
 import (

@@ -135,6 +135,15 @@ func (t *Ticket) Await(io func() error) error {
 	return err
 }
 
+// Receive awaits a client's next message.
+func Receive[M any](t *Ticket, receive func() (M, error)) (message M, err error) {
+	err = t.Await(func() (err error) {
+		message, err = receive()
+		return err
+	})
+	return message, err
+}
+
 func (p *Pool) evictStalled(longest time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/rpc/rpcerr"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -64,7 +64,7 @@ func Code(err error) codes.Code {
 	case http.StatusConflict:
 		return codes.Aborted
 	}
-	return status.Code(rpcerr.ToStatus(err))
+	return status.Code(rpc.ToStatus(err))
 }
 
 // refuse uses 403, which the specification allows for every operation, and no client tries again.

@@ -2,6 +2,7 @@ package restcatalog
 
 import (
 	"encoding/base64"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -73,9 +74,7 @@ func (s *service) listNamespaces(w http.ResponseWriter, r *http.Request) (err er
 	} else {
 		var all map[string][]string
 		all, err = s.namespaces(r)
-		for name := range all {
-			names = append(names, name)
-		}
+		names = slices.Collect(maps.Keys(all))
 	}
 	if err != nil {
 		return err

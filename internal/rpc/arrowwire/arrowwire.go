@@ -19,9 +19,9 @@ import (
 // Limits on what a server takes.
 const (
 	MaxMessageBytes = 32 << 20
-	// MaxExpandedBytes and MaxRows limit one message once it is decompressed.
-	MaxExpandedBytes = 256 << 20
-	MaxRows          = 8 << 20
+	// MaxExpanded and MaxRows limit one message once it is decompressed.
+	MaxExpanded Limit = 256 << 20
+	MaxRows           = 8 << 20
 )
 
 // WindowBytes is a call's flow-control window. A fixed one bounds what a stalled
@@ -106,15 +106,10 @@ func EncodeAll(rows array.RecordReader, send func(message []byte, rows int64) er
 	return send(message, 0)
 }
 
-// Decode reads a message from anyone. A bad one is errs.ErrInvalid.
-func Decode(message []byte) (*arrow.Schema, []arrow.RecordBatch, error) {
-	return Limit(MaxExpandedBytes).Decode(message)
-}
-
 // Limit is how many bytes a message may decompress to.
 type Limit int
 
-// Decode is the function of that name, within l.
+// Decode reads a message from anyone. A bad one is errs.ErrInvalid.
 func (l Limit) Decode(message []byte) (*arrow.Schema, []arrow.RecordBatch, error) {
 	schema, batches, err := l.decode(message)
 	if err != nil {
@@ -164,11 +159,6 @@ type reader struct {
 
 // NewReader reads messages until receive returns io.EOF. It waits for the first.
 // It calls done once it is released, or at once if it fails.
-func NewReader(receive func() ([]byte, error), done func()) (array.RecordReader, error) {
-	return Limit(MaxExpandedBytes).NewReader(receive, done)
-}
-
-// NewReader is the function of that name, within l.
 func (l Limit) NewReader(receive func() ([]byte, error), done func()) (array.RecordReader, error) {
 	r := &reader{limit: l, receive: receive, done: done}
 	r.refs.Store(1)

@@ -33,7 +33,7 @@ func TestLargeBatchTravelsInFewMessages(t *testing.T) {
 			if messages++; messages > mostMessages || typ == arrow.BinaryTypes.String && len(message) > 2*partBytes {
 				return fmt.Errorf("message %d has %d rows in %d bytes", messages, n, len(message))
 			}
-			_, got, err := Decode(message)
+			_, got, err := MaxExpanded.Decode(message)
 			if err == nil && !array.RecordEqual(got[0], sent.NewSlice(next, next+n)) {
 				err = fmt.Errorf("the rows from %d changed on the way", next)
 			}
@@ -65,7 +65,7 @@ func TestDamagedMessageIsInvalidOrReadable(t *testing.T) {
 	}
 	for i := range message {
 		message[i] ^= 0xff
-		_, batches, err := Decode(message)
+		_, batches, err := MaxExpanded.Decode(message)
 		if err != nil && !errors.Is(err, errs.ErrInvalid) {
 			t.Errorf("byte %d: %v", i, err)
 		}

@@ -31,7 +31,7 @@ var order = strings.Fields(`
 	lake/parquetio lake/parquetio/chunk lake/parquetio/wire
 	rowpos
 	dv
-	internal/rpc internal/rpc/wire internal/rpc/rpcconn internal/rpc/rpcerr internal/rpc/arrowwire internal/rpc/safeipc
+	internal/rpc internal/rpc/wire internal/rpc/arrowwire internal/rpc/safeipc
 	proto/tarn/node/v1 proto/tarn/v1
 	internal/data/catalog
 	internal/api

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/tarn-db/tarn/internal/rpc/rpcconn"
+	"github.com/tarn-db/tarn/internal/rpc"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -54,7 +54,7 @@ func (n *Node) Start(ctx context.Context, command *exec.Cmd) (err error) {
 // Cluster asks the node who is alive, and where the tables are placed.
 func (n *Node) Cluster(ctx context.Context) (*tarnv1.GetClusterResponse, error) {
 	plain := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}
-	conn, err := rpcconn.New(n.Address, append(plain, n.Credentials...)...)
+	conn, err := rpc.Dial(n.Address, append(plain, n.Credentials...)...)
 	if err != nil {
 		return nil, err
 	}

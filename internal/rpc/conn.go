@@ -1,8 +1,8 @@
-// Package rpcconn makes the gRPC connections to a server, from a client or from another node.
-package rpcconn
+package rpc
 
 import (
 	"context"
+	"io"
 	"math"
 
 	"google.golang.org/grpc"
@@ -10,8 +10,8 @@ import (
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 )
 
-// New returns a connection to host:port, which is opened when it is first used.
-func New(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+// Dial returns a connection to host:port, which is opened when it is first used.
+func Dial(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	shared := []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithStaticStreamWindowSize(arrowwire.WindowBytes), grpc.WithStaticConnWindowSize(4 * arrowwire.WindowBytes),
@@ -29,4 +29,34 @@ func withoutReplay(ctx context.Context, call *grpc.StreamDesc, conn *grpc.Client
 		options = append([]grpc.CallOption{grpc.MaxRetryRPCBufferSize(0)}, options...)
 	}
 	return open(ctx, call, conn, method, options...)
+}
+
+// Bearer is the token that a connection shows with each call, unless it is empty. It is asked for each time.
+type Bearer func() string
+
+// GetRequestMetadata implements credentials.PerRPCCredentials.
+func (b Bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	if token := b(); token != "" {
+		return map[string]string{"authorization": "Bearer " + token}, nil
+	}
+	return nil, nil
+}
+
+// RequireTransportSecurity implements credentials.PerRPCCredentials.
+func (Bearer) RequireTransportSecurity() bool { return false }
+
+// Each visits a stream's messages until its end.
+func Each[M any](receive func() (*M, error), visit func(*M) error) error {
+	for {
+		message, err := receive()
+		if err == io.EOF {
+			return nil
+		}
+		if err == nil {
+			err = visit(message)
+		}
+		if err != nil {
+			return err
+		}
+	}
 }

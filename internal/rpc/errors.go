@@ -1,5 +1,4 @@
-// Package rpcerr carries an error's class across gRPC, as its status code.
-package rpcerr
+package rpc
 
 import (
 	"context"
@@ -11,7 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-// classes is searched from the top, in both directions.
+// classes lets an error's class cross gRPC as its status code. It is searched from the top, in both directions.
 var classes = []struct {
 	class error
 	code  codes.Code

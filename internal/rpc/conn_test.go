@@ -1,4 +1,4 @@
-package rpcconn
+package rpc
 
 import (
 	"context"
@@ -48,7 +48,7 @@ func TestACallWhoseSendFailedIsNotFinishedOnAnotherConnection(t *testing.T) {
 		go func() { _ = server.Serve(listener) }()
 		defer server.Stop()
 		var newest atomic.Pointer[fragile]
-		conn, err := New("server", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+		conn, err := Dial("server", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			opened, err := listener.DialContext(ctx)
 			newest.Store(&fragile{Conn: opened, broken: make(chan struct{})})
 			return newest.Load(), err

@@ -6,6 +6,14 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
+// Endpoints says where other engines open the tables. It fails with [ErrInvalid] if no server serves them.
+func (db *DB) Endpoints(ctx context.Context) (Endpoints, error) {
+	if !db.Served() {
+		return Endpoints{}, errs.Invalidf("no server holds the folder, so it has no catalog. Start one with tarn serve")
+	}
+	return db.server.Endpoints(ctx)
+}
+
 var errNoServer = errs.Invalidf("no server holds the folder, so it is not part of a cluster. Name a node with --server")
 
 // Cluster returns the nodes by id and the tables by name. It fails with [ErrInvalid] outside a cluster.
