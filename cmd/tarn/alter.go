@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -77,21 +75,4 @@ func alter(ctx context.Context, table *tarn.Table, change string, args []string,
 		return table.SetOptions(ctx, options)
 	}
 	return badCallf("alter takes add 'COL TYPE', drop COL, rename OLD NEW, widen COL TYPE or set OPTION=VALUE")
-}
-
-// tierAfter brings the lake table up to date with a change that is already durable.
-func (a *app) tierAfter(ctx context.Context, table *tarn.Table, noTier bool) error {
-	if noTier {
-		return nil
-	}
-	status, err := table.Status(ctx)
-	if err == nil && status.Tiering != "paused" {
-		_, err = table.Tier(ctx)
-	}
-	if errors.Is(err, tarn.ErrStopped) {
-		a.warn(err)
-	} else if err != nil {
-		return fmt.Errorf("the change is stored, but is not in the lake yet: %s. Run 'tarn tier' to finish", err.Error())
-	}
-	return nil
 }

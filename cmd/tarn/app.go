@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
 // app is one run of the command line.
@@ -22,14 +23,8 @@ type app struct {
 	started bool
 }
 
-// The groups of verbs in the help.
-const (
-	tablesGroup    = "Tables"
-	writingGroup   = "Writing"
-	readingGroup   = "Reading"
-	operatingGroup = "Operating"
-	servingGroup   = "Serving"
-)
+// writingGroup is the group of verbs, in the help, that write rows.
+const writingGroup = "Writing"
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -50,14 +45,14 @@ func (a *app) rootCommand() *cobra.Command {
 		title string
 		verbs []*cobra.Command
 	}{
-		{tablesGroup, []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
-		{writingGroup, a.writingVerbs()},
-		{readingGroup, []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
-		{operatingGroup, []*cobra.Command{
+		{"Tables", []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
+		{writingGroup, []*cobra.Command{a.upsertCommand(), a.updateCommand(), a.deleteCommand(), a.applyCommand()}},
+		{"Reading", []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
+		{"Operating", []*cobra.Command{
 			a.tierCommand(), a.compactCommand(), a.gcCommand(), a.checkpointCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand(),
 			a.verifyCommand(), a.recoverCommand(), a.inspectCommand(),
 		}},
-		{servingGroup, a.servingVerbs()},
+		{"Serving", []*cobra.Command{a.serveCommand(), a.connectCommand(), a.clusterCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, verb := range group.verbs {
@@ -72,10 +67,8 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-// action is a verb's work, once its call has parsed.
-type action func(ctx context.Context, args []string) error
-
-func (a *app) does(do action) func(*cobra.Command, []string) error {
+// does makes a verb's action, which runs once its call has parsed.
+func (a *app) does(do func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		a.started = true
 		return do(command.Context(), args)
@@ -115,3 +108,46 @@ func (a *app) notef(format string, args ...any) { _, _ = fmt.Fprintf(a.stderr, f
 func (a *app) warn(err error) { a.notef("Warning: %s", sentence(err.Error())) }
 
 var badCallf = errs.Invalidf
+
+// completeTable offers tables for a verb's first argument, and files after it to the verbs that write.
+func (a *app) completeTable(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) > 0 && command.GroupID == writingGroup {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	if len(args) == 0 {
+		_ = a.withDB(command.Context(), func(db *tarn.DB) (err error) {
+			names, err = db.Tables(command.Context())
+			return err
+		})
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeColumn(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		_ = a.withDB(command.Context(), func(db *tarn.DB) error {
+			description, err := db.Describe(command.Context(), args[0])
+			for _, column := range description.Columns {
+				names = append(names, column.Name)
+			}
+			return err
+		})
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeAlter(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	switch {
+	case len(args) == 1:
+		return []string{"add", "drop", "rename", "widen", "set"}, cobra.ShellCompDirectiveNoFileComp
+	case len(args) > 1 && args[1] == "set":
+		return catalog.OptionNames(), cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+	case len(args) == 2 && args[1] != "add":
+		return a.completeColumn(command, args, typed)
+	}
+	return a.completeTable(command, args, typed)
+}
+
+func offer(command *cobra.Command, flag string, choices ...string) {
+	_ = command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}

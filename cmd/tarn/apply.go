@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/ingest"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
@@ -173,13 +174,9 @@ func (s *streamer) next(ctx context.Context, stream *ingest.Stream) (*ingest.Fil
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(waiterPoll):
-				if s.awaited() {
-					cancel(errAwaited)
-				}
+		for retry.Sleep(ctx, waiterPoll); ctx.Err() == nil; retry.Sleep(ctx, waiterPoll) {
+			if s.awaited() {
+				cancel(errAwaited)
 			}
 		}
 	})

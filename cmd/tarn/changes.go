@@ -51,13 +51,13 @@ It starts at the oldest change that changelog.retention has kept, unless --from 
 	flags := command.Flags()
 	bucket := flags.Int("bucket", 0, "print this `bucket` only")
 	from := flags.Uint64("from", 0, "start at this `offset`")
-	var since time.Time
-	flags.Var(timeFlag{&since}, "since", "start at this time, or this long ago")
+	p := &changePrinter{app: a, starts: map[int]uint64{}, next: map[int]uint64{}}
+	flags.Var(timeFlag{&p.since}, "since", "start at this time, or this long ago")
 	command.MarkFlagsMutuallyExclusive("from", "since")
 	follow := flags.Bool("follow", false, "go on printing new changes until interrupted")
 	format := addFormatFlag(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
-		p := &changePrinter{app: a, format: *format, since: since, starts: map[int]uint64{}, next: map[int]uint64{}}
+		p.format = *format
 		if flags.Changed("from") {
 			p.from = from
 		}
@@ -104,7 +104,10 @@ func (p *changePrinter) buckets(table *tarn.Table) (first, last int) {
 
 // print starts the output again when the columns change, in the formats that can say so.
 func (p *changePrinter) print(changes arrow.RecordBatch) (err error) {
-	if !changes.Schema().Equal(p.schema) && changes.NumRows() > 0 {
+	if changes.NumRows() == 0 {
+		return nil
+	}
+	if !changes.Schema().Equal(p.schema) {
 		if restartable := p.format == "jsonl" || p.format == "table" || p.format == "" && isTerminal(p.app.stdout); !restartable {
 			return fmt.Errorf("the table's columns have changed, which this format cannot show. Use -o jsonl, or go on with --bucket %s --from %s",
 				changes.Column(1).ValueStr(0), changes.Column(2).ValueStr(0))
@@ -116,8 +119,6 @@ func (p *changePrinter) print(changes arrow.RecordBatch) (err error) {
 		if p.out, err = p.app.newOutput(p.format, p.schema); err != nil {
 			return err
 		}
-	} else if changes.NumRows() == 0 {
-		return nil
 	}
 	return p.out.Write(changes)
 }

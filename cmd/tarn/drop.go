@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,4 +33,68 @@ func (a *app) dropCommand() *cobra.Command {
 		})
 	})
 	return command
+}
+
+func (a *app) truncateCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "truncate TABLE",
+		Short: "Delete every row, and keep the table",
+		Long: `Delete every row, and keep the table.
+
+The table still knows what it has had from each --source of "tarn apply".
+To apply the same changes again, give them a new source name.`,
+		Example: "  tarn truncate orders --yes",
+		Args:    takes(1, 1),
+	}
+	confirm, noTier := a.addConfirmation(command, "Delete every row of table %s?"), addNoTierFlag(command, new(bool))
+	command.RunE = a.does(func(ctx context.Context, args []string) error {
+		if err := confirm(ctx, args[0]); err != nil {
+			return err
+		}
+		return a.withTable(ctx, args[0], func(table *tarn.Table) error {
+			deleted, err := table.Truncate(ctx)
+			if err != nil {
+				return err
+			}
+			a.notef("%s: %d deleted.", args[0], deleted)
+			return a.tierAfter(ctx, table, *noTier)
+		})
+	})
+	return command
+}
+
+// addConfirmation adds --yes, and returns the check to make before a table is
+// held. question has one %s, for the table.
+func (a *app) addConfirmation(command *cobra.Command, question string) func(ctx context.Context, table string) error {
+	yes := command.Flags().BoolP("yes", "y", false, "do not ask first")
+	return func(ctx context.Context, table string) error {
+		if *yes {
+			return nil
+		}
+		err := a.withDB(ctx, func(db *tarn.DB) error {
+			_, err := db.Describe(ctx, table)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if !isTerminal(a.stdin) {
+			return badCallf("%s cannot be undone, and there is no terminal to ask on. Add --yes", command.Name())
+		}
+		_, _ = fmt.Fprintf(a.stderr, question+" [y/N] ", table)
+		answers := make(chan string, 1)
+		go func() {
+			line, _ := bufio.NewReader(a.stdin).ReadString('\n')
+			answers <- strings.ToLower(strings.TrimSpace(line))
+		}()
+		select {
+		case answer := <-answers:
+			if answer == "y" || answer == "yes" {
+				return nil
+			}
+			return errors.New("nothing was changed")
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

@@ -43,12 +43,12 @@ the same. A short age can remove the files of a write that another engine has no
 		if err != nil {
 			return err
 		}
+		describe := func(line func(...any)) { describeGC(line, result, options.DryRun) }
 		// A dry run's list is its data. A real run has only a summary.
-		out := *a
 		if !options.DryRun && !*asJSON {
-			out.stdout = a.stderr
+			return printLines(a.stderr, describe)
 		}
-		return out.report(*asJSON, result, func(line func(...any)) { describeGC(line, result, options.DryRun) })
+		return a.report(*asJSON, result, describe)
 	})
 	return command
 }

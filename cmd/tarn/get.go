@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
@@ -71,19 +72,20 @@ The exit status is 3 if a key, or the prefix, has no row.`,
 			})
 		}
 		return a.withTable(ctx, name, func(table *tarn.Table) error {
-			if *prefix {
-				return a.getPrefix(ctx, table, values, *format)
+			rows, err := findRows(ctx, table, values, *prefix)
+			if err != nil {
+				return err
 			}
-			return a.getOne(ctx, table, values, *format)
+			return a.printFound(*format, rows)
 		})
 	})
 	return command
 }
 
-// printFound prints what find emits. If that is nothing, so is the output.
-func (a *app) printFound(format formatFlag, find func(emit func(arrow.RecordBatch) error) error) (err error) {
+// printFound releases found. If that has no rows, nothing is printed.
+func (a *app) printFound(format formatFlag, found array.RecordReader) error {
 	var w output.Writer
-	err = find(func(rows arrow.RecordBatch) (err error) {
+	err := stream.Each(found, func(rows arrow.RecordBatch) (err error) {
 		if w == nil && rows.NumRows() > 0 {
 			w, err = a.newOutput(format, rows.Schema())
 		}
@@ -100,21 +102,16 @@ func (a *app) printFound(format formatFlag, find func(emit func(arrow.RecordBatc
 	return w.Close()
 }
 
-func (a *app) getOne(ctx context.Context, table *tarn.Table, key []any, format formatFlag) error {
-	row, err := table.Get(ctx, key...)
+func findRows(ctx context.Context, table *tarn.Table, values []any, isPrefix bool) (array.RecordReader, error) {
+	if isPrefix {
+		return table.GetPrefix(ctx, values...)
+	}
+	row, err := table.Get(ctx, values...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer row.Release()
-	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return emit(row) })
-}
-
-func (a *app) getPrefix(ctx context.Context, table *tarn.Table, prefix []any, format formatFlag) error {
-	rows, err := table.GetPrefix(ctx, prefix...)
-	if err != nil {
-		return err
-	}
-	return a.printFound(format, func(emit func(arrow.RecordBatch) error) error { return stream.Each(rows, emit) })
+	return array.NewRecordReader(row.Schema(), []arrow.RecordBatch{row})
 }
 
 func (a *app) getKeys(ctx context.Context, table *tarn.Table, files *ingest.Files, format formatFlag) error {

@@ -11,12 +11,10 @@ import (
 	"unicode"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/tarn-db/tarn/cmd/tarn/output"
-	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 func isTerminal(end any) bool {
@@ -54,31 +52,27 @@ func (a *app) newOutput(format formatFlag, schema *arrow.Schema) (output.Writer,
 	return output.New(a.stdout, string(format), schema)
 }
 
-// printRows releases rows. After an error the output is left unfinished, so that nothing takes it for whole.
-func (a *app) printRows(format formatFlag, rows array.RecordReader) error {
-	w, err := a.newOutput(format, rows.Schema())
-	if err != nil {
-		rows.Release()
-		return err
-	}
-	if err := stream.Each(rows, w.Write); err != nil {
-		return err
-	}
-	return w.Close()
-}
-
 func addJSONFlag(command *cobra.Command) *bool {
 	return command.Flags().Bool("json", false, "print JSON")
 }
 
-// report prints value as JSON, or else the lines that describe gives, aligned.
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// report prints value as JSON, or else the lines that describe gives.
 func (a *app) report(asJSON bool, value any, describe func(line func(cells ...any))) error {
 	if asJSON {
-		encoder := json.NewEncoder(a.stdout)
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
+		return a.printJSON(value)
 	}
-	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	return printLines(a.stdout, describe)
+}
+
+// printLines aligns the cells of the lines that describe gives.
+func printLines(to io.Writer, describe func(line func(cells ...any))) error {
+	w := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	describe(func(cells ...any) {
 		texts := make([]string, len(cells))
 		for i, cell := range cells {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 func (a *app) scanCommand() *cobra.Command {
@@ -55,7 +56,16 @@ func (a *app) scanCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printRows(*format, rows)
+		w, err := a.newOutput(*format, rows.Schema())
+		if err != nil {
+			rows.Release()
+			return err
+		}
+		// After an error the output is left unfinished, so that nothing takes it for whole.
+		if err := stream.Each(rows, w.Write); err != nil {
+			return err
+		}
+		return w.Close()
 	})
 	return command
 }

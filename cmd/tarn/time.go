@@ -7,6 +7,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
 )
 
 // parseTime reads a timestamptz, which is in UTC unless it has an offset, or a
@@ -22,11 +23,7 @@ func parseTime(given string, now time.Time) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, errors.New("it is neither a time such as 2026-03-01T09:30:00Z nor a duration ago such as 10m or 7d")
 	}
-	parsed := time.UnixMicro(micros.(int64)).UTC()
-	if parsed.IsZero() {
-		return parsed.Add(time.Nanosecond), nil
-	}
-	return parsed, nil
+	return wire.GivenTime(time.UnixMicro(micros.(int64)).UTC()), nil
 }
 
 // timeFlag is a flag that parseTime reads.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/spf13/cobra"
@@ -15,10 +13,6 @@ import (
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
-
-func (a *app) writingVerbs() []*cobra.Command {
-	return []*cobra.Command{a.upsertCommand(), a.updateCommand(), a.deleteCommand(), a.applyCommand()}
-}
 
 func (a *app) upsertCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -166,60 +160,10 @@ func (w *fileWrite) printColumns() error {
 	if err != nil {
 		return err
 	}
-	return w.app.report(false, nil, func(line func(...any)) {
+	return printLines(w.app.stdout, func(line func(...any)) {
 		line("COLUMN", "TYPE")
 		for _, column := range columns {
 			line(column.Name, column.Type)
 		}
 	})
-}
-
-// agreeWith refuses flags that describe another table than the one that exists.
-func (f *specFlags) agreeWith(table tarn.Description) error {
-	for _, flag := range []struct {
-		name        string
-		given, have []string
-	}{
-		{"key", f.spec.Key, table.Key},
-		{"buckets", []string{fmt.Sprint(f.spec.Buckets)}, []string{fmt.Sprint(table.Buckets)}},
-		{"bucket-key", []string{f.spec.BucketKey}, []string{table.BucketKey}},
-		{"merge", []string{f.spec.Merge}, []string{table.Merge}},
-		{"format", []string{f.spec.Format}, []string{table.Format}},
-	} {
-		if f.command.Flags().Changed(flag.name) && !slices.EqualFunc(flag.given, flag.have, strings.EqualFold) {
-			return badCallf("table %s exists with --%s %s, not %s", table.Name, flag.name, strings.Join(flag.have, ","), strings.Join(flag.given, ","))
-		}
-	}
-	if given := splitLists(f.partitions); given != nil && !slices.Equal(compact(given), compact(table.PartitionBy)) {
-		return badCallf("table %s exists with --partition-by %q, not %q", table.Name, strings.Join(table.PartitionBy, ","), strings.Join(given, ","))
-	}
-	options, _ := parseAssignments("--set", f.settings) // parse has checked them.
-	for name, value := range options {
-		if have, known := table.Options[name]; !known {
-			return badCallf("table %s has no option %q", table.Name, name)
-		} else if have != value {
-			return badCallf("table %s exists with %s=%s, not %s. Change it with 'tarn alter'", table.Name, name, have, value)
-		}
-	}
-	for _, column := range table.Columns {
-		for name, function := range f.spec.Aggregates {
-			if strings.EqualFold(name, column.Name) && !strings.EqualFold(function, column.Aggregate) {
-				return badCallf("table %s exists, and does not combine column %q by %s", table.Name, column.Name, function)
-			}
-		}
-	}
-	return nil
-}
-
-// compact makes partition terms comparable, whichever side of the column their width is on.
-func compact(terms []string) []string {
-	compacted := make([]string, len(terms))
-	for i, term := range terms {
-		words := strings.FieldsFunc(strings.ToLower(term), func(r rune) bool { return strings.ContainsRune(`()[], "`, r) })
-		if len(words) > 1 {
-			words[0] = strings.TrimSuffix(words[0], "s")
-		}
-		compacted[i] = strings.Join(slices.Sorted(slices.Values(slices.DeleteFunc(words, func(w string) bool { return w == "identity" }))), " ")
-	}
-	return compacted
 }

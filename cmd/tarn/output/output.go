@@ -10,10 +10,15 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/ipc"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/lake/parquetio"
+	"github.com/tarn-db/tarn/source/infer"
 )
 
 // Formats lists the formats that New takes.
@@ -74,7 +79,7 @@ func New(w io.Writer, format string, s *arrow.Schema) (Writer, error) {
 	case "jsonl":
 		out.encoder = newJSONLines(out.buffer, unique)
 	case "arrow":
-		out.encoder = newIPC(out.buffer, s)
+		out.encoder = ipcStream{ipc.NewWriter(out.buffer, ipc.WithSchema(s)), s}
 	default:
 		out.encoder, err = newParquet(out.buffer, unique)
 	}
@@ -145,3 +150,65 @@ func (s *stream) Close() error {
 // flush prefers the underlying writer's own error, which the buffer keeps, to an
 // encoder's account of it: callers look for a closed pipe.
 func (s *stream) flush(encoderErr error) error { return cmp.Or(s.buffer.Flush(), encoderErr) }
+
+type ipcStream struct {
+	*ipc.Writer
+	schema *arrow.Schema
+}
+
+// Write relabels the batch, since the library also compares names and metadata.
+func (s ipcStream) Write(batch arrow.RecordBatch) error {
+	relabelled := array.NewRecordBatch(s.schema, batch.Columns(), batch.NumRows())
+	defer relabelled.Release()
+	return s.Writer.Write(relabelled)
+}
+
+type parquetFile struct{ *parquetio.Writer }
+
+func newParquet(w io.Writer, fields []schema.Field) (Writer, error) {
+	file, err := parquetio.NewWriter(w, fields, parquetio.WriterOptions{})
+	return parquetFile{file}, err
+}
+
+func (f parquetFile) Close() error {
+	_, err := f.Writer.Close()
+	return err
+}
+
+// lines encodes a format that has one line a row.
+type lines struct {
+	w         io.Writer
+	appendRow func(dst []byte, columns []arrow.Array, row int) []byte
+	pending   []byte
+}
+
+func (l *lines) Write(batch arrow.RecordBatch) error {
+	columns, rows := batch.Columns(), int(batch.NumRows())
+	for row := range rows {
+		l.pending = append(l.appendRow(l.pending, columns, row), '\n')
+		if len(l.pending) >= bufferBytes || row == rows-1 {
+			_, err := l.w.Write(l.pending)
+			l.pending = l.pending[:0]
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *lines) Close() error { return nil }
+
+func newJSONLines(w io.Writer, fields []schema.Field) Writer {
+	keys := make([][]byte, len(fields))
+	for i, f := range fields {
+		keys[i] = append(text.AppendJSONString([]byte{','}, f.Name), ':')
+	}
+	keys[0][0] = '{'
+	return &lines{w: w, appendRow: func(dst []byte, columns []arrow.Array, row int) []byte {
+		for i, values := range columns {
+			dst = text.AppendJSONWith(infer.AppendJSONString, append(dst, keys[i]...), fields[i].Type, values, row)
+		}
+		return append(dst, '}')
+	}}
+}

@@ -10,14 +10,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/storage/localdb"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake/paimon"
 	"github.com/tarn-db/tarn/lake/parquetio"
+	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/kv"
 	"github.com/tarn-db/tarn/tablet/runs"
@@ -112,3 +116,77 @@ func (in *inspection) parquet() error {
 	file.PrintFooter(in.out)
 	return in.positionDeletes(file)
 }
+
+func (in *inspection) database() error {
+	dir, err := filepath.Abs(in.path)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(dir, runs.ListName)); err == nil {
+		return kv.Print(in, vfs.Default, in.path)
+	} else if filepath.Base(dir) == "rowpos" {
+		err = localdb.Inspect(vfs.Default, in.path, func(key, value []byte) error {
+			if err := rowpos.PrintIndexEntry(in.out, key, value); err != nil {
+				return errs.Corruptf("the key %x: %w", key, err)
+			}
+			return in.ctx.Err()
+		})
+		if !errors.Is(err, errs.ErrNotFound) {
+			return cmp.Or(in.ctx.Err(), in.named(err))
+		}
+	}
+	return errs.Invalidf("%s is a folder, and neither the kv nor the rowpos database of a bucket's state. Name a file in it", in.path)
+}
+
+// Write prints, until the inspection is cancelled.
+func (in *inspection) Write(p []byte) (int, error) {
+	if err := in.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return in.out.Write(p)
+}
+
+func (in *inspection) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", in.path, err)
+}
+
+// object prints what an s3:// URL names.
+func (in *inspection) object() error {
+	object, err := store.OpenObjectURL(in.ctx, in.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return in.missing()
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = object.Close() }()
+	in.file = objectFile{object: object}
+	in.fs, in.size = objectFS{file: in.file}, object.Size()
+	return in.contents()
+}
+
+// objectFile passes an object to the code that reads local files, which needs only these methods.
+type objectFile struct {
+	vfs.File
+	object store.Object
+}
+
+func (f objectFile) ReadAt(p []byte, at int64) (int, error) { return f.object.ReadAt(p, at) }
+func (f objectFile) Stat() (vfs.FileInfo, error)            { return objectInfo{size: f.object.Size()}, nil }
+func (objectFile) Close() error                             { return nil }
+
+type objectInfo struct {
+	vfs.FileInfo
+	size int64
+}
+
+func (i objectInfo) Size() int64 { return i.size }
+
+type objectFS struct {
+	vfs.FS
+	file vfs.File
+}
+
+func (o objectFS) Open(string, ...vfs.OpenOption) (vfs.File, error) { return o.file, nil }

@@ -30,7 +30,8 @@ func (in *inspection) sealed(start []byte) error {
 		return in.damaged(errors.New("its first line gives no kind and version"))
 	}
 	kind := string(line[1])
-	if in.printf("sealed file of kind %s, version %s, %d bytes\n", kind, line[2], in.size); in.size > mostSealedBytes {
+	in.printf("sealed file of kind %s, version %s, %d bytes\n", kind, line[2], in.size)
+	if in.size > mostSealedBytes {
 		return in.damaged(errors.New("it is larger than any that Tarn writes"))
 	}
 	file := make([]byte, in.size)
@@ -48,8 +49,8 @@ func (in *inspection) sealed(start []byte) error {
 		return in.changelogObject(file)
 	case "tombstones":
 		rows := in.findTable()
-		burials, err := snapshot.ParseTombstones(payload)
-		for _, b := range burials {
+		tombstones, err := snapshot.ParseTombstones(payload)
+		for _, b := range tombstones {
 			in.printf("%s %s %s\n", b.Time.UTC().Format(time.RFC3339Nano), map[bool]string{false: "tombstone", true: "revived"}[b.Revived], rows.text(b.Row))
 		}
 		return in.damaged(err)

@@ -2,9 +2,18 @@ package inspect
 
 import (
 	"cmp"
+	"encoding/hex"
+	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/tarn-db/tarn/engine/datadir"
+	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
@@ -50,4 +59,70 @@ func (in *inspection) batch(at int64, b *changelog.Batch, rows rowPrinter) {
 	for _, r := range b.Revived {
 		in.printf("  revived %s\n", rows.text(r))
 	}
+}
+
+// rowPrinter spells stored rows as JSON, in the table's newest columns. Without a codec it gives their bytes.
+type rowPrinter struct {
+	codec   *row.Codec
+	decoder *row.Decoder
+}
+
+// findTable looks for the definition that the file's rows need, by where the file lies.
+func (in *inspection) findTable() rowPrinter {
+	location := in.path
+	if absolute, err := filepath.Abs(location); err == nil && !store.IsURL(location) {
+		location = filepath.ToSlash(absolute)
+	}
+	for parts := strings.Split(location, "/"); len(parts) > 3; parts = parts[:len(parts)-1] {
+		if d := in.definitionAt(parts); d != nil {
+			codec := row.NewCodec(d.Schemas, d.Key)
+			return rowPrinter{codec, codec.NewDecoder(d.Schema().Fields)}
+		}
+	}
+	in.printf("The table's definition is not beside this file, so rows are in hexadecimal.\n")
+	return rowPrinter{}
+}
+
+// definitionAt returns nil unless a path's parts are DIR/changelog/NS/T.UUID, DIR/state/NS/T.UUID or LAKE/_tarn/NS/T.
+func (in *inspection) definitionAt(parts []string) *catalog.Definition {
+	last := len(parts) - 1
+	table, uuid, local := strings.Cut(parts[last], ".")
+	name, err := catalog.ParseName(parts[last-1] + "." + table)
+	location := strings.Join(parts[:last-2], "/") + "/"
+	if err != nil || !local && parts[last-2] != "_tarn" {
+		return nil
+	} else if local && !store.IsURL(location) {
+		if location, err = datadir.FindLake(in.ctx, filepath.Clean(location), ""); err != nil {
+			return nil
+		}
+	}
+	lake, err := store.OpenURL(in.ctx, location, env.System())
+	if err != nil {
+		return nil
+	}
+	d, _ := catalog.Catalog{Store: lake}.Newest(in.ctx, name)
+	if d == nil || len(d.Schemas) == 0 || local && d.UUID != uuid {
+		return nil
+	}
+	return d
+}
+
+func (p rowPrinter) text(stored []byte) (spelled string) {
+	// The decoder trusts its rows, and this file may have come from another table.
+	defer func() {
+		if recover() != nil {
+			spelled = hex.EncodeToString(stored)
+		}
+	}()
+	if p.codec == nil || !p.codec.KnowsAll([][]byte{stored}) {
+		return hex.EncodeToString(stored)
+	}
+	batch := p.decoder.Decode([][]byte{p.codec.Upgrade(stored)})
+	defer batch.Release()
+	object := []byte{'{'}
+	for i, f := range p.codec.Schema.Fields {
+		object = append(text.AppendJSON(append(text.AppendJSONString(object, f.Name), ':'), f.Type, batch.Column(i), 0), ',')
+	}
+	object[len(object)-1] = '}'
+	return string(object)
 }

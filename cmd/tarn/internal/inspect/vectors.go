@@ -80,7 +80,8 @@ func (in *inspection) positions(positions *roaring.Bitmap) {
 		for each.HasNext() && each.PeekNext() == last+1 {
 			last = each.Next()
 		}
-		if in.printf(" %d", first); last > first {
+		in.printf(" %d", first)
+		if last > first {
 			in.printf("-%d", last)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -11,12 +12,48 @@ import (
 	"github.com/tarn-db/tarn"
 )
 
+func (a *app) verifyCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "verify TABLE",
+		Short: "Check the lake, the changelog and the indexes against one another",
+		Long: `Check the lake, the changelog and the indexes against one another, and name each difference.
+It reads the whole table, changes nothing, and exits with 1 if it finds a difference.`,
+		Example: "  tarn verify orders\n  tarn verify orders --json",
+		Args:    takes(1, 1),
+	}
+	asJSON := addJSONFlag(command)
+	command.RunE = a.onDB(func(ctx context.Context, db *tarn.DB, args []string) error {
+		findings, err := db.Verify(ctx, args[0], tarn.VerifyOptions{Progress: a.noteProgress})
+		// Half a report in JSON would be taken for a whole one.
+		if err != nil && *asJSON {
+			return err
+		}
+		printErr := a.report(*asJSON, map[string]any{"sound": len(findings) == 0, "findings": findings}, func(line func(...any)) {
+			for _, f := range findings {
+				line(f.Part, f.Text)
+			}
+		})
+		switch {
+		case err != nil:
+			return err
+		case len(findings) > 0:
+			return fmt.Errorf("found %s. See what can be mended with: tarn recover %s --dry-run", plural(len(findings), "difference"), args[0])
+		case printErr == nil:
+			a.notef("Table %s is sound.", args[0])
+		}
+		return printErr
+	})
+	return command
+}
+
+func (a *app) noteProgress(line string) { a.notef("%s...", line) }
+
 // recoverer is one run of tarn recover.
 type recoverer struct {
 	*app
 	name    string
 	options tarn.RecoverOptions
-	asJSON  bool
+	asJSON  *bool
 	yes     bool
 	confirm func(ctx context.Context, table string) error
 	// told is everything that has been reported so far.
@@ -39,16 +76,15 @@ interrupted, and run again.`,
 	flags.BoolVar(&r.options.Adopt, "adopt", false, "keep another engine's change that has stopped tiering")
 	flags.BoolVar(&r.options.Revert, "revert", false, "undo that change")
 	command.MarkFlagsMutuallyExclusive("adopt", "revert")
-	asJSON := addJSONFlag(command)
+	r.asJSON = addJSONFlag(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		r.name = args[0]
-		r.asJSON = *asJSON
 		r.options.Progress = a.noteProgress
 		r.yes, _ = flags.GetBool("yes")
 		r.told = tarn.RecoverResult{Problems: []string{}, Steps: []string{}, Losses: []string{}}
 		err := a.withDB(ctx, func(db *tarn.DB) error { return r.run(ctx, db, *dryRun) })
-		if r.asJSON && (err == nil || len(r.told.Problems) > 0) {
-			return cmp.Or(a.report(true, r.told, nil), err)
+		if *r.asJSON && (err == nil || len(r.told.Problems) > 0) {
+			return cmp.Or(a.printJSON(r.told), err)
 		}
 		return err
 	})
@@ -99,11 +135,11 @@ func (r *recoverer) attempt(ctx context.Context, db *tarn.DB) error {
 	r.told.Done = found.Done
 	problems, steps, losses := addNew(&r.told.Problems, found.Problems), addNew(&r.told.Steps, found.Steps), addNew(&r.told.Losses, found.Losses)
 	// People need the report before a question, also when the data is JSON.
-	out := *r.app
-	if r.asJSON {
-		out.stdout = r.stderr
+	out := r.stdout
+	if *r.asJSON {
+		out = r.stderr
 	}
-	return cmp.Or(err, out.report(false, nil, func(line func(...any)) {
+	return cmp.Or(err, printLines(out, func(line func(...any)) {
 		list := func(title string, texts []string) {
 			for i, text := range texts {
 				if i == 0 {
