@@ -14,6 +14,8 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
+// This file has the calls of the table service. Package tarn documents each, under much the same name.
+
 // valueOf converts the reply of a call that has succeeded.
 func valueOf[V any](reply any, err error) (none V, _ error) {
 	if err != nil {
@@ -36,7 +38,6 @@ func receive[Request, Reply any](ctx context.Context, method streamMethod[Reques
 	return rpc.Each(stream.Recv, visit)
 }
 
-// List returns the tables' names.
 func (c *Client) List(ctx context.Context) (names []catalog.Name, _ error) {
 	reply, err := c.service.ListTables(ctx, &tarnv1.ListTablesRequest{})
 	for _, text := range reply.GetTables() {
@@ -49,7 +50,6 @@ func (c *Client) List(ctx context.Context) (names []catalog.Name, _ error) {
 	return names, err
 }
 
-// Describe says what a table is.
 func (c *Client) Describe(ctx context.Context, name string) (api.Description, error) {
 	reply, err := c.service.DescribeTable(ctx, &tarnv1.DescribeTableRequest{Table: name})
 	description, err := valueOf[api.Description](reply.GetSpec(), err)
@@ -57,13 +57,11 @@ func (c *Client) Describe(ctx context.Context, name string) (api.Description, er
 	return description, err
 }
 
-// Drop removes a table and all its files.
 func (c *Client) Drop(ctx context.Context, name string) error {
 	_, err := c.service.DropTable(ctx, &tarnv1.DropTableRequest{Table: name})
 	return err
 }
 
-// Verify checks a table's parts against one another.
 func (c *Client) Verify(ctx context.Context, name string, options api.VerifyOptions) (findings []api.Finding, err error) {
 	err = receive(ctx, c.service.Verify, &tarnv1.VerifyRequest{Table: name}, func(r *tarnv1.VerifyResponse) error {
 		if r.GetFinding() != nil {
@@ -78,7 +76,6 @@ func (c *Client) Verify(ctx context.Context, name string, options api.VerifyOpti
 	return findings, err
 }
 
-// Recover mends a table.
 func (c *Client) Recover(ctx context.Context, name string, options api.RecoverOptions) (result api.RecoverResult, err error) {
 	request := &tarnv1.RecoverRequest{Table: name}
 	if err := wire.Copy(request, options); err != nil {
@@ -105,47 +102,39 @@ func NewTableControl(conn grpc.ClientConnInterface, table string) TableControl {
 	return TableControl{tarnv1.NewTableServiceClient(conn), table}
 }
 
-// Truncate deletes every row, and returns how many there were.
 func (c TableControl) Truncate(ctx context.Context) (int64, error) {
 	reply, err := c.service.TruncateTable(ctx, &tarnv1.TruncateTableRequest{Table: c.table})
 	return reply.GetDeleted(), err
 }
 
-// Tier runs a round.
 func (c TableControl) Tier(ctx context.Context) (api.TierResult, error) {
 	return valueOf[api.TierResult](c.service.Tier(ctx, &tarnv1.TierRequest{Table: c.table}))
 }
 
-// Pause stops or restarts the background rounds and maintenance.
 func (c TableControl) Pause(ctx context.Context, paused bool) error {
 	_, err := c.service.PauseTiering(ctx, &tarnv1.PauseTieringRequest{Table: c.table, Paused: paused})
 	return err
 }
 
-// Status returns the table's state.
 func (c TableControl) Status(ctx context.Context) (api.Status, error) {
 	return valueOf[api.Status](c.service.GetStatus(ctx, &tarnv1.GetStatusRequest{Table: c.table}))
 }
 
-// Files lists the readable snapshot's data files.
 func (c TableControl) Files(ctx context.Context) ([]api.File, error) {
 	reply, err := c.service.ListFiles(ctx, &tarnv1.ListFilesRequest{Table: c.table})
 	return valueOf[[]api.File](reply.GetFiles(), err)
 }
 
-// Snapshots lists the lake table's retained snapshots.
 func (c TableControl) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	reply, err := c.service.ListSnapshots(ctx, &tarnv1.ListSnapshotsRequest{Table: c.table})
 	return valueOf[[]api.Snapshot](reply.GetSnapshots(), err)
 }
 
-// Storage says where the table's bytes are.
 func (c TableControl) Storage(ctx context.Context) ([]api.Usage, error) {
 	reply, err := c.service.GetStorage(ctx, &tarnv1.GetStorageRequest{Table: c.table})
 	return valueOf[[]api.Usage](reply.GetUsage(), err)
 }
 
-// Compact rewrites small and masked files.
 func (c TableControl) Compact(ctx context.Context, options api.CompactOptions) (api.CompactResult, error) {
 	request := &tarnv1.CompactRequest{Table: c.table}
 	if err := wire.Copy(request, options); err != nil {
@@ -154,12 +143,10 @@ func (c TableControl) Compact(ctx context.Context, options api.CompactOptions) (
 	return valueOf[api.CompactResult](c.service.Compact(ctx, request))
 }
 
-// Checkpoint copies each tablet's KV beside the lake.
 func (c TableControl) Checkpoint(ctx context.Context) (api.CheckpointResult, error) {
 	return valueOf[api.CheckpointResult](c.service.Checkpoint(ctx, &tarnv1.CheckpointRequest{Table: c.table}))
 }
 
-// GC removes what retention no longer keeps.
 func (c TableControl) GC(ctx context.Context, options api.GCOptions) (result api.GCResult, err error) {
 	request := &tarnv1.CollectGarbageRequest{Table: c.table}
 	if err := wire.Copy(request, options); err != nil {
@@ -169,7 +156,6 @@ func (c TableControl) GC(ctx context.Context, options api.GCOptions) (result api
 	return result, err
 }
 
-// OffsetAt returns a bucket's first offset that was written at or after moment.
 func (c TableControl) OffsetAt(ctx context.Context, bucket int, moment time.Time) (ids.Offset, error) {
 	request := &tarnv1.FindOffsetRequest{Table: c.table, Bucket: uint32(bucket)}
 	if err := wire.Copy(&request.Time, moment); err != nil {

@@ -180,14 +180,6 @@ func relay(call grpc.ServerStream, conn *grpc.ClientConn, method string, request
 			return
 		}
 	}()
-	for {
-		response := new(opaqueMessage)
-		if err := onward.RecvMsg(response); err == io.EOF {
-			return nil
-		} else if err != nil {
-			return err
-		} else if err := call.SendMsg(response); err != nil {
-			return err
-		}
-	}
+	responses := grpc.GenericClientStream[opaqueMessage, opaqueMessage]{ClientStream: onward}
+	return rpc.Each(responses.Recv, func(response *opaqueMessage) error { return call.SendMsg(response) })
 }

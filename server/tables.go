@@ -192,28 +192,15 @@ func (s service) CollectGarbage(r *tarnv1.CollectGarbageRequest, stream grpc.Ser
 	return wire.SendGCResult(result, stream.Send)
 }
 
-// sender keeps a stream's first failure, so that progress can be sent without checking. A caller that has gone also ends the context.
-type sender[M any] struct {
-	stream grpc.ServerStreamingServer[M]
-	err    error
-}
-
-func (s *sender[M]) send(message *M) {
-	if s.err == nil {
-		s.err = s.stream.Send(message)
-	}
-}
-
 func (s service) Verify(r *tarnv1.VerifyRequest, stream grpc.ServerStreamingServer[tarnv1.VerifyResponse]) error {
-	out := &sender[tarnv1.VerifyResponse]{stream: stream}
 	findings, err := s.engine.Verify(stream.Context(), r.GetTable(), api.VerifyOptions{Progress: func(line string) {
-		out.send(&tarnv1.VerifyResponse{News: &tarnv1.VerifyResponse_Progress{Progress: line}})
+		_ = stream.Send(&tarnv1.VerifyResponse{News: &tarnv1.VerifyResponse_Progress{Progress: line}}) // A client that has gone ends the context.
 	}})
 	messages, unsendable := wire.From[[]*tarnv1.Finding](findings)
 	for _, finding := range messages {
-		out.send(&tarnv1.VerifyResponse{News: &tarnv1.VerifyResponse_Finding{Finding: finding}})
+		err = cmp.Or(err, stream.Send(&tarnv1.VerifyResponse{News: &tarnv1.VerifyResponse_Finding{Finding: finding}}))
 	}
-	return cmp.Or(err, unsendable, out.err)
+	return cmp.Or(err, unsendable)
 }
 
 func (s service) Recover(r *tarnv1.RecoverRequest, stream grpc.ServerStreamingServer[tarnv1.RecoverResponse]) error {
@@ -221,14 +208,15 @@ func (s service) Recover(r *tarnv1.RecoverRequest, stream grpc.ServerStreamingSe
 	if err != nil {
 		return err
 	}
-	out := &sender[tarnv1.RecoverResponse]{stream: stream}
+	// A failed send ends the stream and its context, so only the last needs checking.
+	send := func(message *tarnv1.RecoverResponse) { _ = stream.Send(message) }
 	options.Progress = func(line string) {
-		out.send(&tarnv1.RecoverResponse{News: &tarnv1.RecoverResponse_Progress{Progress: line}})
+		send(&tarnv1.RecoverResponse{News: &tarnv1.RecoverResponse_Progress{Progress: line}})
 	}
 	result, err := s.engine.Recover(stream.Context(), r.GetTable(), options)
-	wire.SendRecoverResult(result, out.send)
-	if err == nil {
-		out.send(&tarnv1.RecoverResponse{News: &tarnv1.RecoverResponse_Done{Done: result.Done}})
+	wire.SendRecoverResult(result, send)
+	if err != nil {
+		return err
 	}
-	return cmp.Or(err, out.err)
+	return stream.Send(&tarnv1.RecoverResponse{News: &tarnv1.RecoverResponse_Done{Done: result.Done}})
 }
