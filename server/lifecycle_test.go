@@ -14,7 +14,7 @@ func TestDrainingServerFinishesALeasedReadAndTakesNoOther(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, server.Config{})
 	r.Put(r.Create(tarn.TableSpec{}), 0, 10, 1)
-	conn := r.Dial()
+	conn := r.dial()
 	tablets := tarnv1.NewTabletServiceClient(conn)
 	lease, err := tablets.AcquireLease(r.Ctx, &tarnv1.AcquireLeaseRequest{Table: "t"})
 	r.OK(err)

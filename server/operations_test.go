@@ -71,7 +71,7 @@ func TestShutdownDrainsAWriteAndEndsSubscriptions(t *testing.T) {
 	r := newRig(t, server.Config{Adjust: gate.install})
 	table := r.Create(tarn.TableSpec{})
 	finish := gate.holdWrite(r, 10)
-	changes, err := tarnv1.NewRowServiceClient(r.Dial()).ReadChanges(r.Ctx, &tarnv1.ReadChangesRequest{Table: "t", Follow: true})
+	changes, err := tarnv1.NewRowServiceClient(r.dial()).ReadChanges(r.Ctx, &tarnv1.ReadChangesRequest{Table: "t", Follow: true})
 	r.OK(err)
 	r.Done(changes.Recv())
 
@@ -79,7 +79,7 @@ func TestShutdownDrainsAWriteAndEndsSubscriptions(t *testing.T) {
 	draining := r.Server
 	r.Server = nil
 	stopping.Go(func() error { return draining.Shutdown(r.Ctx) })
-	r.WantCode(endOf(changes.Recv), codes.Unavailable)
+	r.wantCode(endOf(changes.Recv), codes.Unavailable)
 	r.OK(finish())
 	r.OK(stopping.Wait())
 	r.Start()
@@ -131,25 +131,25 @@ func TestStalledReadersHoldUpNobody(t *testing.T) {
 			t.Fatalf("got %v and a count of %d, want the value %d", got, count, v)
 		}
 	}
-	rows := tarnv1.NewRowServiceClient(r.Dial(grpc.WithStaticStreamWindowSize(64 << 10)))
+	rows := tarnv1.NewRowServiceClient(r.dial(grpc.WithStaticStreamWindowSize(64 << 10)))
 
 	changes, err := rows.ReadChanges(r.Ctx, &tarnv1.ReadChangesRequest{Table: "t", Follow: true})
 	r.OK(err)
 	r.Done(changes.Recv())
 	othersGoOn(2)
-	r.WantCode(endOf(changes.Recv), codes.Unavailable)
+	r.wantCode(endOf(changes.Recv), codes.Unavailable)
 
 	scan, err := rows.Scan(r.Ctx, &tarnv1.ScanRequest{Table: "t"})
 	r.OK(err)
 	r.Done(scan.Recv())
 	othersGoOn(3)
-	r.WantCode(endOf(scan.Recv), codes.Unavailable)
+	r.wantCode(endOf(scan.Recv), codes.Unavailable)
 }
 
 func TestBadWritesAreRefusedWhole(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, server.Config{MemoryBytes: smallestMemory})
-	table, rows := r.Create(tarn.TableSpec{}), tarnv1.NewRowServiceClient(r.Dial())
+	table, rows := r.Create(tarn.TableSpec{}), tarnv1.NewRowServiceClient(r.dial())
 	write := func(mode tarnv1.WriteMode, messages ...[]byte) error {
 		stream, err := rows.Write(r.Ctx)
 		r.OK(err)
@@ -166,11 +166,11 @@ func TestBadWritesAreRefusedWhole(t *testing.T) {
 	otherSchema, err := arrowwire.Whole(arrow.NewSchema(servertest.PairSchema.Fields()[:1], nil))
 	r.OK(err)
 	for _, bad := range [][]byte{nil, []byte("not Arrow at all"), good[:len(good)/2], otherSchema} {
-		r.WantCode(write(0, good, bad), codes.InvalidArgument)
+		r.wantCode(write(0, good, bad), codes.InvalidArgument)
 	}
-	r.WantCode(write(0), codes.InvalidArgument)
-	r.WantCode(write(9, good), codes.InvalidArgument)
-	r.WantCode(write(0, good, make([]byte, arrowwire.MaxMessageBytes+1)), codes.ResourceExhausted)
+	r.wantCode(write(0), codes.InvalidArgument)
+	r.wantCode(write(9, good), codes.InvalidArgument)
+	r.wantCode(write(0, good, make([]byte, arrowwire.MaxMessageBytes+1)), codes.ResourceExhausted)
 	_, err = table.Upsert(r.Ctx, servertest.PairBatch(0, 2*poolFillingRows, 1))
 	r.WantClass(err, tarn.ErrInvalid)
 	_, err = table.Count(r.Ctx, tarn.Query{Where: strings.Repeat(" ", arrowwire.MaxMessageBytes+1)})

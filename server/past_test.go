@@ -69,7 +69,7 @@ func TestPastSnapshotIsReadEveryWay(t *testing.T) {
 		plan.Close()
 	}
 	get := func(member string) (map[int64]int64, error) {
-		call, err := flight.NewFlightServiceClient(r.Dial()).DoGet(r.Ctx, &flight.Ticket{Ticket: fmt.Appendf(nil, `{"table": "t", %s}`, member)})
+		call, err := flight.NewFlightServiceClient(r.dial()).DoGet(r.Ctx, &flight.Ticket{Ticket: fmt.Appendf(nil, `{"table": "t", %s}`, member)})
 		r.OK(err)
 		return servertest.ReadPairs(flight.NewRecordReader(call))
 	}
@@ -78,7 +78,7 @@ func TestPastSnapshotIsReadEveryWay(t *testing.T) {
 	r.wantFirstRows(get(fmt.Sprintf(`"as_of": %q`, first.Time.Format(time.RFC3339Nano))))
 	for _, member := range []string{`"snapshot_id": 0`, `"snapshot_id": 1.5e18`, `"snapshot_id": 7`, `"as_of": "noon"`} {
 		_, err := get(member)
-		r.WantCode(err, codes.InvalidArgument)
+		r.wantCode(err, codes.InvalidArgument)
 	}
 }
 

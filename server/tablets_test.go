@@ -22,7 +22,7 @@ import (
 	"github.com/tarn-db/tarn/unionread"
 )
 
-func (r *rig) tablets() tarnv1.TabletServiceClient { return tarnv1.NewTabletServiceClient(r.Dial()) }
+func (r *rig) tablets() tarnv1.TabletServiceClient { return tarnv1.NewTabletServiceClient(r.dial()) }
 
 // masks calls GetLakeDvSnapshot for bucket 0, and also returns the reply's size.
 func (r *rig) masks(snapshot int64, files ...string) (masks unionread.Masks, bytes int, err error) {
@@ -82,9 +82,9 @@ func TestReplyDoesNotGrowWithOtherFilesDeletes(t *testing.T) {
 		t.Errorf("with every file planned, %d are masked, want %d", len(every.Lake), 1+others)
 	}
 	_, _, err = r.masks(snapshot, "no such file")
-	r.WantCode(err, codes.InvalidArgument)
+	r.wantCode(err, codes.InvalidArgument)
 	_, _, err = r.masks(snapshot + 1)
-	r.WantCode(err, codes.Unavailable)
+	r.wantCode(err, codes.Unavailable)
 }
 
 // pinned runs a round, which is what drops tags, and says whether a snapshot has one.
@@ -120,8 +120,8 @@ func TestLeaseExpires(t *testing.T) {
 	lease := r.lease()
 	r.pinned(table, lease.GetSnapshotId())
 	r.Await("the pin to go", func() bool { return !r.pinned(table, lease.GetSnapshotId()) })
-	r.WantCode(r.renew(lease.GetLeaseId()), codes.Unavailable)
-	r.WantCode(r.renew("made up"), codes.InvalidArgument)
+	r.wantCode(r.renew(lease.GetLeaseId()), codes.Unavailable)
+	r.wantCode(r.renew("made up"), codes.InvalidArgument)
 }
 
 func TestRestartUnpinsNothingForOneTerm(t *testing.T) {
@@ -147,7 +147,7 @@ func TestRestartUnpinsNothingForOneTerm(t *testing.T) {
 	r.Config.LeaseTerm = 50 * time.Millisecond
 	r.Restart()
 	r.Await("the pin to go", func() bool { return !r.pinned(table, lease.GetSnapshotId()) })
-	r.WantCode(r.renew(lease.GetLeaseId()), codes.Unavailable)
+	r.wantCode(r.renew(lease.GetLeaseId()), codes.Unavailable)
 }
 
 func TestLeaseIsRenewedAcrossARestart(t *testing.T) {
@@ -181,14 +181,14 @@ func TestPrepareAndSwitchAreIdempotentAndFenced(t *testing.T) {
 	r.Put(table, 0, 5, 2)
 	newer := r.Tier(table)
 	r.Put(table, 0, 5, 3)
-	state, err := tarnv1.NewTableServiceClient(r.Dial()).GetStatus(r.Ctx, &tarnv1.GetStatusRequest{Table: "t"})
+	state, err := tarnv1.NewTableServiceClient(r.dial()).GetStatus(r.Ctx, &tarnv1.GetStatusRequest{Table: "t"})
 	r.OK(err)
 	advance := func(snapshot int64, epoch uint64, want codes.Code) {
 		t.Helper()
 		_, err := r.tablets().Prepare(r.Ctx, &tarnv1.PrepareRequest{Table: "t", SnapshotId: snapshot, Epoch: epoch})
-		r.WantCode(err, want)
+		r.wantCode(err, want)
 		_, err = r.tablets().Switch(r.Ctx, &tarnv1.SwitchRequest{Table: "t", SnapshotId: snapshot, Epoch: epoch})
-		r.WantCode(err, want)
+		r.wantCode(err, want)
 		r.WantRows(table, servertest.PairMap(0, 5, 3))
 	}
 	epoch := state.GetEpoch()

@@ -35,10 +35,10 @@ func TestFirstTryOfALoadIsRefusedIfItArrivesLast(t *testing.T) {
 	r.Done(fmt.Sscanf(filepath.Base(notes[0]), "%x-", &first.LoadId))
 	first.ArrowIpc, err = arrowwire.Whole(servertest.PairSchema, servertest.PairBatch(0, rows, 1))
 	r.OK(err)
-	call, err := tarnv1.NewRowServiceClient(r.Dial()).Load(r.Ctx)
+	call, err := tarnv1.NewRowServiceClient(r.dial()).Load(r.Ctx)
 	r.OK(err)
 	r.OK(errors.Join(call.Send(first), call.CloseSend()))
-	r.WantCode(endOf(call.Recv), codes.InvalidArgument)
+	r.wantCode(endOf(call.Recv), codes.InvalidArgument)
 	r.WantRows(table, servertest.PairMap(0, rows, 1))
 }
 

@@ -15,32 +15,31 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
-	"github.com/tarn-db/tarn/internal/testing/wiretest"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // A field that is added to one of these values and not to its message fails here.
 func TestEveryValueComesBack(t *testing.T) {
-	wiretest.RoundTrip[api.Description, tarnv1.TableSpec](t)
-	wiretest.RoundTrip[api.WriteResult, tarnv1.WriteCounts](t)
-	wiretest.RoundTrip[api.LoadRequest, tarnv1.LoadRequest](t)
-	wiretest.RoundTrip[api.LoadReply, tarnv1.LoadResult](t)
-	wiretest.RoundTrip[api.Query, tarnv1.Query](t)
-	wiretest.RoundTrip[api.Status, tarnv1.GetStatusResponse](t)
-	wiretest.RoundTrip[api.File, tarnv1.DataFile](t)
-	wiretest.RoundTrip[api.Snapshot, tarnv1.Snapshot](t)
-	wiretest.RoundTrip[api.Usage, tarnv1.Usage](t)
-	wiretest.RoundTrip[api.KeyTrace, tarnv1.TraceKeyResponse](t)
-	wiretest.RoundTrip[api.TierResult, tarnv1.TierResponse](t)
-	wiretest.RoundTrip[api.CompactOptions, tarnv1.CompactRequest](t)
-	wiretest.RoundTrip[api.CompactResult, tarnv1.CompactResponse](t)
-	wiretest.RoundTrip[api.CheckpointResult, tarnv1.CheckpointResponse](t)
-	wiretest.RoundTrip[api.GCOptions, tarnv1.CollectGarbageRequest](t)
-	wiretest.RoundTrip[api.KeptItems, tarnv1.CollectGarbageResponse](t)
-	wiretest.RoundTrip[api.VerifyOptions, tarnv1.VerifyRequest](t)
-	wiretest.RoundTrip[api.Finding, tarnv1.Finding](t)
-	wiretest.RoundTrip[api.RecoverOptions, tarnv1.RecoverRequest](t)
-	wiretest.RoundTrip[api.Cluster, tarnv1.GetClusterResponse](t)
+	roundTrip[api.Description, tarnv1.TableSpec](t)
+	roundTrip[api.WriteResult, tarnv1.WriteCounts](t)
+	roundTrip[api.LoadRequest, tarnv1.LoadRequest](t)
+	roundTrip[api.LoadReply, tarnv1.LoadResult](t)
+	roundTrip[api.Query, tarnv1.Query](t)
+	roundTrip[api.Status, tarnv1.GetStatusResponse](t)
+	roundTrip[api.File, tarnv1.DataFile](t)
+	roundTrip[api.Snapshot, tarnv1.Snapshot](t)
+	roundTrip[api.Usage, tarnv1.Usage](t)
+	roundTrip[api.KeyTrace, tarnv1.TraceKeyResponse](t)
+	roundTrip[api.TierResult, tarnv1.TierResponse](t)
+	roundTrip[api.CompactOptions, tarnv1.CompactRequest](t)
+	roundTrip[api.CompactResult, tarnv1.CompactResponse](t)
+	roundTrip[api.CheckpointResult, tarnv1.CheckpointResponse](t)
+	roundTrip[api.GCOptions, tarnv1.CollectGarbageRequest](t)
+	roundTrip[api.KeptItems, tarnv1.CollectGarbageResponse](t)
+	roundTrip[api.VerifyOptions, tarnv1.VerifyRequest](t)
+	roundTrip[api.Finding, tarnv1.Finding](t)
+	roundTrip[api.RecoverOptions, tarnv1.RecoverRequest](t)
+	roundTrip[api.Cluster, tarnv1.GetClusterResponse](t)
 }
 
 func TestALoadKeepsItsModeAndWhetherItTiers(t *testing.T) {

@@ -2,10 +2,12 @@ package wire_test
 
 import (
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -34,10 +36,10 @@ type age struct{ OlderThan *time.Duration }
 
 func TestEveryKindOfFieldComesBack(t *testing.T) {
 	type label string
-	wiretest.RoundTrip[trace, tarnv1.TraceKeyResponse](t)
-	wiretest.RoundTrip[age, tarnv1.CollectGarbageRequest](t)
-	wiretest.RoundTrip[struct{ Summary map[label]label }, tarnv1.Snapshot](t)
-	wiretest.RoundTrip[struct{ Time *time.Time }, tarnv1.Snapshot](t)
+	roundTrip[trace, tarnv1.TraceKeyResponse](t)
+	roundTrip[age, tarnv1.CollectGarbageRequest](t)
+	roundTrip[struct{ Summary map[label]label }, tarnv1.Snapshot](t)
+	roundTrip[struct{ Time *time.Time }, tarnv1.Snapshot](t)
 }
 
 func TestAbsenceDiffersFromZero(t *testing.T) {
@@ -81,5 +83,27 @@ func TestAFieldThatTheMessageLacksIsAnError(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "no field for Colour") {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+// roundTrip gives every field of a V that travels a value of its own, sends it as a serialized M,
+// and fails unless it comes back equal. samples has a value for each registered type in V.
+func roundTrip[V, M any](t *testing.T, samples ...any) {
+	t.Helper()
+	sent := wiretest.Filled[V](samples...)
+	message, err := wire.To[M](sent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded, err := proto.Marshal(any(message).(proto.Message))
+	if err != nil {
+		t.Fatal(err)
+	}
+	received := new(M)
+	if err := proto.Unmarshal(encoded, any(received).(proto.Message)); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := wire.From[V](received); err != nil || !reflect.DeepEqual(got, sent) {
+		t.Errorf("%T came back as\n%+v, not\n%+v: %v", sent, got, sent, err)
 	}
 }

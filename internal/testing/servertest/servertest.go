@@ -12,10 +12,6 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/server"
@@ -77,14 +73,6 @@ func (r *Rig) WantClass(err, class error) {
 	}
 }
 
-// WantCode requires an error with a gRPC code.
-func (r *Rig) WantCode(err error, code codes.Code) {
-	r.Helper()
-	if status.Code(err) != code {
-		r.Fatalf("got %v, want %s", err, code)
-	}
-}
-
 // Await polls until something has happened.
 func (r *Rig) Await(what string, happened func() bool) {
 	r.Helper()
@@ -128,14 +116,6 @@ func (r *Rig) Connect(options ...tarn.Option) *tarn.DB {
 	return db
 }
 
-// Dial returns a gRPC connection that has no setting of Tarn's.
-func (r *Rig) Dial(options ...grpc.DialOption) *grpc.ClientConn {
-	conn, err := grpc.NewClient("passthrough:///"+r.Server.Addr(), append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))...) //nolint:forbidigo // Tests also call as a stock client does.
-	r.OK(err)
-	r.Cleanup(func() { r.OK(conn.Close()) })
-	return conn
-}
-
 // Create makes the table t, keyed by id, which is tiered only when the test asks.
 func (r *Rig) Create(spec tarn.TableSpec) *tarn.Table {
 	spec.Schema, spec.Key = PairSchema, []string{"id"}
@@ -170,7 +150,8 @@ func (r *Rig) Tier(table *tarn.Table) int64 {
 func (r *Rig) WantRows(table *tarn.Table, want map[int64]int64) {
 	r.Helper()
 	got, err := ReadPairs(table.Scan(r.Ctx, tarn.Query{}))
-	if r.OK(err); !maps.Equal(got, want) {
+	r.OK(err)
+	if !maps.Equal(got, want) {
 		r.Fatalf("the table has %v, want %v", got, want)
 	}
 }

@@ -1,40 +1,15 @@
-// Package wiretest checks that a Go type survives the wire.
+// Package wiretest makes values with which to check that a Go type survives the wire.
 package wiretest
 
 import (
 	"reflect"
 	"strconv"
-	"testing"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 )
 
-// RoundTrip gives every field of a V that travels a value of its own, sends it as a serialized M,
-// and fails unless it comes back equal. samples has a value for each registered type in V.
-func RoundTrip[V, M any](t *testing.T, samples ...any) {
-	t.Helper()
-	sent := Filled[V](samples...)
-	message, err := wire.To[M](sent)
-	if err != nil {
-		t.Fatal(err)
-	}
-	encoded, err := proto.Marshal(any(message).(proto.Message))
-	if err != nil {
-		t.Fatal(err)
-	}
-	received := new(M)
-	if err := proto.Unmarshal(encoded, any(received).(proto.Message)); err != nil {
-		t.Fatal(err)
-	}
-	if got, err := wire.From[V](received); err != nil || !reflect.DeepEqual(got, sent) {
-		t.Errorf("%T came back as\n%+v, not\n%+v: %v", sent, got, sent, err)
-	}
-}
-
-// Filled returns the V that RoundTrip sends.
+// Filled gives every field of a V that travels a value of its own. samples has a value for each registered type in V.
 func Filled[V any](samples ...any) (filled V) {
 	f := &filler{samples: append(samples, time.Unix(1_700_000_000, 5).UTC())}
 	f.fill(reflect.ValueOf(&filled).Elem())
