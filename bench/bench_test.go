@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"errors"
 	"flag"
 	"os"
 	"path/filepath"
@@ -82,11 +83,7 @@ func TestUntieredBatchesChangeDistinctKeysInRandomOrder(t *testing.T) {
 	}
 	var keys []int64
 	for _, path := range paths(data.untiered()...) {
-		batch, err := readBatch(t.Context(), path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		batchKeys := batch.Column(0).(*array.Int64).Int64Values()
+		batchKeys := readBatch(t.Context(), path).Column(0).(*array.Int64).Int64Values()
 		if slices.IsSorted(batchKeys) {
 			t.Errorf("%s is in key order", path)
 		}
@@ -95,6 +92,19 @@ func TestUntieredBatchesChangeDistinctKeysInRandomOrder(t *testing.T) {
 	slices.Sort(keys)
 	if distinct := len(slices.Compact(keys)); distinct != rows/10 {
 		t.Errorf("%d distinct keys are changed, want %d", distinct, rows/10)
+	}
+}
+
+func TestAFailureKeepsItsErrorThroughACleanUp(t *testing.T) {
+	first, second := errors.New("first"), errors.New("second")
+	err := attempt(func() {
+		defer cleanUp(func() error { return nil })
+		defer cleanUp(func() error { return second })
+		check(first)
+		t.Error("the work went on after a failure")
+	})
+	if !errors.Is(err, first) || !errors.Is(err, second) {
+		t.Errorf("got %v, want both errors", err)
 	}
 }
 

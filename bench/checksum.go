@@ -72,10 +72,7 @@ func fixedValues(column arrow.Array) (values []byte, width int, _ error) {
 	return column.Data().Buffers()[1].Bytes()[column.Data().Offset()*fixed.Bytes():], fixed.Bytes(), nil
 }
 
-func checksumOf(read func() (array.RecordReader, error)) (sum checksum, _ error) {
-	rows, err := read()
-	if err == nil {
-		err = stream.Each(rows, sum.add)
-	}
-	return sum, err
+func checksumOf(rows array.RecordReader) (sum checksum) {
+	check(stream.Each(rows, sum.add))
+	return sum
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"runtime/pprof"
 	"time"
@@ -26,105 +27,89 @@ type child struct {
 	result
 	db *tarn.DB
 	// output, if the task sets it, reads the result's rows once measuring is over.
-	output func() (array.RecordReader, error)
+	output func() array.RecordReader
 	// baseline, if the task sets it, gives the checksum of what its Baseline read.
-	baseline func() (checksum, error)
+	baseline func() checksum
 }
 
-func serveTask(ctx context.Context, encoded string, out io.Writer) (err error) {
+func serveTask(ctx context.Context, encoded string, out io.Writer) {
 	c := &child{result: result{Values: map[string]float64{}}}
 	if err := json.Unmarshal([]byte(encoded), &c.task); err != nil {
-		return fmt.Errorf("%s: %w", taskVariable, err)
+		check(fmt.Errorf("%s: %w", taskVariable, err))
 	}
 	measure, ok := tarnTasks[c.Name]
 	if !ok {
-		return fmt.Errorf("no task is named %q", c.Name)
+		check(fmt.Errorf("no task is named %q", c.Name))
 	}
-	if c.db, err = tarn.Open(c.Table); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, c.db.Close()) }()
-	if err := profiled(c.Profile, func() error { return measure(c, ctx) }); err != nil {
-		return err
-	}
+	c.db = must(tarn.Open(c.Table))
+	defer cleanUp(func() error { return c.db.Close() }) // A task may open it anew.
+	profiled(c.Profile, func() { measure(c, ctx) })
 	c.PeakBytes = peakBytes()
 	if c.output != nil {
-		if c.Checksum, err = checksumOf(c.output); err == nil && c.baseline != nil {
-			err = c.matchBaseline()
+		c.Checksum = checksumOf(c.output())
+		if c.baseline != nil {
+			check(c.Checksum.match(filepath.Base(c.Baseline), c.baseline()))
 		}
-		if err == nil && c.Dump != "" {
-			err = writeFile(c.Dump, c.dump)
-		}
-		if err != nil {
-			return err
+		if c.Dump != "" {
+			check(writeFile(c.Dump, c.dump))
 		}
 	}
-	return json.NewEncoder(out).Encode(c.result)
-}
-
-func (c *child) matchBaseline() error {
-	theirs, err := c.baseline()
-	if err != nil {
-		return err
-	}
-	return c.Checksum.match(filepath.Base(c.Baseline), theirs)
+	check(json.NewEncoder(out).Encode(c.result))
 }
 
 func (c *child) dump(out *bufio.Writer) error {
-	rows, err := c.output()
-	if err != nil {
-		return err
-	}
+	rows := c.output()
 	writer := ipc.NewWriter(out, ipc.WithSchema(rows.Schema()))
 	return errors.Join(stream.Each(rows, writer.Write), writer.Close())
 }
 
-func profiled(path string, work func() error) error {
+func profiled(path string, work func()) {
 	if path == "" {
-		return work()
+		work()
+		return
 	}
-	return writeFile(path, func(out *bufio.Writer) error {
-		if err := pprof.StartCPUProfile(out); err != nil {
-			return err
-		}
+	check(writeFile(path, func(out *bufio.Writer) error {
+		check(pprof.StartCPUProfile(out))
 		defer pprof.StopCPUProfile()
-		return work()
-	})
+		return attempt(work)
+	}))
 }
 
 // step is timed work. Its name labels its samples in a profile, for pprof's -tagfocus.
 type step struct {
 	name string
-	work func(context.Context) error
+	work func(context.Context)
 }
 
-func (s step) time(ctx context.Context) (seconds float64, err error) {
+func (s step) time(ctx context.Context) (seconds float64) {
 	pprof.Do(ctx, pprof.Labels("step", s.name), func(ctx context.Context) {
 		start := time.Now()
-		err = s.work(ctx)
+		s.work(ctx)
 		seconds = time.Since(start).Seconds()
 	})
-	return seconds, err
+	return seconds
 }
 
 // repeat records each step's median time under its name, and the first step's as the task's.
+func (c *child) repeat(ctx context.Context, steps ...step) {
+	maps.Copy(c.Values, takeTurns(ctx, c.Runs, steps...))
+	c.Seconds = c.Values[steps[0].name]
+}
+
+// takeTurns returns each step's median time by its name.
 // The steps take turns, so that noise hits them alike, and the first turn is a warm-up.
-func (c *child) repeat(ctx context.Context, steps ...step) error {
+func takeTurns(ctx context.Context, runs int, steps ...step) map[string]float64 {
 	times := make([][]float64, len(steps))
-	for range 1 + c.Runs {
+	for range 1 + runs {
 		for i, s := range steps {
-			seconds, err := s.time(ctx)
-			if err != nil {
-				return err
-			}
-			times[i] = append(times[i], seconds)
+			times[i] = append(times[i], s.time(ctx))
 		}
 	}
+	medians := map[string]float64{}
 	for i, s := range steps {
-		c.Values[s.name] = median(times[i][1:])
+		medians[s.name] = median(times[i][1:])
 	}
-	c.Seconds = c.Values[steps[0].name]
-	return nil
+	return medians
 }
 
 // folderBytes adds up the files under the folders.

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
@@ -41,96 +41,67 @@ type clusterRun struct {
 	changes []rowFile
 }
 
-func (b *bench) clusterGroup(ctx context.Context) (err error) {
+func (b *bench) clusterGroup(ctx context.Context) {
 	etcd, etcdErr := exec.LookPath("etcd")
 	weed, weedErr := exec.LookPath("weed")
 	if etcdErr != nil || weedErr != nil {
-		return errors.New("it needs etcd and SeaweedFS's weed on the PATH. `.ci/run cluster` installs them in .ci/cache/servers/bin")
+		check(errors.New("it needs etcd and SeaweedFS's weed on the PATH. `.ci/run cluster` installs them in .ci/cache/servers/bin"))
 	}
 	c := &clusterRun{bench: b, dir: b.path("cluster"), versions: map[int]int{}, updates: sample(b.rows, min(b.rows, mostUpdates), 2), changes: b.data.untiered()}
-	if c.tarnProgram, err = b.program(ctx); err != nil {
-		return err
-	} else if err := b.data.write(ctx, c.changes...); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(c.dir)) }()
-	s3, err := testbed.StartS3(ctx, weed, c.dir)
-	if err != nil {
-		return err
-	}
+	c.tarnProgram = b.program(ctx)
+	check(b.data.write(ctx, c.changes...))
+	defer cleanUp(func() error { return os.RemoveAll(c.dir) })
+	s3 := must(testbed.StartS3(ctx, weed, c.dir))
 	defer s3.Kill()
 	defer testbed.UseS3(s3.Endpoint)()
 	c.etcd, c.nodes = testbed.NewEtcd(etcd, c.dir), testbed.NewNodes(clusterNodes, c.dir)
-	defer func() {
-		err = errors.Join(err, c.clients.close())
-		c.nodes.Kill()
-		c.etcd.Kill()
-	}()
-	b.note("The cluster is %d `tarn serve` processes at their default settings, with etcd and SeaweedFS, all on this machine's loopback, "+
+	c.note("The cluster is %d `tarn serve` processes at their default settings, with etcd and SeaweedFS, all on this machine's loopback, "+
 		"where a request to the store is far quicker than one to S3. The table has %d buckets, and every row is checked at the end.", clusterNodes, clusterBuckets)
-	for _, part := range []func(context.Context) error{c.start, c.load, c.measureCalls, c.measureFailovers, c.check} {
-		if err := part(ctx); err != nil {
-			return err
-		}
+	check(c.etcd.Start(ctx))
+	defer c.etcd.Kill()
+	defer c.nodes.Kill()
+	defer cleanUp(c.clients.close)
+	for _, n := range c.nodes {
+		c.startNode(ctx, n)
 	}
-	return nil
+	c.load(ctx)
+	c.measureCalls(ctx)
+	c.measureFailovers(ctx)
+	table := c.open(ctx, c.nodes[0])
+	c.checkScan(ctx, table, tarn.Query{})
+	must(table.Tier(ctx))
+	c.checkScan(ctx, table, tarn.Query{LakeOnly: true})
 }
 
-func (c *clusterRun) start(ctx context.Context) error {
-	err := c.etcd.Start(ctx)
-	for i := 0; i < len(c.nodes) && err == nil; i++ {
-		err = c.startNode(ctx, c.nodes[i])
-	}
-	return err
-}
-
-func (c *clusterRun) startNode(ctx context.Context, n *testbed.Node) error {
+func (c *clusterRun) startNode(ctx context.Context, n *testbed.Node) {
 	const root = "s3://" + testbed.Bucket
-	return n.Start(ctx, exec.Command(c.tarnProgram, "serve", "--dir", n.Dir, "--listen", n.Address, "--http", n.HTTP,
-		"--lake", root+"/lake", "--changelog", root+"/log", "--etcd", c.etcd.Address, "--node-id", n.ID))
+	check(n.Start(ctx, exec.Command(c.tarnProgram, "serve", "--dir", n.Dir, "--listen", n.Address, "--http", n.HTTP,
+		"--lake", root+"/lake", "--changelog", root+"/log", "--etcd", c.etcd.Address, "--node-id", n.ID)))
 }
 
 // open gives the table a connection of its own, whose calls outlast a failover.
-func (c *clusterRun) open(ctx context.Context, n *testbed.Node, options ...tarn.Option) (*tarn.Table, error) {
+func (c *clusterRun) open(ctx context.Context, n *testbed.Node, options ...tarn.Option) *tarn.Table {
 	return c.clients.open(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Patience))...)
 }
 
-func (c *clusterRun) load(ctx context.Context) error {
-	db, err := c.clients.connect(ctx, c.nodes[0].Address, tarn.WithRetryFor(testbed.Patience))
-	if err != nil {
-		return err
-	}
-	seconds, err := step{"load", func(ctx context.Context) error {
-		files, err := ingest.OpenFiles(ctx, paths(c.data.base()...), ingest.FileOptions{})
-		if err != nil {
-			return err
-		}
-		_, err = files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}, Buckets: clusterBuckets}, tarn.LoadOptions{})
-		if err := errors.Join(err, files.Close()); err != nil {
-			return err
-		}
-		table, err := db.Table(ctx, tableName)
-		if err == nil {
-			_, err = table.Tier(ctx)
-		}
-		return err
-	}}.time(ctx)
-	if err == nil {
-		c.add(row{work: "Cluster: first load from Parquet, committed", unit: timeUnit, tarn: seconds})
-		_, err = c.nodes.AwaitSpread(ctx)
-	}
-	return err
+func (c *clusterRun) load(ctx context.Context) {
+	db := c.clients.connect(ctx, c.nodes[0].Address, tarn.WithRetryFor(testbed.Patience))
+	began := time.Now()
+	files := must(ingest.OpenFiles(ctx, paths(c.data.base()...), ingest.FileOptions{}))
+	_, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}, Buckets: clusterBuckets}, tarn.LoadOptions{})
+	check(errors.Join(err, files.Close()))
+	table := must(db.Table(ctx, tableName))
+	must(table.Tier(ctx))
+	c.add(row{work: "Cluster: first load from Parquet, committed", unit: timeUnit, tarn: time.Since(began).Seconds()})
+	must(c.nodes.AwaitSpread(ctx))
 }
 
 // change upserts the next batch of changes.
-func (c *clusterRun) change(ctx context.Context, table *tarn.Table) error {
-	batch, err := readBatch(ctx, c.changes[0].path)
-	if err != nil {
-		return err
-	}
+func (c *clusterRun) change(ctx context.Context, table *tarn.Table) {
+	batch := readBatch(ctx, c.changes[0].path)
 	maps.Copy(c.versions, latest(c.changes[:1]))
 	c.changes = c.changes[1:]
-	return upsertAndRelease(ctx, table, batch)
+	check(upsertAndRelease(ctx, table, batch))
 }
 
 // writtenVersion is that of the rows which are written outside the batches of changes.
@@ -147,75 +118,48 @@ func (c *clusterRun) nextRow() int {
 	return index
 }
 
-// probe returns a call that writes to every tablet.
-func (c *clusterRun) probe(table *tarn.Table) func(context.Context) error {
+// probe returns rows of every tablet. The caller must write them.
+func (c *clusterRun) probe() arrow.RecordBatch {
 	indexes := make([]int, probeRows)
 	for i := range indexes {
 		indexes[i] = c.nextRow()
 	}
-	batch := newOrderMaker(c.rows).batch(indexes, writtenVersion)
-	return func(ctx context.Context) error { return upsertAndRelease(ctx, table, batch) }
+	return newOrderMaker(c.rows).batch(indexes, writtenVersion)
 }
 
-func (c *clusterRun) measureFailovers(ctx context.Context) error {
+func (c *clusterRun) measureFailovers(ctx context.Context) {
 	for _, role := range []string{"an owner", "the coordinator"} {
-		placed, err := c.nodes.AwaitSpread(ctx)
-		if err != nil {
-			return err
-		}
+		placed := must(c.nodes.AwaitSpread(ctx))
 		victim := c.nodes.Named(placed.GetCoordinator())
 		if role == "an owner" {
 			victim = c.nodes.Without(victim)[0]
 		}
-		seconds, err := c.failOver(ctx, victim)
-		if err != nil {
-			return fmt.Errorf("after killing %s: %w", role, err)
+		var seconds float64
+		if err := attempt(func() { seconds = c.failOver(ctx, victim) }); err != nil {
+			check(fmt.Errorf("after killing %s: %w", role, err))
 		}
 		c.add(row{work: "Cluster: from `kill -9` of " + role + " until every tablet takes a write", unit: timeUnit, tarn: seconds, target: under(failoverSeconds)})
 	}
 	c.note("A node is killed just after an upsert of %d%% of the keys. It has %d tablets, which the others build again from the store. "+
 		"The time includes the wait for its lease to end.", batchPercent, clusterBuckets/clusterNodes)
-	return nil
 }
 
 // failOver kills a node, times a write through another, and brings the node back on an empty folder.
-func (c *clusterRun) failOver(ctx context.Context, victim *testbed.Node) (seconds float64, _ error) {
-	table, err := c.open(ctx, c.nodes.Without(victim)[0])
-	if err != nil {
-		return 0, err
-	} else if err := c.change(ctx, table); err != nil {
-		return 0, err
-	}
-	write, killed := c.probe(table), time.Now()
+func (c *clusterRun) failOver(ctx context.Context, victim *testbed.Node) (seconds float64) {
+	table := c.open(ctx, c.nodes.Without(victim)[0])
+	c.change(ctx, table)
+	probe := c.probe()
+	killed := time.Now()
 	victim.Kill()
-	if err := write(ctx); err != nil {
-		return 0, err
-	}
+	check(upsertAndRelease(ctx, table, probe))
 	seconds = time.Since(killed).Seconds()
-	if err := c.startNode(ctx, victim); err != nil {
-		return 0, err
-	} else if _, err := c.nodes.AwaitSpread(ctx); err != nil {
-		return 0, err
-	}
-	return seconds, c.probe(table)(ctx)
+	c.startNode(ctx, victim)
+	must(c.nodes.AwaitSpread(ctx))
+	check(upsertAndRelease(ctx, table, c.probe()))
+	return seconds
 }
 
-func (c *clusterRun) checkScan(ctx context.Context, table *tarn.Table, query tarn.Query) error {
-	sum, err := checksumOf(func() (array.RecordReader, error) { return table.Scan(ctx, query) })
-	if err != nil {
-		return err
-	}
-	return c.matchGeneratedChecksum(c.versions, result{Checksum: sum})
-}
-
-func (c *clusterRun) check(ctx context.Context) error {
-	table, err := c.open(ctx, c.nodes[0])
-	if err != nil {
-		return err
-	} else if err := c.checkScan(ctx, table, tarn.Query{}); err != nil {
-		return err
-	} else if _, err := table.Tier(ctx); err != nil {
-		return err
-	}
-	return c.checkScan(ctx, table, tarn.Query{LakeOnly: true})
+func (c *clusterRun) checkScan(ctx context.Context, table *tarn.Table, query tarn.Query) {
+	sum := checksumOf(must(table.Scan(ctx, query)))
+	c.matchGeneratedChecksum(c.versions, result{Checksum: sum})
 }

@@ -228,25 +228,16 @@ func writeFile(path string, write func(*bufio.Writer) error) error {
 }
 
 // readBatch reads a whole Parquet file as one batch.
-func readBatch(ctx context.Context, path string) (_ arrow.RecordBatch, err error) {
-	f, err := file.OpenParquetFile(path, false)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	reader, err := pqarrow.NewFileReader(f, pqarrow.ArrowReadProperties{BatchSize: f.NumRows()}, memory.DefaultAllocator)
-	if err != nil {
-		return nil, err
-	}
-	batches, err := reader.GetRecordReader(ctx, nil, nil)
-	if err != nil {
-		return nil, err
-	}
+func readBatch(ctx context.Context, path string) arrow.RecordBatch {
+	f := must(file.OpenParquetFile(path, false))
+	defer cleanUp(f.Close)
+	reader := must(pqarrow.NewFileReader(f, pqarrow.ArrowReadProperties{BatchSize: f.NumRows()}, memory.DefaultAllocator))
+	batches := must(reader.GetRecordReader(ctx, nil, nil))
 	defer batches.Release()
 	batch, err := batches.Read()
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		check(fmt.Errorf("%s: %w", path, err))
 	}
 	batch.Retain()
-	return batch, nil
+	return batch
 }

@@ -14,7 +14,7 @@ const (
 // group is a set of rows that -only can name.
 type group struct {
 	name string
-	run  func(*bench, context.Context) error
+	run  func(*bench, context.Context)
 }
 
 // The groups that write to Tarn's table come late, so that the others share one load.
@@ -58,90 +58,62 @@ type peerTask struct {
 }
 
 // replaceTable removes Tarn's table, and runs a task that makes it again.
-func (b *bench) replaceTable(ctx context.Context, load task) (result, error) {
+func (b *bench) replaceTable(ctx context.Context, load task) result {
 	b.loaded = nil
-	if err := os.RemoveAll(b.path("tarn")); err != nil {
-		return result{}, err
-	}
+	check(os.RemoveAll(b.path("tarn")))
 	return b.runTarn(ctx, load)
 }
 
 // loadTarn replaces Tarn's table with a newly loaded one.
-func (b *bench) loadTarn(ctx context.Context) (result, error) {
-	loaded, err := b.replaceTable(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...)})
+func (b *bench) loadTarn(ctx context.Context) result {
+	loaded := b.replaceTable(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...)})
 	b.loaded = &loaded
-	return loaded, err
+	return loaded
 }
 
 // loadedTable loads Tarn's table unless it is still as a load left it.
-func (b *bench) loadedTable(ctx context.Context) (result, error) {
+func (b *bench) loadedTable(ctx context.Context) result {
 	if b.loaded != nil {
-		return *b.loaded, nil
+		return *b.loaded
 	}
 	return b.loadTarn(ctx)
 }
 
 // loadedTableToWrite is loadedTable for a caller that will write to the table.
-func (b *bench) loadedTableToWrite(ctx context.Context) (result, error) {
-	loaded, err := b.loadedTable(ctx)
+func (b *bench) loadedTableToWrite(ctx context.Context) result {
+	loaded := b.loadedTable(ctx)
 	b.loaded = nil
-	return loaded, err
+	return loaded
 }
 
 // runChanges generates change files, and gives them to a task of Tarn's.
-func (b *bench) runChanges(ctx context.Context, name string, changes ...rowFile) (result, error) {
-	if err := b.data.write(ctx, changes...); err != nil {
-		return result{}, err
-	}
+func (b *bench) runChanges(ctx context.Context, name string, changes ...rowFile) result {
+	check(b.data.write(ctx, changes...))
 	return b.runTarn(ctx, task{Name: name, Changes: paths(changes...)})
 }
 
-func (b *bench) loadGroup(ctx context.Context) error {
-	runs := min(b.runs, coldRuns)
-	ours, err := medianRun(runs, func() (result, error) { return b.loadTarn(ctx) })
-	if err != nil {
-		return err
-	}
-	lake, err := b.runPeer(ctx, task{Name: "digest-files", Files: ours.LakeFiles})
-	if err != nil {
-		return err
-	}
-	if err := b.matchGeneratedDigest(ctx, nil, lake); err != nil {
-		return err
-	}
-	theirs, err := medianRun(runs, func() (result, error) {
+func (b *bench) loadGroup(ctx context.Context) {
+	ours := b.medianRun(func() result { return b.loadTarn(ctx) })
+	lake := b.runPeer(ctx, task{Name: "digest-files", Files: ours.LakeFiles})
+	b.matchGeneratedDigest(ctx, nil, lake)
+	theirs := b.medianRun(func() result {
 		return b.runPeerAndCompare(ctx, task{Name: "duckdb-load", Table: b.path("duckdb"), Files: paths(b.data.base()...)}, lake)
 	})
-	if err != nil {
-		return err
-	}
 	b.addTimes("First load from Parquet, committed", ours, "DuckDB, with a primary key", theirs, faster(1))
 	b.add(row{work: "Peak memory of the load", unit: sizeUnit, tarn: ours.PeakBytes, target: under(memoryLimit)})
-	b.note("A load is the median of %d runs, from opening the file to closing the table. DuckDB's includes a checkpoint.", runs)
-	return nil
+	b.note("A load is the median of %d runs, from opening the file to closing the table. DuckDB's includes a checkpoint.", min(b.runs, coldRuns))
 }
 
-func (b *bench) scanGroup(ctx context.Context) error {
-	loaded, err := b.loadedTable(ctx)
-	if err != nil {
-		return err
-	}
+func (b *bench) scanGroup(ctx context.Context) {
+	loaded := b.loadedTable(ctx)
 	for _, p := range projections {
-		ours, err := b.runTarn(ctx, task{Name: "tarn-scan", Columns: p.columns})
-		if err != nil {
-			return err
-		}
-		if err := b.matchGeneratedDigest(ctx, p.columns, ours); err != nil {
-			return err
-		}
+		ours := b.runTarn(ctx, task{Name: "tarn-scan", Columns: p.columns})
+		b.matchGeneratedDigest(ctx, p.columns, ours)
 		for _, peer := range []peerTask{{"Polars", "polars", faster(1), nil}, {"pyarrow", "pyarrow", faster(1), nil}} {
 			var best result
 			var bestWay string
 			for _, way := range []string{"streamed", "whole"} {
-				theirs, err := b.runPeerAndCompare(ctx, task{Name: peer.task + "-" + way, Files: loaded.LakeFiles, Columns: p.columns}, ours)
-				if err != nil {
-					return err
-				}
+				theirs := b.runPeerAndCompare(ctx, task{Name: peer.task + "-" + way, Files: loaded.LakeFiles, Columns: p.columns}, ours)
 				if bestWay == "" || theirs.Seconds < best.Seconds {
 					best, bestWay = theirs, way
 				}
@@ -154,27 +126,15 @@ func (b *bench) scanGroup(ctx context.Context) error {
 	}
 	b.note("Polars and pyarrow read Tarn's Parquet files, streamed and whole, and the faster way is shown. " +
 		"Polars stops at its own frames, with no conversion to Arrow.")
-	return nil
 }
 
-func (b *bench) readGroup(ctx context.Context) error {
-	loaded, err := b.loadedTableToWrite(ctx)
-	if err != nil {
-		return err
-	}
+func (b *bench) readGroup(ctx context.Context) {
+	loaded := b.loadedTableToWrite(ctx)
 	untiered := b.data.untiered()
-	if _, err := b.runChanges(ctx, "tarn-change", untiered...); err != nil {
-		return err
-	}
-	run, err := b.writeSortedRun(untiered)
-	if err != nil {
-		return err
-	}
+	b.runChanges(ctx, "tarn-change", untiered...)
+	run := b.writeSortedRun(untiered)
 	for _, p := range projections {
-		ours, err := b.runTarn(ctx, task{Name: "tarn-read", Columns: p.columns, Baseline: run, Changes: paths(untiered[0])})
-		if err != nil {
-			return err
-		}
+		ours := b.runTarn(ctx, task{Name: "tarn-read", Columns: p.columns, Baseline: run, Changes: paths(untiered[0])})
 		work := "Union read, " + p.name
 		b.addTimes(work, ours, "Tarn, the lake alone", result{Seconds: ours.Values["lake"]}, p.lakeScan)
 		b.addTimes(work, ours, sortMergeName, result{Seconds: ours.Values["merge"]}, p.sortMerge)
@@ -183,16 +143,11 @@ func (b *bench) readGroup(ctx context.Context) error {
 			{"DuckDB `row_number`", "duckdb-row-number", p.rowNumber, nil},
 			{"DuckDB anti-join", "duckdb-anti-join", p.antiJoin, nil},
 		} {
-			theirs, err := b.runPeerAndCompare(ctx, task{Name: peer.task, Files: loaded.LakeFiles, Changes: paths(untiered...), Columns: p.columns}, ours)
-			if err != nil {
-				return err
-			}
+			theirs := b.runPeerAndCompare(ctx, task{Name: peer.task, Files: loaded.LakeFiles, Changes: paths(untiered...), Columns: p.columns}, ours)
 			b.addTimes(work, ours, peer.name, theirs, peer.target)
 		}
 		if p.columns == nil {
-			if err := b.readOwnTables(ctx, work, ours, paimonMergeOnRead, paimonVectorsRead, flussRead); err != nil {
-				return err
-			}
+			b.readOwnTables(ctx, work, ours, paimonMergeOnRead, paimonVectorsRead, flussRead)
 		}
 	}
 	b.note("In a union read a random %d%% of the keys are changed and not yet tiered. Its runs alternate with the lake scan's. "+
@@ -200,7 +155,7 @@ func (b *bench) readGroup(ctx context.Context) error {
 		"DuckDB reads the same lake files, has the changes in a table in memory, and streams Arrow batches in any order.",
 		untieredBatches*batchPercent)
 	b.note(sortMergeNote)
-	return b.firstReads(ctx)
+	b.firstReads(ctx)
 }
 
 var (
@@ -210,33 +165,31 @@ var (
 )
 
 // readOwnTables has the engines that keep their own tables read the same rows after the same changes.
-func (b *bench) readOwnTables(ctx context.Context, work string, ours result, peers ...peerTask) error {
+func (b *bench) readOwnTables(ctx context.Context, work string, ours result, peers ...peerTask) {
 	for _, peer := range peers {
-		theirs, err := b.runInFolder(ctx, peer, b.data.untiered())
-		if err == nil && theirs.Seconds > 0 {
-			err = agree("Tarn", ours.Digest, peer.name, theirs.Digest)
-		}
-		if err != nil {
-			return err
+		theirs := b.runInFolder(ctx, peer, b.data.untiered())
+		if theirs.Seconds > 0 {
+			check(agree("Tarn", ours.Digest, peer.name, theirs.Digest))
 		}
 		b.addTimes(work, ours, peer.name, theirs, peer.target)
 	}
-	return nil
 }
 
-func (b *bench) firstReads(ctx context.Context) error {
-	first := func(name string) (result, error) {
-		return medianRun(min(b.runs, coldRuns), func() (result, error) { return b.runTarn(ctx, task{Name: name}) })
-	}
-	union, err := first("tarn-first-read")
-	if err != nil {
-		return err
-	}
-	lake, err := first("tarn-first-scan")
-	if err != nil {
-		return err
-	}
+func (b *bench) firstReads(ctx context.Context) {
+	union := b.medianRun(func() result { return b.runTarn(ctx, task{Name: "tarn-first-read"}) })
+	lake := b.medianRun(func() result { return b.runTarn(ctx, task{Name: "tarn-first-scan"}) })
 	b.add(row{work: "Opening the table with those changes", unit: timeUnit, tarn: union.Values["open"]})
 	b.addTimes("First union read after opening, all columns", union, "Tarn, first lake scan", lake, nil)
-	return nil
+}
+
+// paimonGroup compares a union read of Tarn's table in Paimon's format with Paimon's own merge on read.
+func (b *bench) paimonGroup(ctx context.Context) {
+	b.replaceTable(ctx, task{Name: "tarn-load", Files: paths(b.data.base()...), Format: "paimon"})
+	b.runChanges(ctx, "tarn-change", b.data.untiered()...)
+	ours := b.runTarn(ctx, task{Name: "tarn-read"})
+	const work = "Union read of a Paimon table, all columns"
+	b.addTimes(work, ours, "Tarn, the lake alone", result{Seconds: ours.Values["lake"]}, nil)
+	b.note("The Paimon table is Tarn's, made with `--format paimon`, with %d%% of the keys changed and not yet tiered. "+
+		"Paimon reads a table of its own with the same rows and changes.", untieredBatches*batchPercent)
+	b.readOwnTables(ctx, work, ours, paimonMergeOnRead)
 }

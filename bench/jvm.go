@@ -32,21 +32,23 @@ var (
 
 // runInFolder runs a peer that makes a table of its own from the generated one, and removes that table.
 // A peer on a JVM is left out, with a note, if it cannot be started here. Its result is then zero.
-func (b *bench) runInFolder(ctx context.Context, peer peerTask, changes []rowFile) (result, error) {
+func (b *bench) runInFolder(ctx context.Context, peer peerTask, changes []rowFile) result {
 	t := task{Name: peer.task, Table: b.path(peer.task), Files: paths(b.data.base()...), Changes: paths(changes...)}
 	if peer.jvm != nil && b.peers {
 		var err error
 		if t.Jars, err = b.prepareJVM(ctx, peer.jvm); err != nil {
 			b.note("%s is left out: %v.", peer.name, err)
-			return result{}, ctx.Err()
+			check(ctx.Err())
+			return result{}
 		}
 	}
-	theirs, err := b.runPeer(ctx, t)
+	defer cleanUp(func() error { return os.RemoveAll(t.Table) })
+	theirs := b.runPeer(ctx, t)
 	if len(t.Jars) > 0 {
 		theirs.Note += " Its jar is `" + peer.jvm.jars[0] + "`."
 	}
 	b.note("%s", theirs.Note)
-	return theirs, errors.Join(err, os.RemoveAll(t.Table))
+	return theirs
 }
 
 // prepareJVM returns the paths of the jars, which Maven fetches once.

@@ -40,11 +40,8 @@ func lifecycleSize(asked int) (rows, rounds, keys int) {
 	return lifecycleRows, lifecycleRounds, lifecycleRows / 200
 }
 
-func (b *bench) lifecycleGroup(ctx context.Context) error {
-	run, err := b.runTarn(ctx, task{Name: "tarn-lifecycle"})
-	if err != nil {
-		return err
-	}
+func (b *bench) lifecycleGroup(ctx context.Context) {
+	run := b.runTarn(ctx, task{Name: "tarn-lifecycle"})
 	rows, rounds, keys := lifecycleSize(b.rows)
 	b.note("The lifecycle is %d rounds, one each %s at most, that each update %d random keys of %d. A server compacts and collects by itself meanwhile, "+
 		"with `snapshot.retention`, `changelog.retention` and `gc.grace` at %s. It finished %.0f compactions and lost %.0f. The means of each fifth of the run:",
@@ -77,7 +74,6 @@ func (b *bench) lifecycleGroup(ctx context.Context) error {
 		work: "A round of the lifecycle, in its last fifth", unit: timeUnit, tarn: run.Values[inFifth("tier", fifths-1)], tarnPeak: run.PeakBytes,
 		against: "Tarn, in the third fifth", other: run.Values[inFifth("tier", fifths/2)], target: atMost(levelWithin),
 	})
-	return nil
 }
 
 func inFifth(gauge string, fifth int) string { return fmt.Sprint(gauge, " ", fifth) }
@@ -108,18 +104,14 @@ func (n *compactionCounter) install(config *engine.Config) {
 	}
 }
 
-func (c *child) lifecycle(ctx context.Context) error {
+func (c *child) lifecycle(ctx context.Context) {
 	rows, rounds, keys := lifecycleSize(c.Rows)
 	maker, versions := newOrderMaker(rows), make([]int, rows)
 	var counter compactionCounter
-	return c.serve(ctx, counter.install, func(_ *served, table *tarn.Table) error {
+	c.serve(ctx, counter.install, func(_ *served, table *tarn.Table) {
 		keep := lifecycleRetention.String()
-		if err := table.SetOptions(ctx, map[string]string{"snapshot.retention": keep, "changelog.retention": keep, "gc.grace": keep}); err != nil {
-			return err
-		}
-		if err := fill(ctx, table, maker, rows); err != nil {
-			return err
-		}
+		check(table.SetOptions(ctx, map[string]string{"snapshot.retention": keep, "changelog.retention": keep, "gc.grace": keep}))
+		fill(ctx, table, maker, rows)
 		readings, pace := map[string][]float64{}, time.Tick(roundPeriod)
 		for round := range rounds {
 			<-pace
@@ -127,16 +119,10 @@ func (c *child) lifecycle(ctx context.Context) error {
 				name := inFifth(gauge, round*fifths/rounds)
 				readings[name] = append(readings[name], value)
 			}
-			if err := update(ctx, table, maker, sample(rows, keys, round), round+1, versions); err != nil {
-				return err
-			}
-			seconds, err := tierStep(table).time(ctx)
-			record("tier", seconds)
-			if err == nil && round%gaugeEvery == 0 {
-				err = readGauges(ctx, table, counter.dir, record)
-			}
-			if err != nil {
-				return err
+			update(ctx, table, maker, sample(rows, keys, round), round+1, versions)
+			record("tier", tierStep(table).time(ctx))
+			if round%gaugeEvery == 0 {
+				readGauges(ctx, table, counter.dir, record)
 			}
 		}
 		for name, values := range readings {
@@ -144,20 +130,14 @@ func (c *child) lifecycle(ctx context.Context) error {
 				c.Values[name] += value / float64(len(values))
 			}
 		}
-		if _, err := timeMaintenance(ctx, table); err != nil {
-			return err
-		}
+		timeMaintenance(ctx, table)
 		c.Values["rewritten"], c.Values["compacted"] = float64(counter.rewritten.Load()), float64(counter.compacted.Load())
-		return checkOrders(ctx, table, maker, versions)
+		checkOrders(ctx, table, maker, versions)
 	})
 }
 
-func readGauges(ctx context.Context, table *tarn.Table, dir string, record func(string, float64)) error {
-	files, err := table.Files(ctx)
-	if err != nil {
-		return err
-	}
-	record("files", float64(len(files)))
+func readGauges(ctx context.Context, table *tarn.Table, dir string, record func(string, float64)) {
+	record("files", float64(len(must(table.Files(ctx)))))
 	for gauge, folder := range map[string]string{
 		"metadata": filepath.Join("lake", "default", tableName, "metadata"), "lake": "lake", "changelog": "changelog", "state": "state",
 	} {
@@ -166,14 +146,11 @@ func readGauges(ctx context.Context, table *tarn.Table, dir string, record func(
 		for retries := 10; retries > 0 && errors.Is(err, fs.ErrNotExist); retries-- {
 			size, err = folderBytes(filepath.Join(dir, folder))
 		}
-		if err != nil {
-			return err
-		}
+		check(err)
 		record(gauge, size)
 	}
 	var memory runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&memory)
 	record("heap", float64(memory.HeapAlloc))
-	return nil
 }

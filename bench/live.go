@@ -25,18 +25,13 @@ const (
 //go:embed live.py
 var livePython string
 
-func (b *bench) liveGroup(ctx context.Context) error {
-	measured := task{Name: "tarn-live"}
+func (b *bench) liveGroup(ctx context.Context) {
+	live := task{Name: "tarn-live"}
 	if b.peers {
-		measured.Files = []string{b.python}
+		live.Files = []string{b.python}
 	}
-	if _, err := b.loadedTableToWrite(ctx); err != nil {
-		return err
-	}
-	ours, err := b.runTarn(ctx, measured)
-	if err != nil {
-		return err
-	}
+	b.loadedTableToWrite(ctx)
+	ours := b.runTarn(ctx, live)
 	b.addLiveLoad(liveWork(b.rows), ours, atMost(1))
 	b.add(
 		row{work: "Load from `/live`, the slowest of those", unit: timeUnit, tarn: ours.Values["slowest"]},
@@ -50,7 +45,6 @@ func (b *bench) liveGroup(ctx context.Context) error {
 		)
 		b.note("PyIceberg's time is a median, from sending an update over Flight until a scan filtered on its key has returned it.")
 	}
-	return nil
 }
 
 func liveWork(rows int) string {
@@ -65,88 +59,62 @@ func (b *bench) addLiveLoad(work string, ours result, goal target) {
 func liveIndexes(rows int) []int { return sample(rows, liveLoads*min(liveChanges, rows/liveLoads), 1) }
 
 // live serves the table, which meanwhile tiers only when it is asked to, and does not compact.
-func (c *child) live(ctx context.Context) error {
-	running, err := serveFolder(c.Table, nil)
-	if err != nil {
-		return err
-	}
-	err = onServedTable(ctx, running.Addr(), func(table *tarn.Table) error {
+func (c *child) live(ctx context.Context) {
+	running := serveFolder(c.Table, nil)
+	defer cleanUp(func() error { return running.Shutdown(ctx) })
+	onServedTable(ctx, running.Addr(), func(table *tarn.Table) {
 		catalog := "http://" + running.HTTPAddr() + "/live"
-		err := table.PauseTiering(ctx)
-		if err == nil {
-			err = c.timeLoadsAndRounds(ctx, table, catalog)
+		defer cleanUp(func() error { return table.ResumeTiering(ctx) })
+		check(table.PauseTiering(ctx))
+		c.timeLoadsAndRounds(ctx, table, catalog)
+		if len(c.Files) > 0 {
+			c.timePyIceberg(ctx, running.Addr(), catalog)
 		}
-		if err == nil && len(c.Files) > 0 {
-			err = c.timePyIceberg(ctx, running.Addr(), catalog)
-		}
-		return errors.Join(err, table.ResumeTiering(ctx))
 	})
-	return errors.Join(err, running.Shutdown(ctx))
 }
 
 // timePyIceberg uses the Python in Files.
-func (c *child) timePyIceberg(ctx context.Context, address, catalog string) error {
+func (c *child) timePyIceberg(ctx context.Context, address, catalog string) {
 	python := exec.CommandContext(ctx, c.Files[0], "-c", livePython, address, catalog, fmt.Sprint(orderKey(c.Rows/2)), fmt.Sprint(c.Runs))
 	python.Stderr = os.Stderr
 	output, err := python.Output()
 	if err != nil {
-		return fmt.Errorf("PyIceberg: %w", err)
+		check(fmt.Errorf("PyIceberg: %w", err))
 	}
-	return json.Unmarshal(output, &c.Values)
+	check(json.Unmarshal(output, &c.Values))
 }
 
-func (c *child) timeLoadsAndRounds(ctx context.Context, table *tarn.Table, catalog string) error {
+func (c *child) timeLoadsAndRounds(ctx context.Context, table *tarn.Table, catalog string) {
 	const passes = 3
 	maker, changed, version := newOrderMaker(c.Rows), liveIndexes(c.Rows), liveVersion-passes
-	afterEachChange := func(s step) (times []float64, _ error) {
+	afterEachChange := func(s step) (times []float64) {
 		version++
 		for indexes := range slices.Chunk(changed, len(changed)/liveLoads) {
-			if err := upsertAndRelease(ctx, table, maker.batch(indexes, version)); err != nil {
-				return nil, err
-			}
-			seconds, err := s.time(ctx)
-			times = append(times, seconds)
-			if err != nil {
-				return nil, err
-			}
+			check(upsertAndRelease(ctx, table, maker.batch(indexes, version)))
+			times = append(times, s.time(ctx))
 		}
-		return times, nil
+		return times
 	}
 	var offsets string
-	load := func(ctx context.Context) (err error) {
-		offsets, err = loadLive(ctx, catalog, c.Rows)
-		return err
-	}
+	load := func(ctx context.Context) { offsets = loadLive(ctx, catalog, c.Rows) }
 	round := tierStep(table)
 	// The first rounds are a warm-up, and give every file a deletion vector.
-	if _, err := afterEachChange(round); err != nil {
-		return err
-	}
-	if err := c.repeat(ctx, step{"unchanged", load}); err != nil {
-		return err
-	}
-	loads, err := afterEachChange(step{"live", func(ctx context.Context) error {
+	afterEachChange(round)
+	c.repeat(ctx, step{"unchanged", load})
+	loads := afterEachChange(step{"live", func(ctx context.Context) {
 		before := offsets
-		if err := load(ctx); err != nil || offsets != before {
-			return err
+		load(ctx)
+		if offsets == before {
+			check(errors.New("a load did not show the writes before it"))
 		}
-		return errors.New("a load did not show the writes before it")
 	}})
-	if err == nil {
-		err = round.work(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	rounds, err := afterEachChange(round)
-	if err == nil {
-		c.Seconds, c.Values["slowest"], c.Values["tier"] = median(loads), slices.Max(loads), median(rounds)
-	}
-	return err
+	round.work(ctx)
+	rounds := afterEachChange(round)
+	c.Seconds, c.Values["slowest"], c.Values["tier"] = median(loads), slices.Max(loads), median(rounds)
 }
 
 // loadLive checks the table's count of rows, and returns the offsets that its snapshot has reached.
-func loadLive(ctx context.Context, catalog string, rows int) (offsets string, _ error) {
+func loadLive(ctx context.Context, catalog string, rows int) (offsets string) {
 	body, err := testbed.Get(ctx, catalog+"/v1/namespaces/default/tables/"+tableName)
 	var loaded struct {
 		Metadata struct {
@@ -160,8 +128,9 @@ func loadLive(ctx context.Context, catalog string, rows int) (offsets string, _ 
 		}
 	}
 	if err != nil || json.Unmarshal([]byte(body), &loaded) != nil || len(loaded.Metadata.Snapshots) != 1 {
-		return "", errors.Join(err, fmt.Errorf("a load gave %.300s", body))
+		check(errors.Join(err, fmt.Errorf("a load gave %.300s", body)))
 	}
 	summary := loaded.Metadata.Snapshots[0].Summary
-	return summary.Offsets, expectRows("a staged snapshot has", summary.Rows-summary.Masked, rows)
+	check(expectRows("a staged snapshot has", summary.Rows-summary.Masked, rows))
+	return summary.Offsets
 }

@@ -3,9 +3,11 @@
 //
 // Every measurement is a task, run in a process of its own so that its peak memory is its own.
 // Tarn's tasks are listed in tarn.go and the peers' in peers.py; each group turns some into rows.
+// Groups and tasks are written as tests are: check and must end them at their first error.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -13,8 +15,10 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -51,7 +55,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
 	if encoded := os.Getenv(taskVariable); encoded != "" {
-		err = serveTask(ctx, encoded, os.Stdout)
+		err = attempt(func() { serveTask(ctx, encoded, os.Stdout) })
 	} else {
 		err = run(ctx, parseFlags(), os.Stdout)
 	}
@@ -108,9 +112,10 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	// A run is long, so a group that fails keeps its rows so far, and stops no other.
 	for _, g := range chosen {
 		had, start := b.report, time.Now()
-		if failure := g.run(b, ctx); failure != nil {
-			b.loaded, err = nil, errors.Join(err, fmt.Errorf("%s: %w", g.name, failure))
-			b.note("**The group `%s` failed, so its rows are incomplete and may be unchecked:** %v.", g.name, failure)
+		if failed := attempt(func() { g.run(b, ctx) }); failed != nil {
+			b.loaded = nil
+			err = errors.Join(err, fmt.Errorf("%s: %w", g.name, failed))
+			b.note("**The group `%s` failed, so its rows are incomplete and may be unchecked:** %v.", g.name, failed)
 		}
 		log.Printf("%s took %s:\n%s", g.name, time.Since(start).Round(time.Second), b.since(had).markdown())
 		if ctx.Err() != nil {
@@ -122,20 +127,17 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 }
 
 // withoutPeers runs Tarn, with no peer, on another table in a folder of its own.
-func (b *bench) withoutPeers(ctx context.Context, name string, data dataset, measure func(*bench) error) error {
+func (b *bench) withoutPeers(ctx context.Context, name string, data dataset, measure func(*bench)) {
 	other := &bench{config: b.config, data: data, work: b.path(name)}
 	other.rows, other.peers = data.rows, false
 	if b.profileDir != "" {
 		other.profileDir = filepath.Join(b.profileDir, name)
-		if err := os.MkdirAll(other.profileDir, 0o755); err != nil {
-			return err
-		}
+		check(os.MkdirAll(other.profileDir, 0o755))
 	}
 	log.Printf("%s, %d rows:", name, data.rows)
-	if err := errors.Join(os.Mkdir(other.work, 0o755), data.write(ctx, data.base()...)); err != nil {
-		return err
-	}
-	return errors.Join(measure(other), os.RemoveAll(other.work))
+	check(errors.Join(os.Mkdir(other.work, 0o755), data.write(ctx, data.base()...)))
+	defer cleanUp(func() error { return os.RemoveAll(other.work) })
+	measure(other)
 }
 
 func (b *bench) makeFolders() (err error) {
@@ -176,4 +178,28 @@ func groupNames() (names []string) {
 		names = append(names, g.name)
 	}
 	return names
+}
+
+// describeSetup records the data, the method, the hardware and the versions.
+func (b *bench) describeSetup() {
+	checked := "Row counts are checked in every run; with the peers off, contents are not."
+	if b.peers {
+		checked = "Results are compared by row count in every run and by a digest of every value."
+	}
+	processor, memory := hardware()
+	b.setup = append(b.setup,
+		fmt.Sprintf("%d rows shaped like TPC-H orders. The three columns are %s.", b.rows, strings.Join(projections[1].columns, ", ")),
+		fmt.Sprintf("Times are wall-clock on all cores, with files in the page cache. A read is the median of %d runs after a warm-up. %s", b.runs, checked),
+		fmt.Sprintf("%s, %d cores, memory %s, %s/%s.", cmp.Or(processor, "Unknown processor"), runtime.GOMAXPROCS(0), sizeUnit.format(memory), runtime.GOOS, runtime.GOARCH),
+		fmt.Sprintf("Tarn %s, %s.", revision(), runtime.Version()),
+	)
+}
+
+// revision asks git, because "go run" stamps no version into the binary.
+func revision() string {
+	described, err := exec.Command("git", "describe", "--always", "--dirty").Output()
+	if err != nil {
+		return "of an unknown revision"
+	}
+	return strings.TrimSpace(string(described))
 }

@@ -38,8 +38,8 @@ func (b *bench) preparePeers(ctx context.Context) (err error) {
 	if err := os.CopyFS(b.path(peersFolder), peersSource); err != nil {
 		return err
 	}
-	versions, err := b.runPeer(ctx, task{Name: "versions"})
-	if err != nil {
+	var versions result
+	if err := attempt(func() { versions = b.runPeer(ctx, task{Name: "versions"}) }); err != nil {
 		return fmt.Errorf("%s cannot run the peers of bench/requirements.txt: %w", b.python, err)
 	}
 	b.setup = append(b.setup, versions.Note)

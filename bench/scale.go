@@ -10,33 +10,25 @@ import (
 const scaleFactor = 10
 
 // scaleGroup does on ten times the rows what the other groups do, with batches of the same size.
-func (b *bench) scaleGroup(ctx context.Context) error {
-	var small, large sized
-	if err := b.withoutPeers(ctx, "small", b.data, func(s *bench) error {
-		if err := s.scanAndLive(ctx, &small); err != nil {
-			return err
-		}
+func (b *bench) scaleGroup(ctx context.Context) {
+	var small, large measured
+	b.withoutPeers(ctx, "small", b.data, func(s *bench) {
+		small = s.scanAndLive(ctx)
 		if b.upserted != nil {
 			small.upsert = *b.upserted
-			return nil
+		} else {
+			small.upsert = s.upsertAfterLive(ctx)
 		}
-		return s.upsertAfterLive(ctx, &small)
-	}); err != nil {
-		return err
-	}
+	})
 	data := newDataset(b.dir, randomOrders, scaleFactor*b.rows)
 	data.batchRows = b.data.batchRows
-	if err := b.withoutPeers(ctx, "large", data, func(l *bench) error {
-		if err := l.scanAndLive(ctx, &large); err != nil {
-			return err
+	b.withoutPeers(ctx, "large", data, func(l *bench) {
+		large = l.scanAndLive(ctx)
+		large.upsert = l.upsertAfterLive(ctx)
+		if runtime.GOOS == "linux" {
+			large.cold = l.upsertCold(ctx)
 		}
-		if err := l.upsertAfterLive(ctx, &large); err != nil || runtime.GOOS != "linux" {
-			return err
-		}
-		return l.upsertCold(ctx, &large)
-	}); err != nil {
-		return err
-	}
+	})
 
 	at, against := fmt.Sprintf(", at %d rows", data.rows), fmt.Sprintf("Tarn, at %d", b.rows)
 	b.addTimes("First load, a row"+at, per(large.load, data.rows), against, per(small.load, b.rows), nil)
@@ -54,13 +46,12 @@ func (b *bench) scaleGroup(ctx context.Context) error {
 	b.add(againstParquet("Local disk after the load"+at, large.localBytes, large.load, nil))
 	b.noteUpserts(data.rows, large.upsert)
 	b.note("The table of %d rows is loaded once. Its scan and its upserts are checked against the generator.", data.rows)
-	return nil
 }
 
-// sized is what the group measures at one size.
-type sized struct {
-	load, scan, live, upsert, cold result
-	localBytes                     float64
+// measured is what a group finds on one of the tables that it compares.
+type measured struct {
+	load, scan, read, lookup, live, upsert, cold result
+	localBytes                                   float64
 }
 
 // per divides a result's time.
@@ -69,47 +60,35 @@ func per(r result, count int) result {
 	return r
 }
 
-func (b *bench) scanAndLive(ctx context.Context, got *sized) (err error) {
-	if got.load, err = b.loadedTableToWrite(ctx); err != nil {
-		return err
-	}
-	if got.localBytes, err = b.localBytes(); err != nil {
-		return err
-	}
-	if got.scan, err = b.runTarn(ctx, task{Name: "tarn-scan"}); err != nil {
-		return err
-	}
-	if err := b.matchGeneratedChecksum(nil, got.scan); err != nil {
-		return err
-	}
-	got.live, err = b.runTarn(ctx, task{Name: "tarn-live"})
-	return err
+func (b *bench) scanAndLive(ctx context.Context) (got measured) {
+	got.load = b.loadedTableToWrite(ctx)
+	got.localBytes = b.localBytes()
+	got.scan = b.runTarn(ctx, task{Name: "tarn-scan"})
+	b.matchGeneratedChecksum(nil, got.scan)
+	got.live = b.runTarn(ctx, task{Name: "tarn-live"})
+	return got
 }
 
-func (b *bench) upsertAfterLive(ctx context.Context, got *sized) (err error) {
+func (b *bench) upsertAfterLive(ctx context.Context) result {
 	upserts := b.data.upserts(b.batches)
-	if got.upsert, err = b.runChanges(ctx, "tarn-upsert", upserts...); err != nil {
-		return err
-	}
-	return b.matchAfterLive(upserts, got.upsert)
+	got := b.runChanges(ctx, "tarn-upsert", upserts...)
+	b.matchAfterLive(upserts, got)
+	return got
 }
 
-func (b *bench) upsertCold(ctx context.Context, got *sized) (err error) {
+func (b *bench) upsertCold(ctx context.Context) result {
 	upserts := b.data.upserts(b.batches + coldRuns)
-	if err := b.data.write(ctx, upserts...); err != nil {
-		return err
-	}
-	if got.cold, err = b.runTarn(ctx, task{Name: "tarn-upsert", Changes: paths(upserts[b.batches:]...), Cold: true}); err != nil {
-		return err
-	}
-	return b.matchAfterLive(upserts, got.cold)
+	check(b.data.write(ctx, upserts...))
+	got := b.runTarn(ctx, task{Name: "tarn-upsert", Changes: paths(upserts[b.batches:]...), Cold: true})
+	b.matchAfterLive(upserts, got)
+	return got
 }
 
-func (b *bench) matchAfterLive(upserts []rowFile, got result) error {
+func (b *bench) matchAfterLive(upserts []rowFile, got result) {
 	versions := map[int]int{}
 	for _, index := range liveIndexes(b.rows) {
 		versions[index] = liveVersion
 	}
 	maps.Copy(versions, latest(upserts))
-	return b.matchGeneratedChecksum(versions, got)
+	b.matchGeneratedChecksum(versions, got)
 }

@@ -27,11 +27,8 @@ const (
 	visibleWithin = 30 * time.Second
 )
 
-func (b *bench) serveGroup(ctx context.Context) error {
-	latency, err := b.runTarn(ctx, task{Name: "tarn-serve-latency"})
-	if err != nil {
-		return err
-	}
+func (b *bench) serveGroup(ctx context.Context) {
+	latency := b.runTarn(ctx, task{Name: "tarn-serve-latency"})
 	for _, measure := range []struct{ work, step string }{
 		{"Point lookup, served", "get"},
 		{"Write to visible, by a subscription", "subscribe"},
@@ -45,10 +42,7 @@ func (b *bench) serveGroup(ctx context.Context) error {
 		"and of %d single-row upserts, each timed from its sending until a second client sees it, with the disk's own sync.",
 		min(b.rows, maxServedRows), lookupKeys, timedWrites)
 
-	rates, err := b.runTarn(ctx, task{Name: "tarn-serve-writes"})
-	if err != nil {
-		return err
-	}
+	rates := b.runTarn(ctx, task{Name: "tarn-serve-writes"})
 	one, many := rates.Values["one"], rates.Values["many"]
 	b.add(row{work: "Single-row writes, 1 client", unit: rateUnit, tarn: one}, row{
 		work: fmt.Sprintf("Single-row writes, %d clients", manyClients), unit: rateUnit, tarn: many, tarnPeak: rates.PeakBytes,
@@ -57,27 +51,20 @@ func (b *bench) serveGroup(ctx context.Context) error {
 	b.note("For the write rates, a sync of the changelog is made to take at least %s. Each client has its own connection and waits for each "+
 		"reply, the table has one bucket, and every acknowledged row is read back. Among %d clients, %s writes share a sync.",
 		slowSync, manyClients, threeDigits(rates.Values["writes_per_sync"]))
-	return nil
 }
 
 // connections are the clients of a server or a cluster, which are closed together.
 type connections []*tarn.DB
 
-func (all *connections) connect(ctx context.Context, address string, options ...tarn.Option) (*tarn.DB, error) {
-	db, err := tarn.Connect(ctx, address, options...)
-	if err == nil {
-		*all = append(*all, db)
-	}
-	return db, err
+func (all *connections) connect(ctx context.Context, address string, options ...tarn.Option) *tarn.DB {
+	db := must(tarn.Connect(ctx, address, options...))
+	*all = append(*all, db)
+	return db
 }
 
 // open opens the table over a connection of its own.
-func (all *connections) open(ctx context.Context, address string, options ...tarn.Option) (*tarn.Table, error) {
-	db, err := all.connect(ctx, address, options...)
-	if err != nil {
-		return nil, err
-	}
-	return db.Table(ctx, tableName)
+func (all *connections) open(ctx context.Context, address string, options ...tarn.Option) *tarn.Table {
+	return must(all.connect(ctx, address, options...).Table(ctx, tableName))
 }
 
 func (all *connections) close() (err error) {
@@ -94,60 +81,39 @@ type served struct {
 }
 
 // serve runs measure against a new server, in a folder of its own beside the embedded table's.
-func (c *child) serve(ctx context.Context, adjust func(*engine.Config), measure func(*served, *tarn.Table) error) (err error) {
+func (c *child) serve(ctx context.Context, adjust func(*engine.Config), measure func(*served, *tarn.Table)) {
 	dir := c.Table + "-served"
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	running, err := server.Start(server.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: warningLogger(), Adjust: adjust})
-	if err != nil {
-		return err
-	}
+	defer cleanUp(func() error { return os.RemoveAll(dir) })
+	running := must(server.Start(server.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: warningLogger(), Adjust: adjust}))
+	defer cleanUp(func() error { return running.Shutdown(ctx) })
 	s := &served{address: running.Addr()}
-	defer func() { err = errors.Join(err, s.close(), running.Shutdown(ctx)) }()
-	db, err := s.connect(ctx, s.address)
-	if err != nil {
-		return err
-	}
-	table, err := db.CreateTable(ctx, tableName, tarn.TableSpec{Schema: ordersSchema, Key: []string{keyColumn}})
-	if err != nil {
-		return err
-	}
-	return measure(s, table)
+	defer cleanUp(s.close)
+	db := s.connect(ctx, s.address)
+	measure(s, must(db.CreateTable(ctx, tableName, tarn.TableSpec{Schema: ordersSchema, Key: []string{keyColumn}})))
 }
 
 func warningLogger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
-func (c *child) serveLatency(ctx context.Context) error {
+func (c *child) serveLatency(ctx context.Context) {
 	rows := min(c.Rows, maxServedRows)
 	maker := newOrderMaker(rows)
-	return c.serve(ctx, nil, func(s *served, writer *tarn.Table) error {
-		if err := fill(ctx, writer, maker, rows); err != nil {
-			return err
-		}
-		reader, err := s.open(ctx, s.address)
-		if err != nil {
-			return err
-		}
+	c.serve(ctx, nil, func(s *served, writer *tarn.Table) {
+		fill(ctx, writer, maker, rows)
+		reader := s.open(ctx, s.address)
 		// The first pass is a warm-up, whose figures the second replaces.
 		for range 2 {
-			err := c.percentiles(ctx, "get", sample(rows, lookupKeys, 0), func(ctx context.Context, index int) error {
-				return getOne(ctx, reader, orderKey(index))
-			})
-			if err != nil {
-				return err
-			}
+			c.percentiles(ctx, "get", sample(rows, lookupKeys, 0), func(ctx context.Context, index int) { check(getOne(ctx, reader, orderKey(index))) })
 		}
 		changed := sample(rows, 2*timedWrites, 1)
-		if err := c.timeUntilDelivered(ctx, writer, reader, maker, changed[:timedWrites]); err != nil {
-			return err
-		}
-		return c.timeUntilFound(ctx, writer, reader, maker, changed[timedWrites:])
+		c.timeUntilDelivered(ctx, writer, reader, maker, changed[:timedWrites])
+		c.timeUntilFound(ctx, writer, reader, maker, changed[timedWrites:])
 	})
 }
 
 // fill loads the table and tiers it, so that no large round runs beside the timed calls.
-func fill(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) error {
+func fill(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) {
 	batches := array.ReaderFromIter(ordersSchema, func(yield func(arrow.RecordBatch, error) bool) {
 		for chunk := range slices.Chunk(ascending(rows), rowGroupRows) {
 			if !yield(maker.batch(chunk, 0), nil) {
@@ -156,24 +122,18 @@ func fill(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) e
 		}
 	})
 	defer batches.Release()
-	loaded, err := table.Load(ctx, batches, tarn.LoadOptions{})
-	if err != nil {
-		return err
-	}
-	_, err = table.Tier(ctx)
-	return errors.Join(err, expectRows("the load inserted", loaded.Inserted, rows))
+	loaded := must(table.Load(ctx, batches, tarn.LoadOptions{}))
+	check(expectRows("the load inserted", loaded.Inserted, rows))
+	must(table.Tier(ctx))
 }
 
 // percentiles times work on each index, and records p50 and p99 under the step's name.
-func (c *child) percentiles(ctx context.Context, name string, indexes []int, work func(context.Context, int) error) (err error) {
+func (c *child) percentiles(ctx context.Context, name string, indexes []int, work func(context.Context, int)) {
 	times := make([]float64, len(indexes))
 	for i, index := range indexes {
-		if times[i], err = (step{name, func(ctx context.Context) error { return work(ctx, index) }}).time(ctx); err != nil {
-			return err
-		}
+		times[i] = step{name, func(ctx context.Context) { work(ctx, index) }}.time(ctx)
 	}
 	c.Values[name+" p50"], c.Values[name+" p99"] = percentile(times, 50), percentile(times, 99)
-	return nil
 }
 
 // percentile returns the least value that the given percentage of the values do not exceed.
@@ -182,14 +142,12 @@ func percentile(values []float64, percent float64) float64 {
 }
 
 // timeUntilDelivered times updates until a subscription has them, which may be before their replies come.
-func (c *child) timeUntilDelivered(ctx context.Context, writer, reader *tarn.Table, maker *orderMaker, indexes []int) error {
-	status, err := reader.Status(ctx)
-	if err != nil {
-		return err
-	}
+func (c *child) timeUntilDelivered(ctx context.Context, writer, reader *tarn.Table, maker *orderMaker, indexes []int) {
+	status := must(reader.Status(ctx))
 	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	calls, ctx := errgroup.WithContext(ctx)
+	defer cleanUp(calls.Wait)
+	defer stop()
 	delivered := make(chan int64, len(indexes))
 	calls.Go(func() error {
 		err := reader.Subscribe(ctx, 0, status.Tablets[0].Visible, func(changes arrow.RecordBatch) error {
@@ -206,46 +164,35 @@ func (c *child) timeUntilDelivered(ctx context.Context, writer, reader *tarn.Tab
 		}
 		return err
 	})
-	calls.Go(func() error {
-		defer stop()
-		var replies errgroup.Group
-		err := c.percentiles(ctx, "subscribe", indexes, func(ctx context.Context, index int) error {
-			row := maker.batch([]int{index}, 1)
-			replies.Go(func() error { return upsertAndRelease(ctx, writer, row) })
-			select {
-			case key := <-delivered:
-				if key != orderKey(index) {
-					return fmt.Errorf("the subscription gave key %d, not %d", key, orderKey(index))
-				}
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(visibleWithin):
-				return fmt.Errorf("the subscription did not give key %d", orderKey(index))
+	var replies errgroup.Group
+	defer cleanUp(replies.Wait)
+	c.percentiles(ctx, "subscribe", indexes, func(ctx context.Context, index int) {
+		row := maker.batch([]int{index}, 1)
+		replies.Go(func() error { return upsertAndRelease(ctx, writer, row) })
+		select {
+		case key := <-delivered:
+			if key != orderKey(index) {
+				check(fmt.Errorf("the subscription gave key %d, not %d", key, orderKey(index)))
 			}
-		})
-		return errors.Join(err, replies.Wait())
+		case <-ctx.Done():
+			check(ctx.Err())
+		case <-time.After(visibleWithin):
+			check(fmt.Errorf("the subscription did not give key %d", orderKey(index)))
+		}
 	})
-	return calls.Wait()
 }
 
 // timeUntilFound times updates until a lookup shows them. The first lookup after the reply must.
-func (c *child) timeUntilFound(ctx context.Context, writer, reader *tarn.Table, maker *orderMaker, indexes []int) error {
-	return c.percentiles(ctx, "write-get", indexes, func(ctx context.Context, index int) error {
+func (c *child) timeUntilFound(ctx context.Context, writer, reader *tarn.Table, maker *orderMaker, indexes []int) {
+	c.percentiles(ctx, "write-get", indexes, func(ctx context.Context, index int) {
 		row := maker.batch([]int{index}, 1)
 		defer row.Release()
-		if _, err := writer.Upsert(ctx, row); err != nil {
-			return err
-		}
-		found, err := reader.Get(ctx, orderKey(index))
-		if err != nil {
-			return err
-		}
+		must(writer.Upsert(ctx, row))
+		found := must(reader.Get(ctx, orderKey(index)))
 		defer found.Release()
 		if !array.Equal(columnOf(found, "o_comment"), columnOf(row, "o_comment")) {
-			return fmt.Errorf("a lookup of key %d did not show its acknowledged write", orderKey(index))
+			check(fmt.Errorf("a lookup of key %d did not show its acknowledged write", orderKey(index)))
 		}
-		return nil
 	})
 }
 

@@ -9,12 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/base/stream"
 )
 
 const (
@@ -25,31 +27,25 @@ const (
 )
 
 // serveWrites measures how well concurrent writes share a slow sync.
-func (c *child) serveWrites(ctx context.Context) error {
+func (c *child) serveWrites(ctx context.Context) {
 	var syncs atomic.Int64
 	slowDown := func(config *engine.Config) {
 		config.FS = slowFS{config.FS, filepath.Join(config.Dir, "changelog"), &syncs}
 	}
-	return c.serve(ctx, slowDown, func(s *served, table *tarn.Table) (err error) {
+	c.serve(ctx, slowDown, func(s *served, table *tarn.Table) {
 		clients := make([]*tarn.Table, manyClients)
 		for i := range clients {
-			if clients[i], err = s.open(ctx, s.address); err != nil {
-				return err
-			}
+			clients[i] = s.open(ctx, s.address)
 		}
 		w := &inserter{span: time.Duration(c.Runs) * writingPerRun}
-		if c.Values["one"], err = w.rate(ctx, clients[:1]); err != nil {
-			return err
-		}
+		c.Values["one"] = w.rate(ctx, clients[:1])
 		rowsBefore, syncsBefore := w.rows.Load(), syncs.Load()
 		if syncsBefore < rowsBefore {
-			return fmt.Errorf("one client's %d writes waited for only %d slow syncs", rowsBefore, syncsBefore)
+			check(fmt.Errorf("one client's %d writes waited for only %d slow syncs", rowsBefore, syncsBefore))
 		}
-		if c.Values["many"], err = w.rate(ctx, clients); err != nil {
-			return err
-		}
+		c.Values["many"] = w.rate(ctx, clients)
 		c.Values["writes_per_sync"] = float64(w.rows.Load()-rowsBefore) / float64(syncs.Load()-syncsBefore)
-		return w.checkAll(ctx, table)
+		w.checkAll(ctx, table)
 	})
 }
 
@@ -60,13 +56,13 @@ type inserter struct {
 }
 
 // rate returns the writes a second of clients that each send one row at a time.
-func (w *inserter) rate(ctx context.Context, clients []*tarn.Table) (float64, error) {
+func (w *inserter) rate(ctx context.Context, clients []*tarn.Table) float64 {
 	makers := make([]*orderMaker, len(clients))
 	for i := range makers {
 		makers[i] = newOrderMaker(maxServedRows)
 	}
 	before, end := w.rows.Load(), time.Now().Add(w.span)
-	seconds, err := step{"write", func(ctx context.Context) error {
+	seconds := step{"write", func(ctx context.Context) {
 		writers, ctx := errgroup.WithContext(ctx)
 		for i, table := range clients {
 			writers.Go(func() (err error) {
@@ -77,31 +73,24 @@ func (w *inserter) rate(ctx context.Context, clients []*tarn.Table) (float64, er
 				return err
 			})
 		}
-		return writers.Wait()
+		check(writers.Wait())
 	}}.time(ctx)
-	return float64(w.rows.Load()-before) / seconds, err
+	return float64(w.rows.Load()-before) / seconds
 }
 
-func (w *inserter) checkAll(ctx context.Context, table *tarn.Table) error {
-	batches, err := table.Scan(ctx, tarn.Query{Columns: []string{keyColumn}})
-	if err != nil {
-		return err
-	}
-	defer batches.Release()
+func (w *inserter) checkAll(ctx context.Context, table *tarn.Table) {
 	var keys []int64
-	for batches.Next() {
-		keys = append(keys, batches.RecordBatch().Column(0).(*array.Int64).Int64Values()...)
-	}
-	if err := batches.Err(); err != nil {
-		return err
-	}
+	check(stream.Each(must(table.Scan(ctx, tarn.Query{Columns: []string{keyColumn}})), func(batch arrow.RecordBatch) error {
+		keys = append(keys, batch.Column(0).(*array.Int64).Int64Values()...)
+		return nil
+	}))
 	slices.Sort(keys)
 	for index, key := range keys {
 		if key != orderKey(index) {
-			return fmt.Errorf("the table has key %d in place of the acknowledged %d", key, orderKey(index))
+			check(fmt.Errorf("the table has key %d in place of the acknowledged %d", key, orderKey(index)))
 		}
 	}
-	return expectRows("the table has", int64(len(keys)), int(w.rows.Load()))
+	check(expectRows("the table has", int64(len(keys)), int(w.rows.Load())))
 }
 
 // slowFS makes a sync of the changelog's segments, which lie under dir, take at least slowSync.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -119,30 +118,21 @@ func (m wideMaker) batch(indexes []int, version int) arrow.RecordBatch {
 	return array.NewRecordBatch(arrow.NewSchema(fields[:wideColumns], nil), columns[:wideColumns], int64(len(indexes)))
 }
 
-// shapeResult is what the group measures of one shape.
-type shapeResult struct {
-	load, read, upsert, lookup result
-	localBytes                 float64
-}
-
-func (b *bench) shapesGroup(ctx context.Context) error {
+func (b *bench) shapesGroup(ctx context.Context) {
 	rows, batches := max(b.rows/shapesDivisor, minRows), min(b.batches, shapeBatches)
 	wideRows := max(rows*ordersSchema.NumFields()/wideColumns, minRows)
-	var baseline shapeResult
+	var baseline measured
 	for i, s := range shapes {
 		data := newDataset(b.dir, s, rows)
 		if s.table.name == wideTable.name {
 			data = newDataset(b.dir, s, wideRows)
 		}
-		var got shapeResult
-		err := b.withoutPeers(ctx, s.table.name+"-"+s.keys.name, data, func(shaped *bench) error {
-			if err := shaped.readShape(ctx, &got); err != nil {
-				return err
-			}
-			return shaped.writeShape(ctx, batches, &got)
+		var got measured
+		err := attempt(func() {
+			b.withoutPeers(ctx, s.table.name+"-"+s.keys.name, data, func(shaped *bench) { got = shaped.measureShape(ctx, batches) })
 		})
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.title, err)
+			check(fmt.Errorf("%s: %w", s.title, err))
 		}
 		against := "Tarn, random keys"
 		if i == 0 {
@@ -165,39 +155,22 @@ func (b *bench) shapesGroup(ctx context.Context) error {
 		"A batch has %d%% of the keys, each once. Skewed keys follow Zipf's law with exponent %g, and UUIDs are loaded in no order. "+
 		"The union read has %d batches untiered. The upsert is the mean of %d on a server, and the lookups and local disk (state and changelog) follow it. "+
 		"Each result is checked against the generator.", rows, wideColumns, wideRows, batchPercent, zipfExponent, untieredBatches, batches)
-	return nil
 }
 
-func (b *bench) readShape(ctx context.Context, got *shapeResult) (err error) {
-	if got.load, err = b.loadedTableToWrite(ctx); err != nil {
-		return err
-	}
+func (b *bench) measureShape(ctx context.Context, batches int) (got measured) {
+	got.load = b.loadedTableToWrite(ctx)
 	untiered := b.data.upserts(untieredBatches)
-	if _, err := b.runChanges(ctx, "tarn-change", untiered...); err != nil {
-		return err
-	}
-	want, err := b.data.expected(latest(untiered))
-	if err != nil {
-		return err
-	}
-	if got.read, err = b.runTarn(ctx, task{Name: "tarn-read", Added: int(want.Rows) - b.rows}); err != nil {
-		return err
-	}
-	return got.read.Checksum.match("the generated data", want)
-}
+	b.runChanges(ctx, "tarn-change", untiered...)
+	want := must(b.data.expected(latest(untiered)))
+	got.read = b.runTarn(ctx, task{Name: "tarn-read", Added: int(want.Rows) - b.rows})
+	check(got.read.Checksum.match("the generated data", want))
 
-func (b *bench) writeShape(ctx context.Context, batches int, got *shapeResult) (err error) {
 	upserts := b.data.upserts(batches)
-	if got.upsert, err = b.upsertAfterLoad(ctx, upserts); err != nil {
-		return err
-	}
-	if got.localBytes, err = b.localBytes(); err != nil {
-		return err
-	}
-	if got.lookup, err = b.runChanges(ctx, "tarn-lookup", b.data.lookups()); err != nil {
-		return err
-	}
 	versions := latest(upserts)
-	want, err := b.data.checksumAt(b.data.lookups().indexes(), versions)
-	return errors.Join(err, got.lookup.Checksum.match("the generated rows", want), b.matchGeneratedChecksum(versions, got.upsert))
+	got.upsert = b.upsertAfterLoad(ctx, upserts)
+	got.localBytes = b.localBytes()
+	got.lookup = b.runChanges(ctx, "tarn-lookup", b.data.lookups())
+	check(got.lookup.Checksum.match("the generated rows", must(b.data.checksumAt(b.data.lookups().indexes(), versions))))
+	b.matchGeneratedChecksum(versions, got.upsert)
+	return got
 }

@@ -14,35 +14,24 @@ var shares = []struct {
 
 func (b *bench) keysIn(percent float64) int { return int(float64(b.rows) * percent / 100) }
 
-func (b *bench) sharesGroup(ctx context.Context) error {
-	if err := b.readShares(ctx); err != nil {
-		return err
-	}
-	return b.withoutPeers(ctx, "shares", b.data, func(own *bench) error {
+func (b *bench) sharesGroup(ctx context.Context) {
+	b.readShares(ctx)
+	b.withoutPeers(ctx, "shares", b.data, func(own *bench) {
 		for _, share := range shares {
 			own.data.batchRows = b.keysIn(share.percent)
 			upserts := own.data.upserts(min(share.batches, b.batches))
-			ours, err := own.upsertAfterLoad(ctx, upserts)
-			if err == nil {
-				err = own.matchGeneratedChecksum(latest(upserts), ours)
-			}
-			if err != nil {
-				return err
-			}
+			ours := own.upsertAfterLoad(ctx, upserts)
+			own.matchGeneratedChecksum(latest(upserts), ours)
 			work := fmt.Sprintf("Upsert of %g%% of the keys, committed, a key (mean of %d, with %.0f compactions)", share.percent, len(upserts), ours.Values["compactions"])
 			b.addTimes(work, per(ours, own.data.batchRows), "", result{}, nil)
 		}
 		b.note("Each size of batch starts from a newly loaded table, on a server. A batch is sent in calls of at most %d rows, and committed by one round.", mostCallRows)
-		return nil
 	})
 }
 
 // readShares changes more and more keys of one table.
-func (b *bench) readShares(ctx context.Context) error {
-	loaded, err := b.loadedTableToWrite(ctx)
-	if err != nil {
-		return err
-	}
+func (b *bench) readShares(ctx context.Context) {
+	loaded := b.loadedTableToWrite(ctx)
 	lines := []plotLine{{name: "Union read"}, {name: "Lake alone"}, {name: "Sort-merge"}, {name: "DuckDB anti-join"}}
 	var changes []rowFile
 	var percents []float64
@@ -52,21 +41,10 @@ func (b *bench) readShares(ctx context.Context) error {
 		changes = append(changes, more)
 		percents = append(percents, share.percent)
 		changed = b.keysIn(share.percent)
-		if _, err := b.runChanges(ctx, "tarn-change", more); err != nil {
-			return err
-		}
-		run, err := b.writeSortedRun(changes)
-		if err != nil {
-			return err
-		}
-		ours, err := b.runTarn(ctx, task{Name: "tarn-read", Baseline: run})
-		if err != nil {
-			return err
-		}
-		theirs, err := b.runPeerAndCompare(ctx, task{Name: "duckdb-anti-join", Files: loaded.LakeFiles, Changes: paths(changes...)}, ours)
-		if err != nil {
-			return err
-		}
+		b.runChanges(ctx, "tarn-change", more)
+		run := b.writeSortedRun(changes)
+		ours := b.runTarn(ctx, task{Name: "tarn-read", Baseline: run})
+		theirs := b.runPeerAndCompare(ctx, task{Name: "duckdb-anti-join", Files: loaded.LakeFiles, Changes: paths(changes...)}, ours)
 		work := fmt.Sprintf("Union read, all columns, %g%% of the keys changed", share.percent)
 		b.addTimes(work, ours, "Tarn, the lake alone", result{Seconds: ours.Values["lake"]}, nil)
 		b.addTimes(work, ours, sortMergeName, result{Seconds: ours.Values["merge"]}, nil)
@@ -78,8 +56,7 @@ func (b *bench) readShares(ctx context.Context) error {
 		}
 	}
 	b.note(sortMergeNote)
-	if b.plot == "" {
-		return nil
+	if b.plot != "" {
+		check(os.WriteFile(b.plot, []byte(plot(fmt.Sprintf("Time to read all columns of %d rows", b.rows), percents, lines)), 0o644))
 	}
-	return os.WriteFile(b.plot, []byte(plot(fmt.Sprintf("Time to read all columns of %d rows", b.rows), percents, lines)), 0o644)
 }

@@ -33,14 +33,15 @@ const (
 )
 
 // writeSortedRun writes changes of one version, which share no key, as a merge-on-read table would keep them.
-func (b *bench) writeSortedRun(changes []rowFile) (string, error) {
+func (b *bench) writeSortedRun(changes []rowFile) string {
 	var indexes []int
 	for _, f := range changes {
 		indexes = append(indexes, f.indexes()...)
 	}
 	slices.Sort(indexes)
 	path := b.path("sorted-run.parquet")
-	return path, writeSorted(path, newOrderMaker(b.rows), indexes, changes[0].version, runGroupRows)
+	check(writeSorted(path, newOrderMaker(b.rows), indexes, changes[0].version, runGroupRows))
+	return path
 }
 
 func writeSorted(path string, maker rowMaker, indexes []int, version, groupRows int) error {
@@ -58,14 +59,14 @@ func writeSorted(path string, maker rowMaker, indexes []int, version, groupRows 
 
 // sortMergeStep merges LakeFiles with the run in Baseline.
 func (c *child) sortMergeStep() step {
-	c.baseline = func() (checksum, error) { return sortMergeChecksum(c.LakeFiles, c.Baseline, c.Columns) }
-	return step{"merge", func(context.Context) error {
+	c.baseline = func() checksum { return must(sortMergeChecksum(c.LakeFiles, c.Baseline, c.Columns)) }
+	return step{"merge", func(context.Context) {
 		var rows atomic.Int64
-		err := sortMerge(c.LakeFiles, c.Baseline, c.Columns, func(batch arrow.RecordBatch) error {
+		check(sortMerge(c.LakeFiles, c.Baseline, c.Columns, func(batch arrow.RecordBatch) error {
 			rows.Add(batch.NumRows())
 			return nil
-		})
-		return errors.Join(err, expectRows("the sort-merge returned", rows.Load(), c.Rows))
+		}))
+		check(expectRows("the sort-merge returned", rows.Load(), c.Rows))
 	}}
 }
 

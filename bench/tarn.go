@@ -17,7 +17,7 @@ import (
 const tableName = "orders"
 
 // tarnTasks are Tarn's side of the benchmark. They use the public API with its defaults, and package server.
-var tarnTasks = map[string]func(*child, context.Context) error{
+var tarnTasks = map[string]func(*child, context.Context){
 	"tarn-load":       (*child).load,
 	"tarn-scan":       onTable((*child).scan),
 	"tarn-lookup":     onTable((*child).lookup),
@@ -44,112 +44,78 @@ var tarnTasks = map[string]func(*child, context.Context) error{
 	"tarn-checkpoint": onTable((*child).checkpoint),
 }
 
-type tableTask func(*child, context.Context, *tarn.Table) error
+type tableTask func(*child, context.Context, *tarn.Table)
 
 // onTable opens the table for a task, and records how long that took.
-func onTable(measure tableTask) func(*child, context.Context) error {
-	return func(c *child, ctx context.Context) (err error) {
+func onTable(measure tableTask) func(*child, context.Context) {
+	return func(c *child, ctx context.Context) {
 		var table *tarn.Table
-		c.Values["open"], err = step{"open", func(ctx context.Context) (err error) {
-			table, err = c.db.Table(ctx, tableName)
-			return err
-		}}.time(ctx)
-		if err != nil {
-			return err
-		}
-		return measure(c, ctx, table)
+		c.Values["open"] = step{"open", func(ctx context.Context) { table = must(c.db.Table(ctx, tableName)) }}.time(ctx)
+		measure(c, ctx, table)
 	}
 }
 
 // load does what "tarn upsert --key" does, up to closing the table.
-func (c *child) load(ctx context.Context) (err error) {
-	c.Seconds, err = step{"load", func(ctx context.Context) error {
-		db, err := tarn.Open(c.Table)
-		if err != nil {
-			return err
-		}
-		files, err := ingest.OpenFiles(ctx, c.Files, ingest.FileOptions{})
-		if err != nil {
-			return errors.Join(err, db.Close())
-		}
+func (c *child) load(ctx context.Context) {
+	c.Seconds = step{"load", func(ctx context.Context) {
+		db := must(tarn.Open(c.Table))
+		defer cleanUp(db.Close)
+		files := must(ingest.OpenFiles(ctx, c.Files, ingest.FileOptions{}))
 		loaded, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}, Format: c.Format}, tarn.LoadOptions{})
-		if err := errors.Join(err, loaded.TieringStopped, files.Close(), db.Close()); err != nil {
-			return err
-		}
-		return expectRows("the load inserted", loaded.Inserted, c.Rows)
+		check(errors.Join(err, loaded.TieringStopped, files.Close()))
+		check(expectRows("the load inserted", loaded.Inserted, c.Rows))
 	}}.time(ctx)
-	if err != nil {
-		return err
-	}
-	return onTable((*child).listLake)(c, ctx)
+	onTable((*child).listLake)(c, ctx)
 }
 
-func (c *child) listLake(ctx context.Context, table *tarn.Table) error {
-	files, err := table.Files(ctx)
-	if err != nil {
-		return err
-	}
+func (c *child) listLake(ctx context.Context, table *tarn.Table) {
 	var rows int64
-	for _, file := range files {
+	for _, file := range must(table.Files(ctx)) {
 		if file.Deleted > 0 {
-			return fmt.Errorf("%s has a deletion vector, which the peers would not apply", file.Path)
+			check(fmt.Errorf("%s has a deletion vector, which the peers would not apply", file.Path))
 		}
 		rows += file.Rows
 		c.LakeFiles = append(c.LakeFiles, store.WithoutScheme(file.Path))
 		c.Values["parquet_bytes"] += float64(file.Bytes)
 	}
-	return expectRows("the lake has", rows, c.Rows)
+	check(expectRows("the lake has", rows, c.Rows))
 }
 
-func (c *child) scan(ctx context.Context, table *tarn.Table) error {
+func (c *child) scan(ctx context.Context, table *tarn.Table) {
 	query := tarn.Query{Columns: c.Columns, LakeOnly: true}
-	c.outputScan(ctx, table, query)
-	return c.repeat(ctx, c.scanStep(table, query))
+	c.output = func() array.RecordReader { return must(table.Scan(ctx, query)) }
+	c.repeat(ctx, c.scanStep(table, query))
 }
 
-func (c *child) read(ctx context.Context, table *tarn.Table) error {
+func (c *child) read(ctx context.Context, table *tarn.Table) {
 	union, lake := tarn.Query{Columns: c.Columns}, tarn.Query{Columns: c.Columns, LakeOnly: true}
-	c.outputScan(ctx, table, union)
+	c.output = func() array.RecordReader { return must(table.Scan(ctx, union)) }
 	// A round would have made deletion vectors, and the steps the same.
-	if err := c.listLake(ctx, table); err != nil {
-		return err
-	}
+	c.listLake(ctx, table)
 	steps := []step{c.scanStep(table, union), c.scanStep(table, lake)}
 	if c.Baseline != "" {
 		steps = append(steps, c.sortMergeStep())
 	}
-	if err := c.repeat(ctx, steps...); err != nil || c.Changes == nil {
-		return err
+	c.repeat(ctx, steps...)
+	if c.Changes != nil {
+		c.readAfterWrites(ctx, table, union, lake)
 	}
-	return c.readAfterWrites(ctx, table, union, lake)
 }
 
 // readAfterWrites changes a row and changes it back before each read, so that no read repeats another.
-func (c *child) readAfterWrites(ctx context.Context, table *tarn.Table, union, lake tarn.Query) error {
-	changed, err := readBatch(ctx, c.Changes[0])
-	if err != nil {
-		return err
-	}
-	current := changed.NewSlice(0, 1)
+func (c *child) readAfterWrites(ctx context.Context, table *tarn.Table, union, lake tarn.Query) {
+	current := readBatch(ctx, c.Changes[0]).NewSlice(0, 1)
 	index := orderIndex(current.Column(0).(*array.Int64).Value(0))
-	write := step{"write", func(ctx context.Context) error {
-		_, err := table.Upsert(ctx, newOrderMaker(c.Rows).batch([]int{index}, 0))
-		if err == nil {
-			_, err = table.Upsert(ctx, current)
-		}
-		return err
+	write := step{"write", func(ctx context.Context) {
+		must(table.Upsert(ctx, newOrderMaker(c.Rows).batch([]int{index}, 0)))
+		must(table.Upsert(ctx, current))
 	}}
-	busy := child{task: c.task, result: result{Values: map[string]float64{}}}
-	err = busy.repeat(ctx, write, c.scanStep(table, union), c.scanStep(table, lake))
-	c.Values["busy_union"], c.Values["busy_lake"] = busy.Values["union"], busy.Values["lake"]
-	return err
+	busy := takeTurns(ctx, c.Runs, write, c.scanStep(table, union), c.scanStep(table, lake))
+	c.Values["busy_union"], c.Values["busy_lake"] = busy["union"], busy["lake"]
 }
 
 func firstScan(query tarn.Query) tableTask {
-	return func(c *child, ctx context.Context, table *tarn.Table) (err error) {
-		c.Seconds, err = c.scanStep(table, query).time(ctx)
-		return err
-	}
+	return func(c *child, ctx context.Context, table *tarn.Table) { c.Seconds = c.scanStep(table, query).time(ctx) }
 }
 
 func (c *child) scanStep(table *tarn.Table, query tarn.Query) step {
@@ -157,36 +123,21 @@ func (c *child) scanStep(table *tarn.Table, query tarn.Query) step {
 	if query.LakeOnly {
 		name, want = "lake", c.Rows
 	}
-	return step{name, func(ctx context.Context) error {
-		batches, err := table.Scan(ctx, query)
-		if err != nil {
-			return err
-		}
+	return step{name, func(ctx context.Context) {
 		var rows int64
-		err = stream.Each(batches, func(batch arrow.RecordBatch) error {
+		check(stream.Each(must(table.Scan(ctx, query)), func(batch arrow.RecordBatch) error {
 			rows += batch.NumRows()
 			return nil
-		})
-		return errors.Join(err, expectRows("the scan returned", rows, want))
+		}))
+		check(expectRows("the scan returned", rows, want))
 	}}
 }
 
-func (c *child) outputScan(ctx context.Context, table *tarn.Table, query tarn.Query) {
-	c.output = func() (array.RecordReader, error) { return table.Scan(ctx, query) }
-}
-
 // change leaves the changes in the changelog.
-func (c *child) change(ctx context.Context, table *tarn.Table) error {
+func (c *child) change(ctx context.Context, table *tarn.Table) {
 	for _, path := range c.Changes {
-		batch, err := readBatch(ctx, path)
-		if err != nil {
-			return err
-		}
-		_, err = upsertStep(table, batch).time(ctx)
+		batch := readBatch(ctx, path)
+		upsertStep(table, batch).time(ctx)
 		batch.Release()
-		if err != nil {
-			return err
-		}
 	}
-	return nil
 }

@@ -60,7 +60,7 @@ type result struct {
 }
 
 // runTarn runs one of tarnTasks, and has its rows digested if it dumps any.
-func (b *bench) runTarn(ctx context.Context, t task) (result, error) {
+func (b *bench) runTarn(ctx context.Context, t task) result {
 	t.Table, t.Rows, t.Runs = b.path("tarn"), b.rows, b.runs
 	if b.peers {
 		t.Dump = b.path("result.arrows")
@@ -68,61 +68,52 @@ func (b *bench) runTarn(ctx context.Context, t task) (result, error) {
 	if b.profileDir != "" {
 		t.Profile = filepath.Join(b.profileDir, t.label()+".prof")
 	}
-	r, err := runSelf(ctx, t)
-	if _, noDump := os.Stat(t.Dump); err != nil || noDump != nil {
-		return r, err
+	r := runSelf(ctx, t)
+	if _, err := os.Stat(t.Dump); err == nil {
+		r.Digest = b.runPeer(ctx, task{Name: "digest-dump", Dump: t.Dump}).Digest
+		check(os.Remove(t.Dump))
 	}
-	digested, err := b.runPeer(ctx, task{Name: "digest-dump", Dump: t.Dump})
-	if err != nil {
-		return r, err
-	}
-	r.Digest = digested.Digest
-	return r, os.Remove(t.Dump)
+	return r
 }
 
 // runPeer runs a task of peers.py. With the peers off it returns the zero result.
-func (b *bench) runPeer(ctx context.Context, t task) (result, error) {
+func (b *bench) runPeer(ctx context.Context, t task) result {
 	if !b.peers {
-		return result{}, nil
+		return result{}
 	}
 	t.Rows, t.Runs = b.rows, b.runs
 	return runChild(exec.CommandContext(ctx, b.python, b.path(peersFolder, "peers.py")), t)
 }
 
 // runPeerAndCompare runs a peer's task, and fails unless its rows are those of Tarn's result.
-func (b *bench) runPeerAndCompare(ctx context.Context, t task, ours result) (result, error) {
-	theirs, err := b.runPeer(ctx, t)
-	if err != nil || !b.peers {
-		return theirs, err
+func (b *bench) runPeerAndCompare(ctx context.Context, t task, ours result) result {
+	theirs := b.runPeer(ctx, t)
+	if b.peers {
+		check(agree("Tarn", ours.Digest, t.label(), theirs.Digest))
 	}
-	return theirs, agree("Tarn", ours.Digest, t.label(), theirs.Digest)
+	return theirs
 }
 
 // matchGeneratedDigest fails unless Tarn's result has the rows that were generated.
-func (b *bench) matchGeneratedDigest(ctx context.Context, columns []string, ours result) error {
-	return b.matchDigest(ctx, "Tarn", ours, "the generated data", task{Name: "digest-files", Files: paths(b.data.base()...), Columns: columns})
+func (b *bench) matchGeneratedDigest(ctx context.Context, columns []string, ours result) {
+	b.matchDigest(ctx, "Tarn", ours, "the generated data", task{Name: "digest-files", Files: paths(b.data.base()...), Columns: columns})
 }
 
 // matchGeneratedChecksum fails unless Tarn's result is the whole table, with the rows at some indexes in other versions.
-func (b *bench) matchGeneratedChecksum(versions map[int]int, ours result) error {
-	want, err := b.data.expected(versions)
-	if err != nil {
-		return err
-	}
-	return ours.Checksum.match("the generated data", want)
+func (b *bench) matchGeneratedChecksum(versions map[int]int, ours result) {
+	check(ours.Checksum.match("the generated data", must(b.data.expected(versions))))
 }
 
 // matchDigest fails unless an engine's result has the digest that a task gives for generated files. Each such task runs once.
-func (b *bench) matchDigest(ctx context.Context, engine string, got result, what string, t task) error {
+func (b *bench) matchDigest(ctx context.Context, engine string, got result, what string, t task) {
+	if !b.peers {
+		return
+	}
 	key := fmt.Sprint(t)
 	if b.digests[key] == "" {
-		want, err := b.runPeer(ctx, t)
-		if err != nil || !b.peers {
-			return err
-		}
-		b.digests[key] = want.Digest
+		b.digests[key] = b.runPeer(ctx, t).Digest
 	}
-	return agree(engine, got.Digest, what, b.digests[key])
+	check(agree(engine, got.Digest, what, b.digests[key]))
 }
 
 func agree(one, itsDigest, other, otherDigest string) error {
@@ -132,19 +123,12 @@ func agree(one, itsDigest, other, otherDigest string) error {
 	return nil
 }
 
-func runSelf(ctx context.Context, t task) (result, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return result{}, err
-	}
-	return runChild(exec.CommandContext(ctx, self), t)
+func runSelf(ctx context.Context, t task) result {
+	return runChild(exec.CommandContext(ctx, must(os.Executable())), t)
 }
 
-func runChild(child *exec.Cmd, t task) (r result, err error) {
-	encoded, err := json.Marshal(t)
-	if err != nil {
-		return r, err
-	}
+func runChild(child *exec.Cmd, t task) (r result) {
+	encoded := must(json.Marshal(t))
 	child.Env = append(os.Environ(), taskVariable+"="+string(encoded))
 	child.Stderr = os.Stderr
 	output, err := child.Output()
@@ -152,12 +136,12 @@ func runChild(child *exec.Cmd, t task) (r result, err error) {
 		err = json.Unmarshal(output, &r)
 	}
 	if err != nil {
-		return r, fmt.Errorf("task %s: %w", t.label(), err)
+		check(fmt.Errorf("task %s: %w", t.label(), err))
 	}
 	if r.Seconds > 0 {
 		log.Printf("%-32s %s", t.label(), formatSeconds(r.Seconds))
 	}
-	return r, nil
+	return r
 }
 
 func (t task) label() string {
@@ -171,25 +155,32 @@ func (b *bench) path(elements ...string) string {
 	return filepath.Join(b.work, filepath.Join(elements...))
 }
 
-// medianRun repeats a task that can run only once in a process. It returns the
-// last run's result, with the median of each figure and the highest peak.
-func medianRun(runs int, once func() (result, error)) (last result, err error) {
-	var seconds, peaks []float64
+// medianRun repeats a task that can run only once in a process.
+func (b *bench) medianRun(once func() result) result {
+	var runs []result
+	for range min(b.runs, coldRuns) {
+		runs = append(runs, once())
+	}
+	return medianResult(runs)
+}
+
+// medianResult returns the last run's result, with the median of each figure and the highest peak.
+func medianResult(runs []result) result {
+	last := runs[len(runs)-1]
+	var seconds []float64
 	values := map[string][]float64{}
-	for range runs {
-		if last, err = once(); err != nil {
-			return last, err
-		}
-		seconds, peaks = append(seconds, last.Seconds), append(peaks, last.PeakBytes)
-		for name, value := range last.Values {
+	for _, run := range runs {
+		seconds = append(seconds, run.Seconds)
+		last.PeakBytes = max(last.PeakBytes, run.PeakBytes)
+		for name, value := range run.Values {
 			values[name] = append(values[name], value)
 		}
 	}
-	last.Seconds, last.PeakBytes = median(seconds), slices.Max(peaks)
+	last.Seconds = median(seconds)
 	for name := range last.Values {
 		last.Values[name] = median(values[name])
 	}
-	return last, nil
+	return last
 }
 
 func median(values []float64) float64 {

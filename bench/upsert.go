@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"runtime/pprof"
 	"strings"
@@ -33,15 +36,10 @@ const (
 	statusPoll   = 5 * time.Millisecond
 )
 
-func (b *bench) upsertGroup(ctx context.Context) error {
-	ours, err := b.upsertAfterLoad(ctx, b.data.upserts(b.batches))
-	if err != nil {
-		return err
-	}
+func (b *bench) upsertGroup(ctx context.Context) {
+	ours := b.upsertAfterLoad(ctx, b.data.upserts(b.batches))
 	b.upserted = &ours
-	if err := b.matchUpserts(ctx, "Tarn", b.batches, ours); err != nil {
-		return err
-	}
+	b.matchUpserts(ctx, "Tarn", b.batches, ours)
 	work := fmt.Sprintf("Upsert of %d random keys, committed", b.data.batchRows)
 	b.noteUpserts(b.rows, ours)
 	var sizes []row
@@ -62,12 +60,9 @@ func (b *bench) upsertGroup(ctx context.Context) error {
 		{peerTask{"Fluss, with no lake commit", "fluss-upsert", nil, flussNeeds}, b.peerBatches, false, nil},
 	} {
 		batches := min(peer.batches, b.batches)
-		theirs, err := b.runInFolder(ctx, peer.peerTask, b.data.upserts(batches))
-		if err == nil && theirs.Seconds > 0 {
-			err = b.matchUpserts(ctx, peer.name, batches, theirs)
-		}
-		if err != nil {
-			return err
+		theirs := b.runInFolder(ctx, peer.peerTask, b.data.upserts(batches))
+		if theirs.Seconds > 0 {
+			b.matchUpserts(ctx, peer.name, batches, theirs)
 		}
 		b.addTimes(work, ours, fmt.Sprintf("%s, mean of %d", peer.name, batches), theirs, peer.target)
 		if peer.sized {
@@ -80,7 +75,6 @@ func (b *bench) upsertGroup(ctx context.Context) error {
 	b.add(sizes...)
 	b.add(addedRowPos("Of those bytes, RowPos SSTs", ours))
 	b.add(row{work: "Peak memory of the server in those upserts", unit: sizeUnit, tarn: ours.PeakBytes, target: under(serverMemory)})
-	return nil
 }
 
 // addedRowPos shows the SSTs of rows that came in no order. Those of a sorted load take next to nothing.
@@ -92,10 +86,8 @@ func addedRowPos(work string, upserted result) row {
 }
 
 // upsertAfterLoad commits the batches to a newly loaded table. The caller checks the result.
-func (b *bench) upsertAfterLoad(ctx context.Context, batches []rowFile) (result, error) {
-	if _, err := b.loadedTableToWrite(ctx); err != nil {
-		return result{}, err
-	}
+func (b *bench) upsertAfterLoad(ctx context.Context, batches []rowFile) result {
+	b.loadedTableToWrite(ctx)
 	return b.runChanges(ctx, "tarn-upsert", batches...)
 }
 
@@ -108,61 +100,44 @@ func (b *bench) noteUpserts(rows int, ours result) {
 }
 
 // matchUpserts fails unless an engine's table is the generated one after so many batches.
-func (b *bench) matchUpserts(ctx context.Context, engine string, batches int, got result) error {
+func (b *bench) matchUpserts(ctx context.Context, engine string, batches int, got result) {
 	want := task{Name: "digest-upserted", Files: paths(b.data.base()...), Changes: paths(b.data.upserts(batches)...)}
-	return b.matchDigest(ctx, engine, got, fmt.Sprintf("the generated data after %d batches", batches), want)
+	b.matchDigest(ctx, engine, got, fmt.Sprintf("the generated data after %d batches", batches), want)
 }
 
 // serveFolder starts a server as "tarn serve" does.
-func serveFolder(dir string, adjust func(*engine.Config)) (*server.Server, error) {
+func serveFolder(dir string, adjust func(*engine.Config)) *server.Server {
 	server.PaceCollector(serverMemory)
-	return server.Start(server.Config{
+	return must(server.Start(server.Config{
 		Dir: dir, Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0", MemoryBytes: serverMemory, Logger: warningLogger(), Adjust: adjust,
-	})
+	}))
 }
 
-func onServedTable(ctx context.Context, address string, use func(*tarn.Table) error) error {
+func onServedTable(ctx context.Context, address string, use func(*tarn.Table)) {
 	var clients connections
-	table, err := clients.open(ctx, address)
-	if err == nil {
-		err = use(table)
-	}
-	return errors.Join(err, clients.close())
+	defer cleanUp(clients.close)
+	use(clients.open(ctx, address))
 }
 
 // upsert is the server's side. The client has a process of its own, so that its
 // batches neither count in the server's peak memory nor change how often its garbage collector runs.
-func (c *child) upsert(ctx context.Context) (err error) {
+func (c *child) upsert(ctx context.Context) {
 	var counter compactionCounter
 	lake := lakeGrowth{store: store.NewFolder(vfs.Default, filepath.Join(c.Table, "lake"), env.System()), sizes: map[string]int64{}}
 	var running *server.Server
 	pprof.Do(ctx, pprof.Labels("step", "upsert"), func(ctx context.Context) {
-		running, err = serveFolder(c.Table, func(config *engine.Config) {
+		running = serveFolder(c.Table, func(config *engine.Config) {
 			counter.install(config)
 			lake.install(ctx, config)
 			labelRounds(ctx, config)
 		})
 	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, running.Shutdown(ctx)) }()
+	defer cleanUp(func() error { return running.Shutdown(ctx) })
 	// A compaction that was already due must not count as the batches' work.
-	err = onServedTable(ctx, running.Addr(), func(table *tarn.Table) error {
-		_, err := timeMaintenance(ctx, table)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := c.preparePageCache(); err != nil {
-		return err
-	}
+	onServedTable(ctx, running.Addr(), func(table *tarn.Table) { timeMaintenance(ctx, table) })
+	check(c.preparePageCache())
 	before, earlier := lake.look(ctx), counter.rewritten.Load()
-	client, err := runSelf(ctx, task{Name: "tarn-upsert-client", Table: c.Table, Address: running.Addr(), Changes: c.Changes})
-	if err != nil {
-		return err
-	}
+	client := runSelf(ctx, task{Name: "tarn-upsert-client", Table: c.Table, Address: running.Addr(), Changes: c.Changes})
 	maps.Copy(c.Values, client.Values)
 	c.Seconds, c.Values["compactions"] = client.Seconds, float64(counter.rewritten.Load()-earlier)
 	for key, size := range lake.look(ctx) {
@@ -175,8 +150,8 @@ func (c *child) upsert(ctx context.Context) (err error) {
 		}
 	}
 	// The lake alone, to show that the commits hold every change.
-	c.output = func() (array.RecordReader, error) { return c.db.Scan(ctx, tableName, tarn.Query{LakeOnly: true}) }
-	return lake.err
+	c.output = func() array.RecordReader { return must(c.db.Scan(ctx, tableName, tarn.Query{LakeOnly: true})) }
+	check(lake.err)
 }
 
 // labelRounds has a profile show a server's rounds as the step tier, from their cut on.
@@ -225,68 +200,43 @@ func (g *lakeGrowth) look(ctx context.Context) map[string]int64 {
 }
 
 // sendUpserts commits each batch to the lake, and records the means.
-func (c *child) sendUpserts(ctx context.Context) (err error) {
+func (c *child) sendUpserts(ctx context.Context) {
 	batches := make([]arrow.RecordBatch, len(c.Changes))
 	for i, path := range c.Changes {
-		if batches[i], err = readBatch(ctx, path); err != nil {
-			return err
-		}
+		batches[i] = readBatch(ctx, path)
 	}
-	return onServedTable(ctx, c.Address, func(table *tarn.Table) error { return c.timeUpserts(ctx, table, batches) })
-}
-
-func (c *child) timeUpserts(ctx context.Context, table *tarn.Table, batches []arrow.RecordBatch) (err error) {
-	n, start := float64(len(batches)), time.Now()
-	for _, batch := range batches {
-		writing, err := upsertStep(table, batch).time(ctx)
-		if err != nil {
-			return err
+	onServedTable(ctx, c.Address, func(table *tarn.Table) {
+		n, start := float64(len(batches)), time.Now()
+		for _, batch := range batches {
+			c.Values["upsert"] += upsertStep(table, batch).time(ctx) / n
+			c.Values["tier"] += tierStep(table).time(ctx) / n
 		}
-		tiering, err := tierStep(table).time(ctx)
-		if err != nil {
-			return err
-		}
-		c.Values["upsert"] += writing / n
-		c.Values["tier"] += tiering / n
-	}
-	loop := time.Since(start).Seconds()
-	c.Values["tail"], err = timeMaintenance(ctx, table)
-	c.Seconds = (loop + c.Values["tail"]) / n
-	return err
+		loop := time.Since(start).Seconds()
+		c.Values["tail"] = timeMaintenance(ctx, table)
+		c.Seconds = (loop + c.Values["tail"]) / n
+	})
 }
 
 func upsertStep(table *tarn.Table, batch arrow.RecordBatch) step {
-	return step{"upsert", func(ctx context.Context) error {
+	return step{"upsert", func(ctx context.Context) {
 		for from := int64(0); from < batch.NumRows(); from += mostCallRows {
 			part := batch.NewSlice(from, min(from+mostCallRows, batch.NumRows()))
-			written, err := table.Upsert(ctx, part)
-			if err == nil {
-				err = expectRows("the upsert wrote", written.Inserted+written.Updated, int(part.NumRows()))
-			}
+			written := must(table.Upsert(ctx, part))
+			check(expectRows("the upsert wrote", written.Inserted+written.Updated, int(part.NumRows())))
 			part.Release()
-			if err != nil {
-				return err
-			}
 		}
-		return nil
 	}}
 }
 
 func tierStep(table *tarn.Table) step {
-	return step{"tier", func(ctx context.Context) error {
-		_, err := table.Tier(ctx)
-		return err
-	}}
+	return step{"tier", func(ctx context.Context) { must(table.Tier(ctx)) }}
 }
 
 // timeMaintenance waits until no compaction is running or due, and fails if a compaction or a gc has failed.
 // It returns how long compactions ran meanwhile, which leaves out the time until the server noticed that one was due.
-func timeMaintenance(ctx context.Context, table *tarn.Table) (seconds float64, _ error) {
+func timeMaintenance(ctx context.Context, table *tarn.Table) (seconds float64) {
 	for was, since := "", time.Now(); ; time.Sleep(statusPoll) {
-		status, err := table.Status(ctx)
-		if err != nil {
-			return 0, err
-		}
+		status := must(table.Status(ctx))
 		now := time.Now()
 		if was == "running" || status.Compaction == "running" {
 			seconds += now.Sub(since).Seconds()
@@ -294,9 +244,35 @@ func timeMaintenance(ctx context.Context, table *tarn.Table) (seconds float64, _
 		was, since = status.Compaction, now
 		switch {
 		case status.CompactionReason != "" || status.GCFailure != "":
-			return 0, fmt.Errorf("upkeep failed: %s %s", status.CompactionReason, status.GCFailure)
+			check(fmt.Errorf("upkeep failed: %s %s", status.CompactionReason, status.GCFailure))
 		case status.Compaction == "idle":
-			return seconds, nil
+			return seconds
 		}
 	}
+}
+
+// preparePageCache reads all of the table's files, since some machines drop idle ones within a minute, or else evicts them.
+func (c *child) preparePageCache() error {
+	buffer := make([]byte, 1<<20)
+	return filepath.WalkDir(c.Table, func(path string, entry fs.DirEntry, err error) error {
+		var file *os.File
+		if err == nil && entry.Type().IsRegular() {
+			file, err = os.Open(path)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // The server has removed it.
+		} else if file == nil {
+			return err
+		}
+		if c.Cold {
+			return errors.Join(evict(file), file.Close())
+		}
+		for err == nil {
+			_, err = file.Read(buffer)
+		}
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return errors.Join(err, file.Close())
+	})
 }
