@@ -13,6 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -95,7 +96,7 @@ func (n *compactionCounter) install(config *engine.Config) {
 		return nil
 	}
 	observe := config.OnRound
-	config.OnRound = func(table catalog.Name, round snapshot.Result, took time.Duration, err error) {
+	config.OnRound = func(table catalog.Name, round api.TierResult, took time.Duration, err error) {
 		// Random updates never empty a file, so only a compaction removes one.
 		if err == nil && round.RemovedFiles > 0 && n.waiting.Swap(false) {
 			n.compacted.Add(1)

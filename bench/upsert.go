@@ -20,6 +20,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
@@ -161,7 +162,7 @@ func labelRounds(ctx context.Context, config *engine.Config) {
 		pprof.SetGoroutineLabels(tier)
 		return afterStep(step)
 	}
-	config.OnRound = func(table catalog.Name, round snapshot.Result, took time.Duration, err error) {
+	config.OnRound = func(table catalog.Name, round api.TierResult, took time.Duration, err error) {
 		onRound(table, round, took, err)
 		pprof.SetGoroutineLabels(ctx)
 	}
@@ -178,7 +179,7 @@ type lakeGrowth struct {
 // install lists the lake after each round that removes files from the table, before a gc can delete them.
 func (g *lakeGrowth) install(ctx context.Context, config *engine.Config) {
 	onRound := config.OnRound
-	config.OnRound = func(table catalog.Name, round snapshot.Result, took time.Duration, err error) {
+	config.OnRound = func(table catalog.Name, round api.TierResult, took time.Duration, err error) {
 		onRound(table, round, took, err)
 		if round.RemovedFiles > 0 {
 			g.look(ctx)

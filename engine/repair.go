@@ -47,7 +47,7 @@ func (e *Engine) opener(name string) repair.Opener {
 // withExclusive closes a table, and runs do on a private one, which opens despite damage.
 func (e *Engine) withExclusive(ctx context.Context, text string, do func(context.Context, repair.Subject) error) error {
 	return e.withSlot(ctx, text, func(name catalog.Name, s *slot) (err error) {
-		if err := repair.IgnoreDamage(s.empty()); err != nil {
+		if err := errs.Ignore(s.empty(), errs.ErrCorrupt); err != nil {
 			return err
 		}
 		lock, err := e.Shared.LockTable(ctx, name)
@@ -63,7 +63,7 @@ func (e *Engine) withExclusive(ctx context.Context, text string, do func(context
 		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, repair.IgnoreDamage(t.close())) }()
+		defer func() { err = errors.Join(err, errs.Ignore(t.close(), errs.ErrCorrupt)) }()
 		stale, err := local.OpenDamaged(ctx, t.Table)
 		for bucket := 0; err == nil && d.Recovering && bucket < d.Buckets; bucket++ {
 			err = repair.FinishReplacing(t.TabletConfig(bucket))

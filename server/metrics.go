@@ -14,7 +14,6 @@ import (
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/server/admission"
-	"github.com/tarn-db/tarn/snapshot"
 )
 
 // metrics counts what the server does. The state of its tables is read when it is scraped.
@@ -95,7 +94,7 @@ func (m *metrics) forget(table string) {
 	}
 }
 
-func (s *Server) observeRound(name catalog.Name, result snapshot.Result, took time.Duration, err error) {
+func (s *Server) observeRound(name catalog.Name, result api.TierResult, took time.Duration, err error) {
 	outcome := "failed"
 	switch {
 	case errors.Is(err, table.ErrDeposed):
@@ -105,7 +104,7 @@ func (s *Server) observeRound(name catalog.Name, result snapshot.Result, took ti
 	case result.Committed:
 		outcome = "committed"
 		s.metrics.roundSeconds.WithLabelValues(name.String()).Observe(took.Seconds())
-		s.log.Info("tiered", "table", name.String(), "snapshot", int64(result.Snapshot),
+		s.log.Info("tiered", "table", name.String(), "snapshot", result.SnapshotID,
 			"added_rows", result.AddedRows, "masked_rows", result.MaskedRows, "took", took.Round(time.Millisecond))
 	default:
 		outcome = "idle"

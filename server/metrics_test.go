@@ -8,7 +8,6 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
-	"github.com/tarn-db/tarn/snapshot"
 )
 
 func TestADroppedTableLeavesNoSeries(t *testing.T) {
@@ -19,7 +18,7 @@ func TestADroppedTableLeavesNoSeries(t *testing.T) {
 	for _, name := range []string{"dropped", "kept"} {
 		authMust(db.CreateTable(t.Context(), name, tarn.TableSpec{Schema: authMust(tarn.ParseSchema("id long")), Key: []string{"id"}}))
 		s.metrics.observeWrite(name, api.WriteResult{Inserted: 1})
-		s.observeRound(authMust(catalog.ParseName(name)), snapshot.Result{Committed: true}, time.Second, nil)
+		s.observeRound(authMust(catalog.ParseName(name)), api.TierResult{Committed: true}, time.Second, nil)
 	}
 	if err := db.DropTable(t.Context(), "default.dropped"); err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
@@ -16,13 +17,6 @@ import (
 
 // Rewrite is the step of a compaction after which its files wait for a round.
 const Rewrite Step = "rewrite"
-
-// Compacted says what a compaction did. Snapshot is readable when it returns.
-type Compacted struct {
-	Snapshot                ids.SnapshotID
-	InputFiles, OutputFiles int
-	InputBytes, OutputBytes int64
-}
 
 // ErrAbandoned means that another engine, or a backfill, rewrote files while a compaction ran.
 var ErrAbandoned = errs.Newf(errs.ErrRetry, "the table's files were rewritten during the compaction, by another engine or for a new default. Compact again")
@@ -79,21 +73,21 @@ type ownFile struct {
 }
 
 // Compact rewrites files beside any rounds, and then calls round, so that they join one.
-func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round func(context.Context) (Result, error)) (Compacted, error) {
+func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round func(context.Context) (api.TierResult, error)) (api.CompactResult, error) {
 	unlock, err := c.running.lock(ctx)
 	if err != nil {
-		return Compacted{}, err
+		return api.CompactResult{}, err
 	}
 	defer unlock()
 	if c.BackfillDue() {
 		if _, err := round(ctx); err != nil {
-			return Compacted{}, err
+			return api.CompactResult{}, err
 		}
 	}
 	// A gc that found no compaction has now either ended, or listed its files.
 	from, release := c.leases.leaseAfterGC()
 	defer release()
-	settings, done := c.storage.Settings(), Compacted{Snapshot: from.ID}
+	settings, done := c.storage.Settings(), api.CompactResult{SnapshotID: int64(from.ID)}
 	groups, err := c.groups(ctx, from, settings, effort)
 	job := &compaction{from: from, inputs: map[string]bool{}, kind: merging}
 	if effort == Repair {
@@ -118,24 +112,24 @@ func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round
 	c.waiting.Store(job)
 	defer c.waiting.Store(nil)
 	if err := c.storage.after(Rewrite); err != nil {
-		return Compacted{}, err
+		return api.CompactResult{}, err
 	}
 	joined, err := round(ctx)
 	switch outcome := job.outcome.Load(); {
 	case err != nil:
-		return Compacted{}, err
+		return api.CompactResult{}, err
 	case outcome == jobAbandoned:
-		return Compacted{}, ErrAbandoned
+		return api.CompactResult{}, ErrAbandoned
 	case outcome == jobWaiting:
-		return Compacted{Snapshot: joined.Snapshot}, nil
+		return api.CompactResult{SnapshotID: joined.SnapshotID}, nil
 	}
-	done.Snapshot = joined.Snapshot
+	done.SnapshotID = joined.SnapshotID
 	return done, nil
 }
 
 // Scrub has round commit a snapshot, if the readable one holds traces of what it removed,
 // so that those can expire. It returns the snapshot that is then readable.
-func (c *Compactor) Scrub(ctx context.Context, round func(context.Context) (Result, error)) (ids.SnapshotID, error) {
+func (c *Compactor) Scrub(ctx context.Context, round func(context.Context) (api.TierResult, error)) (ids.SnapshotID, error) {
 	unlock, err := c.running.lock(ctx)
 	if err != nil {
 		return ids.NoSnapshot, err
@@ -149,7 +143,7 @@ func (c *Compactor) Scrub(ctx context.Context, round func(context.Context) (Resu
 	c.waiting.Store(&compaction{from: from, kind: scrubbing})
 	defer c.waiting.Store(nil)
 	joined, err := round(ctx)
-	return joined.Snapshot, err
+	return ids.SnapshotID(joined.SnapshotID), err
 }
 
 // BackfillDue reports whether the next round must write a default into the readable snapshot's files.

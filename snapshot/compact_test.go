@@ -7,6 +7,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -18,7 +20,7 @@ func (f *fixture) tierEach(rows ...string) {
 }
 
 // compactWhileWriting compacts fully, and runs meanwhile as the first output is created, so before any round can take it.
-func (f *fixture) compactWhileWriting(meanwhile func()) (done snapshot.Compacted) {
+func (f *fixture) compactWhileWriting(meanwhile func()) (done api.CompactResult) {
 	f.watching(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpCreate {
 			f.spy.Store(nil)
@@ -91,7 +93,7 @@ func TestR11FullCompactionLeavesNoMaskAndNoEntryOfItsInputs(t *testing.T) {
 	eachFormat(t, func(f *fixture) {
 		f.tier("1 a", "2 a", "3 a")
 		f.tier("2 b")
-		id := f.compact().Snapshot
+		id := ids.SnapshotID(f.compact().SnapshotID)
 		f.wantIndex(5, 3)
 		f.wantSame("files", f.shape(), "3-0")
 		wantEqual(f, "a second compaction's inputs", f.compact().InputFiles, 0)

@@ -19,6 +19,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -263,16 +264,16 @@ func (f *fixture) upsert(rows ...string) { f.write(merge.Replace, rows) }
 
 func (f *fixture) remove(keys ...string) { f.write(merge.Delete, keys) }
 
-func (f *fixture) tryRound(ctx context.Context) (snapshot.Result, error) {
+func (f *fixture) tryRound(ctx context.Context) (api.TierResult, error) {
 	return f.Rounds.Run(ctx, f, snapshot.Adopt)
 }
 
-func (f *fixture) round() snapshot.Result { return must(f.tryRound(ctx)) }
+func (f *fixture) round() api.TierResult { return must(f.tryRound(ctx)) }
 
 // tier upserts rows, and returns the snapshot that then holds them in one file.
 func (f *fixture) tier(rows ...string) ids.SnapshotID {
 	f.upsert(rows...)
-	return f.round().Snapshot
+	return ids.SnapshotID(f.round().SnapshotID)
 }
 
 // once has do run right after a step, the next time that it is taken.
@@ -295,7 +296,7 @@ func (f *fixture) failAfter(step snapshot.Step) {
 }
 
 // compactWhile compacts fully, and runs meanwhile once the new files are written.
-func (f *fixture) compactWhile(meanwhile func()) (snapshot.Compacted, error) {
+func (f *fixture) compactWhile(meanwhile func()) (api.CompactResult, error) {
 	f.once(snapshot.Rewrite, func() error {
 		meanwhile()
 		return nil
@@ -303,7 +304,7 @@ func (f *fixture) compactWhile(meanwhile func()) (snapshot.Compacted, error) {
 	return f.Compactor.Compact(ctx, f, snapshot.Full, f.tryRound)
 }
 
-func (f *fixture) compact() snapshot.Compacted { return must(f.compactWhile(func() {})) }
+func (f *fixture) compact() api.CompactResult { return must(f.compactWhile(func() {})) }
 
 // collect runs a gc that keeps nothing for its age. It returns the offsets from which the changelogs must stay.
 func (f *fixture) collect() (needed []ids.Offset) {

@@ -9,6 +9,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
 	"github.com/tarn-db/tarn/lake"
@@ -39,7 +40,7 @@ type round struct {
 
 	commit lake.Commit
 	next   manifest
-	result Result
+	result api.TierResult
 }
 
 // chooseWork gives rewritten files a commit of their own, which changes no row. Readers that
@@ -86,7 +87,7 @@ func (r *round) run(ctx context.Context, head lake.Head) (*Readable, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.result.Snapshot, r.result.Committed = next.ID, true
+	r.result.SnapshotID, r.result.Committed = int64(next.ID), true
 	r.result.RemovedFiles = len(r.commit.Removed)
 	return next, nil
 }

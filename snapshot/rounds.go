@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/lake"
@@ -24,16 +25,6 @@ const (
 	Publish Step = "publish"
 	Switch  Step = "switch"
 )
-
-// Result says what a round did. Snapshot is readable when it returns.
-type Result struct {
-	Snapshot                 ids.SnapshotID
-	Committed                bool
-	AddedFiles, RemovedFiles int
-	// AdoptedFiles were written by another engine.
-	AdoptedFiles          int
-	AddedRows, MaskedRows int64
-}
 
 // OutsidePolicy is what a round does about other engines' commits.
 type OutsidePolicy int
@@ -59,19 +50,19 @@ type Rounds struct {
 }
 
 // Run makes the lake hold every write that was acknowledged before the call.
-func (rs *Rounds) Run(ctx context.Context, term Term, policy OutsidePolicy) (result Result, err error) {
+func (rs *Rounds) Run(ctx context.Context, term Term, policy OutsidePolicy) (result api.TierResult, err error) {
 	unlock, err := rs.running.lock(ctx)
 	if err != nil {
-		return Result{}, err
+		return api.TierResult{}, err
 	}
 	defer unlock()
 	for more := true; more && err == nil; {
-		var last Result
+		var last api.TierResult
 		err = retryConflicts(func() (err error) {
 			last, more, err = rs.attempt(ctx, term, policy)
 			return err
 		})
-		result.add(last)
+		addRound(&result, last)
 		if last.Committed {
 			policy = Adopt // The policy was for the commits before that one.
 		}
@@ -79,8 +70,9 @@ func (rs *Rounds) Run(ctx context.Context, term Term, policy OutsidePolicy) (res
 	return result, err
 }
 
-func (r *Result) add(later Result) {
-	r.Snapshot, r.Committed = cmp.Or(later.Snapshot, r.Snapshot), r.Committed || later.Committed
+func addRound(r *api.TierResult, later api.TierResult) {
+	r.SnapshotID = cmp.Or(later.SnapshotID, r.SnapshotID)
+	r.Committed = r.Committed || later.Committed
 	r.AddedFiles += later.AddedFiles
 	r.RemovedFiles += later.RemovedFiles
 	r.AdoptedFiles += later.AdoptedFiles
@@ -100,10 +92,10 @@ func retryConflicts(try func() error) error {
 }
 
 // attempt makes at most one commit. more says that it left changes or a compaction to the next.
-func (rs *Rounds) attempt(ctx context.Context, term Term, policy OutsidePolicy) (_ Result, more bool, err error) {
+func (rs *Rounds) attempt(ctx context.Context, term Term, policy OutsidePolicy) (_ api.TierResult, more bool, err error) {
 	head, err := rs.finishLast(ctx, term)
 	if err != nil {
-		return Result{}, false, err
+		return api.TierResult{}, false, err
 	}
 	r := &round{Storage: rs.storage, leases: rs.leases, term: term, from: rs.leases.Readable()}
 	switch policy {
@@ -113,18 +105,18 @@ func (rs *Rounds) attempt(ctx context.Context, term Term, policy OutsidePolicy) 
 		err = r.accept(ctx, head)
 	}
 	if err != nil {
-		return Result{}, false, err
+		return api.TierResult{}, false, err
 	}
 	r.restores = policy != Adopt && (head.Current.ID != r.from.ID || evidentObjection(head, r.from) != "")
 	if r.tableCut, err = r.cut(ctx, term, r.from); err == nil {
 		more, err = r.chooseWork(ctx, rs.compactor)
 	}
 	if err != nil || !r.moved() && !r.settings.AheadOf(head) && !r.adopting && r.job == nil && !r.restores {
-		return Result{Snapshot: r.from.ID}, false, err
+		return api.TierResult{SnapshotID: int64(r.from.ID)}, false, err
 	}
 	next, err := r.run(ctx, head)
 	if err != nil {
-		return Result{}, more, err
+		return api.TierResult{}, more, err
 	}
 	if err := rs.finish(ctx, term, next); err != nil {
 		return r.result, more, err

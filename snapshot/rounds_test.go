@@ -226,7 +226,7 @@ func TestR10LakeHasOnlyTheTablesColumnsAndTheFormats(t *testing.T) {
 		f.tier("9 a", "1 a", "5 a")
 		f.tier("1 b")
 		wantColumns("a round")
-		id := f.compact().Snapshot
+		id := ids.SnapshotID(f.compact().SnapshotID)
 		wantColumns("a compaction", f.config.Lake.LineageFields()...)
 		wantEqual(f, "the RowIds, from beside the lake", fmt.Sprint(must(f.Leases.RowIDs(ctx, id, f.files(id)[0].Path))), "[4 2 0]")
 	})

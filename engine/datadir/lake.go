@@ -13,6 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 	"github.com/tarn-db/tarn/internal/storage/store"
@@ -183,13 +184,13 @@ func (f *Folder) pair(ctx context.Context) (err error) {
 		return nil
 	case link != nil && link.ID == owner.ID && owner.Host == host && !exists(owner.Dir, linkName):
 		self.ID = owner.ID // The folder was moved, and not copied.
-		return writePairing(ctx, ownerFormat, lake.Put, ownerKey, self)
+		return ownerFormat.WriteJSON(ctx, lake, ownerKey, self)
 	case link == nil && f.Lake != nil && owner.Host == host && owner.Dir == f.Dir:
 		// A claim that was interrupted has left no table.
 		if names, err := (catalog.Catalog{Store: lake}).List(ctx); err != nil {
 			return err
 		} else if len(names) == 0 {
-			return writePairing(ctx, linkFormat, folderStore(f.Dir).Put, linkName, owner)
+			return linkFormat.WriteJSON(ctx, folderStore(f.Dir), linkName, owner)
 		}
 	}
 	return errs.Invalidf("the lake %s belongs to the folder %s on %s, which has its changelogs. Use that folder or its server. If it is lost for good, delete %s, and run tarn recover on each table from a new folder",
@@ -198,18 +199,58 @@ func (f *Folder) pair(ctx context.Context) (err error) {
 
 func (f *Folder) claim(ctx context.Context, self *pairing) error {
 	self.ID = env.System().UUID().String()
-	if err := writePairing(ctx, ownerFormat, f.Lake.PutIfAbsent, ownerKey, self); errors.Is(err, fs.ErrExist) {
+	if err := ownerFormat.CreateJSON(ctx, f.Lake, ownerKey, self); errors.Is(err, fs.ErrExist) {
 		return errs.Invalidf("another folder has just taken the lake %s", f.pairedWith)
 	} else if err != nil {
 		return err
 	}
-	return writePairing(context.WithoutCancel(ctx), linkFormat, folderStore(f.Dir).Put, linkName, self)
+	return linkFormat.WriteJSON(context.WithoutCancel(ctx), folderStore(f.Dir), linkName, self)
 }
 
-func writePairing(ctx context.Context, format checksummed.Format, put func(context.Context, string, []byte) error, key string, p *pairing) error {
-	file, err := format.EncodeJSON(p)
-	if err != nil {
+const deploymentKey = "_tarn/cluster.deployment"
+
+var deploymentFormat = checksummed.Format{Kind: "deployment", Version: 1}
+
+// Deployment is a lake's record that its changelogs lie in an object store. It is written once.
+type Deployment struct {
+	// ID is in the name of each of its changelog objects and etcd keys.
+	ID string `json:"id"`
+	// Location is the changelog's store.
+	Location string `json:"changelog"`
+	// Inherited has, by UUID, the offsets that tables had reached in a folder.
+	Inherited map[string][]ids.Offset `json:"inherited,omitempty"`
+}
+
+// ReadDeployment returns the zero value if the lake has none.
+func ReadDeployment(ctx context.Context, lake store.Store) (d Deployment, err error) {
+	err = deploymentFormat.ReadJSON(ctx, lake, deploymentKey, &d)
+	return d, errs.Ignore(err, fs.ErrNotExist)
+}
+
+// Create stores the record, and frees the lake from its folder. It fails with fs.ErrExist if the lake has one.
+func (d Deployment) Create(ctx context.Context, lake store.Store) error {
+	if err := deploymentFormat.CreateJSON(ctx, lake, deploymentKey, d); err != nil {
 		return err
 	}
-	return put(ctx, key, file)
+	return lake.Delete(ctx, ownerKey)
+}
+
+// checkUndeployed keeps a folder off a lake that has its changelogs elsewhere.
+func checkUndeployed(ctx context.Context, lake store.Store) error {
+	d, err := ReadDeployment(ctx, lake)
+	if err == nil && d.ID != "" {
+		return errs.Invalidf("the lake at %s has its changelogs at %s. Use --server, with a server that was given that --changelog", lake.Location(""), d.Location)
+	}
+	return err
+}
+
+// CheckOwner makes sure that a lake that is paired with a folder is deployed from that one.
+func CheckOwner(ctx context.Context, dir string, lake store.Store) error {
+	owner, err := readPairing(ctx, ownerFormat, lake, ownerKey)
+	if owner == nil {
+		return err
+	} else if link, err := readLink(ctx, dir); err != nil || link != nil && link.ID == owner.ID {
+		return err
+	}
+	return errs.Invalidf("the lake %s belongs to the folder %s on %s, which has its changelogs. Start the first node there", lake.Location(""), owner.Dir, owner.Host)
 }

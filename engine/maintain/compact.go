@@ -14,13 +14,12 @@ import (
 
 // Compact runs a round, rewrites small and masked files, or with Full all that
 // can gain by it, and returns once a second round has switched to them.
-func (m *Maintainer) Compact(ctx context.Context, options api.CompactOptions) (_ api.CompactResult, err error) {
+func (m *Maintainer) Compact(ctx context.Context, options api.CompactOptions) (result api.CompactResult, err error) {
 	ctx, term, leave, err := m.table.Lead(ctx)
 	if err != nil {
 		return api.CompactResult{}, err
 	}
 	defer leave(&err)
-	var result snapshot.Compacted
 	effort := snapshot.Asked
 	if options.Full {
 		// What was deleted before now then lies in changelog files that can expire, however writes go on.
@@ -38,22 +37,22 @@ func (m *Maintainer) Compact(ctx context.Context, options api.CompactOptions) (_
 			}
 		}
 	}
-	if options.Full && err == nil {
-		result.Snapshot, err = m.Scrub(ctx, term)
+	if !options.Full || err != nil {
+		return result, err
 	}
-	return api.CompactResult{
-		SnapshotID: int64(result.Snapshot), InputFiles: result.InputFiles, InputBytes: result.InputBytes, OutputFiles: result.OutputFiles, OutputBytes: result.OutputBytes,
-	}, err
+	scrubbed, err := m.Scrub(ctx, term)
+	result.SnapshotID = int64(scrubbed)
+	return result, err
 }
 
 // Scrub is snapshot.Compactor's, with this table's rounds.
 func (m *Maintainer) Scrub(ctx context.Context, term *table.Term) (ids.SnapshotID, error) {
-	return m.table.Snapshot.Compactor.Scrub(ctx, func(ctx context.Context) (snapshot.Result, error) { return m.Round(ctx, term, true) })
+	return m.table.Snapshot.Compactor.Scrub(ctx, func(ctx context.Context) (api.TierResult, error) { return m.Round(ctx, term, true) })
 }
 
 // RunCompaction runs one compaction, and remembers how it ended.
-func (m *Maintainer) RunCompaction(ctx context.Context, term *table.Term, effort snapshot.Effort) (snapshot.Compacted, error) {
-	result, err := m.table.Snapshot.Compactor.Compact(ctx, term, effort, func(ctx context.Context) (snapshot.Result, error) {
+func (m *Maintainer) RunCompaction(ctx context.Context, term *table.Term, effort snapshot.Effort) (api.CompactResult, error) {
+	result, err := m.table.Snapshot.Compactor.Compact(ctx, term, effort, func(ctx context.Context) (api.TierResult, error) {
 		return m.Round(ctx, term, effort > snapshot.Due)
 	})
 	if ctx.Err() == nil {

@@ -40,20 +40,20 @@ func (b backlog) due(o catalog.Options) bool {
 const retryPause = 5 * time.Second
 
 // Round runs a round, and tells the observer. One that nobody asked for is skipped while tiering is paused.
-func (m *Maintainer) Round(ctx context.Context, term *table.Term, asked bool) (snapshot.Result, error) {
+func (m *Maintainer) Round(ctx context.Context, term *table.Term, asked bool) (api.TierResult, error) {
 	return m.RoundWith(ctx, term, asked, snapshot.Adopt)
 }
 
 // RoundWith is Round with a policy for other engines' commits.
-func (m *Maintainer) RoundWith(ctx context.Context, term *table.Term, asked bool, outside snapshot.OutsidePolicy) (snapshot.Result, error) {
+func (m *Maintainer) RoundWith(ctx context.Context, term *table.Term, asked bool, outside snapshot.OutsidePolicy) (api.TierResult, error) {
 	m.rounds.RLock()
 	defer m.rounds.RUnlock()
 	config, d := m.table.Shared, m.table.Definition()
 	if d.Paused && !asked {
-		return snapshot.Result{Snapshot: m.table.Readable()}, nil
+		return api.TierResult{SnapshotID: int64(m.table.Readable())}, nil
 	}
 	started := config.Env.Now()
-	var result snapshot.Result
+	var result api.TierResult
 	err := m.settleDefinition(ctx)
 	if err == nil {
 		result, err = m.table.Snapshot.Rounds.Run(ctx, term, outside)
@@ -77,11 +77,7 @@ func (m *Maintainer) Tier(ctx context.Context) (_ api.TierResult, err error) {
 		return api.TierResult{}, err
 	}
 	defer leave(&err)
-	r, err := m.Round(ctx, term, true)
-	return api.TierResult{
-		SnapshotID: int64(r.Snapshot), Committed: r.Committed, AddedFiles: r.AddedFiles, RemovedFiles: r.RemovedFiles,
-		AddedRows: r.AddedRows, MaskedRows: r.MaskedRows, AdoptedFiles: r.AdoptedFiles,
-	}, err
+	return m.Round(ctx, term, true)
 }
 
 // TierIfDue runs a round if the table's options call for one. The observer hears how it ends.

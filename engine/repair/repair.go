@@ -3,7 +3,6 @@ package repair
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/tarn-db/tarn/engine/maintain"
@@ -133,12 +132,4 @@ func (r *recovery) pass(ctx context.Context, subject Subject) error {
 		}
 	}
 	return nil
-}
-
-// IgnoreDamage returns nil for an error that is damage.
-func IgnoreDamage(err error) error {
-	if errors.Is(err, errs.ErrCorrupt) {
-		return nil
-	}
-	return err
 }

@@ -78,7 +78,8 @@ func (t *Term) Install(ctx context.Context, next *catalog.Version) error {
 		return err
 	}
 	if next.Schema().ID != t.Definition().Schema().ID {
-		t.recordNewestSchema(ctx, next.Definition)
+		// This may fail: the change is already made, and only the check is weaker.
+		_ = schemaMarkFormat.WriteJSON(context.WithoutCancel(ctx), t.Shared.Logs, t.schemaMarkKey(), schemaMark{next.Schema().ID, next.Version})
 	}
 	t.Use(next)
 	return t.Leadership.AnnounceDefinition(ctx)
@@ -98,13 +99,6 @@ func (t *Table) schemaMarkKey() string {
 	return path.Join(t.Shared.LogsDirOf(t.Definition()), "schema")
 }
 
-// recordNewestSchema may fail: the change is already made, and only the check is weaker.
-func (t *Table) recordNewestSchema(ctx context.Context, d *catalog.Definition) {
-	if file, err := schemaMarkFormat.EncodeJSON(schemaMark{d.Schema().ID, d.Version}); err == nil {
-		_ = t.Shared.Logs.Put(context.WithoutCancel(ctx), t.schemaMarkKey(), file)
-	}
-}
-
 func (t *Table) checkNewestSchema(ctx context.Context) error {
 	d := t.Definition()
 	var seen schemaMark
@@ -117,4 +111,68 @@ func (t *Table) checkNewestSchema(ctx context.Context) error {
 	}
 	return errs.Corruptf("definition %d of table %s is missing from %s, and its rows cannot be read without it. Restore it from a backup",
 		seen.Definition, d.Name(), t.Shared.Store.Location(catalog.Dir(d.Name())))
+}
+
+// Truncate deletes every row, whatever the merge engine, and forgets every
+// tombstone. Each row gets its -D, so that the changelog still replays to the
+// table. No call sees it half done: once begun, the next term finishes it.
+func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
+	ctx, term, leave, err := t.Lead(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer leave(&err)
+	return term.Truncate(ctx)
+}
+
+// Truncate is the table's, within one term.
+func (t *Term) Truncate(ctx context.Context) (deleted int64, err error) {
+	t.SchemaLock.Lock()
+	defer t.SchemaLock.Unlock()
+	if err = t.markTruncating(ctx, t.Version(), true); err == nil {
+		deleted, err = t.finishTruncate(context.WithoutCancel(ctx))
+	}
+	if err != nil {
+		t.Leadership.StepDown()
+	}
+	return deleted, err
+}
+
+func (t *Term) markTruncating(ctx context.Context, v *catalog.Version, truncating bool) error {
+	next, err := t.Following(v, func(d *catalog.Definition) error {
+		d.Truncating = truncating
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return t.Install(ctx, next)
+}
+
+// finishTruncate keeps to one version, since the next leader may finish the truncate meanwhile, and writes follow.
+func (t *Term) finishTruncate(ctx context.Context) (deleted int64, err error) {
+	v := t.Version()
+	if !v.Truncating {
+		return 0, ErrDeposed
+	}
+	for bucket := range t.Buckets() {
+		result, err := t.At(bucket).Truncate(ctx, v.Version)
+		deleted += result.Deleted
+		if err != nil {
+			return deleted, err
+		}
+	}
+	if err := t.Loads.ForgetAll(ctx, t.Confirm); err != nil {
+		return deleted, err
+	}
+	return deleted, t.markTruncating(ctx, v, false)
+}
+
+// TruncateIsOrphaned reports whether a truncate has begun that no call is running. That happens when a save that seemed to fail lands late.
+func (t *Table) TruncateIsOrphaned() bool {
+	if !t.SchemaLock.TryRLock() {
+		return false
+	}
+	defer t.SchemaLock.RUnlock()
+	return t.Definition().Truncating
 }

@@ -90,6 +90,15 @@ func (f Format) WriteJSON(ctx context.Context, s store.Store, key string, v any)
 	return s.Put(ctx, key, file)
 }
 
+// CreateJSON is WriteJSON, but fails with fs.ErrExist if the key is taken.
+func (f Format) CreateJSON(ctx context.Context, s store.Store, key string, v any) error {
+	file, err := f.EncodeJSON(v)
+	if err != nil {
+		return err
+	}
+	return s.PutIfAbsent(ctx, key, file)
+}
+
 // DecodeJSON is Decode for a file that EncodeJSON made.
 func (f Format) DecodeJSON(name string, file []byte, v any) error {
 	payload, err := f.Decode(name, file)

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
@@ -187,4 +188,138 @@ func (r *Registry) forgetLocked(writer string) error {
 		return err
 	}
 	return errors.Join(r.store.Delete(uncancelled, path.Join(r.dir, writer)), r.store.Settle(uncancelled, r.dir))
+}
+
+// Anyone with the same input may take an unfinished load over, since that is how
+// a command resumes. If its first owner is in fact alive, both would count the
+// one application as theirs. So a takeover leaves a note, named after the load
+// and its new owner, from which the first learns that it must load again.
+
+// noteRetention is far longer than a client retries.
+const noteRetention = 24 * time.Hour
+
+func (r *Registry) notesDir() string { return r.dir + "-taken" }
+
+// owns reports whether the load is this id's. The caller holds mu.
+func (r *Registry) owns(writer string, id uint64) (bool, error) {
+	notes, err := r.names(r.notesDir())
+	owner := writer
+	for _, note := range notes {
+		if strings.HasPrefix(note, writer+"-") {
+			owner = note
+		}
+	}
+	return strings.HasSuffix(owner, idSuffix(id)), err
+}
+
+// takeOver makes the load this id's, and reports whether it was another's. The caller holds mu.
+func (r *Registry) takeOver(writer string, id uint64) (taken bool, err error) {
+	if owned, err := r.owns(writer, id); owned || err != nil {
+		return false, err
+	}
+	return true, r.replaceNotes(r.notesDir(), writer+"-", writer+idSuffix(id))
+}
+
+// replaceNotes leaves a note in place of those that start with prefix, and deletes the old ones.
+func (r *Registry) replaceNotes(dir, prefix, name string) error {
+	notes, err := r.store.List(uncancelled, dir)
+	if err == nil {
+		err = r.create(dir, name)
+	}
+	for _, note := range notes {
+		if err == nil && note.Name != name && (strings.HasPrefix(note.Name, prefix) || time.Since(note.Modified) > noteRetention) {
+			err = r.store.Delete(uncancelled, path.Join(dir, note.Name))
+		}
+	}
+	return errors.Join(err, r.store.Settle(uncancelled, dir))
+}
+
+// ReceiptFormat spells a load's id and its writer id.
+const ReceiptFormat = "%x %s"
+
+// FinishLoad says that the result with this receipt has reached its client.
+// superseded means that the load is another's now, and the client must load again.
+func (r *Registry) FinishLoad(receipt string) (superseded bool, err error) {
+	var id uint64
+	var writer string
+	if _, err := fmt.Sscanf(receipt, ReceiptFormat, &id, &writer); err != nil {
+		return false, errs.Invalidf("%.80q is not the receipt of a load", receipt)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if owned, err := r.owns(writer, id); !owned || err != nil {
+		return err == nil, err
+	} else if r.claims[writer].running {
+		return false, errs.Newf(errs.ErrRetry, "another try of the load is still running")
+	}
+	return false, r.forgetLocked(writer)
+}
+
+// A try that its client has given up on may still be waiting here, or be on its way. If it
+// ran once the load had finished, it would be a second load (R3). So the tries of a load take
+// turns, and a retry leaves a note, named after the load and itself, that stops those before it.
+
+func (r *Registry) retriesDir() string { return r.dir + "-retried" }
+
+// HoldTry waits for a try's turn, and refuses it if a later one has had its own.
+func (r *Registry) HoldTry(ctx context.Context, id uint64, earlierTries uint32) (release func(), err error) {
+	load := fmt.Sprintf("%016x-", id)
+	if release, err = r.tries.hold(ctx, load); err != nil {
+		return nil, err
+	}
+	// Notes sort by their tries.
+	own := fmt.Sprintf("%s%08x", load, earlierTries)
+	notes, err := r.names(r.retriesDir())
+	if err == nil && slices.ContainsFunc(notes, func(note string) bool { return strings.HasPrefix(note, load) && note > own }) {
+		err = errs.Invalidf("a later try of this load has begun")
+	} else if err == nil && earlierTries > 0 {
+		err = r.replaceNotes(r.retriesDir(), load, own)
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// turns lets one caller at a time hold each name.
+type turns struct {
+	mu sync.Mutex
+	// held has a channel that is closed when its name is released.
+	held map[string]chan struct{}
+}
+
+func (t *turns) hold(ctx context.Context, name string) (release func(), err error) {
+	t.mu.Lock()
+	for t.held[name] != nil {
+		released := t.held[name]
+		t.mu.Unlock()
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		t.mu.Lock()
+	}
+	defer t.mu.Unlock()
+	if t.held == nil {
+		t.held = map[string]chan struct{}{}
+	}
+	t.held[name] = make(chan struct{})
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		close(t.held[name])
+		delete(t.held, name)
+	}, nil
+}
+
+const maxSourceBytes = 128
+
+// HoldSource makes the loads of one source take turns, since each goes by the positions that the last left.
+func (r *Registry) HoldSource(ctx context.Context, source string) (release func(), err error) {
+	if len(source) > maxSourceBytes {
+		return nil, errs.Invalidf("a source's name takes at most %d bytes", maxSourceBytes)
+	}
+	return r.sources.hold(ctx, source)
 }
