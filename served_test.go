@@ -76,3 +76,29 @@ func TestBatcherKeepsOrder(t *testing.T) {
 	r.WantClass(failing.Upsert(servertest.PairBatch(0, 1, 1)), tarn.ErrInvalid)
 	r.WantClass(failing.Close(), tarn.ErrInvalid)
 }
+
+func TestATimePastTheYear9999WorksTheSameInAFolderAndOnAServer(t *testing.T) {
+	t.Parallel()
+	r := servertest.Start(t, server.Config{})
+	far := time.Date(20000, 1, 1, 0, 0, 0, 0, time.UTC)
+	check := func(table *tarn.Table) {
+		t.Helper()
+		if count, err := table.Count(r.Ctx, tarn.Query{AsOf: far}); err != nil || count != 10 {
+			t.Errorf("as of then, the count is %d, %v", count, err)
+		}
+		_, err := table.OffsetAt(r.Ctx, 0, far)
+		r.WantClass(err, tarn.ErrInvalid)
+	}
+	table := r.Create(tarn.TableSpec{})
+	r.Put(table, 0, 10, 1)
+	r.Tier(table)
+	check(table)
+
+	r.Halt()
+	db, err := tarn.Open(r.Config.Dir)
+	r.OK(err)
+	table, err = db.Table(r.Ctx, table.Describe().Name)
+	r.OK(err)
+	check(table)
+	r.OK(db.Close())
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -109,6 +110,9 @@ func (b *changeBatcher) take() arrow.RecordBatch {
 
 // OffsetAt returns a bucket's first offset that was written at or after moment. The zero time gives its oldest.
 func (r *Reader) OffsetAt(ctx context.Context, bucket int, moment time.Time) (ids.Offset, error) {
+	if year := moment.UTC().Year(); year < 1 || year > 9999 {
+		return 0, errs.Invalidf("the time is not one of the years 1 to 9999")
+	}
 	ctx, leave, err := r.table.Gate.EnterLong(ctx)
 	if err != nil {
 		return 0, err

@@ -77,8 +77,8 @@ func init() {
 	}, func(t *timestamppb.Timestamp) (time.Time, error) {
 		if t == nil {
 			return time.Time{}, nil
-		} else if !t.IsValid() {
-			return time.Time{}, errs.Invalidf("the time is not one of the years 1 to 9999")
+		} else if t.AsTime().Nanosecond() != int(t.GetNanos()) { // IsValid would also refuse the years that a folder takes.
+			return time.Time{}, errs.Invalidf("the time is not valid")
 		}
 		return t.AsTime(), nil
 	})
