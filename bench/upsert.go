@@ -245,7 +245,7 @@ func timeMaintenance(ctx context.Context, table *tarn.Table) (seconds float64) {
 		was, since = status.Compaction, now
 		switch {
 		case status.CompactionReason != "" || status.GCFailure != "":
-			check(fmt.Errorf("upkeep failed: %s %s", status.CompactionReason, status.GCFailure))
+			check(fmt.Errorf("maintenance failed: %s %s", status.CompactionReason, status.GCFailure))
 		case status.Compaction == "idle":
 			return seconds
 		}

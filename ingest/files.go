@@ -22,7 +22,7 @@ import (
 )
 
 type (
-	// FileOptions settles what a file leaves open. The zero value detects everything.
+	// FileOptions settles what a file leaves open. The zero value detects everything. [input.Options] has the fields.
 	FileOptions = input.Options
 	// ChangeFormat says that files hold inserts, updates and deletes.
 	ChangeFormat = input.ChangeFormat

@@ -91,7 +91,7 @@ func (f *Files) load(ctx context.Context, table source.Table, options tarn.LoadO
 }
 
 // CatchUp ends loads that had NoTier as one without it would have ended. Unlike [tarn.Table.Tier]
-// it heeds a pause, runs the upkeep that is due, and after [tarn.Connect] leaves all that to the server.
+// it heeds a pause, runs the maintenance that is due, and after [tarn.Connect] leaves all that to the server.
 func CatchUp(ctx context.Context, table *tarn.Table) error {
 	none, err := array.NewRecordReader(table.Schema(), nil)
 	if err != nil {

@@ -81,7 +81,7 @@ func (in *inspection) contents() error {
 	}
 	switch {
 	case bytes.HasPrefix(start, []byte("tarn ")):
-		return in.sealed(start)
+		return in.checksummed(start)
 	case bytes.HasPrefix(start, []byte(changelog.Magic)):
 		return in.segment()
 	case bytes.HasPrefix(start, []byte(runs.Magic)):

@@ -16,22 +16,22 @@ import (
 )
 
 const (
-	// newestVersion is that of every kind of sealed file. A test compares it with their formats.
+	// newestVersion is that of every kind of checksummed file. A test compares it with their formats.
 	newestVersion = 1
-	// mostSealedBytes is far more than Tarn seals, since it holds such a file in memory.
-	mostSealedBytes = 256 << 20
+	// mostChecksummedBytes is far more than Tarn writes, since it holds such a file in memory.
+	mostChecksummedBytes = 256 << 20
 )
 
-var sealedLine = regexp.MustCompile(`^tarn ([a-z-]+) v(\d+) `)
+var headerLine = regexp.MustCompile(`^tarn ([a-z-]+) v(\d+) `)
 
-func (in *inspection) sealed(start []byte) error {
-	line := sealedLine.FindSubmatch(start)
+func (in *inspection) checksummed(start []byte) error {
+	line := headerLine.FindSubmatch(start)
 	if line == nil {
 		return in.damaged(errors.New("its first line gives no kind and version"))
 	}
 	kind := string(line[1])
 	in.printf("sealed file of kind %s, version %s, %d bytes\n", kind, line[2], in.size)
-	if in.size > mostSealedBytes {
+	if in.size > mostChecksummedBytes {
 		return in.damaged(errors.New("it is larger than any that Tarn writes"))
 	}
 	file := make([]byte, in.size)
