@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"io"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 )
 
@@ -25,4 +27,24 @@ func TestANodeHoldsTheFoldersLockOfEachTable(t *testing.T) {
 	}
 	check(n.Close())
 	check(must(config.FS.Lock("/t")).Close())
+}
+
+func TestANameIsFreeOnceAnyCallHasLearntOfItsDrop(t *testing.T) {
+	config := configOn(t, vfs.NewMem(), 1)
+	folder := engine.Open(config)
+	spec := api.Description{Columns: []api.Column{{Name: "id", Type: "long"}}, Key: []string{"id"}}
+	must(folder.Create(ctx, "t", spec))
+	check(folder.Close())
+	n, old := startNode(config)
+	defer func() { check(n.Close()) }()
+	// This is how another node begins a drop.
+	dropped := old.Definition().Next()
+	dropped.Dropped = true
+	check(n.Shared.Definitions.Save(ctx, dropped))
+	if _, err := n.Describe(ctx, "t"); !errors.Is(err, errs.ErrNotFound) {
+		t.Fatalf("describing the dropped table gives %v", err)
+	}
+	if made, err := n.Create(ctx, "t", spec); err != nil || made.Definition().UUID == dropped.UUID {
+		t.Errorf("no new table has the name: %v", err)
+	}
 }

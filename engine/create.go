@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -35,8 +34,8 @@ func (e *Engine) create(ctx context.Context, text string, spec api.Description) 
 			return err
 		}
 		if open := s.table; open != nil {
-			// Another node may have dropped it.
-			if err := open.Leadership.Refresh(ctx); !errors.Is(err, errs.ErrNotFound) {
+			// Another node may have dropped it. Whichever call learns of that shuts its gate.
+			if err := open.Leadership.Refresh(ctx); !open.Gate.IsShut() {
 				return cmp.Or(err, existsError(name))
 			} else if err := s.empty(); err != nil {
 				return err

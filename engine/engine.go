@@ -84,6 +84,9 @@ func (e *Engine) Close() (err error) {
 	e.mu.Lock()
 	already, slots := e.closed, maps.Clone(e.slots)
 	e.closed = true
+	for _, s := range slots {
+		s.users++ // Else the last call to leave the slot would read its table while that is being closed.
+	}
 	e.mu.Unlock()
 	if already {
 		return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
 func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
@@ -25,4 +26,18 @@ func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
 	f.Table = must(f.engine.Table(ctx, "t"))
 	f.upsert("3 b")
 	f.expectAlways("3 b")
+}
+
+func TestATableClosesAfterAPanicInVerify(t *testing.T) {
+	t.Parallel()
+	f := newPairs(t, api.TableSpec{})
+	verify := func() (err error) {
+		defer errs.CatchPanic(&err)
+		_, err = f.engine.Verify(ctx, "t", api.VerifyOptions{Progress: func(string) { panic("in the caller's code") }})
+		return err
+	}
+	if verify() == nil {
+		t.Fatal("verify reports no progress")
+	}
+	check(f.engine.Close()) // That waits for every call that has not left.
 }

@@ -24,7 +24,7 @@ func (e *Engine) Recover(ctx context.Context, name string, options api.RecoverOp
 // opener uses the open table, unless that does not open or an exclusive one is asked for.
 func (e *Engine) opener(name string) repair.Opener {
 	method := e.host.RepairMethod()
-	return func(ctx context.Context, exclusive bool, do func(context.Context, repair.Subject) error) error {
+	return func(ctx context.Context, exclusive bool, do func(context.Context, repair.Subject) error) (err error) {
 		if exclusive {
 			return e.withExclusive(ctx, name, do)
 		}
@@ -38,9 +38,8 @@ func (e *Engine) opener(name string) repair.Opener {
 		if err != nil {
 			return err
 		}
-		err = do(ctx, repair.Subject{Term: term, Maintainer: t.Maintainer, Method: method})
-		leave(&err)
-		return err
+		defer leave(&err)
+		return do(ctx, repair.Subject{Term: term, Maintainer: t.Maintainer, Method: method})
 	}
 }
 

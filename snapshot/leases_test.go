@@ -1,9 +1,13 @@
 package snapshot_test
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -108,4 +112,24 @@ func TestR12PinsOutliveTheirLeaderUntilItsLeasesHaveRunOut(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStagerThatFailsToOpenHoldsNoLease(t *testing.T) {
+	eachFormat(t, func(f *fixture) {
+		staged := f.tier("1 a")
+		for _, chain := range []string{"read", "unread"} {
+			check(f.config.Store.Put(ctx, fmt.Sprintf("%s/live/%d-%s/file", f.config.Dir, staged, chain), []byte("staged")))
+		}
+		f.watching(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpList && strings.HasSuffix(op.Path, "-unread") {
+				return errInjected
+			}
+			return nil
+		}, func() {
+			_, err := snapshot.OpenStager(ctx, f.Table, f, snapshot.StagerConfig{Lifetime: time.Hour})
+			f.wantError(err, errInjected)
+		})
+		f.tierEach("1 b", "1 c")
+		f.wantPinned(staged, false)
+	})
 }

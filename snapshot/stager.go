@@ -93,6 +93,9 @@ func OpenStager(ctx context.Context, t *Table, term Term, config StagerConfig) (
 		}
 		s.retired = append(s.retired, inherited)
 	}
+	if err != nil {
+		s.Abandon()
+	}
 	return s, err
 }
 
