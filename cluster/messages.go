@@ -8,14 +8,12 @@ import (
 	reflect "reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/dv"
@@ -81,29 +79,19 @@ func streams[Q streaming[R], R any]() {
 // bodyName is the same for a Go type and for its field.
 func bodyName(name string) string { return strings.ToLower(name) }
 
-// bodyFields has the fields of the two envelopes' bodies.
-var bodyFields = sync.OnceValue(func() map[[2]string]protoreflect.FieldDescriptor {
-	found := map[[2]string]protoreflect.FieldDescriptor{}
-	for _, envelope := range []proto.Message{new(nodev1.Request), new(nodev1.Reply)} {
-		described := envelope.ProtoReflect().Descriptor()
-		fields := described.Oneofs().ByName("body").Fields()
-		for i := range fields.Len() {
-			found[[2]string{string(described.Name()), bodyName(fields.Get(i).JSONName())}] = fields.Get(i)
-		}
-	}
-	return found
-})
-
 // encode gives an envelope a body, and serializes it.
 func encode(envelope proto.Message, body any) ([]byte, error) {
-	message := envelope.ProtoReflect()
-	field := bodyFields()[[2]string{string(message.Descriptor().Name()), bodyName(reflect.TypeOf(body).Name())}]
-	if field == nil {
-		return nil, fmt.Errorf("a %s has no field for a %T", message.Descriptor().Name(), body)
-	} else if err := wire.Copy(message.Mutable(field).Message().Interface(), body); err != nil {
-		return nil, err
+	message, name := envelope.ProtoReflect(), reflect.TypeOf(body).Name()
+	fields := message.Descriptor().Oneofs().ByName("body").Fields()
+	for i := range fields.Len() {
+		if field := fields.Get(i); strings.EqualFold(field.JSONName(), name) {
+			if err := wire.Copy(message.Mutable(field).Message().Interface(), body); err != nil {
+				return nil, err
+			}
+			return proto.Marshal(envelope)
+		}
 	}
-	return proto.Marshal(envelope)
+	return nil, fmt.Errorf("a %s has no field for a %T", message.Descriptor().Name(), body)
 }
 
 // bodyOf returns no name for an envelope that has no body.

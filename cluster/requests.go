@@ -183,9 +183,6 @@ func (r batchHeaders) Stream(ctx context.Context, h handler, emit func(changelog
 }
 
 func (b bucket) BatchHeaders(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error {
-	if from >= to {
-		return nil
-	}
 	return callEach(ctx, b, batchHeaders{from, to}, func(b changelog.Batch) error { return visit(&b) })
 }
 
@@ -285,9 +282,6 @@ func (r forget) handle(ctx context.Context, h handler) (empty, error) {
 }
 
 func (b bucket) Forget(ctx context.Context, writers map[string]kv.LastWrite) error {
-	if len(writers) == 0 {
-		return nil
-	}
 	return send(ctx, b, forget{writers})
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/tarn-db/tarn/snapshot"
 )
 
-// bucket is a tablet on any node, as one caller reaches it. It implements table.Tablet: each method
-// here and in requests.go sends the request before it, whose handler calls the same method on the owner.
+// bucket is a tablet on any node, as one caller reaches it. It implements table.Tablet: each method,
+// here and in requests.go, sends the request that is declared above it, whose handler calls the same method on the owner.
 type bucket struct {
 	shared *sharedTable
 	number int

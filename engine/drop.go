@@ -12,7 +12,7 @@ import (
 
 // Drop removes a table and all its files.
 func (e *Engine) Drop(ctx context.Context, text string) error {
-	// In a cluster that gives the table a coordinator, if no call has yet.
+	// Opening the table gives it a leader, if no call has yet. Any other failure comes again below.
 	if _, err := e.Table(ctx, text); errors.Is(err, errs.ErrRetry) {
 		return err
 	}

@@ -122,7 +122,9 @@ func (rs *Rounds) attempt(ctx context.Context, term Term, policy OutsidePolicy) 
 		return r.result, more, err
 	}
 	for bucket, writers := range r.forgotten {
-		_ = term.Tablet(bucket).Forget(ctx, writers) // They only take room, until the KV is next built.
+		if len(writers) > 0 {
+			_ = term.Tablet(bucket).Forget(ctx, writers) // They only take room, until the KV is next built.
+		}
 	}
 	return r.result, more, nil
 }

@@ -95,7 +95,7 @@ type tombstoneWriter struct {
 }
 
 // writeWriterState works out one tablet's writers and tombstones at the cut, for the round manifest.
-func (r *round) writeWriterState(ctx context.Context, bucket int) error {
+func (r *round) writeWriterState(ctx context.Context, bucket int) (err error) {
 	before, after := r.from.manifest.Tablets[bucket], &r.next.Tablets[bucket]
 	w := &tombstoneWriter{round: r}
 	for _, file := range before.Tombstones {
@@ -105,7 +105,7 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 	}
 	after.Writers = map[string]kv.LastWrite{}
 	maps.Copy(after.Writers, before.Writers)
-	err := r.term.Tablet(bucket).BatchHeaders(ctx, r.cuts[bucket].Start, r.cuts[bucket].End, func(b *changelog.Batch) error {
+	note := func(b *changelog.Batch) error {
 		if b.Writer != "" {
 			after.Writers[b.Writer] = kv.LastWriteOf(b)
 		}
@@ -118,7 +118,10 @@ func (r *round) writeWriterState(ctx context.Context, bucket int) error {
 			}
 		}
 		return nil
-	})
+	}
+	if cut := r.cuts[bucket]; cut.Start < cut.End {
+		err = r.term.Tablet(bucket).BatchHeaders(ctx, cut.Start, cut.End, note)
+	}
 	if err == nil {
 		err = w.flush(ctx)
 	}

@@ -45,10 +45,8 @@ type pairing struct {
 // readPairing returns nil if there is none.
 func readPairing(ctx context.Context, format checksummed.Format, s store.Store, key string) (*pairing, error) {
 	p := new(pairing)
-	if err := format.ReadJSON(ctx, s, key, p); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err := format.ReadJSON(ctx, s, key, p); err != nil {
+		return nil, errs.Ignore(err, fs.ErrNotExist)
 	}
 	return p, nil
 }

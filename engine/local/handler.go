@@ -114,9 +114,6 @@ func (h Handler) Truncate(ctx context.Context, version int) (result api.WriteRes
 }
 
 func (h Handler) Forget(ctx context.Context, writers map[string]kv.LastWrite) error {
-	if len(writers) == 0 {
-		return nil
-	}
 	target, err := h.open(ctx)
 	if err == nil {
 		target.Forget(writers)

@@ -104,9 +104,6 @@ func (h Handler) LiveRows(ctx context.Context, from, to ids.Offset, masked dv.Lo
 }
 
 func (h Handler) BatchHeaders(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error {
-	if from >= to {
-		return nil
-	}
 	target, err := h.reached(ctx, to)
 	if err != nil {
 		return err

@@ -90,8 +90,8 @@ func (m *Maintainer) CompactionState(ctx context.Context, tiering string) (state
 	due, err := m.compactionDue(ctx, snapshot.Due)
 	if last := m.lastCompaction.Load(); due && last != nil {
 		err = last.err
-	} else if due {
-		err = m.readState().compactionErr()
+	} else if failure := m.readState().CompactionFailure; due && failure != "" {
+		err = errors.New(failure)
 	}
 	switch {
 	case due && tiering != "running":

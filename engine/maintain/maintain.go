@@ -19,7 +19,7 @@ import (
 // Maintainer is safe for concurrent use. table.Table gives the order of its locks.
 type Maintainer struct {
 	table *table.Table
-	// committed is called after each round that has.
+	// committed is called after each round that has made a commit.
 	committed func()
 
 	// maintaining lets one Maintain run at a time, and collecting one gc, checkpoint or verify.
@@ -133,13 +133,6 @@ type state struct {
 }
 
 var stateFormat = checksummed.Format{Kind: "chores", Version: 1}
-
-func (c state) compactionErr() error {
-	if c.CompactionFailure == "" {
-		return nil
-	}
-	return errors.New(c.CompactionFailure)
-}
 
 func (m *Maintainer) statePath() string {
 	return m.table.Shared.FS.PathJoin(m.table.Shared.LocalDir("state", m.table.Definition()), "chores")

@@ -51,7 +51,7 @@ func (r *Reader) reading(codec *row.Codec) unionread.Table {
 
 // Plan plans a read. The caller ends its lease.
 func (r *Reader) Plan(ctx context.Context, query api.Query) (*unionread.Plan, error) {
-	// That comes first, since beginning a term waits for a round, which may wait for the schema lock.
+	// The lead is taken before the schema lock, since beginning a term waits for a round, which may wait for the schema lock.
 	term, err := r.table.TakeLead(ctx)
 	if err != nil {
 		return nil, err
@@ -161,7 +161,7 @@ func (r *Reader) Lease(ctx context.Context, past unionread.Past) (_ ids.Snapshot
 	return source{Reader: r}.Lease(ctx, past)
 }
 
-// Lease is the reader's, for a plan that has taken the lead.
+// Lease is Reader.Lease for a plan, which has taken the lead already.
 func (s source) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
 	if past.IsZero() {
 		readable, release := s.table.Snapshot.Leases.Lease()

@@ -80,10 +80,7 @@ func (Offline) plan(ctx context.Context, s *session, d *diagnosis) (steps []step
 	for bucket, b := range d.buckets {
 		onDisk = append(onDisk, s.planLocal(bucket, b)...)
 		if len(b.SSTs) > 0 && b.Restorable {
-			steps = append(steps, step{
-				text:  fmt.Sprintf("Write the damaged RowPos SSTs of bucket %d again, from the index", bucket),
-				apply: func(ctx context.Context) error { return s.restoreSSTs(ctx, bucket, b.SSTs) },
-			})
+			steps = append(steps, s.restoreSSTs(bucket, b.SSTs))
 		}
 		rewrite = rewrite || len(b.SSTs) > 0 && !b.Restorable || b.Tombstones != nil || b.noKV || b.OnlyKV || b.remains != nil && len(b.Files) > 0
 		repair = repair || len(b.Files) > 0
@@ -94,16 +91,13 @@ func (Offline) plan(ctx context.Context, s *session, d *diagnosis) (steps []step
 	steps = append(steps, onDisk...)
 	switch {
 	case rewrite:
-		m, err := s.planRewrite(ctx, d)
-		return append(steps, m), err
+		last, err := s.planRewrite(ctx, d)
+		return append(steps, last), err
 	case d.stopped && s.outside != snapshot.Adopt:
 		outside, err := s.planOutside(ctx)
 		return append(steps, outside...), err
 	case repair:
-		steps = append(steps, step{
-			text:  repairText,
-			apply: func(ctx context.Context) error { return s.repairFiles(ctx, d) },
-		})
+		steps = append(steps, s.repairFiles(d))
 	}
 	if s.Definition().Recovering && len(onDisk) == 0 {
 		steps = slices.Insert(steps, 0, step{text: "Let the table be used again", exclusive: true, apply: func(ctx context.Context) error { return s.markRecovering(ctx, false) }})
@@ -282,7 +276,7 @@ func (s *session) rewriteAll(ctx context.Context, d *diagnosis) (err error) {
 		}
 	}
 	if d.headless {
-		if err := s.Format.Create(ctx, s.Term.Confirm, s.Definition().Layout(), s.Definition().Schemas[0]); err != nil {
+		if err := s.Format.Create(ctx, s.Confirm, s.Definition().Layout(), s.Definition().Schemas[0]); err != nil {
 			return fmt.Errorf("%w. Tarn cannot mend that: restore the file from a backup", err)
 		}
 	}

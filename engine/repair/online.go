@@ -47,7 +47,7 @@ func (o Online) plan(ctx context.Context, s *session, d *diagnosis) (steps []ste
 		}
 		switch {
 		case len(b.SSTs) > 0:
-			add(fmt.Sprintf("Write the damaged RowPos SSTs of bucket %d again, from the index", bucket), func(ctx context.Context) error { return s.restoreSSTs(ctx, bucket, b.SSTs) })
+			steps = append(steps, s.restoreSSTs(bucket, b.SSTs))
 		case b.lostLog:
 			add(fmt.Sprintf("Start the changelog of bucket %d again, from the last snapshot", bucket), func(ctx context.Context) error { return o.restartLog(ctx, s, bucket) },
 				fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, s.TieredOffset(bucket)))
@@ -61,7 +61,7 @@ func (o Online) plan(ctx context.Context, s *session, d *diagnosis) (steps []ste
 		outside, err := s.planOutside(ctx)
 		return append(steps, outside...), err
 	} else if slices.ContainsFunc(d.buckets, func(b bucketDiagnosis) bool { return len(b.Files) > 0 }) {
-		add(repairText, func(ctx context.Context) error { return s.repairFiles(ctx, d) })
+		steps = append(steps, s.repairFiles(d))
 	}
 	return steps, nil
 }

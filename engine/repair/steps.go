@@ -15,8 +15,6 @@ import (
 	"github.com/tarn-db/tarn/snapshot"
 )
 
-const repairText = "Write the rows of the damaged data files again, from the KV"
-
 func (s *session) planOutside(ctx context.Context) ([]step, error) {
 	text, err := s.describeOutside(ctx)
 	if err != nil {
@@ -70,13 +68,15 @@ func (s *session) reserveFieldIDs(ctx context.Context) error {
 	})
 }
 
-func (s *session) restoreSSTs(ctx context.Context, bucket int, files []snapshot.DamagedFile) (err error) {
-	for i := 0; i < len(files) && err == nil; i++ {
-		if err = s.copyAside(ctx, s.Snapshot.Storage.SSTs().Key(files[i].ID)); err == nil {
-			err = s.At(bucket).RestoreSST(ctx, files[i].ID, files[i].Rows)
+func (s *session) restoreSSTs(bucket int, files []snapshot.DamagedFile) step {
+	return step{text: fmt.Sprintf("Write the damaged RowPos SSTs of bucket %d again, from the index", bucket), apply: func(ctx context.Context) (err error) {
+		for i := 0; i < len(files) && err == nil; i++ {
+			if err = s.copyAside(ctx, s.Snapshot.Storage.SSTs().Key(files[i].ID)); err == nil {
+				err = s.At(bucket).RestoreSST(ctx, files[i].ID, files[i].Rows)
+			}
 		}
-	}
-	return err
+		return err
+	}}
 }
 
 func (s *session) setCheckpointAside(ctx context.Context, bucket int) error {
@@ -110,25 +110,22 @@ func (s *session) copyDamageAside(ctx context.Context, d *diagnosis) (err error)
 	return err
 }
 
-func (s *session) repairFiles(ctx context.Context, d *diagnosis) error {
-	if err := s.copyDamageAside(ctx, d); err != nil {
-		return err
-	}
-	// Adopting another engine's rewrite may mend the table, and would void the repair.
-	_, err := s.Maintainer.RunCompaction(ctx, s.Term, snapshot.Repair)
-	if errors.Is(err, snapshot.ErrAbandoned) {
-		return nil
-	}
-	return err
+func (s *session) repairFiles(d *diagnosis) step {
+	return step{text: "Write the rows of the damaged data files again, from the KV", apply: func(ctx context.Context) error {
+		if err := s.copyDamageAside(ctx, d); err != nil {
+			return err
+		}
+		// Adopting another engine's rewrite may mend the table, and would void the repair.
+		_, err := s.Maintainer.RunCompaction(ctx, s.Term, snapshot.Repair)
+		return errs.Ignore(err, snapshot.ErrAbandoned)
+	}}
 }
 
 // copyAside keeps a copy of an object, if it exists.
 func (s *session) copyAside(ctx context.Context, key string) error {
 	object, err := s.Store.Open(ctx, key)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return errs.Ignore(err, fs.ErrNotExist)
 	}
 	defer func() { _ = object.Close() }()
 	copied, err := s.Store.Create(ctx, path.Join(s.AsideDir(), fmt.Sprintf("%08x-%s", uint32(s.Shared.Env.Uint64()), path.Base(key))))

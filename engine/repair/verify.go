@@ -147,10 +147,8 @@ func (s *session) examine(ctx context.Context, d *diagnosis, readable *snapshot.
 // startsBefore reports whether a tablet's changelog starts before the readable snapshot's offset.
 func startsBefore(config tablet.Config) (bool, error) {
 	log, err := changelog.Open(config.Local.FS, config.LogDir, config.SegmentBytes)
-	if errors.Is(err, errs.ErrCorrupt) {
-		return false, nil
-	} else if err != nil {
-		return false, err
+	if err != nil {
+		return false, errs.Ignore(err, errs.ErrCorrupt)
 	}
 	return log.Start() < config.Tiered, log.Close()
 }

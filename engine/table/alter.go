@@ -31,7 +31,7 @@ func (t *Table) Redefine(ctx context.Context, change catalog.Alteration) (err er
 	return term.Redefine(ctx, change)
 }
 
-// Redefine is the table's, within one term.
+// Redefine is Table.Redefine for a caller that leads the table already.
 func (t *Term) Redefine(ctx context.Context, change catalog.Alteration) error {
 	t.SchemaLock.Lock()
 	defer t.SchemaLock.Unlock()
@@ -125,7 +125,7 @@ func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
 	return term.Truncate(ctx)
 }
 
-// Truncate is the table's, within one term.
+// Truncate is Table.Truncate for a caller that leads the table already.
 func (t *Term) Truncate(ctx context.Context) (deleted int64, err error) {
 	t.SchemaLock.Lock()
 	defer t.SchemaLock.Unlock()

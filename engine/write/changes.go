@@ -50,10 +50,8 @@ type sourceProgress struct {
 	shared bool
 }
 
-const (
-	// mostPositions bounds the writers that one input can leave in a table for good.
-	mostPositions = 1 << 16
-)
+// mostPositions bounds the writers that one input can leave in a table for good.
+const mostPositions = 1 << 16
 
 // sourceWriter names a partition of a source, or one of its inputs that has no positions.
 func sourceWriter(source, part string) string {

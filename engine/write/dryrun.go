@@ -138,7 +138,7 @@ func (r *dryRun) note(key []byte, stored merge.Stored, decision merge.Decision) 
 	*count++
 }
 
-// dryRun partitions a large input by key first.
+// dryRun returns what the spooled rows would do. It takes a large input one partition of its keys at a time.
 func (l *load) dryRun(ctx context.Context) (_ api.WriteResult, err error) {
 	limits := l.table.Shared.Limits
 	parts, unapplied := hashPartitions{l.spool}, l.unapplied()

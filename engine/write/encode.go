@@ -28,7 +28,7 @@ const mixed = api.Update + 1
 // encoder checks batches of one Arrow schema against a table, and turns them into rows.
 type encoder struct {
 	*catalog.Version
-	// stored is the table's version when the write began. It differs from version if the write adds columns.
+	// stored is the table's version when the write began. It differs from Version if the write adds columns.
 	stored *catalog.Version
 	mode   api.Mode
 	// divisible says that the caller can retry a write in halves.
@@ -123,9 +123,6 @@ func (e *encoder) uses(f schema.Field) (used, needed bool) {
 	}
 }
 
-// encode returns a conform.RowError for a bad row.
-func (e *encoder) encode(batch arrow.RecordBatch) (row.Batch, error) { return e.encodeFrom(0, batch) }
-
 // encodeParts encodes one batch's parts on every core. The caller releases the results, also after an error.
 func (e *encoder) encodeParts(parts []arrow.RecordBatch) ([]row.Batch, error) {
 	var pieces []arrow.RecordBatch
@@ -143,15 +140,15 @@ func (e *encoder) encodeParts(parts []arrow.RecordBatch) ([]row.Batch, error) {
 	encoded, failures := make([]row.Batch, len(pieces)), make([]error, len(pieces))
 	_ = parallel.Ranges(len(pieces), parallel.Shares(int(firsts[len(pieces)])), func(_, from, to int) error {
 		for i := from; i < to; i++ {
-			encoded[i], failures[i] = e.encodeFrom(firsts[i], pieces[i])
+			encoded[i], failures[i] = e.encode(firsts[i], pieces[i])
 		}
 		return nil
 	})
 	return encoded, cmp.Or(failures...)
 }
 
-// encodeFrom numbers the rows from first, in their tags and in an error.
-func (e *encoder) encodeFrom(first int64, batch arrow.RecordBatch) (_ row.Batch, err error) {
+// encode numbers the rows from first, in their tags and in the conform.RowError for a bad one.
+func (e *encoder) encode(first int64, batch arrow.RecordBatch) (_ row.Batch, err error) {
 	defer errs.CatchPanic(&err)
 	defer func() {
 		if bad, isRow := errors.AsType[*conform.RowError](err); isRow {

@@ -280,7 +280,7 @@ func (l *load) read(input array.RecordReader) (row.Batch, error) {
 		}
 		first, n := whole.NumRows()-l.unread, min(l.unread, l.slice)
 		part := whole.NewSlice(first, first+n)
-		batch, err := l.encoder.encodeFrom(l.rows, part)
+		batch, err := l.encoder.encode(l.rows, part)
 		part.Release()
 		if bad, isRow := errors.AsType[*conform.RowError](err); isRow && l.Refused != nil {
 			l.Refused(int64(bad.Row), errs.Invalidf("column %q: %w", bad.Column, bad.Err))

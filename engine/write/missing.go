@@ -19,7 +19,7 @@ import (
 // hashPartitions spreads items by a hash of their key, so that only one partition's keys need be in memory at a time.
 type hashPartitions []*spool.Spool
 
-// newHashPartitions returns enough hashPartitions for work that would take this much memory at once.
+// newHashPartitions returns enough partitions for work that would take this much memory at once.
 func (w *Writer) newHashPartitions(bytes int64) hashPartitions {
 	const mostPartitions = 512
 	config := w.table.Shared
@@ -93,7 +93,7 @@ func (l *load) partitionStoredKeys(ctx context.Context, stored hashPartitions) (
 	}
 	l.encoder.divisible = true
 	err = stream.Each(keys, func(batch arrow.RecordBatch) error {
-		encoded, err := l.encoder.encode(batch)
+		encoded, err := l.encoder.encode(0, batch)
 		if err != nil {
 			return err
 		}

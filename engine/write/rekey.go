@@ -3,7 +3,6 @@ package write
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/tarn-db/tarn/engine/table"
@@ -127,10 +126,7 @@ func (l *load) findJustDeleted(ctx context.Context, target table.Tablet, key []b
 		}
 		return nil
 	})
-	if errors.Is(err, errs.ErrInvalid) {
-		return nil // It has expired.
-	}
-	return err
+	return errs.Ignore(err, errs.ErrInvalid) // The record may have expired.
 }
 
 // arrive writes a row under its new key, with the values that it lacks taken from its old one.

@@ -190,7 +190,8 @@ func (t *hashTable) add(hashes []uint64) error {
 		}
 		switch slots[i] {
 		case 0:
-			if t.room--; t.room < 0 {
+			t.room--
+			if t.room < 0 {
 				return errTableFull
 			}
 			slots[i] = entry

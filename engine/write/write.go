@@ -35,12 +35,12 @@ func New(t *table.Table, reader *read.Reader, maintainer *maintain.Maintainer) *
 	return &Writer{t, reader, maintainer}
 }
 
-// MaxWriterBytes limits a writer's id.
-const MaxWriterBytes = 256
+// maxWriterBytes limits a writer's id.
+const maxWriterBytes = 256
 
 func checkIdentity(id api.Identity) error {
-	if (id.Writer == "") != (id.Sequence == 0) || len(id.Writer) > MaxWriterBytes {
-		return errs.Invalidf("a writer needs an id of 1 to %d bytes, and sequence numbers from 1", MaxWriterBytes)
+	if (id.Writer == "") != (id.Sequence == 0) || len(id.Writer) > maxWriterBytes {
+		return errs.Invalidf("a writer needs an id of 1 to %d bytes, and sequence numbers from 1", maxWriterBytes)
 	} else if !utf8.ValidString(id.Writer) {
 		return errs.Invalidf("a writer's id must be text in UTF-8")
 	} else if strings.HasPrefix(id.Writer, resume.ReservedWriterPrefix) {
