@@ -21,7 +21,8 @@ const (
 )
 
 var (
-	nodeFormat  = checksummed.Format{Kind: "node", Version: 1}
+	// Version 2 adds the release. A node that knows only version 1 cannot read the registry, and so moves no work.
+	nodeFormat  = checksummed.Format{Kind: "node", Version: 2}
 	tableFormat = checksummed.Format{Kind: "placement", Version: 1}
 )
 

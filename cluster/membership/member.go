@@ -120,7 +120,7 @@ func (m *Member) Balance(ctx context.Context) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	moved := balance(state.Nodes, state.Tables)
+	moved := balance(m.peersIn(state), state.Tables)
 	if len(moved) == 0 {
 		return state, nil
 	}
@@ -183,8 +183,8 @@ func (m *Member) Place(ctx context.Context, name, uuid string, buckets int, stal
 			tables := maps.Clone(state.Tables)
 			*t = Table{UUID: uuid, Owners: make([]string, buckets)}
 			tables[name] = *t
-			if len(state.Nodes) > 0 {
-				*t = balance(state.Nodes, tables)[name]
+			if nodes := m.peersIn(state); len(nodes) > 0 {
+				*t = balance(nodes, tables)[name]
 			}
 		}
 		return nil

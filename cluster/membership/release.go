@@ -37,6 +37,13 @@ func (m *Member) CheckRelease(node string, other Release) error {
 	return fmt.Errorf("node %.80s runs %s, and node %s runs %s. Stop every node, and then start them all on one release", cmp.Or(node, "?"), other, m.id, own)
 }
 
+// peersIn returns the nodes that may be given work. A release from before Join registers unasked.
+func (m *Member) peersIn(state *State) map[string]Node {
+	nodes := maps.Clone(state.Nodes)
+	maps.DeleteFunc(nodes, func(id string, node Node) bool { return m.CheckRelease(id, node.Release) != nil })
+	return nodes
+}
+
 // Join is a node's first Beat. It fails with ErrExists while a node of another release is alive.
 func (m *Member) Join(ctx context.Context) error {
 	state, err := m.Read(ctx)
