@@ -81,11 +81,11 @@ func (c *clusterRun) startNode(ctx context.Context, n *testbed.Node) {
 
 // open gives the table a connection of its own, whose calls outlast a failover.
 func (c *clusterRun) open(ctx context.Context, n *testbed.Node, options ...tarn.Option) *tarn.Table {
-	return c.clients.open(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Patience))...)
+	return c.clients.open(ctx, n.Address, append(options, tarn.WithRetryFor(testbed.Timeout))...)
 }
 
 func (c *clusterRun) load(ctx context.Context) {
-	db := c.clients.connect(ctx, c.nodes[0].Address, tarn.WithRetryFor(testbed.Patience))
+	db := c.clients.connect(ctx, c.nodes[0].Address, tarn.WithRetryFor(testbed.Timeout))
 	began := time.Now()
 	files := must(ingest.OpenFiles(ctx, paths(c.data.base()...), ingest.FileOptions{}))
 	_, err := files.Create(ctx, db, tableName, tarn.TableSpec{Key: []string{keyColumn}, Buckets: clusterBuckets}, tarn.LoadOptions{})

@@ -183,7 +183,7 @@ func (c *client) do(what call, first func(try func(*tarn.Table) error) error) {
 		var err error
 		deadline := time.Now().Add(tryFor)
 		if first != nil {
-			deadline = time.Now().Add(testbed.Patience)
+			deadline = time.Now().Add(testbed.Timeout)
 		} else {
 			first = func(try func(*tarn.Table) error) error { return try(c.tables[c.node%len(c.tables)]) }
 		}
@@ -255,7 +255,7 @@ func (l *load) finish() {
 	}
 	l.record(call{verb: scan}, began, lake)
 	for key, history := range l.history {
-		if result := porcupine.CheckOperationsTimeout(model, history, testbed.Patience); result != porcupine.Ok {
+		if result := porcupine.CheckOperationsTimeout(model, history, testbed.Timeout); result != porcupine.Ok {
 			l.Errorf("the history of key %d is %s: %+v", key, result, history)
 		}
 	}

@@ -22,7 +22,7 @@ import (
 // run returns what the command line prints, given all the nodes.
 func (r *rig) run(args ...string) []byte {
 	r.Helper()
-	command := r.command(append([]string{"--server", r.addresses(), "--retry-for", testbed.Patience.String()}, args...)...)
+	command := r.command(append([]string{"--server", r.addresses(), "--retry-for", testbed.Timeout.String()}, args...)...)
 	command.Stderr = r.Output()
 	out, err := command.Output()
 	r.ok(err)

@@ -34,8 +34,8 @@ func TestMain(m *testing.M) {
 
 // play runs a history, and returns its breach, with the operations that led to it.
 func (h *history) play(run func()) error {
-	const patience = time.Minute
-	watchdog := time.AfterFunc(patience, func() {
+	const stuckAfter = time.Minute
+	watchdog := time.AfterFunc(stuckAfter, func() {
 		debug.SetTraceback("all")
 		panic(fmt.Sprint("the history of seed ", h.seed, " hangs"))
 	})

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// Patience is how long anything is waited for. It is ample on a busy machine.
-const Patience = 2 * time.Minute
+// Timeout is how long anything is waited for. It is ample on a busy machine.
+const Timeout = 2 * time.Minute
 
 // Process is a running program, whose output goes to a file.
 type Process struct {
@@ -89,9 +89,9 @@ func (p *Process) Await(ctx context.Context, probe func(context.Context) error) 
 	return fmt.Errorf("%w. %s ends with:\n%s", err, p.log, log[max(0, len(log)-shownBytes):])
 }
 
-// Await repeats probe until it succeeds, or returns its last error once Patience has run out.
+// Await repeats probe until it succeeds, or returns its last error once Timeout has run out.
 func Await(ctx context.Context, probe func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	var last error
 	for {

@@ -18,11 +18,11 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
-	seeds     = flag.Uint64("seeds", 24, "how many histories to run")
-	steps     = flag.Int("steps", 300, "how many steps a history has before it heals")
-	patience  = flag.Duration("patience", 5*time.Minute, "how long a history may take before it counts as hung")
-	traced    = flag.Int("trace", 25, "how many lines of a failed history to print")
+	firstSeed  = flag.Uint64("seed", 0, "the seed of the first history")
+	seeds      = flag.Uint64("seeds", 24, "how many histories to run")
+	steps      = flag.Int("steps", 300, "how many steps a history has before it heals")
+	stuckAfter = flag.Duration("stuck-after", 5*time.Minute, "how long a history may take before it counts as hung")
+	traced     = flag.Int("trace", 25, "how many lines of a failed history to print")
 )
 
 // history is one seeded run. Each step starts something, and lets it run until it ends or has to wait.
@@ -168,7 +168,7 @@ func TestR16Histories(t *testing.T) {
 	total, failures := map[string]int{}, 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds && failures < mostFailures; seed++ {
 		h := &history{world: newWorld(seed, t.TempDir()), Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, counts: total}
-		watchdog := time.AfterFunc(*patience, func() {
+		watchdog := time.AfterFunc(*stuckAfter, func() {
 			debug.SetTraceback("all")
 			panic(fmt.Sprint("the history of seed ", seed, " hangs"))
 		})
