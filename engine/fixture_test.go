@@ -208,7 +208,10 @@ func (f *fixture) paths(dir, suffix string) (found []string) {
 		return nil
 	}
 	for _, name := range slices.Sorted(slices.Values(must(names, err))) {
-		if path := dir + "/" + name; must(f.disk.Stat(path)).IsDir() {
+		path := dir + "/" + name
+		if info, err := f.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			continue // The index removes its old files in the background.
+		} else if must(info, err).IsDir() {
 			found = append(found, f.paths(path, suffix)...)
 		} else if strings.HasSuffix(name, suffix) {
 			found = append(found, path)

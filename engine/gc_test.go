@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/parquetio"
 	"github.com/tarn-db/tarn/snapshot"
@@ -332,7 +334,8 @@ func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
 // filesWith lists the files with text in their names or their bytes, or in the rows of a Parquet file, or in a manifest.
 func (f *fixture) filesWith(text string) (found []string) {
 	for _, path := range f.paths("/data", "") {
-		data := f.readFile(path)
+		data, err := disk.ReadFile(f.disk, path)
+		check(errs.Ignore(err, fs.ErrNotExist)) // As in paths.
 		if strings.HasSuffix(path, ".avro") {
 			data = inflateAvro(data)
 		} else if strings.HasSuffix(path, ".parquet") {

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -15,12 +16,11 @@ import (
 	"github.com/tarn-db/tarn/snapshot"
 )
 
-const (
-	// newestVersion is that of every kind of checksummed file. A test compares it with their formats.
-	newestVersion = 1
-	// mostChecksummedBytes is far more than Tarn writes, since it holds such a file in memory.
-	mostChecksummedBytes = 256 << 20
-)
+// mostChecksummedBytes is far more than Tarn writes, since it holds such a file in memory.
+const mostChecksummedBytes = 256 << 20
+
+// newestVersion is that of a kind of checksummed file. A test compares it with their formats.
+func newestVersion(kind string) int { return cmp.Or(map[string]int{"node": 2}[kind], 1) }
 
 var headerLine = regexp.MustCompile(`^tarn ([a-z-]+) v(\d+) `)
 
@@ -38,7 +38,7 @@ func (in *inspection) checksummed(start []byte) error {
 	if _, err := io.ReadFull(in.reader(), file); err != nil {
 		return err
 	}
-	payload, err := checksummed.Format{Kind: kind, Version: newestVersion}.Decode(in.path, file)
+	payload, err := checksummed.Format{Kind: kind, Version: newestVersion(kind)}.Decode(in.path, file)
 	if err != nil {
 		return err
 	}

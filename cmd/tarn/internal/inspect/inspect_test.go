@@ -26,7 +26,7 @@ func printed(t *testing.T, content []byte) (string, error) {
 }
 
 func TestANewerVersionIsRefusedByName(t *testing.T) {
-	out, err := printed(t, checksummed.Format{Kind: "round", Version: newestVersion + 1}.Encode([]byte(`{"later":1}`)))
+	out, err := printed(t, checksummed.Format{Kind: "round", Version: newestVersion("round") + 1}.Encode([]byte(`{"later":1}`)))
 	if err == nil || errors.Is(err, errs.ErrCorrupt) || !strings.Contains(err.Error(), "stored has format version 2") || strings.Contains(out, "later") {
 		t.Errorf("printed %q, and failed with %v", out, err)
 	}
@@ -57,7 +57,7 @@ func TestAFailedOutputIsReported(t *testing.T) {
 	}
 }
 
-func TestEverySealedFormatHasTheNewestVersion(t *testing.T) {
+func TestEveryChecksummedFormatHasTheNewestVersion(t *testing.T) {
 	declaration, found := regexp.MustCompile(`checksummed\.Format\{Kind: "(.+)", Version: (\d+)\}`), 0
 	module := os.DirFS("../../../..")
 	err := fs.WalkDir(module, ".", func(path string, entry fs.DirEntry, err error) error {
@@ -68,7 +68,7 @@ func TestEverySealedFormatHasTheNewestVersion(t *testing.T) {
 		}
 		source, err := fs.ReadFile(module, path)
 		for _, format := range declaration.FindAllStringSubmatch(string(source), -1) {
-			if found++; format[2] != strconv.Itoa(newestVersion) {
+			if found++; format[2] != strconv.Itoa(newestVersion(format[1])) {
 				t.Errorf("%s has the kind %s at version %s, which inspect does not know", path, format[1], format[2])
 			}
 		}
