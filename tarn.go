@@ -56,7 +56,7 @@ type DB struct {
 
 // backend is an engine.Engine or a client.Client.
 type backend interface {
-	List(context.Context) ([]catalog.Name, error)
+	Tables(context.Context) ([]string, error)
 	Describe(ctx context.Context, name string) (Description, error)
 	Reader(ctx context.Context, name string) (api.Reader, error)
 	Drop(ctx context.Context, name string) error
@@ -116,12 +116,8 @@ func (db *DB) DropTable(ctx context.Context, name string) error {
 
 // Tables returns the tables' names, by namespace and name.
 func (db *DB) Tables(ctx context.Context) ([]string, error) {
-	names, err := db.backend.List(ctx)
-	spelled := make([]string, len(names))
-	for i, name := range names {
-		spelled[i] = name.String()
-	}
-	return spelled, err
+	names, err := db.backend.Tables(ctx)
+	return orEmpty(names), err
 }
 
 // Describe says what a table is, without opening it.

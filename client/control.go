@@ -8,7 +8,6 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -38,16 +37,9 @@ func receive[Request, Reply any](ctx context.Context, method streamMethod[Reques
 	return rpc.Each(stream.Recv, visit)
 }
 
-func (c *Client) List(ctx context.Context) (names []catalog.Name, _ error) {
+func (c *Client) Tables(ctx context.Context) ([]string, error) {
 	reply, err := c.service.ListTables(ctx, &tarnv1.ListTablesRequest{})
-	for _, text := range reply.GetTables() {
-		name, err := catalog.ParseName(text)
-		if err != nil {
-			return nil, err
-		}
-		names = append(names, name)
-	}
-	return names, err
+	return reply.GetTables(), err
 }
 
 func (c *Client) Describe(ctx context.Context, name string) (api.Description, error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
-	t.Parallel()
+// halfTruncated returns a table whose truncate has emptied one bucket, and failed in the other.
+func halfTruncated(t *testing.T) *fixture {
 	f := newPairs(t, api.TableSpec{Buckets: 2})
 	f.upsert(numbered(1, 10, "%d a")...)
 	f.watch(func(op errorfs.Op) error {
@@ -22,6 +22,12 @@ func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
 	})
 	_, err := f.Truncate(ctx)
 	wantError(t, err, errInjected)
+	return f
+}
+
+func TestATableThatAFailedTruncateHasClosedOpensAgain(t *testing.T) {
+	t.Parallel()
+	f := halfTruncated(t)
 	f.watch(nil)
 	f.Table = must(f.engine.Table(ctx, "t"))
 	f.upsert("3 b")

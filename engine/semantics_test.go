@@ -152,17 +152,8 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 
 func TestInterruptedTruncateIsFinished(t *testing.T) {
 	t.Parallel()
-	f := newPairs(t, api.TableSpec{Buckets: 2})
-	f.upsert(numbered(1, 10, "%d a")...)
-	f.watch(func(op errorfs.Op) error {
-		if syncsChangelog(op) && strings.Contains(op.Path, "/1/") {
-			return errInjected
-		}
-		return nil
-	})
-	_, err := f.Truncate(ctx)
-	wantError(t, err, errInjected)
-	_, err = f.tryScan(api.Query{})
+	f := halfTruncated(t)
+	_, err := f.tryScan(api.Query{})
 	wantError(t, err, errs.ErrClosed)
 	f.crash()
 	f.expectAlways()

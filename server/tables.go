@@ -52,12 +52,8 @@ func (s service) CreateTable(ctx context.Context, r *tarnv1.CreateTableRequest) 
 }
 
 func (s service) ListTables(ctx context.Context, _ *tarnv1.ListTablesRequest) (*tarnv1.ListTablesResponse, error) {
-	names, err := s.engine.List(ctx)
-	response := &tarnv1.ListTablesResponse{}
-	for _, name := range names {
-		response.Tables = append(response.Tables, name.String())
-	}
-	return response, err
+	names, err := s.engine.Tables(ctx)
+	return &tarnv1.ListTablesResponse{Tables: names}, err
 }
 
 // DescribeTable also says, in a cluster, where a client can go straight to a table's parts.
