@@ -42,9 +42,3 @@ func (t *Table) WidenColumn(ctx context.Context, name, newType string) error {
 func (t *Table) SetOptions(ctx context.Context, options map[string]string) error {
 	return t.alter(ctx, api.Alteration{Kind: api.SetOptions, Options: options})
 }
-
-// Truncate deletes every row, whatever the merge engine and delete.behavior say,
-// and returns how many there were. Other calls wait for it. It is atomic, across buckets and crashes too.
-func (t *Table) Truncate(ctx context.Context) (int64, error) {
-	return byName(ctx, t, backendTable.Truncate)
-}

@@ -22,7 +22,6 @@ type Option func(*openOptions)
 
 type openOptions struct {
 	waiting datadir.Waiting
-	oneShot bool
 	client  client.Config
 	catalog api.Catalog
 	lake    string
@@ -36,11 +35,6 @@ func WithLake(location string) Option { return func(o *openOptions) { o.lake = l
 func WithWaitNotice(notify func(table, holder string)) Option {
 	return func(o *openOptions) { o.waiting = notify }
 }
-
-// WithOneShot is for a program that makes one load and exits. The load then counts
-// as finished only once [DB.Close] has all but returned, so that running the
-// program again after it was killed does not apply the rows twice.
-func WithOneShot() Option { return func(o *openOptions) { o.oneShot = true } }
 
 // WithToken shows a server this bearer token. Without [WithTLS] it travels in the clear.
 func WithToken(token string) Option { return func(o *openOptions) { o.client.Token = token } }
@@ -89,7 +83,6 @@ func Open(dir string, options ...Option) (*DB, error) {
 		return nil, err
 	}
 	config := engine.FolderConfig(folder)
-	config.FinishLoadsAtClose = chosen.oneShot
 	config.Catalog = chosen.catalog
 	return newDB(engine.Open(config)), nil
 }

@@ -62,12 +62,15 @@ type FileMask struct {
 // Masks returns what a union read of these files of the readable snapshot would
 // leave out. It has no LakeDV for any other file.
 func (t *Table) Masks(ctx context.Context, bucket int, files []string) (Masks, error) {
-	readable, release, err := t.table.Lease(ctx, unionread.Past{})
+	if err := t.table.Definition().CheckBucket(bucket); err != nil {
+		return Masks{}, err
+	}
+	point, release, err := t.table.Lease(ctx, unionread.Wanted{Buckets: []int{bucket}})
 	if err != nil {
 		return Masks{}, err
 	}
 	defer release()
-	decoded, err := t.table.GetLakeDvSnapshot(ctx, readable, bucket, files)
+	decoded, err := t.table.GetLakeDvSnapshot(ctx, point.Snapshot, bucket, files, point.Ends[bucket])
 	if err != nil {
 		return Masks{}, err
 	}

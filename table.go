@@ -27,8 +27,7 @@ type backendTable interface {
 	Definition() *catalog.Definition
 
 	Write(context.Context, arrow.RecordBatch, api.Mode, api.Identity) (WriteResult, error)
-	Load(context.Context, array.RecordReader, api.LoadRequest) (api.LoadReply, error)
-	DeleteWhere(context.Context, string, LoadOptions) (LoadResult, error)
+	Load(context.Context, array.RecordReader, api.LoadRequest) (LoadResult, error)
 
 	Get(context.Context, []any) (arrow.RecordBatch, error)
 	GetPrefix(context.Context, []any) (array.RecordReader, error)
@@ -38,11 +37,10 @@ type backendTable interface {
 	OffsetAt(context.Context, int, time.Time) (ids.Offset, error)
 	Plan(context.Context, Query) (*unionread.Plan, error)
 	ReadSplit(context.Context, []byte) (array.RecordReader, error)
-	Lease(context.Context, unionread.Past) (ids.SnapshotID, func(), error)
-	GetLakeDvSnapshot(context.Context, ids.SnapshotID, int, []string) (unionread.Masks, error)
+	Lease(context.Context, unionread.Wanted) (unionread.Point, func(), error)
+	GetLakeDvSnapshot(context.Context, ids.SnapshotID, int, []string, ids.Offset) (unionread.Masks, error)
 
 	Alter(context.Context, api.Alteration) error
-	Truncate(context.Context) (int64, error)
 	Tier(context.Context) (TierResult, error)
 	Pause(context.Context, bool) error
 	Compact(context.Context, CompactOptions) (CompactResult, error)

@@ -1,8 +1,8 @@
 // Package tarn is a primary-key table engine whose tables are plain Iceberg or Paimon.
 // [Open] embeds it in a program, and [Connect] uses a server.
 //
-// A write is durable, and in every later read, when its call returns. It
-// reaches the lake, where other engines see it, at the next [Table.Tier],
+// Every write is a transaction: all of it happens, or none. It is durable, and in every later read,
+// when its call returns. It reaches the lake, where other engines see it, at the next [Table.Tier],
 // which a server calls by itself.
 // Rows go in and come out as Arrow batches. Everything here is safe for
 // concurrent use.
@@ -40,6 +40,8 @@ var (
 	ErrStopped = errs.ErrStopped
 	// ErrDenied means that a server needs a token, or a stronger one.
 	ErrDenied = errs.ErrDenied
+	// ErrInDoubt means that a transaction may or may not have committed. Send it again under its id, or call [DB.Settle].
+	ErrInDoubt = errs.ErrInDoubt
 	// ErrClosed means that the DB was closed, or the table dropped.
 	ErrClosed = errs.ErrClosed
 )
@@ -62,6 +64,9 @@ type backend interface {
 	Drop(ctx context.Context, name string) error
 	Verify(ctx context.Context, name string, options VerifyOptions) ([]Finding, error)
 	Recover(ctx context.Context, name string, options RecoverOptions) (RecoverResult, error)
+	Transact(ctx context.Context, request api.TransactionRequest, next func() (api.TableWrite, error)) (TransactionResult, error)
+	Settle(ctx context.Context, namespace, id string) (TransactionResult, error)
+	Position(ctx context.Context, namespace, source string) ([]byte, error)
 	Close() error
 }
 

@@ -16,6 +16,12 @@ type (
 	LoadOptions = api.LoadOptions
 	// LoadResult says what a load did.
 	LoadResult = api.LoadResult
+	// TransactionResult is a transaction's outcome.
+	TransactionResult = api.TransactionResult
+	// TableResult is what a transaction did to one table.
+	TableResult = api.TableResult
+	// Position is how far a program has read a source.
+	Position = api.Position
 	// Query says what to read.
 	Query = api.Query
 	// Status is a table's state.

@@ -1,6 +1,7 @@
 package tarn
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -28,8 +29,8 @@ func WithSequence(writer string, sequence uint64) WriteOption {
 func WithPartial() WriteOption { return func(o *writeOptions) { o.partial = true } }
 
 // Upsert writes rows, later ones after earlier ones. Columns are matched by
-// name, and converted if no value changes. One bad row refuses the batch. The
-// batch is atomic within each bucket, and may take up to 256 MB.
+// name, and converted if no value changes. The batch is one transaction,
+// so one bad row refuses all of it. It may take up to 256 MB.
 func (t *Table) Upsert(ctx context.Context, rows arrow.RecordBatch, options ...WriteOption) (WriteResult, error) {
 	return t.write(ctx, rows, api.Upsert, options)
 }
@@ -51,41 +52,49 @@ func (t *Table) write(ctx context.Context, batch arrow.RecordBatch, mode api.Mod
 	return t.table.Write(ctx, batch, mode, chosen.identity)
 }
 
-// Load applies an input of any size in bounded memory. It validates every row
-// before it writes the first. If it then fails part-way, or the process dies,
-// loading the same rows again resumes and applies nothing twice.
+// Load applies an input of any size as one transaction, in bounded memory. Reads go on meanwhile, and
+// show none of it before it has committed. Other writes to the table wait once the input has been read.
+// To make it safe to repeat after a crash, give it an id.
 func (t *Table) Load(ctx context.Context, input array.RecordReader, options LoadOptions) (LoadResult, error) {
 	options.Evolve = options.Evolve && !options.Delete
-	reply, err := t.table.Load(ctx, input, api.LoadRequest{LoadOptions: options})
-	return reply.LoadResult, err
+	return t.table.Load(ctx, input, api.LoadRequest{LoadOptions: options})
 }
 
 // WhereOptions says how to change the rows that match a filter. Its fields are as in [LoadOptions].
 type WhereOptions struct {
-	NoTier   bool
-	DryRun   bool
-	Progress func(applied, total int64)
+	NoTier    bool
+	DryRun    bool
+	Progress  func(applied, total int64)
+	ID        string
+	Committed func(LoadResult)
 }
 
 func (o WhereOptions) convert() LoadOptions {
-	return LoadOptions{NoTier: o.NoTier, DryRun: o.DryRun, Progress: o.Progress}
+	return LoadOptions{NoTier: o.NoTier, DryRun: o.DryRun, Progress: o.Progress, ID: o.ID, Committed: o.Committed}
 }
 
-// DeleteWhere deletes the rows that match a filter, written as [Query.Where] is.
+// DeleteWhere deletes the rows that match a filter, written as [Query.Where] is, in one transaction.
 // A row that is written after it matched is left alone, and counts as unchanged.
-// No round runs meanwhile, so the lake gets all the deletes in one commit.
 func (t *Table) DeleteWhere(ctx context.Context, where string, options WhereOptions) (LoadResult, error) {
-	return t.table.DeleteWhere(ctx, where, options.convert())
+	// An empty filter would stand for a delete by keys. A blank one is refused.
+	request := api.LoadRequest{LoadOptions: options.convert(), Where: cmp.Or(where, " ")}
+	request.Delete = true
+	return t.table.Load(ctx, nil, request)
 }
 
 // UpdateWhere gives the rows that match a filter the values in a batch of one row,
 // whatever the merge engine. Otherwise it works as [Table.DeleteWhere] does.
 func (t *Table) UpdateWhere(ctx context.Context, where string, values arrow.RecordBatch, options WhereOptions) (LoadResult, error) {
-	input, err := array.NewRecordReader(values.Schema(), []arrow.RecordBatch{values})
-	if err != nil {
-		return LoadResult{}, err
-	}
+	input := readerOf(values)
 	defer input.Release()
-	reply, err := t.table.Load(ctx, input, api.LoadRequest{LoadOptions: options.convert(), Update: true, Where: where})
-	return reply.LoadResult, err
+	return t.table.Load(ctx, input, api.LoadRequest{LoadOptions: options.convert(), Update: true, Where: where})
+}
+
+// Truncate deletes every row in one transaction, whatever the merge engine and delete.behavior say, and returns
+// how many there were. It runs no round. To give it an id, use [Transaction.Truncate].
+func (t *Table) Truncate(ctx context.Context) (int64, error) {
+	result, err := byName(ctx, t, func(t backendTable, ctx context.Context) (LoadResult, error) {
+		return t.Load(ctx, nil, api.LoadRequest{LoadOptions: LoadOptions{NoTier: true}, Truncate: true})
+	})
+	return result.Deleted, err
 }

@@ -46,6 +46,7 @@ type RowIDs func(ctx context.Context, id ids.SnapshotID, path string) ([]ids.Row
 type Client struct {
 	config  Config
 	service tarnv1.TableServiceClient
+	rows    tarnv1.RowServiceClient
 	// home leads to the server that answered first. nodes is nil if every call goes there.
 	home      *link
 	nodes     *nodes
@@ -70,7 +71,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{config: config}
-	c.service = tarnv1.NewTableServiceClient(conn{client: c})
+	c.service, c.rows = tarnv1.NewTableServiceClient(conn{client: c}), tarnv1.NewRowServiceClient(conn{client: c})
 	c.token.Store(&config.Token)
 	var g healthReply
 	if c.home, g, err = c.findServer(ctx, addresses); err != nil {

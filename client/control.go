@@ -94,11 +94,6 @@ func NewTableControl(conn grpc.ClientConnInterface, table string) TableControl {
 	return TableControl{tarnv1.NewTableServiceClient(conn), table}
 }
 
-func (c TableControl) Truncate(ctx context.Context) (int64, error) {
-	reply, err := c.service.TruncateTable(ctx, &tarnv1.TruncateTableRequest{Table: c.table})
-	return reply.GetDeleted(), err
-}
-
 func (c TableControl) Tier(ctx context.Context) (api.TierResult, error) {
 	return valueOf[api.TierResult](c.service.Tier(ctx, &tarnv1.TierRequest{Table: c.table}))
 }

@@ -41,8 +41,6 @@ func retryable(err error) bool {
 	return errors.Is(err, errs.ErrRetry) && !errors.As(err, new(exhausted))
 }
 
-func (r *retrier) progressed() { r.failingSince = time.Time{} }
-
 func (c *Client) retry(ctx context.Context, try func() error) error {
 	return (&retrier{client: c}).run(ctx, try)
 }
@@ -91,7 +89,7 @@ func (s *retriedStream) RecvMsg(reply any) error {
 // nothing was written, which says nothing of the tries before it.
 func afterTries(err error, tries int) error {
 	if tries > 1 && (errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound)) {
-		return fmt.Errorf("%s. An earlier try, whose answer was lost, may have applied some or all of the rows", err.Error())
+		return fmt.Errorf("%s. An earlier try, whose answer was lost, may have written the rows", err.Error())
 	}
 	return err
 }

@@ -114,8 +114,8 @@ func (t *Table) sampleKeys(batch arrow.RecordBatch) arrow.RecordBatch {
 	return array.NewRecordBatch(arrow.NewSchema(fields, nil), columns, sample.NumRows())
 }
 
-// ownerOfMost chooses one node for all of a batch, since a batch is validated whole.
-func (t *Table) ownerOfMost(batch arrow.RecordBatch) (option grpc.CallOption) {
+// ownerOfAll picks the owner of a batch that has one bucket. Any other is committed by the coordinator.
+func (t *Table) ownerOfAll(batch arrow.RecordBatch) (option grpc.CallOption) {
 	option = grpc.EmptyCallOption{}
 	r := t.client.routeOf(t.name)
 	if r == nil || t.buckets == nil {
@@ -128,12 +128,9 @@ func (t *Table) ownerOfMost(batch arrow.RecordBatch) (option grpc.CallOption) {
 		return option // The server reports what is wrong with them.
 	}
 	defer probes.Release()
-	buckets, held, most := t.buckets.Split(probes.Rows), map[string]int{}, 0
-	for bucket, rows := range buckets[:min(len(buckets), len(r.owners))] {
-		owner := r.owners[bucket]
-		held[owner] += len(rows)
-		if held[owner] > most {
-			option, most = ownerOf(bucket), held[owner]
+	for bucket, rows := range t.buckets.Split(probes.Rows) {
+		if len(rows) == len(probes.Rows) {
+			return ownerOf(bucket)
 		}
 	}
 	return option

@@ -2,13 +2,16 @@ package client
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
@@ -53,7 +56,7 @@ type serverReader struct {
 // Reader opens the table T, or a system table such as T$files.
 func (c *Client) Reader(ctx context.Context, name string) (api.Reader, error) {
 	if strings.Contains(name, "$") {
-		return serverReader{c, name, tarnv1.NewRowServiceClient(conn{client: c})}, nil
+		return serverReader{c, name, c.rows}, nil
 	}
 	return c.Table(ctx, name)
 }
@@ -101,22 +104,25 @@ func (t *Table) GetPrefix(ctx context.Context, prefix []any) (array.RecordReader
 	if err != nil {
 		return nil, err
 	}
-	return openRows(ctx, t.client, t.rows.Lookup, &tarnv1.LookupRequest{Table: t.name, Key: spelled, Prefix: true}, t.ownerOfKey(prefix))
+	return openRows(ctx, t.client, t.rows.Lookup, &tarnv1.LookupRequest{Table: t.name, Key: spelled, Prefix: true})
 }
 
 // Lookup returns the rows of those keys that have one.
 func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.RecordBatch, error) {
-	var found []arrow.RecordBatch
-	at := t.ownerOfMost(keys)
+	var messages [][]byte
 	err := arrowwire.Encode(keys, func(message []byte, _ int64) error {
-		rows, err := t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, ArrowIpc: message}, at)
-		found = append(found, rows)
-		return err
+		messages = append(messages, slices.Clone(message))
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return arrowwire.Concatenate(found[0].Schema(), found)
+	// They go in one request, so that all are read at one moment.
+	request := &tarnv1.LookupRequest{Table: t.name, ArrowIpc: messages[0], MoreArrowIpc: messages[1:]}
+	if size := proto.Size(request); size > arrowwire.MaxMessageBytes {
+		return nil, errs.Invalidf("the keys take %d MB, past a server's limit of %d MB for one lookup. Ask for fewer at a time", size>>20, arrowwire.MaxMessageBytes>>20)
+	}
+	return t.lookupAll(ctx, request, grpc.EmptyCallOption{})
 }
 
 // changeFeed is a call of ReadChanges that goes on from where it was when its connection is lost.

@@ -11,7 +11,6 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
@@ -39,41 +38,37 @@ func (t *Table) Plan(ctx context.Context, query api.Query) (plan *unionread.Plan
 		return nil, errs.Invalidf("a plan needs the lake's files, which cannot be read from here. Scan the table instead")
 	}
 	err = t.client.retry(ctx, func() error {
-		s := &source{Table: t}
-		var d *catalog.Definition
-		if d, s.snapshot, s.release, err = t.lease(ctx, unionread.PastOf(query)); err != nil {
-			return err
-		}
-		if plan, err = unionread.NewPlan(ctx, s.reading(d.Schema()), query); err != nil {
-			s.release()
+		point, release, err := t.Lease(ctx, unionread.Want((&source{Table: t}).reading(t.Definition().Schema()), query))
+		if err == nil {
+			plan, err = unionread.NewPlan(ctx, (&source{Table: t}).reading(t.Definition().Schemas[point.SchemaID]), query, point, release)
 		}
 		return err
 	})
 	return plan, err
 }
 
-// Lease pins the readable snapshot, or else the one that past picks, until release is called.
-func (t *Table) Lease(ctx context.Context, past unionread.Past) (id ids.SnapshotID, release func(), err error) {
-	_, id, release, err = t.lease(ctx, past)
-	return id, release, err
-}
-
-// lease also returns the table's definition as it was when the lease began.
-func (t *Table) lease(ctx context.Context, past unionread.Past) (_ *catalog.Definition, _ ids.SnapshotID, release func(), _ error) {
+// Lease returns a read point, whose snapshot stays until release is called. The table's definition then has its schema.
+func (t *Table) Lease(ctx context.Context, wanted unionread.Wanted) (point unionread.Point, release func(), _ error) {
 	request := &tarnv1.AcquireLeaseRequest{Table: t.name}
-	if err := wire.Copy(request, past); err != nil {
-		return nil, 0, nil, err
+	if err := wire.Copy(request, wanted); err != nil {
+		return point, nil, err
 	}
 	lease, err := t.tablets.AcquireLease(ctx, request)
 	if err != nil {
-		return nil, 0, nil, err
+		return point, nil, err
 	}
 	release = t.keep(lease)
 	d, err := t.learn(lease.GetDefinition())
+	if err == nil {
+		point, err = wire.From[unionread.Point](lease)
+	}
+	if err == nil && (point.SchemaID < 0 || point.SchemaID >= len(d.Schemas) || len(point.Ends) < len(wanted.Buckets)) {
+		err = errs.Invalidf("the server gives no read point for table %s. Upgrade it to this client's release", t.name)
+	}
 	if err != nil {
 		release()
 	}
-	return d, ids.SnapshotID(lease.GetSnapshotId()), release, err
+	return point, release, err
 }
 
 // keep renews a lease until release is first called.
@@ -123,11 +118,11 @@ func (t *Table) ReadSplit(ctx context.Context, encoded []byte) (array.RecordRead
 }
 
 // GetLakeDvSnapshot calls the RPC, and joins the messages of its reply.
-func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (masks unionread.Masks, err error) {
+func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string, end ids.Offset) (masks unionread.Masks, err error) {
 	if err := t.Definition().CheckBucket(bucket); err != nil {
 		return masks, err
 	}
-	request := &tarnv1.GetLakeDvSnapshotRequest{Table: t.name, Bucket: uint32(bucket), SnapshotId: int64(id), Files: planned}
+	request := &tarnv1.GetLakeDvSnapshotRequest{Table: t.name, Bucket: uint32(bucket), SnapshotId: int64(id), Files: planned, EndOffset: new(uint64(end))}
 	err = t.client.retry(ctx, func() error {
 		masks = unionread.Masks{}
 		return receive(ctx, t.tablets.GetLakeDvSnapshot, request, masks.Add, ownerOf(bucket))
@@ -138,9 +133,7 @@ func (t *Table) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 // source is a server's side of one union read.
 type source struct {
 	*Table
-	columns  *schema.Schema
-	snapshot ids.SnapshotID
-	release  func()
+	columns *schema.Schema
 
 	// The first call of RowIDs sets these.
 	rowIDs     RowIDs
@@ -153,10 +146,6 @@ func (s *source) reading(columns *schema.Schema) unionread.Table {
 	return unionread.Table{
 		Layout: s.Definition().Layout(), Columns: columns, Format: s.storage().format, Lake: s.storage().table, Store: s.storage().store, Source: s, Far: true,
 	}
-}
-
-func (s *source) Lease(context.Context, unionread.Past) (ids.SnapshotID, func(), error) {
-	return s.snapshot, s.release, nil
 }
 
 func (s *source) RowIDs(ctx context.Context, id ids.SnapshotID, path string) ([]ids.RowID, error) {

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
-	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
@@ -54,7 +52,7 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mod
 		// A call that is cancelled before its end writes nothing.
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := t.rows.Write(ctx, t.ownerOfMost(batch))
+		stream, err := t.rows.Write(ctx, t.ownerOfAll(batch))
 		if err != nil {
 			return err
 		}
@@ -86,12 +84,4 @@ func checkSize(message []byte) error {
 		return errs.Invalidf("a row of %d bytes is past a server's limit of %d MB", len(message), arrowwire.MaxMessageBytes>>20)
 	}
 	return nil
-}
-
-// DeleteWhere is not tried again once it may have begun: rows written meanwhile might match.
-func (t *Table) DeleteWhere(ctx context.Context, where string, options api.LoadOptions) (api.LoadResult, error) {
-	request := &tarnv1.DeleteWhereRequest{Table: t.name, Where: where, Tier: t.client.config.TierLoads && !options.NoTier, DryRun: options.DryRun}
-	response, err := t.rows.DeleteWhere(ctx, request)
-	reply, unreadable := wire.LoadReplyOf(response.GetResult())
-	return reply.LoadResult, cmp.Or(err, unreadable)
 }

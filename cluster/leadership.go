@@ -70,6 +70,9 @@ func (s *sharedTable) beginTerm(ctx context.Context) (*table.Term, error) {
 	if err == nil {
 		err = term.Resume(ctx)
 	}
+	if err == nil {
+		err = t.FinishTruncate(ctx, term)
+	}
 	if err != nil {
 		term.End(err)
 		return nil, term.AsRetryable(err)
@@ -103,10 +106,14 @@ func (s *sharedTable) keepLeading(ctx context.Context) (err error) {
 	}
 	defer leave(&err)
 	placed := s.placement()
-	// A term's start tells a registry that has been lost all that it should know, and finishes a truncate.
-	if placed.Readable == nil || placed.Version < s.table.Definition().Version || s.table.TruncateIsOrphaned() {
+	// A term's start tells a registry that has been lost all that it should know.
+	if placed.Readable == nil || placed.Version < s.table.Definition().Version {
 		s.StepDown()
 		return nil
+	}
+	// A proposal whose save seemed to fail may have landed late.
+	if err := s.table.Conclude(ctx); err != nil {
+		return err
 	}
 	return s.table.Snapshot.Leases.Remind(ctx, term, placed.Readable.Manifest)
 }
@@ -143,7 +150,7 @@ func (*sharedTable) Settle(context.Context) error { return nil }
 
 // AwaitLeader has the coordinator begin its term.
 func (s *sharedTable) AwaitLeader(ctx context.Context) error {
-	return send(ctx, bucket{s, atCoordinator, table.NoEpoch}, lead{})
+	return send(ctx, s.coordinator(), lead{})
 }
 
 type lead struct{}
@@ -155,7 +162,7 @@ func (lead) handle(ctx context.Context, h handler) (empty, error) {
 
 // CallLeader sends a catalog's request to the coordinator.
 func (s *sharedTable) CallLeader(ctx context.Context, request table.CatalogRequest) (lake.Metadata, error) {
-	return call(ctx, bucket{s, atCoordinator, table.NoEpoch}, serveCatalog(request))
+	return call(ctx, s.coordinator(), serveCatalog(request))
 }
 
 type serveCatalog table.CatalogRequest

@@ -1,7 +1,7 @@
 // Package cluster makes an engine one node of several. It is a part of the engine, not a stable API.
 //
 // Every node opens every table. It owns only some of the table's tablets, and at most one node,
-// the coordinator, leads the table. Each call starts by asking the registry where those run. A node
+// the coordinator of its namespace, leads the table. Each call starts by asking the registry where those run. A node
 // that acts on an old answer is stopped by the object store: by a tablet's fence, or by the table's epoch.
 package cluster
 
@@ -64,6 +64,8 @@ func Open(tables engine.Config, config Config) *Node {
 	tables.Changelogs, tables.ChangelogsDir = config.Changelog, config.ID
 	// A node builds its KVs from the lake, so it has no use for checkpoints.
 	tables.NoAutoCheckpoints = true
+	// Fences keep nodes apart, and no other process uses a node's folder.
+	tables.LockCommitLog = nil
 	// Before it makes or opens a table, a standalone node checks that it is still the only one.
 	lock := tables.LockTable
 	tables.Lock = func(ctx context.Context, name catalog.Name) (io.Closer, error) {

@@ -8,11 +8,11 @@ import (
 	"path"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -29,15 +29,11 @@ const CacheDir = "cache"
 type slot struct {
 	mu    sync.Mutex
 	owned *ownership
-	// ownedElsewhere is the id of the ownership under which another node last replied.
-	ownedElsewhere atomic.Uint64
 }
 
 // ownership is a node's time as the owner of a tablet, from its fence on. It starts from the
 // store alone, in a folder of its own, so nothing that an earlier owner left can mislead it.
 type ownership struct {
-	// id is never 0.
-	id uint64
 	// opened is closed once tablet or err is set.
 	opened chan struct{}
 	tablet *tablet.Tablet
@@ -98,7 +94,7 @@ func (s *sharedTable) own(bucket int) *ownership {
 		last.end(errMoved)
 		pauses = last.pauses
 	}
-	o := &ownership{id: t.Shared.Env.Uint64() | 1, opened: make(chan struct{}), pauses: pauses}
+	o := &ownership{opened: make(chan struct{}), pauses: pauses}
 	o.life, o.end = context.WithCancelCause(t.Gate.Life())
 	slot.owned = o
 	if o.err = t.Gate.Enter(); o.err != nil {
@@ -176,9 +172,16 @@ func (s *sharedTable) takeOver(life context.Context, bucket int, dir string) (_ 
 	if err != nil {
 		return nil, markLogDamage(err)
 	}
-	// Only a definition read after the fence knows every row's schema, and only such a snapshot is one that the changelog still reaches back to.
-	if err = s.reloadDefinition(life); err == nil {
-		err = s.confirmMine(life, bucket)
+	// Only a snapshot read after the fence is one that the changelog still reaches back to.
+	if err = s.confirmMine(life, bucket); err == nil {
+		err = tablet.ResolveLog(life, log, t.TabletConfig(bucket))
+		if !errors.Is(err, commitlog.ErrDamaged) {
+			err = markLogDamage(err)
+		}
+	}
+	// Only a definition read after that knows every row's schema.
+	if err == nil {
+		err = s.reloadDefinition(life)
 	}
 	if from := s.node.config.Inherited[t.Definition().UUID]; err == nil && from != nil && log.End() < from[bucket] {
 		err = log.Begin(from[bucket])

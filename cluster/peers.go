@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn/cluster/membership"
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
@@ -35,16 +36,13 @@ type requestHeader struct {
 	// Version is that of the sender's definition, and Epoch its epoch if it acts as the leader.
 	Version int
 	Epoch   uint64
-	Stamp   stamp
 }
 
 // callPeer runs a request on another node. It learns of a newer definition before it visits a result that may need it.
 func callPeer[R any](ctx context.Context, b bucket, node string, request any, visit func(R) error) error {
 	s, d := b.shared, b.shared.table.Definition()
 	member := s.node.config.Member
-	stamped, done := b.stamp(request)
-	defer done()
-	message, err := wire.To[nodev1.Request](requestHeader{member.ID(), member.Release(), d.Name().String(), d.UUID, b.number, d.Version, b.epoch, stamped})
+	message, err := wire.To[nodev1.Request](requestHeader{member.ID(), member.Release(), d.Name().String(), d.UUID, b.number, d.Version, b.epoch})
 	if err != nil {
 		return err
 	}
@@ -74,8 +72,6 @@ func callPeer[R any](ctx context.Context, b bucket, node string, request any, vi
 		return err
 	} else if last == nil {
 		return errs.Newf(ErrUnanswered, "node %s broke off its reply", node)
-	} else if last.GetOwnership() != 0 {
-		s.slots[b.number].ownedElsewhere.Store(last.GetOwnership())
 	}
 	return failureIn(last)
 }
@@ -87,9 +83,6 @@ func (n *Node) Serve(ctx context.Context, request []byte, reply func([]byte) err
 		r := new(nodev1.Reply)
 		if c.shared != nil {
 			r.Version = int64(c.shared.table.Definition().Version)
-		}
-		if c.ownership != nil {
-			r.Ownership = c.ownership.id
 		}
 		return r
 	}
@@ -128,8 +121,7 @@ func (n *Node) serve(ctx context.Context, encoded []byte, c *ownerCall, emit fun
 	if c.shared, err = n.tableFor(ctx, header); err != nil {
 		return err
 	}
-	c.epoch, c.stamp = header.Epoch, header.Stamp
-	c.shared.stamps.hear(header.Stamp)
+	c.epoch = header.Epoch
 	ctx, leave, err := c.shared.table.Gate.EnterLong(ctx)
 	if err != nil {
 		return err
@@ -157,7 +149,8 @@ func (n *Node) tableFor(ctx context.Context, header requestHeader) (*sharedTable
 // errorClasses are the errors that keep their identity between nodes. A reply names them by their places.
 var errorClasses = []error{
 	errs.ErrInvalid, errs.ErrNotFound, errs.ErrExists, errs.ErrRetry, errs.ErrCorrupt, errs.ErrStopped, errs.ErrDenied,
-	table.ErrUnreached, table.ErrBacklog, table.ErrLogDamaged, tablet.ErrTooLarge, lake.ErrConflict, ErrUnanswered, errOtherOwnership,
+	table.ErrUnreached, table.ErrBacklog, table.ErrLogDamaged, tablet.ErrTooLarge, lake.ErrConflict, ErrUnanswered, table.ErrAltered,
+	commitlog.ErrDamaged, tablet.ErrUndecidable,
 }
 
 type peerError struct {

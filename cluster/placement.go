@@ -25,7 +25,6 @@ type sharedTable struct {
 	placed     atomic.Pointer[membership.Table]
 	refreshing singleflight.Group[empty]
 	slots      []slot
-	stamps     stamps
 	// term is the node's newest as the table's leader. claimed, guarded by electing, is the last epoch that it stored.
 	term     atomic.Pointer[table.Term]
 	electing *semaphore.Weighted

@@ -39,27 +39,14 @@ func (b bucket) LastWrite(ctx context.Context, writer string) (table.WriterState
 	return call(ctx, b, lastWrite{writer})
 }
 
-type truncate struct{ Version int }
-
-func (r truncate) handle(ctx context.Context, h handler) (api.WriteResult, error) {
-	return h.Truncate(ctx, r.Version)
-}
-
-func (b bucket) Truncate(ctx context.Context, version int) (api.WriteResult, error) {
-	return call(ctx, b, truncate{version})
-}
-
-type lookup struct {
-	Keys       [][]byte
-	Tombstones bool
-}
+type lookup table.Lookup
 
 func (r lookup) handle(ctx context.Context, h handler) (table.Found, error) {
-	return h.Lookup(ctx, r.Keys, r.Tombstones)
+	return h.Lookup(ctx, table.Lookup(r))
 }
 
-func (b bucket) Lookup(ctx context.Context, keys [][]byte, tombstones bool) (table.Found, error) {
-	found, err := call(ctx, b, lookup{keys, tombstones})
+func (b bucket) Lookup(ctx context.Context, asked table.Lookup) (table.Found, error) {
+	found, err := call(ctx, b, lookup(asked))
 	for i, r := range found.Rows {
 		if len(r) == 0 {
 			found.Rows[i] = nil // Protobuf has no nil.
@@ -69,7 +56,7 @@ func (b bucket) Lookup(ctx context.Context, keys [][]byte, tombstones bool) (tab
 }
 
 func (b bucket) Get(ctx context.Context, codec *row.Codec, probe []byte) ([]byte, error) {
-	found, err := table.Find(ctx, b, codec, [][]byte{probe}, false)
+	found, err := table.Find(ctx, b, codec, [][]byte{probe}, table.Lookup{At: tablet.Now})
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +67,7 @@ func (b bucket) Get(ctx context.Context, codec *row.Codec, probe []byte) ([]byte
 type prefix struct {
 	Schema int
 	Prefix []byte
+	At     ids.Offset
 }
 
 // rows may have no RowIDs.
@@ -89,7 +77,7 @@ type rows struct {
 }
 
 func (r prefix) Stream(ctx context.Context, h handler, emit func(rows) error) error {
-	cursor, err := h.Prefix(ctx, r.Schema, r.Prefix)
+	cursor, err := h.Prefix(ctx, r.Schema, r.Prefix, r.At)
 	if err != nil {
 		return err
 	}
@@ -98,9 +86,9 @@ func (r prefix) Stream(ctx context.Context, h handler, emit func(rows) error) er
 }
 
 // Prefix asks the owner only once the cursor is read.
-func (b bucket) Prefix(_ context.Context, schemaID int, key []byte) (table.Cursor, error) {
+func (b bucket) Prefix(_ context.Context, schemaID int, key []byte, at ids.Offset) (table.Cursor, error) {
 	each := func(ctx context.Context, visit func([][]byte) error) error {
-		return callEach(ctx, b, prefix{schemaID, key}, func(some rows) error { return visit(some.Rows) })
+		return callEach(ctx, b, prefix{schemaID, key, at}, func(some rows) error { return visit(some.Rows) })
 	}
 	return table.Cursor{Each: each, Close: func() {}}, nil
 }
@@ -118,14 +106,15 @@ func (b bucket) Trace(ctx context.Context, key []byte) (table.Traced, error) {
 type view struct {
 	tablet.Base
 	Planned []ids.FileID
+	End     ids.Offset
 }
 
 func (r view) handle(ctx context.Context, h handler) (dv.Masks, error) {
-	return h.View(ctx, r.Base, r.Planned)
+	return h.View(ctx, r.Base, r.Planned, r.End)
 }
 
-func (b bucket) View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error) {
-	return call(ctx, b, view{base, planned})
+func (b bucket) View(ctx context.Context, base tablet.Base, planned []ids.FileID, end ids.Offset) (dv.Masks, error) {
+	return call(ctx, b, view{base, planned, end})
 }
 
 type masksFromSSTs struct {

@@ -40,22 +40,11 @@ type handler struct {
 type ownerCall struct {
 	shared    *sharedTable
 	epoch     uint64
-	stamp     stamp
 	ownership *ownership
 }
 
 func (c *ownerCall) Open(context.Context, int) (*tablet.Tablet, error) {
 	return c.ownership.tablet, nil
-}
-
-var errTruncating = unreachedf("the table is being truncated")
-
-// CheckWhole goes by the definition, since the coordinator's schema lock holds back only its own node's calls.
-func (c *ownerCall) CheckWhole() error {
-	if c.shared.table.Definition().Truncating {
-		return errTruncating
-	}
-	return nil
 }
 
 // ErrUnanswered marks a call that may or may not have run, since its node has gone or lost the tablet.
@@ -110,8 +99,8 @@ func route[R any](ctx context.Context, b bucket, request any, here func(context.
 	try := func() (err error) {
 		if node := s.nodeOf(b.number); node == s.node.config.Member.ID() {
 			err = (&ownerCall{shared: s, epoch: b.epoch}).run(ctx, b.number, request, here)
-		} else if err = callPeer(ctx, b, node, request, visit); errors.Is(err, errOtherOwnership) {
-			err = callPeer(ctx, b, node, request, visit) // The refusal has named the ownership.
+		} else {
+			err = callPeer(ctx, b, node, request, visit)
 		}
 		if errors.Is(err, ErrUnanswered) && repeatable() {
 			return unreachedf("%s", err.Error())

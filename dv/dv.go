@@ -163,6 +163,23 @@ type Masks struct {
 // At returns the masks of the empty range at offset.
 func At(offset ids.Offset) Masks { return Masks{Start: offset, End: offset} }
 
+// Before returns the masks of [m.Start, end). later must have m's Start, and only what [end, m.End) has made and retracted.
+func (m Masks) Before(end ids.Offset, later Masks) Masks {
+	// Each RowId is retracted once, so what the later batches mask no earlier one does.
+	lake := maps.Clone(m.Lake)
+	for file, positions := range later.Lake {
+		lake[file] = roaring.AndNot(lake[file], positions)
+		if lake[file].IsEmpty() {
+			delete(lake, file)
+		}
+	}
+	log := m.Log
+	if later.Log.Count() > 0 {
+		log = LogDV{roaring64.AndNot(m.Log.retracted, later.Log.retracted)}
+	}
+	return Masks{Start: m.Start, End: end, Log: log, Lake: lake, TailRows: m.TailRows - later.TailRows}
+}
+
 // PendingDeletes gathers the retractions that follow some Masks, so that they
 // can be looked up together.
 type PendingDeletes struct {

@@ -75,6 +75,9 @@ func (e *Engine) removeFiles(ctx context.Context, d *catalog.Definition) error {
 	if err != nil {
 		return err
 	}
+	if err := e.forgetCommits(ctx, d); err != nil {
+		return err
+	}
 	return e.host.Remove(ctx, d, shared.Store, func(lake store.Store) error {
 		err := errors.Join(
 			lake.DeleteAll(ctx, shared.LakeDirOf(d)),

@@ -18,10 +18,14 @@ import (
 	"github.com/tarn-db/tarn/engine/read"
 	"github.com/tarn-db/tarn/engine/repair"
 	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/tablet"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // Config says where an engine's tables lie, and Limits how much they may use.
@@ -34,7 +38,7 @@ type (
 func FolderConfig(f *datadir.Folder) Config {
 	return Config{
 		FS: vfs.Default, Dir: f.Dir, Env: env.System(), TempDir: filepath.Join(f.Dir, "tmp"),
-		Lake: f.Lake, EngineSettings: f.EngineSettings, Lock: f.Lock,
+		Lake: f.Lake, EngineSettings: f.EngineSettings, Lock: f.Lock, LockCommitLog: f.LockCommitLog,
 	}
 }
 
@@ -44,9 +48,11 @@ type Engine struct {
 	host   Host
 	tails  *read.TailCache
 
-	mu     sync.Mutex
-	slots  map[catalog.Name]*slot
-	closed bool
+	mu    sync.Mutex
+	slots map[catalog.Name]*slot
+	// coordinators has one for each namespace that has been used.
+	coordinators map[string]*txn.Coordinator
+	closed       bool
 }
 
 // Host gives an engine's tables their tablets and their leadership. It is one machine, or a node of a cluster.
@@ -56,12 +62,14 @@ type Host interface {
 	// Remove calls removeFrom with the lake, as a dropped table's files may be deleted from it, and then forgets the table.
 	Remove(ctx context.Context, d *catalog.Definition, lake store.Store, removeFrom func(store.Store) error) error
 	RepairMethod() repair.Method
+	// OpenCommitLog is commitlog.Config's Open.
+	OpenCommitLog(life context.Context, shared *table.Shared, namespace string) (*changelog.Log, error)
 }
 
 type oneMachine struct{}
 
 func (oneMachine) Attach(ctx context.Context, t *Table) error {
-	return local.Open(ctx, t.Table, t.ServeCatalog)
+	return local.Open(ctx, t.Table, t)
 }
 
 func (oneMachine) Remove(_ context.Context, _ *catalog.Definition, lake store.Store, removeFrom func(store.Store) error) error {
@@ -70,17 +78,27 @@ func (oneMachine) Remove(_ context.Context, _ *catalog.Definition, lake store.St
 
 func (oneMachine) RepairMethod() repair.Method { return repair.Offline{} }
 
+func (oneMachine) OpenCommitLog(_ context.Context, shared *table.Shared, namespace string) (*changelog.Log, error) {
+	return changelog.Open(shared.FS, shared.LocalCommitLog(namespace), changelog.DefaultSegmentBytes)
+}
+
 // Open returns an engine for one machine. It touches no file: a table's folders are made when it is created.
 func Open(config Config) *Engine { return OpenOn(config, oneMachine{}) }
 
 // OpenOn is Open for any host.
 func OpenOn(config Config, host Host) *Engine {
 	shared := table.NewShared(config)
-	return &Engine{Shared: shared, host: host, tails: read.NewTailCache(int64(shared.Limits.MemoryBytes / 16)), slots: map[catalog.Name]*slot{}}
+	return &Engine{
+		Shared: shared, host: host, tails: read.NewTailCache(int64(shared.Limits.MemoryBytes / 16)),
+		slots: map[catalog.Name]*slot{}, coordinators: map[string]*txn.Coordinator{},
+	}
 }
 
 // Close closes every table. Reads that are still running fail.
 func (e *Engine) Close() (err error) {
+	for _, log := range e.commitLogs() {
+		log.Tidy()
+	}
 	e.mu.Lock()
 	already, slots := e.closed, maps.Clone(e.slots)
 	e.closed = true
@@ -90,6 +108,9 @@ func (e *Engine) Close() (err error) {
 	e.mu.Unlock()
 	if already {
 		return nil
+	}
+	for _, log := range e.commitLogs() {
+		log.Close()
 	}
 	for _, s := range slots {
 		s.turn <- struct{}{}
@@ -135,7 +156,16 @@ func (e *Engine) Definition(ctx context.Context, text string) (*catalog.Definiti
 	if open := e.opened(name); open != nil && open.Leadership.Confirm(ctx, table.NoEpoch) == nil {
 		return open.Definition(), nil
 	}
-	return e.Shared.Definitions.Load(ctx, name)
+	d, err := e.Shared.Definitions.Load(ctx, name)
+	if err != nil || d.Proposal == nil {
+		return d, err
+	}
+	// Its columns depend on a transaction's outcome.
+	outcome, err := e.coordinator(d.Namespace).Log.ProposalOutcome(ctx, d.UUID, d.Proposal.Attempt)
+	if err == nil && outcome == tablet.Committed {
+		d = d.Concluded(true)
+	}
+	return d, errs.Ignore(err, table.ErrUnreached)
 }
 
 // Reader opens the table T, or T$files, T$snapshots or T$tablets.

@@ -86,7 +86,7 @@ func (e *Engine) Table(ctx context.Context, text string) (*Table, error) {
 		if err = t.Leadership.Refresh(ctx); !t.Gate.IsShut() || tries > 0 {
 			return t, err
 		}
-		// Another node has dropped the table, or a truncate has failed.
+		// Another node has dropped the table.
 		err = e.withSlot(ctx, text, func(_ catalog.Name, s *slot) error {
 			if s.table != t {
 				return nil

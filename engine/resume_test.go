@@ -5,7 +5,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/tarn-db/tarn/engine/resume"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"

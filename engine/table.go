@@ -28,13 +28,14 @@ type Table struct {
 }
 
 func (e *Engine) newTable(ctx context.Context, d *catalog.Definition, lock io.Closer) (*Table, error) {
-	core, err := table.New(ctx, e.Shared, d)
+	coordinator := e.coordinator(d.Namespace)
+	core, err := table.New(ctx, e.Shared, d, coordinator.Log)
 	if err != nil {
 		return nil, err
 	}
 	forgetTails := func() { e.tails.Forget(core) }
 	reader, maintainer := read.New(core, e.tails), maintain.New(core, forgetTails)
-	return &Table{core, reader, maintainer, write.New(core, reader, maintainer), introspect.New(core, reader, maintainer), lock, forgetTails}, nil
+	return &Table{core, reader, maintainer, write.New(core, reader, maintainer, coordinator), introspect.New(core, reader, maintainer), lock, forgetTails}, nil
 }
 
 // close leaves the lock held.

@@ -213,7 +213,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stream.Context()))
 	defer cancel()
 	defer context.AfterFunc(s.draining, func() { context.AfterFunc(stream.Context(), cancel) })()
-	var result api.LoadReply
+	var result api.LoadResult
 	err := s.writes.Run(func(ticket *admission.Ticket) error {
 		receive := func() (*flight.FlightData, error) { return admission.Receive(ticket, stream.Recv) }
 		first, err := receive()
@@ -233,7 +233,7 @@ func (s *flightService) DoPut(stream flight.FlightService_DoPutServer) error {
 			return err
 		}
 		defer rows.Release()
-		request := api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, Fresh: true}
+		request := api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}}
 		request.SetMode(mode)
 		result, err = s.load(ctx, ticket, table, rows, request)
 		return err

@@ -21,6 +21,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 )
 
 // roleHeader has the role of the client whose call a node passes on. Such a call is passed no further.
@@ -32,7 +33,8 @@ func (s *Server) mayForward(ctx context.Context, name string) bool {
 		return false
 	}
 	method, _ := rpc.Lookup(name)
-	return method.Route == rpc.ToCoordinator && len(metadata.ValueFromIncomingContext(ctx, roleHeader)) == 0
+	mayBelong := method.Route == rpc.ToCoordinator || name == tarnv1.RowService_Lookup_FullMethodName
+	return mayBelong && len(metadata.ValueFromIncomingContext(ctx, roleHeader)) == 0
 }
 
 // tableOf returns the table that a call's first message names, or nothing. The handler reports what is wrong with it.
@@ -58,8 +60,7 @@ func tableOf(message any) string {
 
 // coordinatorFor returns a connection to the coordinator of a message's table, once that has begun to lead. It is nil for this node.
 func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientConn, error) {
-	name, _, _ := strings.Cut(tableOf(message), "$")
-	node, err := s.node.tables.Coordinator(ctx, name)
+	node, err := s.coordinatorOf(ctx, message)
 	if errors.Is(err, errs.ErrInvalid) {
 		return nil, nil
 	}
@@ -67,6 +68,20 @@ func (s *Server) coordinatorFor(ctx context.Context, message any) (*grpc.ClientC
 		return nil, err
 	}
 	return s.node.peers.conn(ctx, node)
+}
+
+func (s *Server) coordinatorOf(ctx context.Context, message any) (node string, _ error) {
+	switch m := message.(type) {
+	case *tarnv1.LookupRequest:
+		// Commits make way for a read point only on their own node. One key needs none.
+		if m.GetArrowIpc() == nil && !m.GetPrefix() {
+			return "", nil
+		}
+	case interface{ GetNamespace() string }:
+		return s.node.tables.NamespaceCoordinator(ctx, m.GetNamespace())
+	}
+	name, _, _ := strings.Cut(tableOf(message), "$")
+	return s.node.tables.Coordinator(ctx, name)
 }
 
 func forwarded(ctx context.Context) context.Context {

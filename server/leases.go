@@ -41,13 +41,13 @@ func newLeases(term time.Duration) *leases {
 // leaseIDFormat has the run, the snapshot, whether that is a past one, and a random number.
 const leaseIDFormat = "%x.%d.%t.%x"
 
-func (l *leases) acquire(ctx context.Context, table *engine.Table, past unionread.Past) (id string, snapshot ids.SnapshotID, err error) {
-	snapshot, release, err := table.Lease(ctx, past)
+func (l *leases) acquire(ctx context.Context, table *engine.Table, wanted unionread.Wanted) (id string, point unionread.Point, err error) {
+	point, release, err := table.Lease(ctx, wanted)
 	if err != nil {
-		return "", snapshot, err
+		return "", point, err
 	}
-	id = fmt.Sprintf(leaseIDFormat, l.run, snapshot, !past.IsZero(), rand.Uint64())
-	return id, snapshot, l.add(id, release)
+	id = fmt.Sprintf(leaseIDFormat, l.run, point.Snapshot, !wanted.IsZero(), rand.Uint64())
+	return id, point, l.add(id, release)
 }
 
 func (l *leases) add(id string, release func()) error {

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"io"
 	"math"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -100,7 +101,7 @@ func (s service) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer
 	send := func(message []byte) error { return call.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
 	switch {
 	case r.GetArrowIpc() != nil:
-		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return s.lookUp(ctx, table, r.GetArrowIpc()) }, send)
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return s.lookUp(ctx, table, r) }, send)
 	case r.GetPrefix():
 		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(stream.WithWorkers(ctx, 1), key) }, send)
 	}
@@ -112,12 +113,21 @@ func (s service) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer
 	return arrowwire.Encode(row, func(message []byte, _ int64) error { return send(message) })
 }
 
-func (s *Server) lookUp(ctx context.Context, table *engine.Table, message []byte) (array.RecordReader, error) {
-	schema, batches, err := s.messageLimit().Decode(message)
+func (s *Server) lookUp(ctx context.Context, table *engine.Table, r *tarnv1.LookupRequest) (array.RecordReader, error) {
+	messages := append([][]byte{r.GetArrowIpc()}, r.GetMoreArrowIpc()...)
+	// Together they get the limit of one.
+	asked, err := (s.messageLimit() / arrowwire.Limit(len(messages))).NewReader(func() ([]byte, error) {
+		if len(messages) == 0 {
+			return nil, io.EOF
+		}
+		next := messages[0]
+		messages = messages[1:]
+		return next, nil
+	}, func() {})
 	if err != nil {
 		return nil, err
 	}
-	keys, err := arrowwire.Concatenate(schema, batches)
+	keys, err := arrowwire.ReadAll(asked)
 	if err != nil {
 		return nil, err
 	}

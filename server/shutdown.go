@@ -14,7 +14,7 @@ import (
 )
 
 // A load or a scan takes several calls. So after its last call a draining server waits for another:
-// briefly for a FinishLoad, and longer while a lease says that a scan is under way.
+// briefly for a SettleTransaction, and longer while a lease says that a scan is under way.
 const (
 	loadGrace  = 250 * time.Millisecond
 	leaseGrace = 5 * time.Second

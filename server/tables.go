@@ -86,11 +86,6 @@ func (s service) AlterTable(ctx context.Context, r *tarnv1.AlterTableRequest) (*
 	return &tarnv1.AlterTableResponse{}, table.Alter(ctx, change)
 }
 
-func (s service) TruncateTable(ctx context.Context, r *tarnv1.TruncateTableRequest) (*tarnv1.TruncateTableResponse, error) {
-	response := &tarnv1.TruncateTableResponse{}
-	return response, fill(ctx, s, r.GetTable(), &response.Deleted, (*engine.Table).Truncate)
-}
-
 func (s service) DropTable(ctx context.Context, r *tarnv1.DropTableRequest) (*tarnv1.DropTableResponse, error) {
 	err := s.engine.Drop(ctx, r.GetTable())
 	if name, invalid := catalog.ParseName(r.GetTable()); err == nil && invalid == nil {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -16,6 +17,7 @@ import (
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
 	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -25,7 +27,11 @@ func (s service) GetLakeDvSnapshot(r *tarnv1.GetLakeDvSnapshotRequest, stream gr
 	if err != nil {
 		return err
 	}
-	masks, err := table.GetLakeDvSnapshot(ctx, ids.SnapshotID(r.GetSnapshotId()), int(r.GetBucket()), r.GetFiles())
+	end := tablet.Now
+	if r.EndOffset != nil {
+		end = ids.Offset(r.GetEndOffset())
+	}
+	masks, err := table.GetLakeDvSnapshot(ctx, ids.SnapshotID(r.GetSnapshotId()), int(r.GetBucket()), r.GetFiles(), end)
 	if err != nil {
 		return err
 	}
@@ -37,16 +43,17 @@ func (s service) AcquireLease(ctx context.Context, r *tarnv1.AcquireLeaseRequest
 	if err != nil {
 		return nil, err
 	}
-	past, err := wire.From[unionread.Past](r)
+	wanted, err := wire.From[unionread.Wanted](r)
 	if err != nil {
 		return nil, err
 	}
-	id, leased, err := s.leases.acquire(ctx, table, past)
+	id, point, err := s.leases.acquire(ctx, table, wanted)
 	if err != nil {
 		return nil, err
 	}
-	definition, err := json.Marshal(table.Definition())
-	return &tarnv1.AcquireLeaseResponse{LeaseId: id, SnapshotId: int64(leased), Term: durationpb.New(s.config.LeaseTerm), Definition: definition}, err
+	response := &tarnv1.AcquireLeaseResponse{LeaseId: id, Term: durationpb.New(s.config.LeaseTerm)}
+	response.Definition, err = json.Marshal(table.Definition())
+	return response, cmp.Or(err, wire.Copy(response, point))
 }
 
 func (s service) RenewLease(ctx context.Context, r *tarnv1.RenewLeaseRequest) (*tarnv1.RenewLeaseResponse, error) {

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -86,24 +87,46 @@ func (s service) gather(ctx context.Context, ticket *admission.Ticket, rows arra
 	return batches, rows.Err()
 }
 
-// load applies an input that a client is streaming. It takes a load's memory
-// only as the rows come, so that many small loads can run at once.
-func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
-	table, err := s.table(ctx, name)
-	if err != nil {
-		return api.LoadReply{}, err
-	}
-	// These read the table's keys, however few rows they are sent.
-	if options.Update || options.DeleteMissing {
-		if err := ticket.Grow(ctx, s.loadBytes()); err != nil {
-			return api.LoadReply{}, err
+// admitLoad checks a load against its caller's role, and takes the memory that it needs whatever its rows.
+func (s *Server) admitLoad(ctx context.Context, ticket *admission.Ticket, request *api.LoadRequest) error {
+	request.CheckTruncate = func() error { return require(ctx, rpc.AdminRole) }
+	if request.Evolve || request.Truncate {
+		if err := require(ctx, rpc.AdminRole); err != nil {
+			return err
 		}
 	}
-	options.CheckTruncate = func() error { return require(ctx, rpc.AdminRole) }
-	result, err := table.Load(ctx, &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, most: s.loadBytes()}, options)
-	if !options.DryRun {
+	// These read the table's keys, however few rows they are sent.
+	if request.Update || request.DeleteMissing || !request.HasRows() {
+		return ticket.Grow(ctx, s.loadBytes())
+	}
+	return nil
+}
+
+// load applies an input that a client is streaming. It takes a load's memory
+// only as the rows come, so that many small loads can run at once.
+func (s *Server) load(ctx context.Context, ticket *admission.Ticket, name string, rows array.RecordReader, request api.LoadRequest) (api.LoadResult, error) {
+	table, err := s.table(ctx, name)
+	if err != nil {
+		return api.LoadResult{}, err
+	} else if err := s.admitLoad(ctx, ticket, &request); err != nil {
+		return api.LoadResult{}, err
+	}
+	if rows != nil {
+		rows = &chargedRows{RecordReader: rows, ctx: ctx, ticket: ticket, seen: new(int64), most: s.loadBytes()}
+	}
+	result, err := table.Load(ctx, rows, request)
+	if !request.DryRun && !result.AlreadyCommitted {
 		s.metrics.observeWrite(table.Definition().Name().String(), result.WriteResult)
 	}
+	return result, err
+}
+
+// loadWithoutRows runs a truncate, or a delete that has a filter.
+func (s *Server) loadWithoutRows(ctx context.Context, name string, request api.LoadRequest) (result api.LoadResult, err error) {
+	err = s.writes.Run(func(ticket *admission.Ticket) (err error) {
+		result, err = s.load(ctx, ticket, name, nil, request)
+		return err
+	})
 	return result, err
 }
 
@@ -111,10 +134,10 @@ type chargedRows struct {
 	array.RecordReader
 	ctx    context.Context
 	ticket *admission.Ticket
-	// seen is the size of the rows so far, and most what any load holds beyond its current batch.
-	seen, most int64
-	largest    int64
-	err        error
+	// seen is the size of the call's rows so far, and most what any load holds beyond its current batch.
+	seen          *int64
+	most, largest int64
+	err           error
 }
 
 func (r *chargedRows) Next() bool {
@@ -126,9 +149,9 @@ func (r *chargedRows) Next() bool {
 	charge := r.most + 2*r.largest
 	// Past a small size a load takes its whole share, rather than stop for more half-way.
 	const smallBytes = 1 << 20
-	r.seen += size
-	if r.seen <= smallBytes {
-		charge = writeCopies * r.seen
+	*r.seen += size
+	if *r.seen <= smallBytes {
+		charge = writeCopies * *r.seen
 	}
 	r.err = r.ticket.Grow(r.ctx, charge)
 	return r.err == nil
@@ -137,8 +160,8 @@ func (r *chargedRows) Next() bool {
 func (r *chargedRows) Err() error { return cmp.Or(r.err, r.RecordReader.Err()) }
 
 func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
-	ctx := stream.Context()
-	return s.writes.Run(func(ticket *admission.Ticket) error {
+	ctx, committed := stream.Context(), false
+	err := s.writes.Run(func(ticket *admission.Ticket) error {
 		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
 		if err != nil {
 			return err
@@ -147,55 +170,44 @@ func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1
 			return ticket.Await(func() error { return stream.Send(response) })
 		}
 		options, err := wire.LoadRequestOf(r)
-		if err == nil && options.Evolve {
-			err = require(ctx, rpc.AdminRole)
-		}
 		if err != nil {
 			return err
 		}
-		options.Fresh = options.ID == 0
+		// A client that has gone cancels the load, so no send but the last needs checking.
 		options.Refused = func(row int64, reason error) {
-			_ = send(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}}) // As for progress.
+			_ = send(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}})
 		}
-		options.Progress = func(applied, total int64) {
-			_ = send(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) // A client that has gone cancels the load.
+		options.Progress = func(applied, total int64) { _ = send(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) }
+		options.Committed = func(result api.LoadResult) {
+			committed = true
+			if message, err := wire.LoadResult(result); err == nil {
+				_ = send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Committed: message})
+			}
 		}
 		result, err := s.load(ctx, ticket, r.GetTable(), rows, options)
 		if err != nil {
 			return err
 		}
-		message, err := wire.LoadReply(result)
+		message, err := wire.LoadResult(result)
 		if err != nil {
 			return err
 		}
 		return send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Result: message})
 	})
-}
-
-func (s service) FinishLoad(ctx context.Context, r *tarnv1.FinishLoadRequest) (*tarnv1.FinishLoadResponse, error) {
-	table, err := s.table(ctx, r.GetTable())
-	if err != nil {
-		return nil, err
+	if err != nil && !committed && !errors.Is(err, errs.ErrInDoubt) {
+		_ = stream.Send(&tarnv1.LoadResponse{Aborted: true}) // A client that has gone asks for the outcome.
 	}
-	superseded, err := table.Loads.FinishLoad(r.GetReceipt())
-	return &tarnv1.FinishLoadResponse{Superseded: superseded}, err
+	return err
 }
 
 func (s service) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {
-	table, err := s.table(ctx, r.GetTable())
-	if err != nil {
-		return nil, err
-	}
-	var result api.LoadResult
-	err = s.writes.Run(func(ticket *admission.Ticket) (err error) {
-		if err = ticket.Take(ctx, s.loadBytes()); err == nil {
-			result, err = table.DeleteWhere(ctx, r.GetWhere(), api.LoadOptions{NoTier: !r.GetTier(), DryRun: r.GetDryRun()})
-		}
-		return err
-	})
-	if !r.GetDryRun() {
-		s.metrics.observeWrite(table.Definition().Name().String(), result.WriteResult)
-	}
-	message, unsendable := wire.LoadReply(api.LoadReply{LoadResult: result})
+	options := api.LoadOptions{ID: r.GetId(), Delete: true, NoTier: !r.GetTier(), DryRun: r.GetDryRun()}
+	result, err := s.loadWithoutRows(ctx, r.GetTable(), api.LoadRequest{LoadOptions: options, Where: r.GetWhere()})
+	message, unsendable := wire.LoadResult(result)
 	return &tarnv1.DeleteWhereResponse{Result: message}, cmp.Or(err, unsendable)
+}
+
+func (s service) TruncateTable(ctx context.Context, r *tarnv1.TruncateTableRequest) (*tarnv1.TruncateTableResponse, error) {
+	result, err := s.loadWithoutRows(ctx, r.GetTable(), api.LoadRequest{LoadOptions: api.LoadOptions{ID: r.GetId(), NoTier: true}, Truncate: true})
+	return &tarnv1.TruncateTableResponse{Deleted: result.Deleted, Id: result.ID, AlreadyCommitted: result.AlreadyCommitted}, err
 }

@@ -131,14 +131,29 @@ type tableCut struct {
 	settings Settings
 }
 
-// cut returns each tablet's masks over a snapshot, up to now, and settings that know every row below them.
+// cut returns the table at a read point, as masks over a snapshot.
 func (s *Storage) cut(ctx context.Context, tablets Tablets, from *Readable) (tableCut, error) {
+	for {
+		settings := s.Settings()
+		ends, err := tablets.ReadPoint(ctx)
+		if err != nil {
+			return tableCut{}, err
+		}
+		// The columns must be those of the read point, since a transaction may add some with its rows.
+		if s.Settings().Codec.Schema.ID == settings.Codec.Schema.ID {
+			return cutAt(ctx, tablets, from, ends, settings)
+		}
+	}
+}
+
+// cutAt needs settings that know every row below the ends.
+func cutAt(ctx context.Context, tablets Tablets, from *Readable, ends []ids.Offset, settings Settings) (tableCut, error) {
 	cuts := make([]dv.Masks, len(from.Bases))
 	err := tablets.EachBucket(ctx, func(ctx context.Context, bucket int) (err error) {
-		cuts[bucket], err = tablets.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files)
+		cuts[bucket], err = tablets.Tablet(bucket).View(ctx, from.Bases[bucket], from.Bases[bucket].Files, ends[bucket])
 		return err
 	})
-	return tableCut{cuts, s.Settings()}, err
+	return tableCut{cuts, settings}, err
 }
 
 // moved reports whether the commit is to hold any of the changelog.

@@ -26,8 +26,6 @@ type StagerConfig struct {
 	// InheritedUntil is when the views that an earlier process handed out have all expired. With no server it is zero.
 	// They then last for a Lifetime from their last file, or until a collection that starts afresh.
 	InheritedUntil time.Time
-	// SchemaLock is held during a cut, which then sees no truncate half done.
-	SchemaLock sync.Locker
 	// Memory bounds the changelog bytes that the process stages at once. It holds MemoryBytes.
 	Memory      *semaphore.Weighted
 	MemoryBytes int64
@@ -131,7 +129,7 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	cut, err := s.cutUnderLock(ctx)
+	cut, err := s.storage.cut(ctx, s.term, s.current.from)
 	if err != nil || s.current.shows(cut) {
 		return err
 	}
@@ -149,12 +147,6 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 		s.superseded = append(s.superseded, leftover{expires: s.expires, keys: dropped})
 	}
 	return err
-}
-
-func (s *Stager) cutUnderLock(ctx context.Context) (tableCut, error) {
-	s.SchemaLock.Lock()
-	defer s.SchemaLock.Unlock()
-	return s.storage.cut(ctx, s.term, s.current.from)
 }
 
 // retire makes the next view start a new chain.

@@ -32,8 +32,7 @@ type Config struct {
 	// Dir is the folder of Tarn's own files, outside the lake table's (R15).
 	Dir string
 	Env env.Env
-	// Settings returns the table's newest. A round asks after its cut, so the
-	// codec knows the schema of every row below the cut.
+	// Settings returns the table's newest.
 	Settings func() Settings
 	// TempDir takes what a sort cannot keep in memory.
 	TempDir string
@@ -70,6 +69,8 @@ type Tablets interface {
 	Tablet(bucket int) Tablet
 	// EachBucket visits the buckets, perhaps several at once, until a visit fails.
 	EachBucket(ctx context.Context, visit func(ctx context.Context, bucket int) error) error
+	// ReadPoint returns an offset for each bucket. Together they hold whole transactions only, and every one that had committed before the call (R18).
+	ReadPoint(ctx context.Context) ([]ids.Offset, error)
 	// Force replaces or deletes rows of any of the table's schemas, past the merge engine.
 	// With expected, a row is applied only if that RowId is still its key's.
 	Force(ctx context.Context, bucket int, action merge.Action, rows [][]byte, expected []ids.RowID) error
@@ -89,7 +90,7 @@ type Term interface {
 // Tablet is what this package asks of a tablet, which may lie on another node.
 // Methods that tablet.Tablet also has are described there.
 type Tablet interface {
-	View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error)
+	View(ctx context.Context, base tablet.Base, planned []ids.FileID, end ids.Offset) (dv.Masks, error)
 	MasksFromSSTs(ctx context.Context, from, to ids.Offset, files []ids.FileID) (dv.Masks, error)
 	LiveRows(ctx context.Context, from, to ids.Offset, masked dv.LogDV, visit func(rows [][]byte, rowIDs []ids.RowID) error) error
 	BatchHeaders(ctx context.Context, from, to ids.Offset, visit func(*changelog.Batch) error) error

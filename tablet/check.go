@@ -8,7 +8,6 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/rowpos"
-	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
@@ -17,7 +16,7 @@ func (t *Tablet) VisibleRows() (cursor *Cursor, end ids.Offset, codec *row.Codec
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
 	codec = t.config.Codec()
-	return t.Prefix(codec, nil), t.visible, codec
+	return t.cursor(codec, nil), t.visible, codec
 }
 
 // WriterState visits what the KV holds besides rows: each writer's last batch, and the tombstones.
@@ -88,7 +87,7 @@ func (t *Tablet) RestoreSST(ctx context.Context, file ids.FileID, fileRows int64
 
 // CheckLog reads the whole changelog of a tablet that is not open.
 func CheckLog(ctx context.Context, config Config) error {
-	log, err := changelog.Open(config.Local.FS, config.LogDir, config.SegmentBytes)
+	log, err := OpenLog(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -21,8 +21,10 @@ func (t *Tablet) OffsetAt(ctx context.Context, moment time.Time) (ids.Offset, er
 
 // Segments lists the changelog's files. A snapshot at or above a file's End does not need it.
 // A newest file with no record is listed only if blank is set, because expiring it copies its batches to a new file.
-func (t *Tablet) Segments(blank bool) []changelog.Segment {
-	t.queue.turn <- struct{}{}
+func (t *Tablet) Segments(ctx context.Context, blank bool) ([]changelog.Segment, error) {
+	if err := t.takeTurn(ctx); err != nil {
+		return nil, err
+	}
 	defer func() { <-t.queue.turn }()
 	segments := t.log.Segments(blank)
 	for i := range segments {
@@ -32,7 +34,7 @@ func (t *Tablet) Segments(blank bool) []changelog.Segment {
 			s.End++
 		}
 	}
-	return segments
+	return segments, nil
 }
 
 // NewestFileBegan returns when the first record of the changelog's newest file was written, or the zero time.
@@ -42,8 +44,8 @@ func (t *Tablet) NewestFileBegan(ctx context.Context) (time.Time, error) {
 }
 
 // Roll ends the changelog's newest file, if it holds a record, so that it can expire apart from later ones.
-func (t *Tablet) Roll() error {
-	return t.withTurn(func() error {
+func (t *Tablet) Roll(ctx context.Context) error {
+	return t.withTurn(ctx, func() error {
 		if t.log.NewestStart() == t.log.End() {
 			return nil
 		}
@@ -59,7 +61,7 @@ func (t *Tablet) Expire(ctx context.Context, last changelog.Segment) (removed bo
 	if _, floor := t.Floor(); last.End > floor {
 		return false, nil
 	}
-	err = t.withTurn(func() error {
+	err = t.withTurn(ctx, func() error {
 		if t.log.End() == last.End {
 			removed = true
 			return t.copyTrailingBatches(ctx)
@@ -75,13 +77,14 @@ func (t *Tablet) Expire(ctx context.Context, last changelog.Segment) (removed bo
 	if err != nil || !removed {
 		return false, err
 	}
-	return true, t.withTurn(func() error { return t.log.Trim(last.Number) })
+	return true, t.withTurn(ctx, func() error { return t.log.Trim(last.Number) })
 }
 
 // copyTrailingBatches starts a new segment, and repeats in it the batches that start at the log's
 // end. They have no record, but their sequence numbers and tombstones are in no snapshot yet (R3).
 func (t *Tablet) copyTrailingBatches(ctx context.Context) error {
 	var batches []changelog.Batch
+	trailing := false
 	err := t.log.Scan(ctx, t.log.End(), math.MaxUint64, changelog.IndexOnly, func(b *changelog.Batch) error {
 		kept := changelog.Batch{Base: b.Base, Time: b.Time, Writer: b.Writer, Sequence: b.Sequence, Position: slices.Clone(b.Position), Emptied: b.Emptied}
 		if !t.tombstoneExpired(b.Time) {
@@ -89,10 +92,13 @@ func (t *Tablet) copyTrailingBatches(ctx context.Context) error {
 				kept.Tombstones = append(kept.Tombstones, slices.Clone(tombstone))
 			}
 		}
-		batches = append(batches, kept)
+		trailing = true
+		if !kept.Blank() {
+			batches = append(batches, kept)
+		}
 		return nil
 	})
-	if err == nil && (len(batches) > 0 || t.log.NewestStart() < t.log.End()) {
+	if err == nil && (trailing || t.log.NewestStart() < t.log.End()) {
 		err = t.log.Roll()
 	}
 	for i := 0; i < len(batches) && err == nil; i++ {

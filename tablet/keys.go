@@ -1,9 +1,12 @@
 package tablet
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/bufpool"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/radix"
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -101,19 +104,45 @@ func (t *Tablet) fetch(gen *generation, codec *row.Codec, entries []kv.Entry, re
 	return found, nil
 }
 
-// Lookup returns what each key holds. It leaves out tombstones older than retention.
-func (t *Tablet) Lookup(codec *row.Codec, asked [][]byte, retention time.Duration) (Found, error) {
+// findAll returns the entry of each key, in any order.
+func findAll(in *kv.KV, asked [][]byte) ([]kv.Entry, error) {
 	keys := newKeySet(asked, func(dst, key []byte) []byte { return append(dst, key...) })
-	gen := t.acquire()
-	defer t.release(gen)
-	entries, err := keys.find(gen.kv)
-	if err != nil {
-		return Found{}, err
-	}
+	entries, err := keys.find(in)
 	for i, slot := range keys.slotOfRow {
 		entries[i] = entries[slot]
 	}
-	return t.fetch(gen, codec, entries, retention)
+	return entries, err
+}
+
+// Lookup returns what each key holds at an offset that has been visible, or Now. It leaves out tombstones older than retention.
+func (t *Tablet) Lookup(ctx context.Context, codec *row.Codec, asked [][]byte, at ids.Offset, retention time.Duration) (Found, error) {
+	gen := t.acquire()
+	defer t.release(gen)
+	entries, err := findAll(gen.kv, asked)
+	if err != nil {
+		return Found{}, err
+	}
+	end := t.Visible()
+	if end <= at {
+		return t.fetch(gen, codec, entries, retention)
+	}
+	// A row that is older than the offset was live there. Any other key had the row that was first retracted since, or none.
+	unknown := map[string][]int{}
+	for i, e := range entries {
+		if !e.Live() || ids.Offset(e.RowID) >= at {
+			entries[i], unknown[string(asked[i])] = kv.Entry{}, append(unknown[string(asked[i])], i)
+		}
+	}
+	found, err := t.fetch(gen, codec, entries, 0)
+	if err != nil || len(unknown) == 0 {
+		return found, err
+	}
+	err = t.retractedSince(ctx, codec, at, end, func(key, r []byte) {
+		for _, i := range unknown[string(key)] {
+			found.Rows[i] = slices.Clone(r)
+		}
+	})
+	return found, err
 }
 
 // Get returns the row of a key, as AppendKey gives it, or nil. The caller must not change the row.

@@ -18,14 +18,14 @@ import (
 // Open opens or creates a tablet. Its KV comes from the first of these that is
 // usable: local state, the checkpoint, the lake, or else the whole changelog (R13).
 func Open(ctx context.Context, config Config) (*Tablet, error) {
-	log, err := changelog.Open(config.Local.FS, config.LogDir, config.SegmentBytes)
+	log, err := OpenLog(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	return OpenOn(ctx, config, log)
 }
 
-// OpenOn is Open for a changelog that is open already, and which the tablet then closes.
+// OpenOn is Open for a changelog that is open and resolved already, and which the tablet then closes.
 func OpenOn(ctx context.Context, config Config, log *changelog.Log) (*Tablet, error) {
 	t := &Tablet{config: config, log: log, cacheOwner: cache.NewOwner(), visible: log.End()}
 	t.queue.turn = make(chan struct{}, 1)
@@ -134,17 +134,17 @@ func (t *Tablet) openLocal(numbers []int) (*generation, error) {
 	return nil, errUnusable
 }
 
-// Part is local state that a tablet can rebuild.
-type Part int
+// State is local state that a tablet can rebuild.
+type State int
 
-// The parts.
+// The kinds of state.
 const (
-	KVPart Part = iota
+	KVPart State = iota
 	IndexPart
 )
 
 // SetAside renames a part's files, so that its next use rebuilds it. The part must not be open.
-func SetAside(config Config, part Part) error {
+func SetAside(config Config, part State) error {
 	fsys, now := config.Local.FS, config.Env.Now()
 	if part == IndexPart {
 		return disk.SetAside(fsys, fsys.PathJoin(config.StateDir, indexDir), now)

@@ -34,7 +34,7 @@ const (
 func planWrite(w *queuedWrite, base ids.Offset, entries []kv.Entry, stored Found) (*plan, error) {
 	p := &plan{entries: entries, stored: stored, made: make([]int32, len(entries)), renew: w.Renew}
 	p.batch = changelog.Batch{
-		Base: base, Writer: w.Writer, Sequence: w.Sequence, Position: w.Position, Emptied: w.emptied,
+		Base: base, Writer: w.Writer, Sequence: w.Sequence, Position: w.Position, Emptied: w.Truncates,
 		Ops: make([]changelog.Op, 0, 2*len(w.Rows)), Rows: make([][]byte, 0, len(w.Rows)),
 	}
 	limit := 3 * MaxBatchBytes

@@ -53,7 +53,7 @@ func (t *Tablet) Rebuild(ctx context.Context) error {
 	}
 	var replaced *generation
 	if err == nil {
-		err = t.withTurn(func() error {
+		err = t.withTurn(ctx, func() error {
 			if err := t.replay(ctx, next); err != nil {
 				return err
 			} else if err := t.writeOrigin(next); err != nil {

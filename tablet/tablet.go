@@ -40,6 +40,10 @@ type Config struct {
 	TombstoneRetention func() time.Duration
 	// Seed returns the tablet's share of the readable snapshot.
 	Seed func() Seed
+	// Commits asks the commit log what it has for the tablet. No attempt that has prepared under a lower fence can commit afterwards.
+	Commits func(ctx context.Context, fence uint64) (Commits, error)
+	// Outcome asks it about one branch. Whatever schema a committed branch has used is then known to Codec.
+	Outcome func(ctx context.Context, attempt, branch uint64) (Outcome, error)
 	// Strict makes Open fail on a damaged KV. Otherwise Open sets the KV aside and rebuilds it.
 	Strict bool
 	// Tiered is an offset that the lake has reached. A changelog that ends before it has lost records.
@@ -49,9 +53,9 @@ type Config struct {
 }
 
 // Tablet is safe for concurrent use. Its KV shows exactly the records below the
-// visible offset, which ends a batch (R2) and never passes the last sync (R1).
+// visible offset, which ends a batch (R2) and never passes what is durable (R1).
 //
-// Locks are taken in this order: maintenanceMu, the write turn (queue.turn),
+// Locks are taken in this order: maintenanceMu, the write turn (queue.turn), a branch's mu,
 // views.mu, visibleMu, generations.mu. Nothing is locked under queue.mu.
 type Tablet struct {
 	config Config
@@ -72,12 +76,22 @@ type Tablet struct {
 	visible   ids.Offset
 	// moved is closed when visible next moves. It is nil while nobody waits.
 	moved chan struct{}
+	// branch is that of the transaction that has the turn, if one has.
+	branch *branch
+	holds  holds
+	// seen is the branch that ResolveStale last found.
+	seen atomic.Pointer[branch]
 	// oldest caches the answer of TimeOf.
 	oldest atomic.Pointer[changelog.Batch]
 }
 
 // Close closes the tablet. No call may be running.
 func (t *Tablet) Close() error {
+	if b := t.openBranch(); b != nil {
+		b.kv.Discard()
+	} else if t.current != nil && !t.log.Stored() && t.queue.failure == nil {
+		_ = t.log.Seal(context.Background()) // The commit log keeps what this has failed to.
+	}
 	err := t.log.Close()
 	for _, gen := range t.generations.open {
 		err = errors.Join(err, gen.close())
@@ -144,11 +158,8 @@ func (t *Tablet) batchTime(ctx context.Context, from, to ids.Offset) (written ti
 	return written, err
 }
 
-// LastWrite returns the last batch applied for a writer, or zeros. A failed write is first either applied or dropped.
+// LastWrite returns the last batch committed for a writer, or zeros.
 func (t *Tablet) LastWrite(writer string) (kv.LastWrite, error) {
-	if err := t.resolveFailedWrite(); err != nil {
-		return kv.LastWrite{}, err
-	}
 	gen := t.acquire()
 	defer t.release(gen)
 	return gen.kv.LastWrite(writer)

@@ -110,13 +110,17 @@ func (t *Tablet) Indexed() (offset ids.Offset, entries int64) {
 	return t.views.masks.Start, t.views.index.Entries()
 }
 
-// View returns the masks that make base current, for the planned files only
-// (R5). A tablet that is behind base switches first. One that has moved on
+// View returns the masks that bring base up to an offset that has been visible, or Now, for the planned
+// files only (R5). A tablet that is behind base switches first. One that has moved on
 // answers from the planned files' own SSTs (R7).
-func (t *Tablet) View(ctx context.Context, base Base, planned []ids.FileID) (dv.Masks, error) {
-	masks, served, err := t.viewFromIndex(ctx, base)
+func (t *Tablet) View(ctx context.Context, base Base, planned []ids.FileID, end ids.Offset) (dv.Masks, error) {
+	end = min(end, t.Visible())
+	if end < base.Tiered {
+		return dv.Masks{}, errs.Invalidf("offset %d lies before the snapshot, which has reached %d", end, base.Tiered)
+	}
+	masks, served, err := t.viewFromIndex(ctx, base, end)
 	if err == nil && !served {
-		masks, err = t.MasksFromSSTs(ctx, base.Tiered, t.Visible(), planned)
+		masks, err = t.MasksFromSSTs(ctx, base.Tiered, end, planned)
 	}
 	masks.Lake = masks.Lake.Only(planned)
 	return masks, retryIfExpired(err)
@@ -151,16 +155,19 @@ func (t *Tablet) MasksFromSSTs(ctx context.Context, from, to ids.Offset, files [
 	})
 }
 
-func (t *Tablet) viewFromIndex(ctx context.Context, base Base) (_ dv.Masks, served bool, _ error) {
+func (t *Tablet) viewFromIndex(ctx context.Context, base Base, end ids.Offset) (_ dv.Masks, served bool, _ error) {
 	v := &t.views
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if err := t.switchTo(ctx, base); err != nil || base.Round < v.round {
 		return dv.Masks{}, false, err
 	}
-	masks, err := t.extend(ctx, v.masks, t.Visible(), func(sorted []ids.RowID) (dv.LakeDV, error) {
-		return v.index.Locate(sorted, v.files)
-	})
+	locate := func(sorted []ids.RowID) (dv.LakeDV, error) { return v.index.Locate(sorted, v.files) }
+	if end < v.masks.End {
+		later, err := t.extend(ctx, dv.Masks{Start: v.masks.Start, End: end}, v.masks.End, locate)
+		return v.masks.Before(end, later), true, err
+	}
+	masks, err := t.extend(ctx, v.masks, end, locate)
 	if err == nil {
 		v.masks = masks
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
 
@@ -21,8 +23,8 @@ const MaxBatchBytes = 256 << 20
 // ErrTooLarge refuses a batch past MaxBatchBytes.
 var ErrTooLarge = errs.Invalidf("the batch, or the stored rows of its keys, would take more than %d MB. Use smaller batches", MaxBatchBytes>>20)
 
-// ErrOvertaken means that an earlier try, which its caller had given up, has been applied meanwhile.
-var ErrOvertaken = errs.Newf(errs.ErrRetry, "an earlier try of the write has arrived late. Try again")
+// ErrOvertaken means that another write has been applied under the writer's id since the caller looked.
+var ErrOvertaken = errs.Newf(errs.ErrRetry, "another write from the same source has come first. Try again")
 
 // Write is a batch of changes, which a tablet applies in order, all or none (R2).
 type Write struct {
@@ -41,17 +43,37 @@ type Write struct {
 	Sequence uint64
 	// Follows, if not nil, makes the write fail with ErrOvertaken if the writer's last sequence is above it.
 	Follows *uint64
-	// Check, if set, may refuse the write when its turn comes.
-	Check func() error
+	// Refresh, if set, may change the write when its turn comes, to a codec that knows every row stored by then.
+	Refresh func(*Write)
 	// Position is stored with Sequence, for the writer to read back.
 	Position []byte
-	// Divisible says that the caller answers ErrTooLarge by sending half as many rows, so a lower limit applies.
-	Divisible bool
 	// TombstoneRetention is how long the engine is shown a tombstone.
 	TombstoneRetention time.Duration
 
-	// emptied marks the last write of a Truncate.
-	emptied bool
+	// The rest is only for a Step. ID is the transaction's.
+	ID string
+	// Divisible lets a write that has no Writer become several batches, so that it is never too large.
+	Divisible bool
+	// Truncates makes a write of no rows delete every row, and forget every tombstone.
+	Truncates bool
+}
+
+func (w *Write) refresh() {
+	if w.Refresh != nil {
+		w.Refresh(w)
+	}
+}
+
+func (w Write) halves() [2]Write {
+	first, second, n := w, w, len(w.Rows)/2
+	first.Rows, second.Rows = w.Rows[:n], w.Rows[n:]
+	if w.Deletes != nil {
+		first.Deletes, second.Deletes = w.Deletes[:n], w.Deletes[n:]
+	}
+	if w.Expected != nil {
+		first.Expected, second.Expected = w.Expected[:n], w.Expected[n:]
+	}
+	return [2]Write{first, second}
 }
 
 // queuedWrite is a write on its way. Whoever commits it sets counts and err, then closes done.
@@ -69,7 +91,7 @@ type writeQueue struct {
 	mu      sync.Mutex
 	waiting []*queuedWrite
 	// turn is the lock on appending and on updating the KV. It is a channel, so
-	// that a writer can stop waiting for it once another has committed its write.
+	// that a writer can stop waiting for it once another has committed its write. A branch keeps it from step to step.
 	turn chan struct{}
 	// failure, guarded by turn, is why the changelog and the KV may be out of step.
 	failure error
@@ -106,117 +128,137 @@ func (q *writeQueue) take(interval time.Duration) []*queuedWrite {
 	return group
 }
 
-// Write returns once w is durable and visible (R1). Once queued it is not cancelled.
-func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
-	if err := ctx.Err(); err != nil {
-		return Counts{}, err
+// withdraw takes a write out of the queue, unless its turn has come.
+func (q *writeQueue) withdraw(w *queuedWrite) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := slices.Index(q.waiting, w)
+	if i >= 0 {
+		q.waiting = slices.Delete(q.waiting, i, i+1)
 	}
+	return i >= 0
+}
+
+// fail records the result of a step that changes the log, and returns it.
+func (q *writeQueue) fail(err error) error {
+	q.failure = err
+	return err
+}
+
+func newQueuedWrite(ctx context.Context, w Write) (*queuedWrite, error) {
 	size := 0
 	for _, r := range w.Rows {
 		size += len(r)
 	}
 	if size > MaxBatchBytes {
-		return Counts{}, ErrTooLarge
+		return nil, ErrTooLarge
 	}
-	queued := &queuedWrite{Write: w, keys: newKeySet(w.Rows, w.Codec.AppendKey), done: make(chan struct{})}
+	return &queuedWrite{Write: w, keys: newKeySet(w.Rows, w.Codec.AppendKey)}, ctx.Err()
+}
+
+// Write is a transaction of one batch. It returns once w is durable and visible (R1). Once its turn has come it is not cancelled.
+func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
+	queued, err := newQueuedWrite(ctx, w)
+	if err != nil {
+		return Counts{}, err
+	}
+	queued.done = make(chan struct{})
 	q := &t.queue
 	q.mu.Lock()
 	q.waiting = append(q.waiting, queued)
 	q.mu.Unlock()
-	for {
-		select {
-		case <-queued.done:
-			return queued.counts, queued.err
-		case q.turn <- struct{}{}:
-			select {
-			case <-queued.done: // The turn's last holder has committed it.
-			default:
+	for !isClosed(queued.done) {
+		hasTurn, err := t.wait(ctx, queued.done, q.turn)
+		switch {
+		case hasTurn:
+			if !isClosed(queued.done) { // Else the turn's last holder has committed it.
 				t.commitGroup(q.take(t.config.FlushInterval))
 			}
 			<-q.turn
+		case err != nil && q.withdraw(queued):
+			return Counts{}, err
+		default:
+			<-queued.done
 		}
 	}
+	return queued.counts, queued.err
 }
 
 // group is the writes that share a sync. The KV must not show them before that
 // sync (R1), so each write finds the keys of those before it in the overlay.
 type group struct {
+	kv       *kv.KV
 	update   *kv.Update
 	overlay  map[string]kv.Entry
 	appended bool
 	// syncing is set if the sync has been started early, to run while a large update is built.
 	syncing chan error
+	// share is set in a branch, and time if the time of its commit is known.
+	share *changelog.Share
+	time  time.Time
 }
 
 // commitGroup appends the writes, syncs once, makes them visible, and answers them. The caller has the turn.
 func (t *Tablet) commitGroup(writes []*queuedWrite) {
 	q := &t.queue
 	began := time.Now()
-	t.recoverFromFailure()
-	g := &group{update: t.current.kv.NewUpdate(), overlay: map[string]kv.Entry{}}
+	_ = t.recoverFromFailure() // It stays in q.failure.
+	g := &group{kv: t.current.kv, update: t.current.kv.NewUpdate(), overlay: map[string]kv.Entry{}}
 	for i, w := range writes {
 		if q.failure == nil {
+			w.refresh()
 			w.counts, w.err = t.stage(g, w, i < len(writes)-1)
 		}
 	}
 	if q.failure == nil && g.appended {
 		q.began = began
-		q.setFailure(t.syncAndPublish(g))
+		if q.fail(t.sync(g)) == nil {
+			t.publish(func() { g.update.Commit(t.log.End()) })
+		}
 	} else if q.failure == nil {
 		// A write that changes nothing has only read, and what it read is current only if this node still owns the log.
-		q.setFailure(t.log.Confirm(context.Background()))
+		q.failure = t.log.Confirm(context.Background())
 	}
 	for _, w := range writes {
 		if q.failure != nil {
-			w.counts, w.err = Counts{}, q.failure
+			w.counts, w.err = Counts{}, fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", q.failure)
 		}
 		close(w.done)
 	}
 }
 
-// setFailure records the result of a step that changes the log, and reports whether the step failed.
-func (q *writeQueue) setFailure(err error) bool {
-	q.failure = nil
-	if err != nil {
-		q.failure = fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", err)
-	}
-	return err != nil
-}
-
-// recoverFromFailure drops the batches that a failure left unsynced, and replays
-// into the KV those that it left synced. The caller has the turn.
-func (t *Tablet) recoverFromFailure() {
+// recoverFromFailure drops the batches that a failure left unsynced or pending, and replays
+// into the KV those that it left committed. The caller has the turn.
+func (t *Tablet) recoverFromFailure() error {
 	q := &t.queue
-	if q.failure == nil || q.setFailure(t.log.Abandon()) {
-		return
+	if q.failure == nil || q.fail(t.log.Abandon()) != nil {
+		return q.failure
 	}
-	q.setFailure(t.publish(func() error { return t.replay(context.Background(), t.current) }))
-}
-
-// withTurn runs do while no write runs, and while the KV has all that the changelog has.
-func (t *Tablet) withTurn(do func() error) error {
-	q := &t.queue
-	q.turn <- struct{}{}
-	defer func() { <-q.turn }()
-	t.recoverFromFailure()
-	if q.failure == nil {
-		q.failure = do()
+	t.visibleMu.Lock()
+	defer t.visibleMu.Unlock()
+	t.awaitHolds()
+	if q.fail(t.replay(context.Background(), t.current)) == nil {
+		t.showEnd()
 	}
 	return q.failure
 }
 
-// resolveFailedWrite leaves a write that has failed either applied or dropped.
-func (t *Tablet) resolveFailedWrite() error { return t.withTurn(func() error { return nil }) }
+// withTurn runs do while no write runs, and while the KV has all that the changelog has.
+func (t *Tablet) withTurn(ctx context.Context, do func() error) error {
+	if err := t.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer func() { <-t.queue.turn }()
+	if err := t.recoverFromFailure(); err != nil {
+		return err
+	}
+	return t.queue.fail(do())
+}
 
 // stage merges a write and appends its records. followed says that the group has a later write.
 func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) {
-	if w.Check != nil {
-		if err := w.Check(); err != nil {
-			return Counts{}, err
-		}
-	}
 	if w.Writer != "" {
-		last, err := t.current.kv.LastWrite(w.Writer)
+		last, err := g.kv.LastWrite(w.Writer)
 		if err != nil {
 			return Counts{}, err
 		}
@@ -227,7 +269,7 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 			return Counts{Replayed: int64(len(w.Rows))}, nil
 		}
 	}
-	entries, err := w.keys.find(t.current.kv)
+	entries, err := w.keys.find(g.kv)
 	if err != nil {
 		return Counts{}, err
 	}
@@ -247,16 +289,18 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	if err != nil || p.batch.Blank() {
 		return p.counts, err
 	}
-
-	if err := errors.Join(t.log.Room(p.bytes), t.current.kv.Ready()); err != nil {
+	if err := errors.Join(t.log.Room(p.bytes), g.kv.Ready()); err != nil {
 		return Counts{}, err
 	}
-	p.batch.Time = t.config.Env.Now()
-	if t.queue.setFailure(t.log.Append(&p.batch)) {
-		return Counts{}, t.queue.failure
+	p.batch.Time, p.batch.Share = g.time, g.share
+	if g.time.IsZero() {
+		p.batch.Time = t.config.Env.Now()
+	}
+	if err := t.queue.fail(t.log.Append(&p.batch)); err != nil {
+		return Counts{}, err
 	}
 	g.appended = true
-	if w.emptied {
+	if w.Truncates {
 		g.update.Clear()
 	}
 	if !followed && len(w.Rows) >= groupRows {
@@ -276,34 +320,29 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 	return p.counts, nil
 }
 
-func (t *Tablet) syncAndPublish(g *group) (err error) {
+func (t *Tablet) sync(g *group) error {
 	if g.syncing != nil {
-		err = <-g.syncing
-	} else {
-		err = t.log.Sync()
+		return <-g.syncing
 	}
-	if err != nil {
-		return err
-	}
-	return t.publish(func() error {
-		g.update.Commit(t.log.End())
-		return nil
-	})
+	return t.log.Sync()
 }
 
 // publish makes the changelog's end visible, as one step with updating the KV.
-func (t *Tablet) publish(updateKV func() error) error {
+func (t *Tablet) publish(updateKV func()) {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
-	if err := updateKV(); err != nil {
-		return err
-	}
+	t.awaitHolds()
+	updateKV()
+	t.showEnd()
+}
+
+// showEnd is called under visibleMu.
+func (t *Tablet) showEnd() {
 	t.visible = t.log.End()
 	if t.moved != nil {
 		close(t.moved)
 		t.moved = nil
 	}
-	return nil
 }
 
 // Counts says what became of a write's rows.

@@ -17,7 +17,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 )
 
-// Plan is the table at one offset of each tablet, ready to be read once.
+// Plan is the table at one read point, ready to be read once.
 // Scan, Count or Release must be called, to end its lease.
 type Plan struct {
 	table    Table
@@ -25,6 +25,7 @@ type Plan struct {
 	filter   *expr.Filter
 	output   []schema.Field
 	snapshot ids.SnapshotID
+	ends     map[int]ids.Offset
 	release  func()
 	// past is set for any retained snapshot, as opposed to one that was readable when it was leased.
 	past  bool
@@ -43,16 +44,15 @@ type plannedTail struct {
 	liveRows int64
 }
 
-// NewPlan leases the readable snapshot, picks the files that the filter can
-// match, and fetches the masks of those files.
-func NewPlan(ctx context.Context, table Table, query api.Query) (*Plan, error) {
+// NewPlan picks the files of a leased point that the filter can match, and fetches their masks.
+// table has the point's columns. The plan takes over release, and calls it also if it fails.
+func NewPlan(ctx context.Context, table Table, query api.Query, point Point, release func()) (*Plan, error) {
 	p, err := parseQuery(table, query)
 	if err != nil {
+		release()
 		return nil, err
 	}
-	if p.snapshot, p.release, err = table.Source.Lease(ctx, PastOf(query)); err != nil {
-		return nil, err
-	}
+	p.snapshot, p.ends, p.release = point.Snapshot, point.Ends, release
 	plan := p.planBuckets
 	if p.past {
 		plan = p.planPast
@@ -90,7 +90,7 @@ func (p *Plan) planBuckets(ctx context.Context) error {
 	err = parallel.Calls(len(buckets), p.table.Far, func(i int) (err error) {
 		files := byBucket[buckets[i]]
 		slices.SortFunc(files, p.compareFiles)
-		if !p.query.LakeOnly {
+		if !p.query.LakeOnly && p.query.Limit != api.NoRows {
 			tails[i], err = p.fetchMasks(ctx, buckets[i], files)
 		}
 		return err
@@ -154,11 +154,13 @@ func (p *Plan) fetchMasks(ctx context.Context, bucket int, files []plannedFile) 
 	for i, file := range files {
 		paths[i] = file.Path
 	}
-	masks, err := p.table.Source.GetLakeDvSnapshot(ctx, p.snapshot, bucket, paths)
+	end, leased := p.ends[bucket]
+	if !leased {
+		return plannedTail{}, errs.Newf(errs.ErrRetry, "the table's columns changed while the read was planned. Start it again")
+	}
+	masks, err := p.table.Source.GetLakeDvSnapshot(ctx, p.snapshot, bucket, paths, end)
 	if err != nil {
 		return plannedTail{}, err
-	} else if masks.SchemaID > p.table.Columns.ID {
-		return plannedTail{}, errs.Newf(errs.ErrRetry, "the table's columns changed while the read was planned. Start it again")
 	}
 	for i := range files {
 		files[i].lakeDV = masks.Lake[files[i].Path]

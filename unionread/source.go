@@ -19,9 +19,8 @@ import (
 
 // Source is the tablets of one table, in this process or behind a server.
 type Source interface {
-	// Lease returns the readable snapshot, or else the one that past picks. It stays valid until release is called.
-	Lease(ctx context.Context, past Past) (snapshot ids.SnapshotID, release func(), err error)
-	GetLakeDvSnapshot(ctx context.Context, snapshot ids.SnapshotID, bucket int, planned []string) (Masks, error)
+	// GetLakeDvSnapshot returns a bucket's masks from a leased snapshot up to an offset of its Point.
+	GetLakeDvSnapshot(ctx context.Context, snapshot ids.SnapshotID, bucket int, planned []string, end ids.Offset) (Masks, error)
 	// ReadTail emits the tail's live rows. emit takes over the batch, and must not keep the RowIds.
 	ReadTail(ctx context.Context, tail Tail, emit func(arrow.RecordBatch, []ids.RowID) error) error
 	// RowIDs returns the RowId at each position of a data file.

@@ -7,10 +7,10 @@ import (
 )
 
 // balance returns the tables whose parts are to move. Afterwards no node has two tablets more than
-// another, of any one table or in all, and a table's coordinator owns one of its tablets. Since a
-// move costs a rebuild, nothing else moves. Every node works out the same from the same state.
+// another, of any one table or in all, and a namespace's tables have one coordinator, which owns one of their tablets.
+// Since a move costs a rebuild, nothing else moves. Every node works out the same from the same state.
 func balance(nodes map[string]Node, tables map[string]Table) map[string]Table {
-	b := balancer{tablets: map[string]int{}, coordinated: map[string]int{}, tables: map[string]*Table{}, names: slices.Sorted(maps.Keys(tables))}
+	b := balancer{tablets: map[string]int{}, tables: map[string]*Table{}, names: slices.Sorted(maps.Keys(tables))}
 	b.willing = slices.DeleteFunc(slices.Sorted(maps.Keys(nodes)), func(id string) bool { return nodes[id].Draining })
 	if len(b.willing) == 0 {
 		b.willing = slices.Sorted(maps.Keys(nodes))
@@ -21,7 +21,6 @@ func balance(nodes map[string]Node, tables map[string]Table) map[string]Table {
 	for name, t := range tables {
 		t.Owners = slices.Clone(t.Owners)
 		b.tables[name] = &t
-		b.coordinated[t.Coordinator]++
 		for _, owner := range t.Owners {
 			b.tablets[owner]++
 		}
@@ -31,8 +30,7 @@ func balance(nodes map[string]Node, tables map[string]Table) map[string]Table {
 	}
 	for b.level() {
 	}
-	for b.seat() {
-	}
+	b.seat()
 	moved := map[string]Table{}
 	for name, t := range b.tables {
 		if t.Coordinator != tables[name].Coordinator || !slices.Equal(t.Owners, tables[name].Owners) {
@@ -45,8 +43,8 @@ func balance(nodes map[string]Node, tables map[string]Table) map[string]Table {
 type balancer struct {
 	willing, names []string
 	tables         map[string]*Table
-	// tablets and coordinated count each node's.
-	tablets, coordinated map[string]int
+	// tablets counts each node's.
+	tablets map[string]int
 }
 
 func shares(t *Table) map[string]int {
@@ -97,16 +95,33 @@ func (b *balancer) level() bool {
 	return false
 }
 
-// seat gives a new coordinator to each table that needs one, and reports whether any did.
-func (b *balancer) seat() (changed bool) {
+// seat gives each namespace its coordinator. It stays unless another owner coordinates two namespaces fewer.
+func (b *balancer) seat() {
+	var namespaces []string
+	seated, owners, coordinated := map[string]string{}, map[string][]string{}, map[string]int{}
 	for _, name := range b.names {
-		t := b.tables[name]
-		idlest := slices.MinFunc(t.Owners, func(x, y string) int { return cmp.Compare(b.coordinated[x], b.coordinated[y]) })
-		if !slices.Contains(t.Owners, t.Coordinator) || b.coordinated[t.Coordinator]-b.coordinated[idlest] >= 2 {
-			b.coordinated[t.Coordinator]--
-			b.coordinated[idlest]++
-			t.Coordinator, changed = idlest, true
+		namespace, t := namespaceOf(name), b.tables[name]
+		if owners[namespace] == nil {
+			namespaces = append(namespaces, namespace)
+		}
+		seated[namespace], owners[namespace] = cmp.Or(seated[namespace], t.Coordinator), append(owners[namespace], t.Owners...)
+	}
+	for _, node := range seated {
+		coordinated[node]++
+	}
+	for changed := true; changed; {
+		changed = false
+		for _, namespace := range namespaces {
+			node := seated[namespace]
+			idlest := slices.MinFunc(owners[namespace], func(x, y string) int { return cmp.Compare(coordinated[x], coordinated[y]) })
+			if !slices.Contains(owners[namespace], node) || coordinated[node]-coordinated[idlest] >= 2 {
+				coordinated[node]--
+				coordinated[idlest]++
+				seated[namespace], changed = idlest, true
+			}
 		}
 	}
-	return changed
+	for name, t := range b.tables {
+		t.Coordinator = seated[namespaceOf(name)]
+	}
 }

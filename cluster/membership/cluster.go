@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
@@ -66,6 +67,22 @@ type State struct {
 
 	entries map[string]Entry
 	version int64
+}
+
+// Coordinator returns that of a namespace, or nothing. While its tables move to another, the first by name counts.
+func (s *State) Coordinator(namespace string) string {
+	var first string
+	for name := range s.Tables {
+		if namespaceOf(name) == namespace && (first == "" || name < first) {
+			first = name
+		}
+	}
+	return s.Tables[first].Coordinator
+}
+
+func namespaceOf(table string) string {
+	name, _ := catalog.ParseName(table) // The registry has only names that the engine has accepted.
+	return name.Namespace
 }
 
 func parseState(entries map[string]Entry, version int64) (*State, error) {

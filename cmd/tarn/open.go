@@ -96,7 +96,7 @@ func (a *app) open(ctx context.Context) (*tarn.DB, error) {
 			return nil, err
 		}
 		onWait := tarn.WithWaitNotice(func(table, holder string) { a.notef("Waiting for table %s, which is held by %s.", table, holder) })
-		return tarn.Open(a.folder(), tarn.WithOneShot(), tarn.WithLake(a.lakeLocation()), tarn.WithCatalog(catalog), tarn.WithRetryFor(a.retryFor), onWait)
+		return tarn.Open(a.folder(), tarn.WithLake(a.lakeLocation()), tarn.WithCatalog(catalog), tarn.WithRetryFor(a.retryFor), onWait)
 	}
 	if a.catalogURL != "" || len(a.catalogOptions) > 0 {
 		return nil, badCallf("a server has its own catalog: give --catalog to tarn serve")

@@ -119,6 +119,16 @@ func (f *Folder) lock(ctx context.Context, name catalog.Name) (io.Closer, error)
 	}
 }
 
+// LockCommitLog keeps other processes off a namespace's commit log until the result is closed. Each holds it for about one sync.
+func (f *Folder) LockCommitLog(ctx context.Context, namespace string) (io.Closer, error) {
+	lock := flock.New(filepath.Join(f.Dir, locksDir, namespace+".commits"))
+	_, err := lock.TryLockContext(ctx, time.Millisecond)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Newf(errs.ErrNotFound, "the folder %s has no tables", f.Dir)
+	}
+	return lock, err
+}
+
 // Whoever waits for a table holds a shared lock on the file with this suffix.
 const waitersSuffix = ".waiters"
 

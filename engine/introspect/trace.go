@@ -14,6 +14,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 // TraceKey finds a key in the KV, and by itself in the data files, so that it also finds versions that are masked.
@@ -79,7 +80,7 @@ func (in *Inspector) traceInFile(ctx context.Context, readable *snapshot.Readabl
 		return nil, err
 	}
 	id, _, _ := readable.File(file.Path)
-	masks, err := in.table.Anyone().At(file.Bucket).View(ctx, readable.Bases[file.Bucket], []ids.FileID{id})
+	masks, err := in.table.Anyone().At(file.Bucket).View(ctx, readable.Bases[file.Bucket], []ids.FileID{id}, tablet.Now)
 	for _, at := range positions {
 		found := api.LakeRow{File: file.Path, Position: int64(at), InLakeDV: masks.Lake[id] != nil && masks.Lake[id].Contains(at)}
 		if rowIDs[at] != rowpos.NoRowID {

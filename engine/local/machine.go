@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -21,10 +22,9 @@ import (
 )
 
 // Open attaches a table that lies on this machine alone, and whose lock this process holds.
-// serveCatalog is what the table's leader does with a catalog's request.
-func Open(ctx context.Context, t *table.Table, serveCatalog func(context.Context, table.CatalogRequest) (lake.Metadata, error)) (err error) {
+func Open(ctx context.Context, t *table.Table, leader table.Leader) (err error) {
 	l, config := attach(t), t.SnapshotConfig()
-	l.serveCatalog = serveCatalog
+	l.leader = leader
 	// No earlier server can have leased anything of a table that has never been written.
 	if _, err := t.Shared.FS.Stat(t.Shared.LocalDir("changelog", t.Definition())); errors.Is(err, fs.ErrNotExist) {
 		config.KeepPinsUntil = time.Time{}
@@ -34,7 +34,10 @@ func Open(ctx context.Context, t *table.Table, serveCatalog func(context.Context
 	} else if err := l.term.EnsureLake(ctx); err != nil {
 		return err
 	}
-	return l.term.Resume(ctx)
+	if err := l.term.Resume(ctx); err != nil {
+		return err
+	}
+	return leader.FinishTruncate(ctx, l.term)
 }
 
 // OpenDamaged is Open for a repair, which alone uses the table. stale is as from snapshot.OpenDamaged.
@@ -98,12 +101,6 @@ func (t *Tablets) open(ctx context.Context, bucket int, strict bool) (_ *tablet.
 	return s.tablet, err
 }
 
-// CheckWhole has nothing to check, since a truncate holds the schema lock.
-func (*Tablets) CheckWhole() error { return nil }
-
-// CheckWrite has nothing to check, since no write comes late.
-func (*Tablets) CheckWrite() error { return nil }
-
 // CloseBucket closes a tablet that no call is using, until its next use.
 func (t *Tablets) CloseBucket(bucket int) error {
 	open := t.slots[bucket].tablet
@@ -123,8 +120,8 @@ func (t *Tablets) Close() (err error) {
 
 // leadership is one term, which lasts as long as the table is open. It has nobody to ask or to tell.
 type leadership struct {
-	term         *table.Term
-	serveCatalog func(context.Context, table.CatalogRequest) (lake.Metadata, error)
+	term   *table.Term
+	leader table.Leader
 	// settled is set while the definition in use is known to be the stored one, durably. After saveFailed a later one may be stored.
 	settled, saveFailed atomic.Bool
 }
@@ -138,14 +135,19 @@ func (*leadership) AnnounceDefinition(context.Context) error                    
 func (*leadership) AnnounceSnapshot(context.Context, ids.SnapshotID, string) error { return nil }
 
 func (l *leadership) CallLeader(ctx context.Context, request table.CatalogRequest) (lake.Metadata, error) {
-	return l.serveCatalog(ctx, request)
+	return l.leader.ServeCatalog(ctx, request)
 }
 
-// StepDown closes a table that is half truncated. The next open finishes that.
-func (l *leadership) StepDown() {
-	if l.term.Definition().Truncating {
-		l.term.Gate.Shut()
-	}
+func (l *leadership) Commit(ctx context.Context, batch table.Batch) (api.WriteResult, error) {
+	return l.leader.ServeBatch(ctx, batch)
+}
+
+func (l *leadership) Claim(ctx context.Context, bucket int, fence uint64) (tablet.Commits, error) {
+	return l.term.ServeClaim(ctx, bucket, fence)
+}
+
+func (l *leadership) Outcome(ctx context.Context, bucket int, attempt, branch uint64) (tablet.Outcome, error) {
+	return l.term.ServeOutcome(ctx, bucket, attempt, branch)
 }
 
 func (l *leadership) Save(ctx context.Context, d *catalog.Definition) error {

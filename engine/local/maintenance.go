@@ -20,6 +20,7 @@ func (h Handler) Status(ctx context.Context, tiered ids.Offset, withIndex bool) 
 	if err != nil {
 		return s, err
 	}
+	_ = target.ResolveStale(ctx) // Whoever needs the tablet asks again, and hears why that fails.
 	s.Bucket, s.Oldest, s.Visible, s.Tiered = h.Bucket, uint64(target.Oldest()), uint64(target.Visible()), uint64(tiered)
 	s.Acknowledged = s.Visible // A write is acknowledged only once it is visible.
 	if withIndex {
@@ -44,8 +45,8 @@ func (h Handler) ListFiles(ctx context.Context, erasing bool) (s table.TabletFil
 	}
 	s.Floor, s.Read = target.Floor()
 	s.TreeBytes, s.RowBytes = target.StateBytes()
-	s.Segments = target.Segments(erasing)
-	return s, nil
+	s.Segments, err = target.Segments(ctx, erasing)
+	return s, err
 }
 
 func (h Handler) Roll(ctx context.Context) error {
@@ -53,7 +54,7 @@ func (h Handler) Roll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return target.Roll()
+	return target.Roll(ctx)
 }
 
 func (h Handler) ExpireLog(ctx context.Context, expiry table.LogExpiry) (removed bool, _ error) {
@@ -79,7 +80,7 @@ func (h Handler) ExpireLog(ctx context.Context, expiry table.LogExpiry) (removed
 	if err != nil || began.IsZero() || began.After(expiry.RollBefore) {
 		return removed, err
 	}
-	return removed, target.Roll()
+	return removed, target.Roll(ctx)
 }
 
 // raiseFloors makes the KV, and then the checkpoint, anew if they point into files that are to be removed.

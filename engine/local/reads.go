@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -17,49 +16,81 @@ import (
 )
 
 func (h Handler) Get(ctx context.Context, codec *row.Codec, probe []byte) ([]byte, error) {
-	target, err := h.confirmed(ctx)
+	key := codec.AppendKey(make([]byte, 0, 16), probe)
+	target, err := h.confirmed(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	return target.Get(codec, codec.AppendKey(make([]byte, 0, 16), probe))
+	h.Table.TabletLock.RLock()
+	defer h.Table.TabletLock.RUnlock()
+	if h.Table.Version().Schema().ID != codec.Schema.ID {
+		return nil, table.ErrAltered
+	}
+	return target.Get(codec, key)
 }
 
-func (h Handler) Lookup(ctx context.Context, keys [][]byte, tombstones bool) (table.Found, error) {
-	target, err := h.confirmed(ctx)
+func (h Handler) Lookup(ctx context.Context, asked table.Lookup) (found table.Found, _ error) {
+	target, err := h.at(ctx, asked.At, asked.Keys...)
 	if err != nil {
-		return table.Found{}, err
+		return found, err
 	}
 	h.Table.TabletLock.RLock()
 	defer h.Table.TabletLock.RUnlock()
-	if err := h.Owner.CheckWhole(); err != nil {
-		return table.Found{}, err
+	v, _, err := h.Table.VersionFor(asked.Attempt)
+	if err != nil {
+		return found, err
 	}
-	v := h.Table.Version()
 	var retention time.Duration
-	if tombstones {
+	if asked.Tombstones {
 		retention = v.Options.TombstoneRetention
 	}
-	found, err := target.Lookup(v.Codec, keys, retention)
-	return table.Found{Found: found, Schema: v.Schema().ID}, err
+	found.Schema = v.Schema().ID
+	if asked.Attempt != 0 {
+		found.Found, err = target.LookupStaged(asked.Attempt, v.Codec, asked.Keys, retention)
+	} else {
+		found.Found, err = target.Lookup(ctx, v.Codec, asked.Keys, asked.At, retention)
+	}
+	return found, err
 }
 
-// Prefix has the rows of this moment, however late they are read.
-func (h Handler) Prefix(ctx context.Context, schemaID int, prefix []byte) (table.Cursor, error) {
-	target, err := h.confirmed(ctx)
+func (h Handler) Prefix(ctx context.Context, schemaID int, prefix []byte, at ids.Offset) (table.Cursor, error) {
+	target, err := h.reached(ctx, at)
 	if err != nil {
 		return table.Cursor{}, err
 	}
 	h.Table.TabletLock.RLock()
 	defer h.Table.TabletLock.RUnlock()
 	v := h.Table.Version()
-	if err := h.Owner.CheckWhole(); err != nil {
-		return table.Cursor{}, err
-	} else if v.Schema().ID != schemaID {
+	if v.Schema().ID != schemaID {
 		return table.Cursor{}, table.ErrAltered
 	}
-	cursor := target.Prefix(v.Codec, prefix)
+	cursor, err := target.Prefix(ctx, v.Codec, prefix, at)
+	if err != nil {
+		return table.Cursor{}, err
+	}
 	each := func(_ context.Context, visit func([][]byte) error) error { return cursor.Each(visit) }
 	return table.Cursor{Each: each, Close: cursor.Close}, nil
+}
+
+func (h Handler) Hold(ctx context.Context, reader uint64, term time.Duration) (tablet.Held, error) {
+	target, err := h.open(ctx)
+	if err != nil {
+		return tablet.Held{}, err
+	}
+	return target.Hold(ctx, reader, term)
+}
+
+func (h Handler) Release(ctx context.Context, reader uint64, held tablet.Held) (unchanged bool, _ error) {
+	target, err := h.open(ctx)
+	return err == nil && target.Release(reader, held), err
+}
+
+func (h Handler) Owned(ctx context.Context, fence uint64) (bool, error) {
+	target, err := h.open(ctx)
+	if err != nil || target.Fence() != fence {
+		return false, err
+	}
+	return true, target.Confirm(ctx)
 }
 
 func (h Handler) Trace(ctx context.Context, key []byte) (traced table.Traced, _ error) {
@@ -78,13 +109,12 @@ func (h Handler) Trace(ctx context.Context, key []byte) (traced table.Traced, _ 
 	return traced, err
 }
 
-func (h Handler) View(ctx context.Context, base tablet.Base, planned []ids.FileID) (dv.Masks, error) {
-	target, err := h.confirmed(ctx)
+func (h Handler) View(ctx context.Context, base tablet.Base, planned []ids.FileID, end ids.Offset) (dv.Masks, error) {
+	target, err := h.at(ctx, end)
 	if err != nil {
 		return dv.Masks{}, err
 	}
-	masks, err := target.View(ctx, base, planned)
-	return masks, cmp.Or(err, h.Owner.CheckWhole()) // A truncate may have begun meanwhile.
+	return target.View(ctx, base, planned, end)
 }
 
 func (h Handler) MasksFromSSTs(ctx context.Context, from, to ids.Offset, files []ids.FileID) (dv.Masks, error) {

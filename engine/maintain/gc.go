@@ -141,6 +141,8 @@ func (m *Maintainer) Collect(ctx context.Context, term *table.Term, policy reten
 	}
 	if err := m.cleanIndexes(ctx, term); err != nil {
 		return retention.Plan{}, err
+	} else if err := term.TrimCommits(ctx); err != nil {
+		return retention.Plan{}, err
 	}
 	local := &localFiles{term: term, erasing: erases(policy)}
 	plan, err := m.table.Snapshot.Collector.Collect(ctx, term, policy, local.fill)

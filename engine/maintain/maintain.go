@@ -24,7 +24,7 @@ type Maintainer struct {
 
 	// maintaining lets one Maintain run at a time, and collecting one gc, checkpoint or verify.
 	maintaining, collecting sync.Mutex
-	// rounds is read-locked by each round, so that a pause or a load can keep them out.
+	// rounds is read-locked by each round, so that a pause can keep them out.
 	rounds                    sync.RWMutex
 	lastRound, lastCompaction atomic.Pointer[outcome]
 	state                     atomic.Pointer[state]

@@ -54,7 +54,7 @@ func (m *Maintainer) RoundWith(ctx context.Context, term *table.Term, asked bool
 	}
 	started := config.Env.Now()
 	var result api.TierResult
-	err := m.settleDefinition(ctx)
+	err := m.table.SettleDefinition(ctx)
 	if err == nil {
 		result, err = m.table.Snapshot.Rounds.Run(ctx, term, outside)
 	}
@@ -149,8 +149,13 @@ func (m *Maintainer) TieringState(blocked error) (state, reason string) {
 }
 
 // TierAfterWrite ends a write that is to reach the lake.
-func (m *Maintainer) TierAfterWrite(ctx context.Context, term *table.Term) error {
-	_, err := m.Round(ctx, term, false)
+func (m *Maintainer) TierAfterWrite(ctx context.Context) (err error) {
+	ctx, term, leave, err := m.table.Lead(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave(&err)
+	_, err = m.Round(ctx, term, false)
 	if err == nil {
 		_ = m.maintain(ctx, term, snapshot.Brief) // The write is in the lake. Status says what failed here.
 	}
@@ -161,7 +166,7 @@ func (m *Maintainer) TierAfterWrite(ctx context.Context, term *table.Term) error
 func (m *Maintainer) ShowOutsideDeletes(ctx context.Context, term *table.Term) error {
 	m.rounds.RLock()
 	defer m.rounds.RUnlock()
-	err := m.settleDefinition(ctx)
+	err := m.table.SettleDefinition(ctx)
 	if err == nil {
 		err = m.table.Snapshot.Rounds.AdoptDeletes(ctx, term)
 	}
@@ -177,10 +182,4 @@ func (m *Maintainer) AdoptBeforeWrite(ctx context.Context, term *table.Term) {
 	if head, err := m.table.Lake.Head(ctx); err == nil && m.table.Snapshot.Adopter.Unadopted(head) {
 		_, _ = m.Round(ctx, term, false)
 	}
-}
-
-func (m *Maintainer) settleDefinition(ctx context.Context) error {
-	m.table.SchemaLock.RLock()
-	defer m.table.SchemaLock.RUnlock()
-	return m.table.Leadership.Settle(ctx)
 }

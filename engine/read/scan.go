@@ -28,20 +28,6 @@ func New(t *table.Table, tails *TailCache) *Reader { return &Reader{t, tails} }
 
 func (r *Reader) at(bucket int) table.Tablet { return r.table.Anyone().At(bucket) }
 
-// enter starts a short call, during which this node does not change the table's version. leave ends it.
-func (r *Reader) enter() error {
-	if err := r.table.Gate.Enter(); err != nil {
-		return err
-	}
-	r.table.SchemaLock.RLock()
-	return nil
-}
-
-func (r *Reader) leave() {
-	r.table.SchemaLock.RUnlock()
-	r.table.Gate.Leave()
-}
-
 func (r *Reader) reading(codec *row.Codec) unionread.Table {
 	return unionread.Table{
 		Layout: r.table.Definition().Layout(), Columns: codec.Schema, Format: r.table.Format, Lake: r.table.Lake, Store: r.table.Store,
@@ -51,16 +37,22 @@ func (r *Reader) reading(codec *row.Codec) unionread.Table {
 
 // Plan plans a read. The caller ends its lease.
 func (r *Reader) Plan(ctx context.Context, query api.Query) (*unionread.Plan, error) {
-	// The lead is taken before the schema lock, since beginning a term waits for a round, which may wait for the schema lock.
-	term, err := r.table.TakeLead(ctx)
+	ctx, leave, err := r.table.Gate.EnterLong(ctx)
 	if err != nil {
 		return nil, err
-	} else if err := r.enter(); err != nil {
+	}
+	defer leave()
+	point, release, err := r.Lease(ctx, unionread.Want(r.reading(r.table.Version().Codec), query))
+	if err != nil {
 		return nil, err
 	}
-	defer r.leave()
-	plan, err := unionread.NewPlan(ctx, r.reading(r.table.Version().Codec), query)
-	return plan, term.AsRetryable(err)
+	codec, err := r.table.CodecAt(point.SchemaID)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	plan, err := unionread.NewPlan(ctx, r.reading(codec), query, point, release)
+	return plan, r.table.Leadership.Term().AsRetryable(err)
 }
 
 // ReadSplit reads a part of a plan.
@@ -143,37 +135,56 @@ func (r *Reader) Count(ctx context.Context, query api.Query) (int64, error) {
 	return count, term.AsRetryable(err)
 }
 
-// GetLakeDvSnapshot is the logic of the RPC of that name (R5, R7).
-func (r *Reader) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string) (unionread.Masks, error) {
-	if err := r.enter(); err != nil {
+// GetLakeDvSnapshot is the logic of the RPC of that name (R5, R7). end may be tablet.Now.
+func (r *Reader) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, planned []string, end ids.Offset) (unionread.Masks, error) {
+	ctx, leave, err := r.table.Gate.EnterLong(ctx)
+	if err != nil {
 		return unionread.Masks{}, err
 	}
-	defer r.leave()
-	return source{r, r.table.Version().Codec}.GetLakeDvSnapshot(ctx, id, bucket, planned)
+	defer leave()
+	return source{Reader: r}.GetLakeDvSnapshot(ctx, id, bucket, planned, end)
 }
 
-// Lease pins the readable snapshot, or else the one that past picks, until release is called, once.
-func (r *Reader) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
+// Lease returns a read point, whose snapshot stays until release is called, once.
+func (r *Reader) Lease(ctx context.Context, wanted unionread.Wanted) (point unionread.Point, release func(), err error) {
 	// Only the leader's gc respects a lease.
-	if _, err := r.table.TakeLead(ctx); err != nil {
-		return ids.NoSnapshot, nil, err
+	ctx, _, leave, err := r.table.Lead(ctx)
+	if err != nil {
+		return point, nil, err
 	}
-	return source{Reader: r}.Lease(ctx, past)
+	defer leave(&err)
+	cut := &table.Cut{Caller: r.table.Anyone(), Buckets: slices.Compact(slices.Sorted(slices.Values(wanted.Buckets)))}
+	for _, bucket := range cut.Buckets {
+		if err := r.table.Definition().CheckBucket(bucket); err != nil {
+			return point, nil, err
+		}
+	}
+	// The snapshot comes first, so that it is no later than the offsets.
+	if point.Snapshot, release, err = r.leaseSnapshot(ctx, wanted.Past); err != nil {
+		return point, nil, err
+	} else if err := table.ReadPoint(ctx, cut); err != nil {
+		release()
+		return point, nil, err
+	}
+	point.SchemaID, point.Ends = cut.At.Schema().ID, make(map[int]ids.Offset, len(cut.Buckets))
+	for i, bucket := range cut.Buckets {
+		point.Ends[bucket] = cut.Ends[i]
+	}
+	return point, release, nil
 }
 
-// Lease is Reader.Lease for a plan, which has taken the lead already.
-func (s source) Lease(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
+func (r *Reader) leaseSnapshot(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {
 	if past.IsZero() {
-		readable, release := s.table.Snapshot.Leases.Lease()
+		readable, release := r.table.Snapshot.Leases.Lease()
 		return readable.ID, release, nil
 	}
 	// If a gc takes the snapshot first, the next try says what is left.
 	for {
-		id, err := past.Find(ctx, s.table.Lake)
+		id, err := past.Find(ctx, r.table.Lake)
 		if err != nil {
 			return ids.NoSnapshot, nil, err
 		}
-		if release, err = s.table.Snapshot.Leases.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
+		if release, err = r.table.Snapshot.Leases.LeaseRetained(ctx, id); !errors.Is(err, errs.ErrNotFound) {
 			return id, release, err
 		}
 	}

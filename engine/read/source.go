@@ -18,8 +18,7 @@ type source struct {
 	codec *row.Codec
 }
 
-// GetLakeDvSnapshot needs the schema lock, which planning holds.
-func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, paths []string) (none unionread.Masks, _ error) {
+func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket int, paths []string, end ids.Offset) (none unionread.Masks, _ error) {
 	if err := s.table.Definition().CheckBucket(bucket); err != nil {
 		return none, err
 	}
@@ -37,7 +36,7 @@ func (s source) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucket
 		}
 		planned[i] = file
 	}
-	view, err := s.at(bucket).View(ctx, snapshot.Bases[bucket], planned)
+	view, err := s.at(bucket).View(ctx, snapshot.Bases[bucket], planned, end)
 	masks := unionread.Masks{
 		Lake: map[string]*roaring.Bitmap{}, Log: view.Log, Start: view.Start, End: view.End, TailRows: view.TailRows, SchemaID: s.table.Definition().Schema().ID,
 	}

@@ -195,7 +195,7 @@ func (s *session) republish(ctx context.Context) error {
 	return s.Snapshot.Recovery.Republish(ctx, s.Term)
 }
 
-func (s *session) setStateAside(bucket int, part tablet.Part) error {
+func (s *session) setStateAside(bucket int, part tablet.State) error {
 	if err := errs.Ignore(s.localTablets().CloseBucket(bucket), errs.ErrCorrupt); err != nil {
 		return err
 	}

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
@@ -33,7 +35,9 @@ func (t *Table) Redefine(ctx context.Context, change catalog.Alteration) (err er
 
 // Redefine is Table.Redefine for a caller that leads the table already.
 func (t *Term) Redefine(ctx context.Context, change catalog.Alteration) error {
-	t.SchemaLock.Lock()
+	if err := t.lockUnproposed(ctx); err != nil {
+		return err
+	}
 	defer t.SchemaLock.Unlock()
 	next, err := t.Following(t.Version(), change)
 	if err == nil {
@@ -43,6 +47,21 @@ func (t *Term) Redefine(ctx context.Context, change catalog.Alteration) error {
 		return err
 	}
 	return t.Install(ctx, next)
+}
+
+// lockUnproposed takes the schema lock, once no transaction is changing the table's columns.
+func (t *Table) lockUnproposed(ctx context.Context) error {
+	for ; ctx.Err() == nil; retry.Sleep(ctx, 50*time.Millisecond) {
+		if err := t.Conclude(ctx); err != nil {
+			return err
+		}
+		t.SchemaLock.Lock()
+		if t.Definition().Proposal == nil {
+			return nil
+		}
+		t.SchemaLock.Unlock()
+	}
+	return context.Cause(ctx)
 }
 
 // Following works out the version that would follow v, and stores nothing.
@@ -70,7 +89,7 @@ func (t *Table) checkLowering(ctx context.Context, next *catalog.Definition) err
 }
 
 // Install stores a version before any row is written under it. The caller holds the schema lock.
-func (t *Term) Install(ctx context.Context, next *catalog.Version) error {
+func (t *Table) Install(ctx context.Context, next *catalog.Version) error {
 	if next.Version != t.Definition().Version+1 {
 		return errs.Newf(errs.ErrRetry, "table %s was altered meanwhile. Try again", next.Name())
 	}
@@ -111,68 +130,4 @@ func (t *Table) checkNewestSchema(ctx context.Context) error {
 	}
 	return errs.Corruptf("definition %d of table %s is missing from %s, and its rows cannot be read without it. Restore it from a backup",
 		seen.Definition, d.Name(), t.Shared.Store.Location(catalog.Dir(d.Name())))
-}
-
-// Truncate deletes every row, whatever the merge engine, and forgets every
-// tombstone. Each row gets its -D, so that the changelog still replays to the
-// table. No call sees it half done: once begun, the next term finishes it.
-func (t *Table) Truncate(ctx context.Context) (deleted int64, err error) {
-	ctx, term, leave, err := t.Lead(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer leave(&err)
-	return term.Truncate(ctx)
-}
-
-// Truncate is Table.Truncate for a caller that leads the table already.
-func (t *Term) Truncate(ctx context.Context) (deleted int64, err error) {
-	t.SchemaLock.Lock()
-	defer t.SchemaLock.Unlock()
-	if err = t.markTruncating(ctx, t.Version(), true); err == nil {
-		deleted, err = t.finishTruncate(context.WithoutCancel(ctx))
-	}
-	if err != nil {
-		t.Leadership.StepDown()
-	}
-	return deleted, err
-}
-
-func (t *Term) markTruncating(ctx context.Context, v *catalog.Version, truncating bool) error {
-	next, err := t.Following(v, func(d *catalog.Definition) error {
-		d.Truncating = truncating
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return t.Install(ctx, next)
-}
-
-// finishTruncate keeps to one version, since the next leader may finish the truncate meanwhile, and writes follow.
-func (t *Term) finishTruncate(ctx context.Context) (deleted int64, err error) {
-	v := t.Version()
-	if !v.Truncating {
-		return 0, ErrDeposed
-	}
-	for bucket := range t.Buckets() {
-		result, err := t.At(bucket).Truncate(ctx, v.Version)
-		deleted += result.Deleted
-		if err != nil {
-			return deleted, err
-		}
-	}
-	if err := t.Loads.ForgetAll(ctx, t.Confirm); err != nil {
-		return deleted, err
-	}
-	return deleted, t.markTruncating(ctx, v, false)
-}
-
-// TruncateIsOrphaned reports whether a truncate has begun that no call is running. That happens when a save that seemed to fail lands late.
-func (t *Table) TruncateIsOrphaned() bool {
-	if !t.SchemaLock.TryRLock() {
-		return false
-	}
-	defer t.SchemaLock.RUnlock()
-	return t.Definition().Truncating
 }

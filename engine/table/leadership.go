@@ -12,6 +12,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 // Leadership says whether this process leads a table: runs its rounds, loads and gc, and changes its definition.
@@ -29,13 +30,16 @@ type Leadership interface {
 	CallLeader(ctx context.Context, request CatalogRequest) (lake.Metadata, error)
 	// Confirm returns nil only if no later epoch had been stored when it was called. The table then has the newest definition.
 	Confirm(ctx context.Context, epoch uint64) error
-	// StepDown leaves a truncate that has failed to the next term.
-	StepDown()
+
+	// Commit has the leader, which also coordinates the table's namespace, commit a batch.
+	Commit(ctx context.Context, batch Batch) (api.WriteResult, error)
+	// Claim and Outcome ask it for a bucket, as tablet.Config describes under Commits and Outcome.
+	Claim(ctx context.Context, bucket int, fence uint64) (tablet.Commits, error)
+	Outcome(ctx context.Context, bucket int, attempt, branch uint64) (tablet.Outcome, error)
 
 	// Save stores the next definition. The caller holds the schema lock.
 	Save(ctx context.Context, d *catalog.Definition) error
-	// Settle makes sure that the next open finds the definition in use, before anything is stored under it.
-	// The caller holds the schema lock, at least to read.
+	// Settle is called through Table.SettleDefinition.
 	Settle(ctx context.Context) error
 	// MarkDropped stores and returns a definition that says so.
 	MarkDropped(ctx context.Context) (*catalog.Definition, error)
@@ -43,6 +47,17 @@ type Leadership interface {
 	AnnounceDefinition(ctx context.Context) error
 	AnnounceSnapshot(ctx context.Context, id ids.SnapshotID, manifest string) error
 }
+
+// Leader is what a table's leader does for any node.
+type Leader interface {
+	ServeCatalog(ctx context.Context, request CatalogRequest) (lake.Metadata, error)
+	ServeBatch(ctx context.Context, batch Batch) (api.WriteResult, error)
+	// FinishTruncate finishes a truncate that an earlier release has begun, if there is one.
+	FinishTruncate(ctx context.Context, term *Term) error
+}
+
+// Batch is a write to several buckets. Writes has one for each bucket of the table, which may have no rows.
+type Batch struct{ Writes []Write }
 
 // CatalogRequest asks for the metadata of /live or /lake. With Commits, Body is another engine's commit to make first.
 type CatalogRequest struct {
@@ -71,16 +86,9 @@ func (c Caller) At(bucket int) Tablet { return c.Tablets.Tablet(bucket, c.Epoch)
 // Tablet is At, for package snapshot.
 func (c Caller) Tablet(bucket int) snapshot.Tablet { return c.At(bucket) }
 
-// Write applies one bucket's share of a write.
-func (c Caller) Write(ctx context.Context, bucket int, w Write) (api.WriteResult, error) {
-	c.SchemaLock.RLock()
-	defer c.SchemaLock.RUnlock()
-	return c.At(bucket).Write(ctx, w)
-}
-
 // Force is described in snapshot.Tablets.
 func (c Caller) Force(ctx context.Context, bucket int, action merge.Action, rows [][]byte, expected []ids.RowID) error {
-	_, err := c.Write(ctx, bucket, Write{Rows: rows, Expected: expected, Forced: action, IgnoresBacklog: true})
+	_, err := c.At(bucket).Write(ctx, Write{Rows: rows, Expected: expected, Forced: action, IgnoresBacklog: true})
 	return err
 }
 

@@ -1,13 +1,12 @@
 package table
 
 import (
+	"context"
 	"path"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/tarn-db/tarn/engine/resume"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -32,7 +31,7 @@ func (t *Table) SnapshotConfig() snapshot.Config {
 // RoundSettings returns what a round takes from the newest version.
 func (t *Table) RoundSettings() snapshot.Settings {
 	v := t.Version()
-	o, unfinished := v.Options, sync.OnceValues(t.Loads.Unfinished)
+	o := v.Options
 	return snapshot.Settings{
 		Codec: v.Codec, RowGroupRows: int(o.RowGroupRows), Zstd: o.Zstd, SortBytes: t.Shared.Limits.SortBytes,
 		Lake: v.LakeOptions(), Backfill: o.BackfillDefaults, BucketOf: v.BucketOf, TombstoneRetention: o.TombstoneRetention,
@@ -41,11 +40,7 @@ func (t *Table) RoundSettings() snapshot.Settings {
 			MinFiles: int(o.CompactionMinFiles), Parallelism: int(min(o.CompactionParallelism, mostCompactors)),
 		},
 		Forgets: func(writer string, last kv.LastWrite) bool {
-			if resume.IsLoadWriter(writer) {
-				resumable, err := unfinished()
-				return err == nil && !resumable[writer]
-			}
-			return strings.HasPrefix(writer, api.LentWriterPrefix) && t.Shared.Env.Now().Sub(last.Time) > lentWriterRetention
+			return strings.HasPrefix(writer, formerLoadPrefix) || strings.HasPrefix(writer, api.LentWriterPrefix) && t.Shared.Env.Now().Sub(last.Time) > lentWriterRetention
 		},
 	}
 }
@@ -53,6 +48,8 @@ func (t *Table) RoundSettings() snapshot.Settings {
 const (
 	mostCompactors      = 64
 	lentWriterRetention = 24 * time.Hour
+	// formerLoadPrefix starts the writers that loads of earlier releases have left in a table.
+	formerLoadPrefix = "#load-"
 )
 
 // Checkpoints returns where a bucket's checkpoint lies.
@@ -77,6 +74,12 @@ func (t *Table) TabletConfig(bucket int) tablet.Config {
 		TombstoneRetention: func() time.Duration { return t.Version().Options.TombstoneRetention },
 		Seed:               func() tablet.Seed { return t.Snapshot.Leases.Seed(bucket) },
 		Tiered:             t.TieredOffset(bucket),
+		Commits: func(ctx context.Context, fence uint64) (tablet.Commits, error) {
+			return t.Leadership.Claim(ctx, bucket, fence)
+		},
+		Outcome: func(ctx context.Context, attempt, branch uint64) (tablet.Outcome, error) {
+			return t.Leadership.Outcome(ctx, bucket, attempt, branch)
+		},
 	}
 }
 

@@ -108,6 +108,19 @@ func (s *Shared) LogsDirOf(d *catalog.Definition) string {
 	return path.Join(s.ChangelogsDir, d.Namespace, d.Table+"."+d.UUID)
 }
 
+// commitsDir lies among a namespace's tables, whose folders all have a dot in their names.
+const commitsDir = "transactions"
+
+// CommitsDirOf is the folder of a namespace's commit log, in Logs.
+func (s *Shared) CommitsDirOf(namespace string) string {
+	return path.Join(s.ChangelogsDir, namespace, commitsDir)
+}
+
+// LocalCommitLog is where that log's records lie on one machine.
+func (s *Shared) LocalCommitLog(namespace string) string {
+	return s.FS.PathJoin(s.Dir, "changelog", namespace, commitsDir, "log")
+}
+
 // LocalDir is a table's folder under changelog/ or state/. It has the table's UUID in it, so that a new table never meets an old one's files.
 func (s *Shared) LocalDir(area string, d *catalog.Definition) string {
 	return s.FS.PathJoin(s.Dir, area, d.Namespace, d.Table+"."+d.UUID)
@@ -130,6 +143,8 @@ type Config struct {
 	NoAutoCheckpoints bool
 	// Lock keeps other processes off a table until the result is closed.
 	Lock func(ctx context.Context, name catalog.Name) (io.Closer, error)
+	// LockCommitLog does the same for a namespace's commit log, which each process holds only for a moment.
+	LockCommitLog func(ctx context.Context, namespace string) (io.Closer, error)
 	// TempDir takes inputs too large for memory.
 	TempDir string
 	Limits  Limits
@@ -139,8 +154,6 @@ type Config struct {
 	KeepPinsUntil time.Time
 	// LiveTerm is how long a staged snapshot can be read after its last load. Zero means DefaultLiveTerm.
 	LiveTerm time.Duration
-	// FinishLoadsAtClose keeps a load resumable until its table has closed.
-	FinishLoadsAtClose bool
 	// OnRound, if set, hears how each round ended.
 	OnRound func(table catalog.Name, result api.TierResult, took time.Duration, err error)
 	// AfterStep lets a test act between a round's steps.
@@ -158,8 +171,8 @@ func (c Config) LockTable(ctx context.Context, name catalog.Name) (io.Closer, er
 // Limits sizes buffers and files. Zero means the default.
 type Limits struct {
 	// MemoryBytes is the budget of the process, of which the caches and buffers here take about half.
-	MemoryBytes                                                         int
-	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes, LoadRoundBytes int
+	MemoryBytes                                         int
+	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes int
 }
 
 // DefaultMemoryBytes is the budget if none is given.
@@ -173,7 +186,6 @@ func (l Limits) withDefaults() Limits {
 		SortBytes:      cmp.Or(l.SortBytes, min(memory/128*5, 512<<20)),
 		SpoolBytes:     cmp.Or(l.SpoolBytes, min(memory/32, 64<<20)),
 		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, min(memory/128, 16<<20)),
-		LoadRoundBytes: cmp.Or(l.LoadRoundBytes, 128<<20),
 	}
 }
 

@@ -4,11 +4,10 @@ package table
 
 import (
 	"context"
-	"path"
 	"sync"
 	"sync/atomic"
 
-	"github.com/tarn-db/tarn/engine/resume"
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -22,16 +21,21 @@ import (
 //
 //  1. maintain.Maintainer's: maintaining, and then collecting or rounds
 //  2. snapshot.Table's, but for those of its Leases
-//  3. SchemaLock
-//  4. TabletLock, or those of the Leases
-//  5. a tablet's own
+//  3. Writing, of each of a transaction's tables
+//  4. a tablet's write turn, which a transaction keeps until it ends
+//  5. Committing, of each table
+//  6. the commit log's, or SchemaLock and then TabletLock, or those of the Leases
+//  7. a tablet's others
+//
+// A small transaction takes 5 before 4. Whoever has the turn then is a single write, which needs neither 3 nor 5.
 type Table struct {
 	Shared *Shared
 	Format lake.Format
 	Lake   lake.Table
 	// Store has the lake table's files, wherever its catalog has put them, and Tarn's own.
 	Store store.Store
-	Loads *resume.Registry
+	// Commits is the namespace's.
+	Commits *commitlog.Log
 	// The table's host sets these three before any call.
 	Tablets    Tablets
 	Leadership Leadership
@@ -39,24 +43,26 @@ type Table struct {
 
 	Gate    *Gate
 	version atomic.Pointer[catalog.Version]
-	// SchemaLock is locked to change the definition on this node, and read-locked by a call
-	// that relies on the version knowing the schema of every stored row.
+	// Writing is held by the transaction that has some of the table's tablets. Committing is held while it prepares and
+	// commits, and while a reader looks for a read point. Both only keep this process's calls from getting in each other's way.
+	Writing, Committing Lock
+	// SchemaLock is locked to change the definition on this node, and read-locked to make sure that it is durable.
 	SchemaLock sync.RWMutex
-	// TabletLock is read-locked while a tablet writes or looks up. It also holds back a version that another node has stored.
+	// TabletLock is read-locked during a lookup, so that no row is stored under a version that it does not know.
 	TabletLock sync.RWMutex
 	// lakeChecked is set once the lake table has been found to be this table's, in this place.
 	lakeChecked atomic.Bool
 }
 
 // New returns a table that its host has yet to attach.
-func New(ctx context.Context, shared *Shared, d *catalog.Definition) (*Table, error) {
+func New(ctx context.Context, shared *Shared, d *catalog.Definition, commits *commitlog.Log) (*Table, error) {
 	format, err := shared.Format(d)
 	if err != nil {
 		return nil, err
 	}
 	t := &Table{
 		Shared: shared, Format: format, Lake: format.Open(d.Layout()), Store: shared.Store, Gate: newGate(),
-		Loads: resume.NewRegistry(shared.Logs, path.Join(shared.LogsDirOf(d), "loads"), shared.Env.Uint64),
+		Commits: commits, Writing: make(Lock, 1), Committing: make(Lock, 1),
 	}
 	if cataloged, is := format.(lake.Cataloged); is {
 		t.Store = cataloged.Store()
@@ -72,10 +78,7 @@ func New(ctx context.Context, shared *Shared, d *catalog.Definition) (*Table, er
 // Close ends all calls, and closes the tablets.
 func (t *Table) Close() error {
 	t.Gate.Drain()
-	if err := t.Tablets.Close(); err != nil {
-		return err
-	}
-	return t.Loads.FinishWaiting()
+	return t.Tablets.Close()
 }
 
 // Version returns the table's newest definition, with what follows from it.

@@ -34,17 +34,22 @@ type Tablets interface {
 // Tablet is one bucket. Its reads have every acknowledged write (R16). Methods that tablet.Tablet also has are described there.
 type Tablet interface {
 	snapshot.Tablet
-	// Write is called through Caller.Write, which holds the schema lock.
 	Write(ctx context.Context, w Write) (api.WriteResult, error)
 	LastWrite(ctx context.Context, writer string) (WriterState, error)
-	// Truncate empties the tablet, as long as the table is at the version that began the truncate.
-	Truncate(ctx context.Context, version int) (api.WriteResult, error)
+	Stage(ctx context.Context, step Step) (tablet.Staged, error)
+	Finish(ctx context.Context, attempt, branch uint64, outcome tablet.Outcome) error
+	Seal(ctx context.Context) error
 
-	// Get returns the row that has a probe's key, or nil. The caller holds the schema lock.
+	Hold(ctx context.Context, reader uint64, term time.Duration) (tablet.Held, error)
+	Release(ctx context.Context, reader uint64, held tablet.Held) (unchanged bool, err error)
+	// Owned reports whether the owner with this fence was still the tablet's when it was called.
+	Owned(ctx context.Context, fence uint64) (bool, error)
+
+	// Get returns the row that has a probe's key, or nil. It fails with ErrAltered unless the codec is the newest.
 	Get(ctx context.Context, codec *row.Codec, probe []byte) ([]byte, error)
-	Lookup(ctx context.Context, keys [][]byte, tombstones bool) (Found, error)
+	Lookup(ctx context.Context, asked Lookup) (Found, error)
 	// Prefix fails with ErrAltered unless the schema is the newest.
-	Prefix(ctx context.Context, schemaID int, prefix []byte) (Cursor, error)
+	Prefix(ctx context.Context, schemaID int, prefix []byte, at ids.Offset) (Cursor, error)
 	Trace(ctx context.Context, key []byte) (Traced, error)
 	// End returns the offset after the last acknowledged write.
 	End(ctx context.Context) (ids.Offset, error)
@@ -74,6 +79,14 @@ var (
 type WriterState struct {
 	kv.LastWrite
 	Visible ids.Offset
+}
+
+// Lookup asks for some keys: at an offset that has been visible or tablet.Now, or else as an attempt has left them so far.
+type Lookup struct {
+	Keys       [][]byte
+	Tombstones bool
+	At         ids.Offset
+	Attempt    uint64
 }
 
 // Found is what some keys hold, in the tablet's newest schema.
@@ -118,14 +131,15 @@ type LogExpiry struct {
 }
 
 // Find returns what the key of each probe holds, in codec's newest schema, which need not be stored yet.
-func Find(ctx context.Context, target Tablet, codec *row.Codec, probes [][]byte, tombstones bool) (tablet.Found, error) {
+func Find(ctx context.Context, target Tablet, codec *row.Codec, probes [][]byte, how Lookup) (tablet.Found, error) {
 	keys, arena := make([][]byte, len(probes)), make([]byte, 0, 16*len(probes))
 	for i, probe := range probes {
 		start := len(arena)
 		arena = codec.AppendKey(arena, probe)
 		keys[i] = arena[start:]
 	}
-	found, err := target.Lookup(ctx, keys, tombstones)
+	how.Keys = keys
+	found, err := target.Lookup(ctx, how)
 	if err != nil || found.Schema == codec.Schema.ID {
 		return found.Found, err
 	} else if found.Schema > codec.Schema.ID {

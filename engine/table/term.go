@@ -84,16 +84,14 @@ func (t *Term) EnsureLake(ctx context.Context) error {
 	return nil
 }
 
-// Resume takes up what earlier leaders left: an unfinished truncate, and staged snapshots.
+// Resume takes up what earlier leaders left: proposed columns, and staged snapshots.
 func (t *Term) Resume(ctx context.Context) (err error) {
-	if t.Definition().Truncating {
-		if _, err := t.finishTruncate(ctx); err != nil {
-			return err
-		}
+	if err := t.Conclude(ctx); err != nil {
+		return err
 	}
 	config := snapshot.StagerConfig{
-		Lifetime: cmp.Or(t.Shared.LiveTerm, DefaultLiveTerm), SchemaLock: t.SchemaLock.RLocker(),
-		Memory: t.Shared.staging, MemoryBytes: int64(t.Shared.Limits.SortBytes),
+		Lifetime: cmp.Or(t.Shared.LiveTerm, DefaultLiveTerm),
+		Memory:   t.Shared.staging, MemoryBytes: int64(t.Shared.Limits.SortBytes),
 	}
 	if !t.LeasesEnd.IsZero() {
 		config.InheritedUntil = t.LeasesEnd.Add(config.Lifetime)

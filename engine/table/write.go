@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -22,8 +23,22 @@ type Write struct {
 	Position                                      []byte
 	Follows                                       *uint64
 	Partial, Overwrite, Divisible, IgnoresBacklog bool
+	ID                                            string
+	Truncates                                     bool
 	// Forced, unless it is Keep, is done to every row, past the merge engine.
 	Forced merge.Action
+}
+
+// Step is one tablet's step in a transaction. Fields that tablet.Step also has are described there.
+type Step struct {
+	Attempt, Log uint64
+	Number       int
+	Writes       []Write
+	Commits      time.Time
+	MostUnsynced int64
+	// Proposes says that the rows are in the columns that the attempt has proposed.
+	Proposes       bool
+	IgnoresBacklog bool
 }
 
 // Under returns the write in a version's newest schema.
@@ -31,7 +46,7 @@ func (q Write) Under(v *catalog.Version) tablet.Write {
 	options := v.Options
 	w := tablet.Write{
 		Codec: v.Codec, Rows: q.Rows, Deletes: q.Deletes, Expected: q.Expected, Writer: q.Writer, Sequence: q.Sequence,
-		Position: q.Position, Follows: q.Follows, Divisible: q.Divisible, TombstoneRetention: options.TombstoneRetention,
+		Position: q.Position, Follows: q.Follows, Divisible: q.Divisible, ID: q.ID, Truncates: q.Truncates, TombstoneRetention: options.TombstoneRetention,
 	}
 	switch q.Forced {
 	case merge.Replace:
@@ -55,7 +70,7 @@ func (q Write) Under(v *catalog.Version) tablet.Write {
 	return w
 }
 
-// CheckLake comes before a write. The caller holds the schema lock, at least to read.
+// CheckLake comes before a write.
 func (t *Table) CheckLake(ctx context.Context) error {
 	// A copy of the folder must not take writes that can never reach its lake.
 	if !t.lakeChecked.Load() {
@@ -64,6 +79,13 @@ func (t *Table) CheckLake(ctx context.Context) error {
 		}
 		t.lakeChecked.Store(true)
 	}
+	return t.SettleDefinition(ctx)
+}
+
+// SettleDefinition makes sure that the next open finds the definition in use, before anything is stored under it.
+func (t *Table) SettleDefinition(ctx context.Context) error {
+	t.SchemaLock.RLock()
+	defer t.SchemaLock.RUnlock()
 	return t.Leadership.Settle(ctx)
 }
 

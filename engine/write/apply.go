@@ -2,131 +2,115 @@ package write
 
 import (
 	"context"
-	"errors"
+	"math"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/tablet"
 )
 
-// apply writes the spool to the tablets, with rounds beside it as the changelog grows.
-func (l *load) apply(ctx context.Context) error {
-	if l.whole && l.due > 0 {
-		if err := l.makeRoom(ctx); err != nil {
-			return err
-		}
-		defer l.maintainer.HoldRounds()()
-	}
-	limits := l.table.Shared.Limits
-	var rounds errgroup.Group
-	rounds.SetLimit(1)
-	untiered := 0
-	err := pipe(ctx, func() (row.Batch, error) { return l.spool.Next(limits.LoadBatchBytes) }, func(batch row.Batch) error {
-		defer batch.Release()
-		err := l.writeInOrder(ctx, batch.Rows)
-		if l.Progress != nil {
-			l.Progress(l.result.Rows(), l.due)
-		}
-		untiered += len(batch.Data)
-		if l.mayTier() && untiered >= limits.LoadRoundBytes && rounds.TryGo(func() error {
-			_, err := l.maintainer.Round(ctx, l.term, false)
-			return err
-		}) {
-			untiered = 0
-		}
-		return err
-	})
-	_ = rounds.Wait() // The last round meets whatever stopped these, and reports it.
-	return err
+// needsSteps reports whether the load cannot be handed to the tablets in one step, however few its rows.
+func (l *load) needsSteps() bool {
+	return l.share.Evolved != nil || l.truncation != nil || l.removal != nil || l.changesKeys || l.needsDryRun()
 }
 
-func (l *load) mayTier() bool { return !l.NoTier && !l.whole }
+// needsDryRun reports whether some rows are judged by the stored ones, in a way that the merge engine does not.
+func (l *load) needsDryRun() bool { return l.verifies || l.SkipRefused && l.encoder.canRefuse() }
 
-// makeRoom checks the backlog once, for a load during which no round can shorten it.
-func (l *load) makeRoom(ctx context.Context) error {
-	for bucket := range l.table.Buckets() {
-		check := func() error {
-			_, untiered, err := l.term.At(bucket).Since(ctx, l.table.TieredOffset(bucket))
-			if err != nil {
-				return err
+// writes returns all that a small load writes.
+func (l *load) writes() (writes []txn.Write, err error) {
+	if l.due > 0 {
+		if l.small, err = l.spool.Next(math.MaxInt); err != nil {
+			return nil, err
+		}
+		for bucket, rows := range l.encoder.Split(l.small.Rows) {
+			if len(rows) > 0 {
+				writes = append(writes, txn.Write{Bucket: bucket, Write: l.encoder.tabletWrite(rows, api.Identity{})})
 			}
-			return l.table.CheckBacklog(ctx, bucket, untiered)
 		}
-		err := check()
-		if err != nil && !l.NoTier {
-			_, _ = l.maintainer.Round(ctx, l.term, false) // The check says why, if this does not help.
-			err = check()
+	}
+	return append(writes, l.sourceWrites...), nil
+}
+
+// apply stages the load.
+func (l *load) apply(ctx context.Context, a *txn.Attempt) error {
+	l.attempt, l.applied = a, 0
+	defer func() { l.attempt = nil }()
+	if err := l.checkArrivals(ctx); err != nil {
+		return err
+	}
+	if l.needsDryRun() {
+		if _, err := l.dryRun(ctx); err != nil {
+			return err
 		}
+	}
+	if l.truncation != nil {
+		err := table.Each(l.table.Buckets(), txn.MostBucketsAtOnce, func(bucket int) error {
+			_, err := a.Write(ctx, &l.share.Share, bucket, table.Write{Truncates: true})
+			return err
+		})
 		if err != nil {
 			return err
 		}
 	}
-	l.encoder.ignoresBacklog = true
-	return nil
-}
-
-// writeAll applies rows, each bucket's in order.
-func (l *load) writeAll(ctx context.Context, rows [][]byte) error {
-	counts, err := eachBucket(l.encoder.Split(rows), func(bucket int, rows [][]byte) (api.WriteResult, error) {
-		return l.writeBucket(ctx, bucket, rows)
+	l.spool.Rewind()
+	err := pipe(ctx, func() (row.Batch, error) { return l.spool.Next(l.table.Shared.Limits.LoadBatchBytes) }, func(batch row.Batch) error {
+		defer batch.Release()
+		err := l.writeInOrder(ctx, batch.Rows)
+		if l.Progress != nil {
+			l.Progress(l.applied, l.due)
+		}
+		return err
 	})
-	l.result.Add(counts)
+	if err == nil && l.removal != nil {
+		err = l.removal.apply(ctx, a)
+	}
+	for i := 0; err == nil && i < len(l.sourceWrites); i++ {
+		_, err = a.Write(ctx, &l.share.Share, l.sourceWrites[i].Bucket, l.sourceWrites[i].Write)
+	}
 	return err
 }
 
-// writeBucket applies a bucket's next rows, but for those that an earlier try applied.
-func (l *load) writeBucket(ctx context.Context, bucket int, rows [][]byte) (total api.WriteResult, _ error) {
-	sent := &l.sent[bucket]
-	skipped := min(max(l.earlier[bucket], *sent)-*sent, uint64(len(rows)))
-	rows = rows[skipped:]
-	total.Replayed = int64(skipped)
-	*sent += skipped
-	for most, tiered := len(rows), false; len(rows) > 0; {
-		var err error
-		n := min(most, len(rows))
-		id, follows := api.Identity{Writer: l.writer, Sequence: *sent + uint64(n)}, *sent
-		var progress *sourceProgress
-		if l.encoder.positioned {
-			n, progress = l.nextOfPartition(bucket, rows[:n])
-			id, follows = api.Identity{Writer: progress.writer, Sequence: progress.sequence + 1}, progress.sequence
-		}
-		var counts api.WriteResult
-		if taken := l.withoutRefused(rows[:n]); len(taken) > 0 {
-			// An earlier try may be on its way still, cut into other batches.
-			w := l.encoder.tabletWrite(taken, id)
-			w.Follows = &follows
-			counts, err = l.term.Write(ctx, bucket, w)
-		}
-		switch {
-		case errors.Is(err, tablet.ErrTooLarge) && n > 1:
-			most = n / 2
-		case errors.Is(err, table.ErrBacklog) && l.mayTier() && !tiered:
-			if _, roundErr := l.maintainer.Round(ctx, l.term, false); roundErr != nil {
-				return total, err
-			}
-			tiered = true
-		case err != nil:
-			return total, err
-		default:
-			total.Add(counts)
-			if progress != nil {
-				progress.sequence++
-			}
-			rows, tiered = rows[n:], false
-			*sent += uint64(n)
-		}
-	}
-	return total, nil
+// writeAll stages rows, each bucket's in order.
+func (l *load) writeAll(ctx context.Context, rows [][]byte) error {
+	l.applied += int64(len(rows))
+	return eachBucket(l.encoder.Split(l.withoutRefused(rows)), func(bucket int, rows [][]byte) error {
+		_, err := l.attempt.Write(ctx, &l.share.Share, bucket, l.encoder.tabletWrite(rows, api.Identity{}))
+		return err
+	})
 }
 
-// withoutRefused comes after the rows are counted, so that the count does not depend on what was stored.
+// eachBucket visits the buckets that have rows, several at once.
+func eachBucket(buckets [][][]byte, visit func(bucket int, rows [][]byte) error) error {
+	var filled []int
+	for bucket, rows := range buckets {
+		if len(rows) > 0 {
+			filled = append(filled, bucket)
+		}
+	}
+	return table.Each(len(filled), txn.MostBucketsAtOnce, func(i int) error { return visit(filled[i], buckets[filled[i]]) })
+}
+
 func (l *load) withoutRefused(rows [][]byte) [][]byte {
 	if l.refused.IsEmpty() {
 		return rows
 	}
 	return slices.DeleteFunc(slices.Clone(rows), func(r []byte) bool { return l.refused.Contains(uint64(l.encoder.tagOf(r).number)) })
+}
+
+// find looks keys up as the load's attempt has left them so far, or as they are now if it has none.
+func (l *load) find(ctx context.Context, bucket int, probes [][]byte, tombstones bool) (tablet.Found, error) {
+	if l.attempt != nil {
+		return l.attempt.Find(ctx, &l.share.Share, bucket, l.encoder.Codec, probes, tombstones)
+	}
+	return table.Find(ctx, l.table.Anyone().At(bucket), l.encoder.Codec, probes, table.Lookup{Tombstones: tombstones, At: tablet.Now})
+}
+
+// makeRoom shortens a backlog that has refused the load.
+func (l *load) makeRoom(ctx context.Context) error {
+	_, err := l.maintainer.Round(ctx, l.share.term, false)
+	return err
 }

@@ -4,62 +4,36 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 
-	"github.com/tarn-db/tarn/engine/resume"
-	"github.com/tarn-db/tarn/engine/table"
-	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/row"
 )
 
-// A source's position is stored with each batch, in the bucket that takes it.
-// Buckets are written apart, so each has its own, and drops what it has had.
-
 // changes is what a load of a change stream keeps track of.
 type changes struct {
-	reached map[progressKey]*sourceProgress
-	// runs has, by Offset, the positions that the buckets had reached before the load.
+	// positioned says that the rows have positions, and reached how far each partition of their source has come.
+	positioned bool
+	reached    map[uint32]*sourceProgress
+	// runs has, by Offset, the positions that the table had reached before the load.
 	runs map[uint64][]change.Position
 	// snapshot is the first position of the snapshot that the input is in.
 	snapshot change.Position
 	// verifies says that some rows must be checked against the stored ones.
 	verifies bool
-	// rekeys says that some of those change their keys.
-	rekeys bool
+	// changesKeys says that some rows change their keys, and rekeys that some of those must be checked.
+	changesKeys, rekeys bool
 	// truncation is set if the table is to be emptied before the spool is applied.
 	truncation *change.Mark
 	// origin is the stored row of the last change.Origin, if it had one.
 	origin []byte
-}
-
-type progressKey struct {
-	bucket    int
-	partition uint32
-}
-
-// sourceProgress is how far a bucket has come in one partition of a source.
-type sourceProgress struct {
-	writer string
-	// sequence is that of the last batch so far, and position the last that the bucket has had or will have.
-	sequence uint64
-	position change.Position
-	// shared says that the bucket has had a write from elsewhere since the partition's last.
-	shared bool
-}
-
-// mostPositions bounds the writers that one input can leave in a table for good.
-const mostPositions = 1 << 16
-
-// sourceWriter names a partition of a source, or one of its inputs that has no positions.
-func sourceWriter(source, part string) string {
-	return resume.ReservedWriterPrefix + "source-" + source + "/" + part
-}
-
-func (l *load) partitionWriter(partition uint32) string {
-	return sourceWriter(l.Source, strconv.FormatUint(uint64(partition), 10))
+	// lastDelete is the bucket of the last row, if that is a delete.
+	lastDelete *int
+	// sourceWrites store what the table has had from the source. They follow the rows.
+	sourceWrites  []txn.Write
+	releaseSource func()
 }
 
 // filter takes over a batch of changes, and returns those that are to be applied.
@@ -69,14 +43,14 @@ func (l *load) filter(ctx context.Context, batch row.Batch) (row.Batch, error) {
 	for _, tagged := range batch.Rows {
 		r, t := untag(tagged)
 		if t.Op == change.Origin {
-			kept = append(kept, tagged)
+			kept, l.changesKeys = append(kept, tagged), true
 			continue
 		}
 		switch isNew, err := l.isNew(ctx, r, &t); {
 		case err != nil:
 			return row.Batch{}, err
 		case !isNew:
-			l.result.Replayed++
+			l.skipped.Replayed++
 		case t.Op != change.Truncate:
 			if l.due == 0 && l.truncation != nil {
 				kept = slices.DeleteFunc(kept, func(r []byte) bool { return l.encoder.tagOf(r).Op != change.Origin }) // A new snapshot has begun.
@@ -84,9 +58,13 @@ func (l *load) filter(ctx context.Context, batch row.Batch) (row.Batch, error) {
 			kept = append(kept, t.appendTo(r))
 			l.due++
 			l.verifies = l.verifies || t.Verifies()
+			l.changesKeys, l.lastDelete = l.changesKeys || t.Op == change.Arrive, nil
+			if t.Op == change.Delete {
+				l.lastDelete = new(l.encoder.BucketOf(r))
+			}
 			l.rekeys = l.rekeys || t.Op == change.Arrive && t.Verifies()
 		case l.encoder.Options.Deletes == catalog.IgnoreDeletes:
-			l.result.Ignored++
+			l.skipped.Ignored++
 		default:
 			// The rows before a truncation would leave no trace.
 			if err := l.startOver(t.Mark); err != nil {
@@ -104,9 +82,9 @@ func (l *load) startOver(truncation change.Mark) error {
 			return err
 		}
 	}
-	err := l.spool.Close()
-	l.spool, l.due, l.truncation = l.newSpool(), 0, &truncation
-	return err
+	l.emptySpool()
+	l.truncation = &truncation
+	return nil
 }
 
 // isNew reports whether the table has yet to see an event. It leaves in t the position to store.
@@ -116,8 +94,8 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	case l.Source == "":
 		return true, nil
 	case first && positioned:
-		l.encoder.positioned, l.reached = true, map[progressKey]*sourceProgress{}
-	case positioned != l.encoder.positioned || !positioned && t.Op == change.Truncate:
+		l.positioned, l.reached = true, map[uint32]*sourceProgress{}
+	case positioned != l.positioned || !positioned && t.Op == change.Truncate:
 		return false, errs.Invalidf("row %d: either every row of a source has a position, or none has and none truncates", t.number+1)
 	case !positioned:
 		return true, nil
@@ -129,27 +107,26 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	} else if err := l.checkRun(ctx, t); err != nil {
 		return false, err
 	}
-	// A truncation is recorded in every bucket before any later row is written.
-	from, to := 0, l.encoder.Buckets
-	if t.Op != change.Truncate {
-		from = l.encoder.BucketOf(r)
-		to = from + 1
+	progress, err := l.progressOf(ctx, t.SourcePartition)
+	if err != nil {
+		return false, err
+	}
+	reached := progress.positions
+	if len(reached) > 1 && t.Op != change.Truncate {
+		reached = reached[l.encoder.BucketOf(r):][:1]
 	}
 	given := t.Position
-	for bucket := from; bucket < to; bucket++ {
-		progress, err := l.progressOf(ctx, progressKey{bucket, t.SourcePartition})
+	for i, last := range reached {
 		switch {
-		case err != nil:
-			return false, err
-		case !given.Follows(progress.position):
-			if given.Diverges(progress.position) {
+		case !given.Follows(last):
+			if given.Diverges(last) {
 				return false, l.stopAt(t, change.ErrDiverged)
 			}
 		case given.Is(change.Reread) && l.encoder.accumulates():
 			return false, l.stopAt(t, errRereadSum)
 		default:
-			t.Position, isNew = t.Position.After(progress.position), true
-			progress.position = t.Position
+			t.Position, isNew, progress.moved = t.Position.After(last), true, true
+			reached[i] = t.Position
 		}
 	}
 	return isNew, nil
@@ -177,13 +154,13 @@ func (l *load) checkRun(ctx context.Context, t *tag) error {
 		return nil
 	}
 	if l.runs == nil {
-		all, err := l.progressOfAll(ctx, t.SourcePartition)
+		progress, err := l.progressOf(ctx, t.SourcePartition)
 		if err != nil {
 			return err
 		}
 		l.runs = map[uint64][]change.Position{}
-		for _, progress := range all {
-			if last := progress.position; last.Head != 0 {
+		for _, last := range progress.positions {
+			if last.Head != 0 {
 				l.runs[last.Offset] = append(l.runs[last.Offset], last)
 			}
 		}
@@ -193,64 +170,6 @@ func (l *load) checkRun(ctx context.Context, t *tag) error {
 		if p.SameRun(last) && p.Head != last.Head && (!p.Is(change.Snapshot) || p.ReadAt >= last.ReadAt) {
 			return l.stopAt(t, errOtherHead)
 		}
-	}
-	return nil
-}
-
-func (l *load) progressOfAll(ctx context.Context, partition uint32) (all []*sourceProgress, err error) {
-	all = make([]*sourceProgress, l.encoder.Buckets)
-	for bucket := 0; bucket < len(all) && err == nil; bucket++ {
-		all[bucket], err = l.progressOf(ctx, progressKey{bucket, partition})
-	}
-	return all, err
-}
-
-func (l *load) progressOf(ctx context.Context, at progressKey) (*sourceProgress, error) {
-	if progress := l.reached[at]; progress != nil {
-		return progress, nil
-	} else if len(l.reached) == mostPositions {
-		return nil, errs.Invalidf("the input comes from too many buckets: those times the table's may be at most %d", mostPositions)
-	}
-	progress := &sourceProgress{writer: l.partitionWriter(at.partition)}
-	last, err := l.term.At(at.bucket).LastWrite(ctx, progress.writer)
-	progress.sequence = last.Sequence
-	if err == nil {
-		progress.position, err = change.ParsePosition(last.Position)
-		progress.shared, l.reached[at] = last.Visible > last.End, progress
-	}
-	return progress, err
-}
-
-// nextOfPartition returns how many of the first rows are of one source partition, and its progress.
-func (l *load) nextOfPartition(bucket int, rows [][]byte) (n int, _ *sourceProgress) {
-	partition := l.encoder.tagOf(rows[0]).SourcePartition
-	n = slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).SourcePartition != partition })
-	if n < 0 {
-		n = len(rows)
-	}
-	return n, l.reached[progressKey{bucket, partition}]
-}
-
-// truncate empties the table if the input says so. After a crash before every bucket has its position, it runs again.
-func (l *load) truncate(ctx context.Context) (err error) {
-	if l.truncation == nil {
-		return nil
-	}
-	l.result.Deleted, err = l.term.Truncate(ctx)
-	l.due += l.result.Deleted
-	if err != nil || !l.encoder.positioned {
-		return err
-	}
-	for bucket := range l.table.Buckets() {
-		progress := l.reached[progressKey{bucket, l.truncation.SourcePartition}]
-		w := table.Write{
-			Identity: api.Identity{Writer: progress.writer, Sequence: progress.sequence + 1}, Follows: new(progress.sequence),
-			Position: l.truncation.Position.Append(nil), IgnoresBacklog: true,
-		}
-		if _, err := l.term.Write(ctx, bucket, w); err != nil {
-			return err
-		}
-		progress.sequence++
 	}
 	return nil
 }

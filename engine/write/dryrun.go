@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tarn-db/tarn/engine/table"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -20,61 +21,37 @@ import (
 	"github.com/tarn-db/tarn/tablet"
 )
 
-// dryRun runs changes through the merge engine and stores nothing. It counts
-// what they would do, and finds the bad input that only shows against stored
-// rows, such as a sum that overflows, before any bucket has taken its share.
+// dryRun runs a load's changes through the merge engine and stores nothing. It counts what they
+// would do, and finds the rows that are bad only for what their keys hold, such as a sum that overflows.
 type dryRun struct {
-	table   table.Caller
-	encoder *encoder
+	*load
 	// state has what each key met so far would hold.
-	state map[string]merge.Stored
-	// emptied says that the table is truncated first.
-	emptied bool
-	// refuse returns nil to go on without a row.
-	refuse func(tag, error) error
-	// omit leaves out a row that turns out to do nothing.
-	omit   func(tag)
+	state  map[string]merge.Stored
 	counts api.WriteResult
 	// arrived has the keys that take values from another key, which are not known yet.
 	arrived map[string]bool
-	// cut says that the table was altered meanwhile. The write itself still refuses a bad row.
-	cut bool
-}
-
-func newDryRun(caller table.Caller, e *encoder) *dryRun {
-	return &dryRun{
-		table: caller, encoder: e,
-		state: map[string]merge.Stored{}, arrived: map[string]bool{},
-		refuse: func(_ tag, reason error) error { return reason }, omit: func(tag) {},
-	}
 }
 
 func (r *dryRun) run(ctx context.Context, rows [][]byte) error {
-	r.table.SchemaLock.RLock()
-	defer r.table.SchemaLock.RUnlock()
-	r.cut = r.table.Version() != r.encoder.stored
-	if r.cut {
-		return nil
-	}
 	for bucket, share := range r.encoder.Split(rows) {
 		if len(share) == 0 {
 			continue
 		}
-		if err := r.runOn(ctx, r.table.At(bucket), share); err != nil {
+		if err := r.runOn(ctx, bucket, share); err != nil {
 			return err
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
-func (r *dryRun) runOn(ctx context.Context, target table.Tablet, rows [][]byte) error {
+func (r *dryRun) runOn(ctx context.Context, bucket int, rows [][]byte) error {
 	w := r.encoder.tabletWrite(rows, api.Identity{}).Under(r.encoder.Version)
-	found, err := table.Find(ctx, target, w.Codec, w.Rows, true)
+	found, err := r.find(ctx, bucket, w.Rows, true)
 	if errors.Is(err, tablet.ErrTooLarge) && len(rows) > 1 {
-		if err := r.runOn(ctx, target, rows[:len(rows)/2]); err != nil {
+		if err := r.runOn(ctx, bucket, rows[:len(rows)/2]); err != nil {
 			return err
 		}
-		return r.runOn(ctx, target, rows[len(rows)/2:])
+		return r.runOn(ctx, bucket, rows[len(rows)/2:])
 	} else if err != nil {
 		return err
 	}
@@ -83,7 +60,7 @@ func (r *dryRun) runOn(ctx context.Context, target table.Tablet, rows [][]byte) 
 	for i, incoming := range w.Rows {
 		key = w.Codec.AppendKey(key[:0], incoming)
 		stored, seen := r.state[string(key)]
-		if !seen && !r.emptied {
+		if !seen && r.truncation == nil {
 			stored = found.Stored(i)
 		}
 		decision, err := w.Engine(stored, merge.Change{Row: incoming, Delete: w.Deletes != nil && w.Deletes[i]})
@@ -97,7 +74,7 @@ func (r *dryRun) runOn(ctx context.Context, target table.Tablet, rows [][]byte) 
 			err = cmp.Or(r.encoder.verify(t.Mark, rows[i], stored.Row), err)
 		}
 		if err != nil && t.Check == change.MayMatch {
-			r.omit(t)
+			r.refused.Add(uint64(t.number)) // It turns out to do nothing.
 			continue
 		} else if err != nil {
 			if t.Op != change.Arrive {
@@ -140,28 +117,23 @@ func (r *dryRun) note(key []byte, stored merge.Stored, decision merge.Decision) 
 
 // dryRun returns what the spooled rows would do. It takes a large input one partition of its keys at a time.
 func (l *load) dryRun(ctx context.Context) (_ api.WriteResult, err error) {
-	limits := l.table.Shared.Limits
-	parts, unapplied := hashPartitions{l.spool}, l.unapplied()
+	limits, parts := l.table.Shared.Limits, hashPartitions{l.spool}
 	if l.spool.Bytes() >= int64(limits.SpoolBytes) {
 		parts = l.newHashPartitions(l.spool.Bytes())
 		defer func() { err = errors.Join(err, parts.close()) }()
-		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return parts.partition(l.encoder, unapplied(rows), wholeRow) }); err != nil {
+		if err := l.spool.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return parts.partition(l.encoder, rows, wholeRow) }); err != nil {
 			return api.WriteResult{}, err
 		}
-		unapplied = func(rows [][]byte) [][]byte { return rows }
 	}
-	r := newDryRun(l.term.Caller, l.encoder)
-	r.emptied, r.refuse, r.counts.Replayed = l.truncation != nil, l.refuse, l.earlier.total()
-	r.omit = func(t tag) { l.refused.Add(uint64(t.number)) }
+	r := &dryRun{load: l}
 	for _, part := range parts {
-		clear(r.state)
-		clear(r.arrived)
-		if err := part.Each(limits.LoadBatchBytes, func(rows [][]byte) error { return errors.Join(ctx.Err(), r.run(ctx, unapplied(rows))) }); err != nil {
+		r.state, r.arrived = map[string]merge.Stored{}, map[string]bool{}
+		err := part.Each(limits.LoadBatchBytes, func(rows [][]byte) error {
+			return r.run(ctx, slices.DeleteFunc(l.withoutRefused(rows), func(r []byte) bool { return l.encoder.tagOf(r).Op == change.Origin }))
+		})
+		if err != nil {
 			return api.WriteResult{}, err
 		}
-	}
-	if r.cut && (l.DryRun || l.verifies) {
-		return api.WriteResult{}, table.ErrAltered
 	}
 	return r.counts, nil
 }
@@ -173,44 +145,51 @@ func (l *load) refuse(t tag, reason error) error {
 	if l.SkipRefused {
 		l.refused.Add(uint64(t.number))
 		return nil
-	} else if l.whole {
+	} else if l.Where != "" {
 		return reason // The caller never saw these rows, so their numbers would say nothing.
 	}
 	return fmt.Errorf("row %d, %w", t.number+1, reason)
 }
 
-// unapplied returns a filter, for one pass over the input, that keeps the rows that are still to be written.
-func (l *load) unapplied() func(rows [][]byte) [][]byte {
-	left := slices.Clone(l.earlier)
-	return func(rows [][]byte) [][]byte {
-		return slices.DeleteFunc(rows, func(r []byte) bool {
-			if l.encoder.tagOf(r).Op == change.Origin {
-				return true
-			}
-			skip := &left[l.encoder.BucketOf(r)]
-			applied := *skip > 0
-			if applied {
-				*skip--
-			}
-			return applied || l.refused.Contains(uint64(l.encoder.tagOf(r).number))
-		})
+// findRefused names the row that a tablet has refused, if this load has one. Tablets do not know the rows' numbers.
+func (l *load) findRefused(ctx context.Context) error {
+	if !l.encoder.canRefuse() || l.needsDryRun() {
+		return nil
 	}
+	if _, err := l.dryRun(ctx); errors.Is(err, errs.ErrInvalid) {
+		return err
+	}
+	return nil
 }
 
-// dryRunResult returns the result of a dry run, from its counts and the number of keys that the input lacks.
-func (l *load) dryRunResult(ctx context.Context, counts api.WriteResult, missing int64) (_ api.LoadReply, err error) {
-	if l.truncation != nil {
-		if missing, err = l.reader.Count(ctx, api.Query{}); err != nil {
-			return api.LoadReply{}, err
-		}
+// dryLoad counts what a load would change.
+func (w *Writer) dryLoad(ctx context.Context, input array.RecordReader, request api.LoadRequest) (result api.LoadResult, err error) {
+	tx := newTransaction(ctx, w.coordinator)
+	defer func() { err = tx.close(err) }()
+	l, err := tx.add(w, input, request, true)
+	if err == nil {
+		err = l.checkArrivals(tx.ctx)
 	}
-	l.result.Add(counts)
-	if l.encoder.Options.Deletes == catalog.IgnoreDeletes {
-		l.result.Ignored += missing
+	if err == nil {
+		result.WriteResult, err = l.dryRun(tx.ctx)
+	}
+	var missing int64
+	if err == nil && l.truncation != nil {
+		missing, err = l.reader.Count(tx.ctx, api.Query{})
+	}
+	if err != nil {
+		return api.LoadResult{}, err
+	} else if l.removal != nil {
+		missing = l.removal.due
+	}
+	result.Add(l.skipped)
+	result.RepeatedKeys = l.repeatedKeys
+	if l.encoder.Options.Deletes == catalog.IgnoreDeletes && !l.Truncate {
+		result.Ignored += missing
 	} else {
-		l.result.Deleted += missing
+		result.Deleted += missing
 	}
-	return l.result, nil
+	return result, nil
 }
 
 // verify checks what a row of a change stream takes for granted about the stored one, which may be nil.

@@ -28,14 +28,11 @@ const mixed = api.Update + 1
 // encoder checks batches of one Arrow schema against a table, and turns them into rows.
 type encoder struct {
 	*catalog.Version
-	// stored is the table's version when the write began. It differs from Version if the write adds columns.
-	stored *catalog.Version
-	mode   api.Mode
-	// divisible says that the caller can retry a write in halves.
+	mode api.Mode
+	// divisible says that the rows are a load's, which a tablet may take in several batches.
 	divisible bool
-	// overwrites, ignoresBacklog and positioned say that the rows pass the merge engine by, that they
-	// are taken whatever changelog.max-untiered says, and that their positions are stored with them.
-	overwrites, ignoresBacklog, positioned bool
+	// overwrites says that the rows pass the merge engine by.
+	overwrites bool
 	// tagged says that each row is followed by a tag.
 	tagged bool
 	// skip, if set, hears of a row that lacks a value that its operation needs, which is then left out.
@@ -48,7 +45,7 @@ type encoder struct {
 }
 
 func newEncoder(v *catalog.Version, input *arrow.Schema, mode api.Mode) (*encoder, error) {
-	e := &encoder{Version: v, stored: v, mode: mode, overwrites: mode == api.Update, absent: -1, marks: -1, expected: -1}
+	e := &encoder{Version: v, mode: mode, overwrites: mode == api.Update, absent: -1, marks: -1, expected: -1}
 	if mode <= api.Partial && slices.ContainsFunc(input.Fields(), change.MarkField.Equal) {
 		e.mode = mixed
 	}
@@ -172,7 +169,7 @@ func (e *encoder) canRefuse() bool {
 
 // tabletWrite returns the write of one bucket's rows.
 func (e *encoder) tabletWrite(rows [][]byte, id api.Identity) table.Write {
-	w := table.Write{Rows: rows, Identity: id, Partial: e.partial(), Overwrite: e.overwrites, Divisible: e.divisible, IgnoresBacklog: e.ignoresBacklog}
+	w := table.Write{Rows: rows, Identity: id, Partial: e.partial(), Overwrite: e.overwrites, Divisible: e.divisible}
 	if e.mode == api.Delete || e.mode == mixed {
 		w.Deletes = slices.Repeat([]bool{e.mode == api.Delete}, len(rows))
 	}
@@ -200,8 +197,5 @@ func (e *encoder) removeTags(w *table.Write) {
 		if w.Expected != nil {
 			w.Expected[i] = t.expected
 		}
-	}
-	if e.positioned {
-		w.Position = t.Position.Append(nil)
 	}
 }

@@ -1,7 +1,6 @@
 package write
 
 import (
-	"context"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -12,25 +11,19 @@ import (
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
-// evolution returns the versions that lead from v to one that has the input's
-// columns. A change stream declares its types, so it also widens columns.
-func (w *Writer) evolution(v *catalog.Version, input *arrow.Schema) (versions []*catalog.Version, err error) {
+// evolution returns a version that has the input's columns: v itself, if that does.
+// A change stream declares its types, so it also widens columns.
+func (w *Writer) evolution(v *catalog.Version, input *arrow.Schema) (_ *catalog.Version, err error) {
 	fields := slices.DeleteFunc(input.Fields(), change.MarkField.Equal)
 	if len(fields) < input.NumFields() {
-		if versions, err = w.widenings(v, fields); err != nil {
+		if v, err = w.widened(v, fields); err != nil {
 			return nil, err
-		} else if len(versions) > 0 {
-			v = versions[len(versions)-1]
 		}
 	}
-	next, err := w.evolved(v, arrow.NewSchema(fields, nil))
-	if next != v {
-		versions = append(versions, next)
-	}
-	return versions, err
+	return w.evolved(v, arrow.NewSchema(fields, nil))
 }
 
-func (w *Writer) widenings(v *catalog.Version, input []arrow.Field) (versions []*catalog.Version, err error) {
+func (w *Writer) widened(v *catalog.Version, input []arrow.Field) (*catalog.Version, error) {
 	columns := v.Schema().Fields
 	matcher := conform.NewMatcher(columns)
 	for _, f := range input {
@@ -42,9 +35,8 @@ func (w *Writer) widenings(v *catalog.Version, input []arrow.Field) (versions []
 		if v, err = w.table.Following(v, catalog.WidenColumn(columns[at].Name, given[0].Type)); err != nil {
 			return nil, err
 		}
-		versions = append(versions, v)
 	}
-	return versions, nil
+	return v, nil
 }
 
 // evolved returns the version that also has the input's new columns: v itself, if there are none.
@@ -69,18 +61,4 @@ func (w *Writer) evolved(v *catalog.Version, input *arrow.Schema) (*catalog.Vers
 		}
 	}
 	return w.table.Following(v, catalog.AddColumns(columns...))
-}
-
-func (l *load) installAll(ctx context.Context, versions []*catalog.Version) error {
-	if len(versions) == 0 {
-		return nil
-	}
-	l.table.SchemaLock.Lock()
-	defer l.table.SchemaLock.Unlock()
-	for _, v := range versions {
-		if err := l.term.Install(ctx, v); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,9 +1,12 @@
 package write
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/apache/arrow-go/v18/arrow"
@@ -12,10 +15,10 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/spool"
@@ -25,182 +28,137 @@ import (
 type load struct {
 	api.LoadRequest
 	*Writer
-	term    *table.Term
+	tx    *transaction
+	share *share
+	// alone says that the transaction has no other load.
+	alone   bool
 	encoder *encoder
 	spool   *spool.Spool
-	// rows counts the input's rows so far, and due those that are to be applied.
-	rows, due int64
+	// spoolBytes is how much of that stays in memory. small has its rows, once a small transaction has taken them.
+	spoolBytes int
+	small      row.Batch
+	// rows counts the input's rows so far, due those that are to be applied, and applied those that attempt has staged.
+	rows, due, applied int64
+	attempt            *txn.Attempt
 	// unread is how many rows of the input's current batch are left, and slice how many are taken at a time.
 	unread, slice int64
-	result        api.LoadReply
-	writer        string
-	// sent counts each bucket's rows so far, and earlier those that earlier tries applied.
-	sent, earlier rowCounts
-	// refused has the numbers of the rows that are skipped.
+	// skipped counts the rows that never reach a tablet.
+	skipped      api.WriteResult
+	repeatedKeys int64
+	// refused has the numbers of the rows that are left out.
 	refused roaring64.Bitmap
-	// whole keeps rounds out while the rows are applied.
-	whole bool
+	// removal deletes the keys that the input lacks.
+	removal *load
 	changes
 }
 
-// Load validates a whole input of any size, and only then applies it. If it
-// fails part-way, loading the same rows again resumes.
-func (w *Writer) Load(ctx context.Context, input array.RecordReader, options api.LoadRequest) (_ api.LoadReply, err error) {
-	if options.Update {
-		return w.update(ctx, input, options)
+func (w *Writer) newLoad(request api.LoadRequest, spoolBytes int) *load {
+	return &load{LoadRequest: request, Writer: w, spoolBytes: spoolBytes, spool: spool.New(w.table.Shared.TempDir, spoolBytes)}
+}
+
+// emptySpool drops the rows so far.
+func (l *load) emptySpool() {
+	_ = l.spool.Close() // Its file has no name.
+	l.spool, l.due = spool.New(l.table.Shared.TempDir, l.spoolBytes), 0
+}
+
+func (l *load) close() {
+	l.small.Release()
+	l.emptySpool()
+	if l.releaseSource != nil {
+		l.releaseSource()
 	}
-	return w.load(ctx, options, func(context.Context) (array.RecordReader, error) {
-		input.Retain()
-		return input, nil
+	if l.removal != nil {
+		l.removal.close()
+	}
+}
+
+// Load applies an input of any size as one transaction. input is nil for a truncate, and for a delete that has a filter.
+func (w *Writer) Load(ctx context.Context, input array.RecordReader, request api.LoadRequest) (api.LoadResult, error) {
+	if request.DryRun {
+		return w.dryLoad(ctx, input, request)
+	}
+	tx := newTransaction(ctx, w.coordinator)
+	committed, err := tx.run(api.TransactionRequest{ID: request.ID, Settled: request.Settled}, func() error {
+		_, err := tx.add(w, input, request, true)
+		return err
 	})
-}
-
-func (w *Writer) newLoad(term *table.Term, options api.LoadRequest) *load {
-	return &load{LoadRequest: options, Writer: w, term: term, sent: make(rowCounts, w.table.Buckets()), earlier: make(rowCounts, w.table.Buckets()), spool: w.newSpool()}
-}
-
-func (w *Writer) newSpool() *spool.Spool {
-	return spool.New(w.table.Shared.TempDir, w.table.Shared.Limits.SpoolBytes)
-}
-
-// load opens its input only once other engines' commits have been adopted.
-func (w *Writer) load(ctx context.Context, options api.LoadRequest, open func(context.Context) (array.RecordReader, error)) (_ api.LoadReply, err error) {
-	ctx, term, leave, err := w.table.Lead(ctx)
+	result := committed.LoadResult()
 	if err != nil {
-		return api.LoadReply{}, err
+		return result, err
 	}
-	defer leave(&err)
-	l := w.newLoad(term, options)
-	defer func() { err = errors.Join(err, l.spool.Close()) }()
+	if request.Progress != nil && tx.Apply == nil {
+		request.Progress(result.Rows(), result.Rows())
+	}
+	if request.Committed != nil {
+		request.Committed(result)
+	}
+	if !request.NoTier {
+		err = w.maintainer.TierAfterWrite(ctx)
+	}
+	if errors.Is(err, errs.ErrStopped) {
+		result.TieringStopped, err = err, nil
+	}
+	return result, errs.AfterCommit(err, result.ID)
+}
+
+// gather reads the whole input, and works out all that needs no tablet to be taken.
+func (l *load) gather(ctx context.Context, input array.RecordReader) error {
+	repeated := l.tx.earlier != nil
+	_, _ = fmt.Fprintf(l.tx.digest, "%q%d%t%t%q%q", l.table.Definition().UUID, l.Mode(), l.Truncate, l.DeleteMissing, l.Source, l.Where)
 	if !l.NoTier && !l.DryRun {
-		w.maintainer.AdoptBeforeWrite(ctx, term)
+		l.maintainer.AdoptBeforeWrite(ctx, l.share.term)
 	}
-	if l.Source != "" {
-		release, err := term.Loads.HoldSource(ctx, l.Source)
-		if err != nil {
-			return api.LoadReply{}, err
-		}
-		defer release()
-	}
-	input, err := open(ctx)
-	if err != nil {
-		return api.LoadReply{}, err
-	}
-	defer input.Release()
-	versions, err := l.prepare(input.Schema())
-	if err != nil {
-		return api.LoadReply{}, err
-	}
-	fingerprint, err := l.validate(ctx, input)
-	if err != nil {
-		return api.LoadReply{}, err
-	}
-	if l.ID != 0 && !l.DryRun {
-		release, err := term.Loads.HoldTry(ctx, l.ID, l.EarlierTries)
-		if err != nil {
-			return api.LoadReply{}, err
-		}
-		defer release()
-	}
-	// These work out for themselves what is left to do.
-	l.Fresh = l.Fresh || l.DryRun || l.DeleteMissing || l.truncation != nil || l.encoder.positioned
 	switch {
-	case l.Source != "" && !l.encoder.positioned:
-		l.writer = sourceWriter(l.Source, fingerprint)
-		if _, err = l.findEarlier(ctx); err == nil && l.earlier.total() == 0 {
-			err = l.checkWidened(ctx, fingerprint)
+	case l.Truncate:
+		l.truncation, l.encoder = &change.Mark{Op: change.Truncate}, &encoder{Version: l.table.Version(), mode: api.Delete}
+		return nil
+	case l.Update || !l.HasRows() || input == nil:
+		matches, err := l.openMatches(ctx, input)
+		if matches == nil {
+			return err
 		}
-	case l.due > 0 && !l.Fresh:
-		if err = l.begin(ctx, fingerprint); err == nil {
-			defer func() { err = errors.Join(err, l.conclude(err)) }()
-		}
+		defer matches.Release()
+		input = matches
 	}
-	if err != nil {
-		return api.LoadReply{}, err
+	if err := l.holdSource(ctx); err != nil {
+		return err
+	} else if err := l.prepare(input.Schema()); err != nil {
+		return err
+	} else if err := l.validate(ctx, input); err != nil || repeated {
+		return err
+	} else if l.DeleteMissing {
+		return l.findMissing(ctx)
 	}
-	return l.run(ctx, versions)
+	return l.planSourceWrites(ctx)
 }
 
-// prepare makes the encoder, and returns the versions that the table must go through first.
-func (l *load) prepare(input *arrow.Schema) (versions []*catalog.Version, err error) {
-	current := l.table.Version()
-	target := current
+// prepare makes the encoder, and works out the columns that the table gets.
+func (l *load) prepare(input *arrow.Schema) (err error) {
+	s := l.share
 	if l.Evolve {
-		if versions, err = l.evolution(current, input); err != nil {
-			return nil, err
-		} else if len(versions) > 0 {
-			target = versions[len(versions)-1]
+		s.Base = l.table.Version()
+		if s.Evolved, err = l.evolution(s.Base, input); err != nil || s.Evolved == s.Base {
+			s.Evolved = nil
 		}
 	}
-	e, err := newEncoder(target, input, l.Mode())
 	if err != nil {
-		return nil, err
+		return err
+	}
+	e, err := newEncoder(cmp.Or(s.Evolved, l.table.Version()), input, l.Mode())
+	if err != nil {
+		return err
 	}
 	if l.DeleteMissing && (e.mode > api.Partial || l.SkipRefused || l.Source != "") {
-		return nil, errs.Invalidf("only an upsert of a whole export, with no row skipped, can delete the keys that it lacks")
+		return errs.Invalidf("only an upsert of a whole export, with no row skipped, can delete the keys that it lacks")
 	}
-	e.stored, e.divisible, e.overwrites = current, true, e.overwrites || l.DeleteMissing
+	e.divisible, e.overwrites = true, e.overwrites || l.DeleteMissing
 	e.tagged = e.tagged || e.canRefuse()
 	if l.SkipRefused {
 		e.skip = l.Refused
 	}
-	l.encoder, l.whole = e, e.expected >= 0
-	return versions, nil
-}
-
-// run makes the checks that need the stored rows, and then the changes.
-func (l *load) run(ctx context.Context, versions []*catalog.Version) (_ api.LoadReply, err error) {
-	e := l.encoder
-	oneBatch := len(versions) == 0 && e.Buckets == 1 && e.mode != mixed && l.spool.Bytes() <= int64(l.table.Shared.Limits.LoadBatchBytes)
-	if err := l.checkArrivals(ctx); err != nil {
-		return api.LoadReply{}, err
-	}
-	var predicted api.WriteResult
-	if l.DryRun || l.verifies || e.canRefuse() && (!oneBatch || l.Refused != nil || l.SkipRefused) {
-		if predicted, err = l.dryRun(ctx); err != nil {
-			return api.LoadReply{}, partlyApplied(err, api.WriteResult{Replayed: l.earlier.total()}, l.due, "")
-		}
-	}
-	removal := l.newLoad(l.term, api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: l.NoTier}})
-	defer func() { err = errors.Join(err, removal.spool.Close()) }()
-	if l.DeleteMissing {
-		if err := l.findMissing(ctx, removal); err != nil {
-			return api.LoadReply{}, err
-		}
-	}
-	if l.DryRun {
-		return l.dryRunResult(ctx, predicted, removal.due)
-	}
-	if err := l.installAll(ctx, versions); err != nil {
-		return api.LoadReply{}, err
-	}
-	passedOver := l.result.WriteResult
-	l.result.WriteResult = api.WriteResult{}
-	if err = l.truncate(ctx); err == nil {
-		err = l.apply(ctx)
-	}
-	if err == nil && removal.due > 0 {
-		err = removal.apply(ctx)
-		l.result.Add(removal.result.WriteResult)
-	}
-	if err == nil && !l.NoTier {
-		if err = l.maintainer.TierAfterWrite(ctx, l.term); errors.Is(err, errs.ErrStopped) {
-			l.result.TieringStopped, err = err, nil
-		}
-	}
-	err = partlyApplied(err, l.result.WriteResult, l.due+removal.due, l.advice())
-	l.result.Add(passedOver)
-	return l.result, err
-}
-
-func (l *load) advice() string {
-	switch {
-	case !l.Fresh || l.Source != "":
-		return ". Run the same write again to finish: it applies nothing twice"
-	case l.encoder.accumulates() && l.truncation == nil:
-		return ", and would be applied again if the write were repeated"
-	}
-	return ". Run the same write again to finish"
+	l.encoder = e
+	return nil
 }
 
 // pipe runs produce beside consume, one batch ahead of it.
@@ -235,38 +193,54 @@ func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(r
 	return stages.Wait()
 }
 
-// validate spools the input, and returns a fingerprint of what it asks for.
-func (l *load) validate(ctx context.Context, input array.RecordReader) (_ string, err error) {
-	repeats := newRepeatCounter(l.table.Shared.TempDir)
-	defer func() { err = errors.Join(err, repeats.Close()) }()
-	digest := newFingerprint(l.encoder, l.Source != "")
-	var key []byte
-	var hashes []uint64
-	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) (err error) {
-		if l.encoder.mode == mixed {
-			// A stream is expected to repeat its keys, so they are not counted.
-			if batch, err = l.filter(ctx, batch); err != nil {
-				return err
-			}
-		} else {
-			hashes = hashes[:0]
-			for _, r := range batch.Rows {
-				key = l.encoder.Codec.AppendKey(key[:0], r)
-				hashes = append(hashes, xxh3.Hash(key))
-			}
-			l.due += int64(len(batch.Rows))
-			err = repeats.Add(hashes)
-		}
-		if len(batch.Rows) == 0 {
+// validate spools the input, and adds it to the transaction's digest.
+func (l *load) validate(ctx context.Context, input array.RecordReader) (err error) {
+	// An id that a person chose may come again after the columns have changed. One that was made up comes again at once.
+	digest := newFingerprint(l.encoder, l.tx.Entry.ID != "" && !strings.HasPrefix(l.tx.Entry.ID, api.GeneratedIDPrefix))
+	var repeats *repeatCounter
+	// A stream is expected to repeat its keys, so they are not counted.
+	if l.alone && l.encoder.mode != mixed {
+		repeats = newRepeatCounter(l.table.Shared.TempDir)
+		defer func() { err = errors.Join(err, repeats.Close()) }()
+	}
+	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) error {
+		digest.add(batch)
+		if l.tx.earlier != nil {
+			batch.Release()
 			return nil
 		}
-		digest.add(batch)
-		return errors.Join(err, l.spool.Add(batch))
+		return l.keep(ctx, batch, repeats)
 	})
-	if err == nil {
-		l.result.RepeatedKeys, err = repeats.Repeated()
+	// The rows that a filter matches are not what was asked for.
+	if l.encoder.expected < 0 {
+		_, _ = l.tx.digest.WriteString(digest.String())
 	}
-	return digest.String(), err
+	if err == nil && repeats != nil {
+		l.repeatedKeys, err = repeats.Repeated()
+	}
+	return err
+}
+
+// keep takes over a batch, and spools the rows that are to be applied.
+func (l *load) keep(ctx context.Context, batch row.Batch, repeats *repeatCounter) (err error) {
+	if l.encoder.mode == mixed {
+		batch, err = l.filter(ctx, batch)
+	} else {
+		l.due += int64(len(batch.Rows))
+	}
+	if err != nil || len(batch.Rows) == 0 {
+		return err
+	}
+	if repeats != nil {
+		var key []byte
+		hashes := make([]uint64, len(batch.Rows))
+		for i, r := range batch.Rows {
+			key = l.encoder.Codec.AppendKey(key[:0], r)
+			hashes[i] = xxh3.Hash(key)
+		}
+		err = repeats.Add(hashes)
+	}
+	return errors.Join(err, l.spool.Add(batch))
 }
 
 // read returns the input's next rows.

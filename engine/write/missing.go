@@ -62,9 +62,11 @@ func (s hashPartitions) close() (err error) {
 	return err
 }
 
-// findMissing fills removal with a delete for each stored row whose key the input lacks.
+// findMissing gives the load a removal, with a delete for each stored row whose key the input lacks.
 // A row that is written before its delete is applied stays.
-func (l *load) findMissing(ctx context.Context, removal *load) (err error) {
+func (l *load) findMissing(ctx context.Context) (err error) {
+	removal := l.newLoad(api.LoadRequest{}, l.spoolBytes)
+	removal.tx, removal.share, l.removal = l.tx, l.share, removal
 	const bytesPerKey = 48
 	batchBytes := l.table.Shared.Limits.LoadBatchBytes
 	given, stored := l.newHashPartitions(l.due*bytesPerKey), l.newHashPartitions(l.due*bytesPerKey)

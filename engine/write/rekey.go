@@ -18,7 +18,7 @@ import (
 // checkArrivals refuses, before anything is written, a change of key that needs a value which the table lacks.
 // If the input itself writes one of the two keys first, the dry run has checked that row instead.
 func (l *load) checkArrivals(ctx context.Context) error {
-	if !l.rekeys || l.truncation != nil || l.earlier.total() > 0 {
+	if !l.rekeys || l.truncation != nil {
 		return nil
 	}
 	var key, origin []byte
@@ -68,10 +68,9 @@ func (l *load) checkArrivals(ctx context.Context) error {
 	})
 }
 
-// writeInOrder applies rows. A row that changes its key is written alone, after all that
-// comes before it and before its old key is deleted, so no crash loses the values that it takes along.
+// writeInOrder stages rows. A row that changes its key is written alone, after all that comes before it and before its old key is deleted.
 func (l *load) writeInOrder(ctx context.Context, rows [][]byte) error {
-	for l.encoder.mode == mixed {
+	for l.changesKeys {
 		at := slices.IndexFunc(rows, func(r []byte) bool { return l.encoder.tagOf(r).Op >= change.Origin })
 		if at < 0 {
 			break
@@ -91,20 +90,15 @@ func (l *load) writeInOrder(ctx context.Context, rows [][]byte) error {
 }
 
 func (l *load) findOrigin(ctx context.Context, key []byte) error {
-	l.table.SchemaLock.RLock()
-	defer l.table.SchemaLock.RUnlock()
-	if v := l.table.Version(); v != l.encoder.stored && v.Schema().ID != l.encoder.Schema().ID {
-		return table.ErrAltered
-	}
-	target := l.term.At(l.encoder.BucketOf(key))
-	found, err := table.Find(ctx, target, l.encoder.Codec, [][]byte{key}, false)
+	bucket := l.encoder.BucketOf(key)
+	found, err := l.find(ctx, bucket, [][]byte{key}, false)
 	if err != nil {
 		return err
 	}
 	defer found.Release()
 	l.origin = slices.Clone(found.Rows[0])
-	if l.origin == nil {
-		return l.findJustDeleted(ctx, target, key)
+	if l.origin == nil && l.truncation == nil {
+		return l.findJustDeleted(ctx, l.table.Anyone().At(bucket), key)
 	}
 	return nil
 }
@@ -112,9 +106,9 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 // findJustDeleted is for a change of key whose delete came in an earlier input. That is
 // then the last that its source wrote to the bucket, and the changelog has the whole row.
 func (l *load) findJustDeleted(ctx context.Context, target table.Tablet, key []byte) error {
-	last, err := target.LastWrite(ctx, l.partitionWriter(0))
+	last, err := target.LastWrite(ctx, l.markWriter(0))
 	end, codec := last.Visible, l.encoder.Codec
-	if l.encoder.positioned {
+	if l.positioned {
 		end = last.End
 	}
 	if err != nil || end == 0 {
@@ -133,7 +127,7 @@ func (l *load) findJustDeleted(ctx context.Context, target table.Tablet, key []b
 func (l *load) arrive(ctx context.Context, r []byte, t tag) error {
 	defer func() { l.origin = nil }()
 	if l.refused.Contains(uint64(t.number)) {
-		return l.writeAll(ctx, [][]byte{t.appendTo(r)}) // That only counts it.
+		return nil
 	}
 	codec := l.encoder.Codec
 	fields := codec.Split(nil, r)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
@@ -25,17 +26,21 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 		t.Position.Flags |= l.snapshot.Flags & change.Alone
 		return nil
 	}
-	all, err := l.progressOfAll(ctx, t.SourcePartition)
+	progress, err := l.progressOf(ctx, t.SourcePartition)
 	if err != nil {
 		return err
 	}
-	anyBucket := func(test func(*sourceProgress) bool) bool { return slices.ContainsFunc(all, test) }
-	begun := anyBucket(func(progress *sourceProgress) bool { return progress.position != change.Position{} })
-	superseded := anyBucket(func(progress *sourceProgress) bool { return p.Supersedes(progress.position) })
+	marks, err := l.marksOf(ctx, t.SourcePartition, progress)
+	if err != nil {
+		return err
+	}
+	begun := slices.ContainsFunc(progress.positions, func(last change.Position) bool { return last != change.Position{} })
+	superseded := slices.ContainsFunc(progress.positions, p.Supersedes)
+	// shared says that the table has had a write from elsewhere since the source's last.
+	shared := !progress.restarted && slices.ContainsFunc(marks, func(mark table.WriterState) bool { return mark.Visible > mark.End })
 	// disposable says that the table holds nothing but a part of an unfinished snapshot.
-	disposable := !anyBucket(func(progress *sourceProgress) bool {
-		last := progress.position
-		return progress.shared || last != change.Position{} && (!last.Is(change.Alone) || last.Is(change.Last))
+	disposable := !shared && !slices.ContainsFunc(progress.positions, func(last change.Position) bool {
+		return last != change.Position{} && (!last.Is(change.Alone) || last.Is(change.Last))
 	})
 	empty := false
 	if !disposable && (superseded || !begun) && l.due == 0 {
@@ -54,7 +59,7 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 	case !empty && !disposable && !p.Is(change.Replaces):
 		return l.stopAt(t, errNewSnapshot)
 	default:
-		if err := l.restart(t.Mark, all); err != nil {
+		if err := l.restart(t.Mark, progress); err != nil {
 			return err
 		}
 		empty = true
@@ -67,15 +72,13 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 }
 
 // restart has the table emptied before the snapshot that begins at this row.
-func (l *load) restart(first change.Mark, all []*sourceProgress) error {
+func (l *load) restart(first change.Mark, progress *sourceProgress) error {
 	start := first.Position.StartOfRun()
 	start.Flags |= change.Alone
-	for _, progress := range all {
-		start = start.After(progress.position)
+	for _, last := range progress.positions {
+		start = start.After(last)
 	}
-	for _, progress := range all {
-		progress.position, progress.shared = start, false
-	}
+	progress.positions, progress.moved, progress.restarted = []change.Position{start}, true, true
 	l.runs = map[uint64][]change.Position{}
 	return l.startOver(change.Mark{Op: change.Truncate, SourcePartition: first.SourcePartition, Position: start})
 }

@@ -3,6 +3,7 @@ package write
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -20,37 +21,50 @@ import (
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
-// DeleteWhere deletes the rows that match a filter when the call starts, unless they are written meanwhile.
-func (w *Writer) DeleteWhere(ctx context.Context, where string, options api.LoadOptions) (api.LoadResult, error) {
-	options.Delete = true
-	none := array.NewRecordBatch(arrow.NewSchema(nil, nil), nil, 1)
-	reply, err := w.changeMatches(ctx, none, api.LoadRequest{LoadOptions: options, Where: where})
-	return reply.LoadResult, err
+// openMatches returns the input of an update, or of a delete that has a filter: the rows that match when the call
+// starts, each of which is changed unless it is written meanwhile. It is nil if the transaction has committed already.
+func (l *load) openMatches(ctx context.Context, input array.RecordReader) (_ array.RecordReader, err error) {
+	if strings.TrimSpace(l.Where) == "" {
+		return nil, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
+	} else if !l.Update && !l.Delete {
+		return nil, errs.Invalidf("only an update or a delete takes a filter")
+	}
+	l.Evolve, l.DeleteMissing, l.SkipRefused, l.Source, l.Refused = false, false, false, "", nil
+	values := array.NewRecordBatch(arrow.NewSchema(nil, nil), nil, 1)
+	if l.Update {
+		if values, err = l.readValues(input); err != nil {
+			return nil, err
+		}
+	}
+	for i, column := range values.Columns() {
+		_, _ = fmt.Fprintf(l.tx.digest, "%q%t%q", values.ColumnName(i), column.IsNull(0), column.ValueStr(0))
+	}
+	if l.tx.earlier != nil {
+		return nil, nil
+	}
+	return l.matches(ctx, l.Where, values)
 }
 
-// update gives the rows that match options.Where the values of input's one row, unless they are written meanwhile.
-func (w *Writer) update(ctx context.Context, input array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
+// readValues returns an update's one row. Its memory is the garbage collector's.
+func (l *load) readValues(input array.RecordReader) (values arrow.RecordBatch, err error) {
 	errOneRow := errs.Invalidf("an update needs one row of new values")
-	var values arrow.RecordBatch
-	for input.Next() {
+	for input != nil && input.Next() {
 		switch given := input.RecordBatch(); {
 		case given.NumRows() == 0:
 		case values != nil || given.NumRows() > 1 || given.NumCols() == 0:
-			return api.LoadReply{}, errOneRow
+			return nil, errOneRow
 		default:
-			var err error
-			if values, err = newValues(w.table.Version(), given); err != nil {
-				return api.LoadReply{}, err
+			if values, err = newValues(l.table.Version(), given); err != nil {
+				return nil, err
 			}
-			defer values.Release()
 		}
 	}
-	if err := input.Err(); err != nil {
-		return api.LoadReply{}, err
+	if input != nil && input.Err() != nil {
+		return nil, input.Err()
 	} else if values == nil {
-		return api.LoadReply{}, errOneRow
+		return nil, errOneRow
 	}
-	return w.changeMatches(ctx, values, options)
+	return values, nil
 }
 
 func newValues(v *catalog.Version, given arrow.RecordBatch) (arrow.RecordBatch, error) {
@@ -70,18 +84,6 @@ func newValues(v *catalog.Version, given arrow.RecordBatch) (arrow.RecordBatch, 
 		return nil, errs.Invalidf("column %q: %w", bad.Column, bad.Err)
 	}
 	return values, err
-}
-
-func (w *Writer) changeMatches(ctx context.Context, values arrow.RecordBatch, o api.LoadRequest) (api.LoadReply, error) {
-	if strings.TrimSpace(o.Where) == "" {
-		return api.LoadReply{}, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
-	}
-	// A second try works its keys out again.
-	options := api.LoadRequest{
-		LoadOptions: api.LoadOptions{Delete: o.Delete, NoTier: o.NoTier, Progress: o.Progress, DryRun: o.DryRun},
-		Update:      o.Update, Fresh: true, ID: o.ID, EarlierTries: o.EarlierTries,
-	}
-	return w.load(ctx, options, func(ctx context.Context) (array.RecordReader, error) { return w.matches(ctx, o.Where, values) })
 }
 
 // matches returns the key and the change.ExpectedField of each row that a filter matches, and then values' one row.

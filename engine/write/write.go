@@ -11,28 +11,32 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/maintain"
 	"github.com/tarn-db/tarn/engine/read"
-	"github.com/tarn-db/tarn/engine/resume"
 	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
 	"github.com/tarn-db/tarn/tablet"
 )
 
 // Writer is safe for concurrent use.
 type Writer struct {
-	table      *table.Table
-	reader     *read.Reader
-	maintainer *maintain.Maintainer
+	table       *table.Table
+	reader      *read.Reader
+	maintainer  *maintain.Maintainer
+	coordinator *txn.Coordinator
+	// sources has, for each source that is being loaded, a channel that is closed when that ends.
+	sources sync.Map
 }
 
 // New does no I/O.
-func New(t *table.Table, reader *read.Reader, maintainer *maintain.Maintainer) *Writer {
-	return &Writer{t, reader, maintainer}
+func New(t *table.Table, reader *read.Reader, maintainer *maintain.Maintainer, coordinator *txn.Coordinator) *Writer {
+	return &Writer{table: t, reader: reader, maintainer: maintainer, coordinator: coordinator}
 }
 
 // maxWriterBytes limits a writer's id.
@@ -43,13 +47,13 @@ func checkIdentity(id api.Identity) error {
 		return errs.Invalidf("a writer needs an id of 1 to %d bytes, and sequence numbers from 1", maxWriterBytes)
 	} else if !utf8.ValidString(id.Writer) {
 		return errs.Invalidf("a writer's id must be text in UTF-8")
-	} else if strings.HasPrefix(id.Writer, resume.ReservedWriterPrefix) {
-		return errs.Invalidf("a writer's id cannot start with %s", resume.ReservedWriterPrefix)
+	} else if strings.HasPrefix(id.Writer, reservedWriterPrefix) {
+		return errs.Invalidf("a writer's id cannot start with %s", reservedWriterPrefix)
 	}
 	return nil
 }
 
-// Write validates a batch whole, and applies it atomically within each bucket (R2).
+// Write applies a batch as one transaction (R17).
 func (w *Writer) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mode, id api.Identity) (api.WriteResult, error) {
 	return w.WriteParts(ctx, batch.Schema(), []arrow.RecordBatch{batch}, mode, id)
 }
@@ -84,62 +88,87 @@ func (w *Writer) WriteParts(ctx context.Context, columns *arrow.Schema, parts []
 	if size > tablet.MaxBatchBytes {
 		return api.WriteResult{}, tablet.ErrTooLarge
 	}
-	if e.Buckets > 1 && e.canRefuse() {
-		if err := w.checkAgainstStored(ctx, e, rows, id); err != nil {
-			return api.WriteResult{}, err
+	batch, only := table.Batch{Writes: make([]table.Write, e.Buckets)}, -1
+	for bucket, share := range e.Split(rows) {
+		if len(share) == len(rows) {
+			only = bucket
+		}
+		if len(share) > 0 {
+			batch.Writes[bucket] = e.tabletWrite(share, id)
 		}
 	}
-	counts, err := eachBucket(e.Split(rows), func(bucket int, rows [][]byte) (api.WriteResult, error) {
-		return w.table.Anyone().Write(ctx, bucket, e.tabletWrite(rows, id))
-	})
-	return counts, partlyApplied(err, counts, int64(len(rows)), "")
+	switch {
+	case len(rows) == 0:
+		return api.WriteResult{}, nil
+	case only >= 0:
+		// One tablet decides such a write by itself, with a sync that others share.
+		return w.table.Anyone().At(only).Write(ctx, batch.Writes[only])
+	}
+	return w.table.Leadership.Commit(ctx, batch)
 }
 
-// checkAgainstStored is a dry run, so that no bucket takes its share of a write that another refuses.
-// It leaves out the buckets that an earlier try of this write has reached.
-func (w *Writer) checkAgainstStored(ctx context.Context, e *encoder, rows [][]byte, id api.Identity) error {
-	_, err := eachBucket(e.Split(rows), func(bucket int, share [][]byte) (api.WriteResult, error) {
-		applied, err := w.table.Anyone().At(bucket).LastWrite(ctx, id.Writer)
-		if err == nil && (id.Writer == "" || applied.Sequence < id.Sequence) {
-			err = newDryRun(w.table.Anyone(), e).run(ctx, share)
-		}
+// ServeBatch commits a write to several buckets, on the namespace's coordinator.
+func (w *Writer) ServeBatch(ctx context.Context, batch table.Batch) (api.WriteResult, error) {
+	ctx, leave, err := w.table.Gate.EnterLong(ctx)
+	if err != nil {
 		return api.WriteResult{}, err
-	})
-	return err
+	}
+	defer leave()
+	var writes []txn.Write
+	rows, size := 0, 0
+	for bucket, write := range batch.Writes {
+		for _, r := range write.Rows {
+			size += len(r)
+		}
+		if len(write.Rows) > 0 {
+			writes, rows = append(writes, txn.Write{Bucket: bucket, Write: write}), rows+len(write.Rows)
+		}
+	}
+	tx := w.unnamed(writes, size <= txn.SmallBytes)
+	switch err := w.coordinator.Run(ctx, tx); {
+	case errors.Is(err, txn.ErrReplayed):
+		return api.WriteResult{Replayed: int64(rows)}, nil
+	case errors.Is(err, commitlog.ErrInDoubt):
+		return api.WriteResult{}, fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", err)
+	case err != nil:
+		return api.WriteResult{}, errs.Unwritten(err)
+	}
+	return tx.Entry.Result().WriteResult, nil
 }
 
-// mostBucketsAtOnce overlaps the buckets' syncs without opening every tablet at once.
-const mostBucketsAtOnce = 8
-
-// eachBucket lets every bucket finish, so that its counts say all that was applied.
-func eachBucket(buckets [][][]byte, write func(bucket int, rows [][]byte) (api.WriteResult, error)) (total api.WriteResult, err error) {
-	var mu sync.Mutex
-	var writers errgroup.Group
-	writers.SetLimit(mostBucketsAtOnce)
-	for bucket, rows := range buckets {
-		if len(rows) == 0 {
-			continue
-		}
-		writers.Go(func() error {
-			counts, err := write(bucket, rows)
-			mu.Lock()
-			defer mu.Unlock()
-			total.Add(counts)
+// unnamed returns a transaction of writes to different buckets, whose id nobody will send again.
+func (w *Writer) unnamed(writes []txn.Write, small bool) *txn.Transaction {
+	s := &txn.Share{Table: w.table}
+	tx := &txn.Transaction{Entry: commitlog.Entry{ID: api.NewID(w.table.Shared.Env.Uint64)}, Shares: []*txn.Share{s}}
+	if small {
+		s.Writes = writes
+		return tx
+	}
+	tx.Apply = func(ctx context.Context, a *txn.Attempt) error {
+		return table.Each(len(writes), txn.MostBucketsAtOnce, func(i int) error {
+			_, err := a.Write(ctx, s, writes[i].Bucket, writes[i].Write)
 			return err
 		})
 	}
-	err = writers.Wait()
-	return total, err
+	return tx
 }
 
-// partlyApplied adds to err how much of a write is stored. Bad input promises
-// that nothing was written, so an error that came too late loses that class.
-func partlyApplied(err error, counts api.WriteResult, rows int64, advice string) error {
-	if err == nil || counts.Rows() == 0 {
+// FinishTruncate is described in table.Leader. No write has been taken since that truncate began.
+func (w *Writer) FinishTruncate(ctx context.Context, term *table.Term) error {
+	if !w.table.Definition().Truncating {
+		return nil
+	}
+	writes := make([]txn.Write, w.table.Buckets())
+	for bucket := range writes {
+		writes[bucket] = txn.Write{Bucket: bucket, Write: table.Write{Truncates: true}}
+	}
+	tx := w.unnamed(writes, false)
+	tx.Shares[0].IgnoresBacklog = true
+	if err := w.coordinator.Run(ctx, tx); err != nil {
 		return err
 	}
-	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound) || errors.Is(err, errs.ErrExists) {
-		err, advice = errors.New(err.Error()), ""
-	}
-	return fmt.Errorf("%w. %d of the %d rows were applied%s", err, counts.Rows(), rows, advice)
+	return term.Redefine(ctx, func(d *catalog.Definition) error {
+		d.Truncating = false
+		return nil
+	})
 }

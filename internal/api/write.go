@@ -22,7 +22,7 @@ type Identity struct {
 // LentWriterPrefix starts the ids that clients make up for their own retries. A table forgets those after a day.
 const LentWriterPrefix = "~"
 
-// WriteResult says what became of a write's rows. After an error, the error says how many were applied.
+// WriteResult says what became of a write's rows.
 type WriteResult struct {
 	Inserted int64 `json:"inserted"`
 	Updated  int64 `json:"updated"`
@@ -32,7 +32,7 @@ type WriteResult struct {
 	Unchanged int64 `json:"unchanged"`
 	// Ignored counts deletes that the option delete.behavior dropped.
 	Ignored int64 `json:"ignored"`
-	// Replayed counts rows left out because an earlier try had applied them.
+	// Replayed counts rows left out because the table had them already, by their writer's sequence number or their source.
 	Replayed int64 `json:"replayed"`
 }
 
@@ -53,16 +53,21 @@ func (c *WriteResult) Add(other WriteResult) {
 
 // LoadOptions says how to apply a whole input.
 type LoadOptions struct {
+	// ID names the load's transaction, in at most 128 bytes. If one with this id has committed in the table's
+	// namespace in the last 48 hours, the same input returns its result, and any other is refused. Empty means a new id.
+	ID string
+	// Committed, if set, is called as soon as the load has committed, before its round.
+	Committed func(LoadResult) `wire:"-"`
 	// Delete deletes the input's keys instead of writing its rows.
 	Delete bool `wire:"-"`
 	// Partial leaves the columns that the input lacks as they are.
 	Partial bool `wire:"-"`
-	// Evolve adds the input's new columns to the table, once the input has proved valid.
+	// Evolve adds the input's new columns to the table, in the same transaction as its rows.
 	Evolve bool
 	// NoTier leaves the changes in the changelog. Otherwise, in a folder,
 	// the lake is current when the load returns. After Connect the server decides when to tier.
 	NoTier bool `wire:"-"`
-	// Progress, if set, is called as rows are applied.
+	// Progress, if set, is called as rows are applied. None of them shows before the commit.
 	Progress func(applied, total int64) `wire:"-"`
 	// DryRun checks the input and counts what it would change, and changes nothing.
 	DryRun bool
@@ -75,8 +80,7 @@ type LoadOptions struct {
 	// input from the same source is applied once, however often it is loaded.
 	Source string
 	// Refused, if set, hears of a row, counted from 0, that the table cannot take.
-	// After a lost connection it may hear of a row again, or, if the result has
-	// Replayed rows, not hear of one among those that SkipRefused left out.
+	// After a lost connection it may hear of a row again, or not hear of one that SkipRefused left out.
 	Refused func(row int64, reason error) `wire:"-"`
 	// SkipRefused leaves out the rows that are bad only for what their key holds,
 	// such as one that makes a sum overflow. Otherwise one of them fails the load.
@@ -85,7 +89,11 @@ type LoadOptions struct {
 
 // LoadResult says what a load did.
 type LoadResult struct {
-	WriteResult `wire:"counts"`
+	// ID is the transaction's. A dry run has none.
+	ID string `json:"id,omitempty"`
+	// AlreadyCommitted says that an earlier attempt with this id had committed. The counts are then that attempt's.
+	AlreadyCommitted bool `json:"already_committed"`
+	WriteResult      `wire:"counts"`
 	// RepeatedKeys counts the keys that the input has more than once.
 	RepeatedKeys int64 `json:"repeated_keys"`
 	// TieringStopped, of class ErrStopped, is set if the rows were written but could not go to the lake.
@@ -95,15 +103,13 @@ type LoadResult struct {
 // LoadRequest is a load as the engine gets it: the caller's options, and what the layers between add.
 type LoadRequest struct {
 	LoadOptions
-	// Update gives the rows that match Where the values of the input's one row.
+	// Update gives the rows that match Where the values of the input's one row. Delete with a Where deletes them.
 	Update bool `wire:"-"`
 	Where  string
-	// Fresh never resumes an earlier load, nor lets a later one resume this.
-	Fresh bool `wire:"-"`
-	// ID, if not 0, makes the load resumable even after it has succeeded, until FinishLoad.
-	ID uint64 `wire:"load_id"`
-	// EarlierTries counts the times that ID was sent before. None of those can run after this one.
-	EarlierTries uint32
+	// Truncate deletes every row. Such a load has no input, nor has a Delete with Where.
+	Truncate bool
+	// Settled is as in TransactionRequest.
+	Settled *uint32
 	// CheckTruncate, if set, may forbid an input to truncate the table.
 	CheckTruncate func() error `wire:"-"`
 }
@@ -121,14 +127,10 @@ func (r LoadRequest) Mode() Mode {
 	return Upsert
 }
 
+// HasRows reports whether the load reads an input.
+func (r LoadRequest) HasRows() bool { return !r.Truncate && (!r.Delete || r.Where == "") }
+
 // SetMode undoes Mode.
 func (r *LoadRequest) SetMode(mode Mode) {
 	r.Update, r.Delete, r.Partial = mode == Update, mode == Delete, mode == Partial
-}
-
-// LoadReply is a load's result as the engine gives it.
-type LoadReply struct {
-	LoadResult
-	// Receipt, if set, is for FinishLoad.
-	Receipt string
 }

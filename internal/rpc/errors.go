@@ -21,6 +21,7 @@ var classes = []struct {
 	{errs.ErrExists, codes.AlreadyExists},
 	{errs.ErrCorrupt, codes.DataLoss},
 	{errs.ErrStopped, codes.FailedPrecondition},
+	{errs.ErrInDoubt, codes.Aborted},
 	{errs.ErrRetry, codes.Unavailable},
 	{errs.ErrClosed, codes.Unavailable},
 	{errs.ErrDenied, codes.PermissionDenied},

@@ -38,7 +38,7 @@ type Method struct {
 type Route int
 
 const (
-	// ToCoordinator calls are forwarded to the coordinator of the table that they name.
+	// ToCoordinator calls are forwarded to the coordinator of the table or namespace that they name.
 	ToCoordinator Route = iota
 	// ToOwner calls run on the node that takes them, which calls the buckets' owners. A client saves that hop if it can.
 	ToOwner
@@ -92,14 +92,16 @@ var methods = map[string]Method{
 	tarnv1.TableService_Verify_FullMethodName:         {Role: AdminRole, Retry: Repeat},
 	tarnv1.TableService_Recover_FullMethodName:        {Role: AdminRole, Retry: Repeat},
 
-	tarnv1.RowService_Write_FullMethodName:       {Role: WriteRole, Route: ToOwner, Retry: ByCaller},
-	tarnv1.RowService_Load_FullMethodName:        {Role: WriteRole, Retry: ByCaller},
-	tarnv1.RowService_FinishLoad_FullMethodName:  {Role: WriteRole, Retry: Repeat, Draining: Accept},
-	tarnv1.RowService_DeleteWhere_FullMethodName: {Role: WriteRole},
-	tarnv1.RowService_Lookup_FullMethodName:      {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
-	tarnv1.RowService_Scan_FullMethodName:        {Role: ReadRole, Retry: ByCaller},
-	tarnv1.RowService_Count_FullMethodName:       {Role: ReadRole, Retry: Repeat},
-	tarnv1.RowService_ReadChanges_FullMethodName: {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
+	tarnv1.RowService_Write_FullMethodName:             {Role: WriteRole, Route: ToOwner, Retry: ByCaller},
+	tarnv1.RowService_Load_FullMethodName:              {Role: WriteRole, Retry: ByCaller},
+	tarnv1.RowService_Transact_FullMethodName:          {Role: WriteRole, Retry: ByCaller},
+	tarnv1.RowService_SettleTransaction_FullMethodName: {Role: WriteRole, Retry: Repeat, Draining: Accept},
+	tarnv1.RowService_GetPosition_FullMethodName:       {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_DeleteWhere_FullMethodName:       {Role: WriteRole},
+	tarnv1.RowService_Lookup_FullMethodName:            {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
+	tarnv1.RowService_Scan_FullMethodName:              {Role: ReadRole, Retry: ByCaller},
+	tarnv1.RowService_Count_FullMethodName:             {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_ReadChanges_FullMethodName:       {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
 
 	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: {Role: ReadRole, Route: ToOwner, Retry: ByCaller, Draining: Accept},
 	tarnv1.TabletService_ReadTail_FullMethodName:          {Role: ReadRole, Route: ToOwner, Retry: ByCaller, Draining: Accept},

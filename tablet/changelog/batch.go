@@ -49,6 +49,10 @@ type Batch struct {
 	Tombstones, Revived [][]byte
 	// Emptied ends a truncate: no row is left, and every tombstone is dropped.
 	Emptied bool
+	// Share is nil for a batch that is a transaction by itself.
+	Share *Share
+	// trailing says that the last batch up to this one that is not Blank has no record.
+	trailing bool
 
 	// rowsAt is where Rows starts in the log, once the batch is in it.
 	rowsAt Ref
@@ -57,7 +61,7 @@ type Batch struct {
 // End returns the offset after the batch's last record.
 func (b *Batch) End() ids.Offset { return b.Base + ids.Offset(len(b.Ops)) }
 
-// Blank reports whether the batch holds nothing, and so need not be appended.
+// Blank reports whether the batch changes nothing. It may still end a transaction.
 func (b *Batch) Blank() bool {
 	return len(b.Ops)+len(b.Tombstones) == 0 && b.Writer == "" && !b.Emptied
 }
@@ -79,14 +83,49 @@ func (b *Batch) Refs() []Ref {
 	return refs
 }
 
-const emptiedFlag = 1
+// ending is how a segment stands after the batch, whose frame ends at size.
+func (b *Batch) ending(size int64) segmentEnd {
+	return segmentEnd{size, b.Time.UnixMicro(), len(b.Ops) == 0 && (b.trailing || !b.Blank()), b.Share != nil}
+}
+
+// The flags of a batch.
+const (
+	emptiedFlag = 1 << iota
+	sharedFlag
+	timedFlag
+	trailingFlag
+)
+
+func flagIf(set bool, flag byte) byte {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+// shareBytes is the size of a Share without its id.
+const shareBytes = 8 + 8 + 4 + 8 + segmentEndBytes
+
+func (s *Share) appendTo(dst []byte) []byte {
+	le := binary.LittleEndian
+	dst = le.AppendUint64(le.AppendUint64(dst, s.Branch), s.Log)
+	dst = le.AppendUint64(le.AppendUint32(dst, s.before.segment), uint64(s.before.offset))
+	return row.AppendPrefixed(s.before.appendTo(dst), []byte(s.ID))
+}
+
+func cutShare(src []byte, timed bool) (_ *Share, rest []byte, ok bool) {
+	if len(src) < shareBytes {
+		return nil, nil, false
+	}
+	le := binary.LittleEndian
+	id, rest, ok := row.CutPrefixed(src[shareBytes:])
+	before := place{le.Uint32(src[16:]), ids.Offset(le.Uint64(src[20:])), parseSegmentEnd(src[28:])}
+	return &Share{Branch: le.Uint64(src), Log: le.Uint64(src[8:]), ID: string(id), Timed: timed, before: before}, rest, ok
+}
 
 // appendIndex writes everything but the rows and images.
 func (b *Batch) appendIndex(dst []byte) []byte {
-	var flags byte
-	if b.Emptied {
-		flags = emptiedFlag
-	}
+	flags := flagIf(b.Emptied, emptiedFlag) | flagIf(b.Share != nil, sharedFlag) | flagIf(b.Share != nil && b.Share.Timed, timedFlag) | flagIf(b.trailing, trailingFlag)
 	le := binary.LittleEndian
 	dst = le.AppendUint64(append(dst, flags), uint64(b.Time.UnixMicro()))
 	dst = le.AppendUint64(dst, b.Sequence)
@@ -95,6 +134,9 @@ func (b *Batch) appendIndex(dst []byte) []byte {
 	}
 	for _, id := range b.Retracted {
 		dst = le.AppendUint64(dst, uint64(id))
+	}
+	if b.Share != nil {
+		dst = b.Share.appendTo(dst)
 	}
 	dst = le.AppendUint32(dst, uint32(len(b.Tombstones)))
 	dst = row.AppendPrefixed(row.AppendPrefixed(dst, []byte(b.Writer)), b.Position)
@@ -108,7 +150,7 @@ func (b *Batch) readIndex(src []byte, records int) bool {
 		return false
 	}
 	le := binary.LittleEndian
-	b.Emptied = src[0]&emptiedFlag != 0
+	b.Emptied, b.trailing, b.Share = src[0]&emptiedFlag != 0, src[0]&trailingFlag != 0, nil
 	b.Time, b.Sequence = time.UnixMicro(int64(le.Uint64(src[1:]))), le.Uint64(src[9:])
 	ops, rest := src[fixedBytes:fixedBytes+records], src[fixedBytes+records:]
 	b.Ops, b.Retracted = slices.Grow(b.Ops[:0], records), slices.Grow(b.Retracted[:0], min(records, len(rest)/8))
@@ -122,7 +164,11 @@ func (b *Batch) readIndex(src []byte, records int) bool {
 			b.Retracted, rest = append(b.Retracted, ids.RowID(le.Uint64(rest))), rest[8:]
 		}
 	}
-	if len(rest) < 4 {
+	whole := true
+	if src[0]&sharedFlag != 0 {
+		b.Share, rest, whole = cutShare(rest, src[0]&timedFlag != 0)
+	}
+	if !whole || len(rest) < 4 {
 		return false
 	}
 	tombstones := uint64(le.Uint32(rest))

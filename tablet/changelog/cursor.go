@@ -33,7 +33,7 @@ type cursor struct {
 }
 
 func newCursor(s *segment, from framePos) *cursor {
-	return &cursor{segment: s, framePos: from, limit: s.size.Load()}
+	return &cursor{segment: s, framePos: from, limit: s.readable.Load()}
 }
 
 func (c *cursor) close() { bufpool.Put(c.window) }

@@ -6,6 +6,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/bufpool"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/parallel"
+	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
 )
 
@@ -91,6 +92,9 @@ func newPartialFrame(b *Batch) partialFrame {
 	rows, images := rowsSize(b.Rows), rowsSize(b.Images)
 	most := frameHeaderBytes + indexOverhead + len(b.Writer) + len(b.Position) + len(b.Ops) + 8*len(b.Retracted) +
 		rowsSize(b.Tombstones) + rowsSize(b.Revived) + rows + images
+	if b.Share != nil {
+		most += shareBytes + row.PrefixedSize(len(b.Share.ID))
+	}
 	data := b.appendIndex(bufpool.Get(most)[:frameHeaderBytes])
 	h := frameHeader{base: b.Base, records: uint32(len(b.Ops)), bytes: [sections]uint32{uint32(len(data) - frameHeaderBytes), uint32(rows), uint32(images)}}
 	return partialFrame{h, data[:len(data)+rows+images]}

@@ -3,6 +3,7 @@ package changelog
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,7 +38,14 @@ type Log struct {
 	end ids.Offset
 	// appended and synced describe the newest segment after its last batch, and after its last durable one.
 	appended, synced segmentEnd
-	syncedEnd        ids.Offset
+	// kept is where the committed batches end. If pending, a transaction's batches follow.
+	kept    place
+	pending bool
+	// lent has the bytes from synced to kept, which so far only commit records hold durably. A failed sync may lose the file's copy.
+	lent       []byte
+	syncFailed bool
+	// removed are the files of the segments that a rollback has dropped and failed to remove, oldest first.
+	removed []string
 	// mustRoll means that nothing may follow in the newest segment, which may end in garbage.
 	mustRoll bool
 	// stored is nil unless the log lies in an object store.
@@ -83,8 +91,9 @@ func (l *Log) open() error {
 		return err
 	}
 	l.end, l.appended = tail.end.offset, tail.segmentEnd
-	l.mustRoll = tail.torn
-	l.synced, l.syncedEnd = l.appended, l.end
+	// A release that knows only an earlier version must not meet a batch of this one.
+	l.mustRoll = tail.torn || last.version < formatVersion
+	l.noteSynced()
 	if tail.end == last.start() {
 		// The process that made this segment may have died before syncing its name.
 		return disk.SyncDir(l.fs, l.dir)
@@ -116,7 +125,7 @@ func (l *Log) openNext(number uint32) error {
 		return err
 	}
 	if previous != nil {
-		previous.size.Store(s.previous.Size)
+		previous.setSize(s.previous.Size)
 	}
 	l.add(s)
 	return nil
@@ -158,6 +167,7 @@ func (l *Log) Begin(offset ids.Offset) error {
 func (l *Log) End() ids.Offset { return l.end }
 
 // Append writes b, whose Base must be End. It is durable after the next Sync.
+// If it has a Share it is pending, as are those that follow it, until Commit or Rollback.
 func (l *Log) Append(b *Batch) error {
 	if b.Base != l.end {
 		return fmt.Errorf("batch at offset %d does not follow the changelog's end, %d", b.Base, l.end)
@@ -168,6 +178,14 @@ func (l *Log) Append(b *Batch) error {
 			return err
 		}
 	}
+	if b.Share != nil {
+		l.pending, b.Share.before = true, l.kept
+	}
+	b.trailing = b.Blank() && l.appended.Blank
+	return l.appendFrame(b)
+}
+
+func (l *Log) appendFrame(b *Batch) error {
 	s := l.newest()
 	at := s.size.Load()
 	d := newPartialFrame(b)
@@ -177,7 +195,7 @@ func (l *Log) Append(b *Batch) error {
 		return fmt.Errorf("a batch of %d bytes is too large for the changelog", len(frame))
 	}
 	b.rowsAt = Ref{Segment: s.number, At: uint32(at + d.sectionAt(rowsSection))}
-	l.appended = segmentEnd{at + int64(len(frame)), b.Time.UnixMicro(), len(b.Ops) == 0}
+	l.appended = b.ending(at + int64(len(frame)))
 	d.finish(b, at)
 	return l.write(s, frame, b.End())
 }
@@ -195,15 +213,33 @@ func (l *Log) write(s *segment, frame []byte, end ids.Offset) error {
 	l.end = end
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.indexFrame(framePos{end, s.size.Add(int64(len(frame)))})
+	size := s.size.Add(int64(len(frame)))
+	s.indexFrame(framePos{end, size})
+	if !l.pending {
+		s.readable.Store(size)
+	}
 	return nil
 }
 
-// Roll starts a new segment. All that was appended must have been synced.
+// Roll syncs the newest segment, and starts a new one.
 func (l *Log) Roll() error {
+	if err := l.startSegment(); err != nil || l.stored == nil {
+		return err
+	}
+	return l.upload()
+}
+
+func (l *Log) startSegment() error {
 	var number uint32
 	// A failure may leave the new segment in place, and then nothing may be added before it.
 	l.mustRoll = true
+	if err := l.removeDropped(); err != nil {
+		return err
+	} else if l.appended != l.synced {
+		if err := l.Sync(); err != nil {
+			return err
+		}
+	}
 	if previous := l.newest(); previous != nil {
 		// The new header records where the previous segment's last synced batch ends. Readers stop there.
 		number = previous.number + 1
@@ -217,29 +253,70 @@ func (l *Log) Roll() error {
 	}
 	l.add(s)
 	l.mustRoll = false
-	l.synced.Size, l.syncedEnd = segmentHeaderBytes, l.end
-	l.appended = l.synced
-	if l.stored == nil {
-		return nil
+	l.appended.Size = segmentHeaderBytes
+	l.noteSynced()
+	if l.stored != nil {
+		l.stored.uploaded = 0
 	}
-	l.stored.uploaded = 0
-	return l.upload()
+	return nil
 }
+
+// noteSynced records that every appended batch is durable.
+func (l *Log) noteSynced() {
+	l.synced, l.lent, l.syncFailed = l.appended, nil, false
+	if !l.pending {
+		l.keep()
+	}
+}
+
+// keep records that every appended batch is committed.
+func (l *Log) keep() { l.kept = place{l.newest().number, l.end, l.appended} }
 
 // Room returns an error unless the disk can take about this many bytes.
 func (l *Log) Room(bytes int) error { return disk.CheckRoom(l.fs, l.dir, int64(bytes)) }
 
-// Abandon drops the batches that were not synced. They can come back if the process ends
-// before the next Append. An upload that has failed cannot be taken back, so it is finished instead.
+// Abandon drops the batches that are pending, or neither synced nor committed. They can come back if the process
+// ends before the next Append. An upload that has failed cannot be taken back, so it is finished first.
 func (l *Log) Abandon() error {
 	if l.stored != nil && l.stored.pending {
-		return l.upload()
+		if err := l.upload(); err != nil || !l.pending {
+			return err
+		}
 	}
-	if s := l.newest(); s != nil {
-		s.truncate(l.synced.Size)
-		l.end, l.appended = l.syncedEnd, l.synced
-		l.mustRoll = true
-		l.measured.Store(nil)
+	list := l.list()
+	if len(list) == 0 {
+		return nil
+	}
+	n := int(l.kept.segment-list[0].number) + 1
+	kept, dropped := list[:n:n], list[n:]
+	l.segments.Store(&kept)
+	s := l.newest()
+	for _, later := range dropped {
+		l.removed = append(l.removed, later.path)
+		if l.stored != nil {
+			s.dropped = append(append(s.dropped, later.objects), later.dropped...)
+		}
+		_ = later.release() // Its bytes are not wanted.
+	}
+	s.truncate(l.kept.Size)
+	l.end, l.appended, l.pending, l.mustRoll = l.kept.offset, l.kept.segmentEnd, false, true
+	if len(l.lent) == 0 {
+		l.synced = l.appended
+	}
+	l.measured.Store(nil)
+	_ = l.removeDropped() // Else the next Roll does.
+	return nil
+}
+
+// removeDropped removes the newest file first, and each durably, so that a crash leaves no gap.
+func (l *Log) removeDropped() error {
+	for n := len(l.removed) - 1; n >= 0; n-- {
+		if err := l.fs.Remove(l.removed[n]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		} else if err := disk.SyncDir(l.fs, l.dir); err != nil {
+			return err
+		}
+		l.removed = l.removed[:n]
 	}
 	return nil
 }
@@ -250,16 +327,35 @@ func (l *Log) Sync() error {
 		return l.upload()
 	}
 	s := l.newest()
+	if l.syncFailed && len(l.lent) > 0 {
+		if _, err := s.file.WriteAt(slices.Clone(l.lent), l.synced.Size); err != nil {
+			return err
+		}
+	}
 	if err := s.file.SyncData(); err != nil {
+		l.syncFailed, l.mustRoll = true, true
 		return err
 	}
-	l.synced, l.syncedEnd = l.appended, l.end
+	l.noteSynced()
 	if !l.mustRoll {
 		mark := make([]byte, frameHeaderBytes)
 		(&frameHeader{isMark: true, base: l.end}).put(mark, s.size.Load())
 		_ = l.write(s, mark, l.end) // The batches are durable without it.
 	}
 	return nil
+}
+
+// Outdated reports whether another process may have changed the log since this one last did.
+func (l *Log) Outdated() bool {
+	s := l.newest()
+	if s == nil {
+		return true
+	}
+	if info, err := l.fs.Stat(s.path); err != nil || info.Size() != s.size.Load() {
+		return true
+	}
+	_, err := l.fs.Stat(l.fs.PathJoin(l.dir, segmentName(s.number+1)))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // Close closes the log's files. No read may be running.

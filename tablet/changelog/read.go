@@ -73,7 +73,7 @@ func (l *Log) BytesFrom(offset ids.Offset) (int64, error) {
 	}
 	if offset = max(offset, list[0].base); known == nil || known.offset != offset {
 		last := list[len(list)-1]
-		known = &measurement{framePos{offset, last.size.Load()}, last.number}
+		known = &measurement{framePos{offset, last.readable.Load()}, last.number}
 		err := l.walk(offset, func(c *cursor) (bool, error) {
 			if c.offset >= offset {
 				known.at, known.segment = c.at, c.segment.number
@@ -93,7 +93,7 @@ func (l *Log) BytesFrom(offset ids.Offset) (int64, error) {
 
 func sizeOf(segments []*segment) (total int64) {
 	for _, s := range segments {
-		total += s.size.Load()
+		total += s.readable.Load()
 	}
 	return total
 }

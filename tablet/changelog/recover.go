@@ -69,7 +69,7 @@ func (s *segment) recoverTail() (tail, error) {
 	}
 	c.framePos = last
 	err := c.readFrame(&batch, IndexOnly)
-	found.segmentEnd = segmentEnd{c.at + c.header.size(), batch.Time.UnixMicro(), len(batch.Ops) == 0}
+	found.segmentEnd = batch.ending(c.at + c.header.size())
 	return found, err
 }
 

@@ -58,7 +58,9 @@ func CopySalvageable(ctx context.Context, fsys vfs.FS, dir string, remains Salva
 	err = salvage(ctx, fsys, dir, func(h frameHeader, b *Batch) error {
 		if b == nil || h.base != l.end || h.end() > remains.End {
 			return nil
-		} else if err := l.Append(b); err != nil || l.appended.Size < segmentBytes {
+		}
+		b.Share = nil // Its place in the old log means nothing in the new one.
+		if err := l.Append(b); err != nil || l.appended.Size < segmentBytes {
 			return err
 		}
 		return l.Sync()
@@ -92,7 +94,7 @@ func salvage(ctx context.Context, fsys vfs.FS, dir string, visit func(frameHeade
 		if err == nil && i+1 < len(numbers) && numbers[i+1] == number+1 {
 			// What lies past the size that the next segment gives was never acknowledged.
 			if next, openErr := openSegment(fsys, dir, number+1); openErr == nil {
-				s.size.Store(min(s.size.Load(), next.previous.Size))
+				s.setSize(min(s.size.Load(), next.previous.Size))
 				err = next.release()
 			}
 		}

@@ -20,7 +20,7 @@ import (
 const (
 	// Magic starts every segment.
 	Magic              = "TARNLOG"
-	formatVersion      = 1
+	formatVersion      = 2
 	segmentHeaderBytes = 37
 	segmentSuffix      = ".log"
 	// seekIndexSpacing bounds both the memory of a segment's index and the bytes that a seek reads.
@@ -36,11 +36,16 @@ type segment struct {
 	previous segmentEnd
 	// size is where this segment's frames end.
 	size atomic.Int64
+	// readable is where those end that are not pending.
+	readable atomic.Int64
+	version  byte
 	// refs counts the log and the reads that have the file open.
 	refs atomic.Int32
 	// In a stored log, objects hold the segment's bytes. fetchFrom is that log until the file has been fetched, and then nil.
 	objects   fenced.Span
 	fetchFrom atomic.Pointer[Log]
+	// dropped are the objects of later segments that a rollback has removed. They are deleted with this one's.
+	dropped []fenced.Span
 
 	mu sync.Mutex
 	// seekIndex is a sparse index of the frames. It is nil until a read first needs it.
@@ -51,9 +56,23 @@ type segment struct {
 type segmentEnd struct {
 	// Size is where the segment's frames end. Anything after that was torn.
 	Size int64 `json:"size"`
-	// Micros is the time of the last batch, and Blank says that it had no record.
+	// Micros is the time of the last batch. Blank says that the last to change anything had no record.
 	Micros int64 `json:"micros,omitempty"`
 	Blank  bool  `json:"blank,omitempty"`
+	// Pending says that the last batch has a Share.
+	Pending bool `json:"pending,omitempty"`
+}
+
+const segmentEndBytes = 8 + 8 + 1
+
+func (e segmentEnd) appendTo(dst []byte) []byte {
+	le := binary.LittleEndian
+	return append(le.AppendUint64(le.AppendUint64(dst, uint64(e.Size)), uint64(e.Micros)), flagIf(e.Blank, 1)|flagIf(e.Pending, 2))
+}
+
+func parseSegmentEnd(src []byte) segmentEnd {
+	le := binary.LittleEndian
+	return segmentEnd{int64(le.Uint64(src)), int64(le.Uint64(src[8:])), src[16]&1 != 0, src[16]&2 != 0}
 }
 
 // framePos is the offset at which a frame starts, and the frame's byte position in its file.
@@ -67,11 +86,7 @@ func segmentName(number uint32) string { return fmt.Sprintf("%010d%s", number, s
 // createSegment makes a segment that appears with its whole header or not at all.
 func createSegment(fsys vfs.FS, dir string, number uint32, base ids.Offset, previous segmentEnd) (*segment, error) {
 	le := binary.LittleEndian
-	header := le.AppendUint64(le.AppendUint64(append([]byte(Magic), formatVersion), uint64(base)), uint64(previous.Size))
-	header = append(le.AppendUint64(header, uint64(previous.Micros)), 0)
-	if previous.Blank {
-		header[len(header)-1] = 1
-	}
+	header := previous.appendTo(le.AppendUint64(append([]byte(Magic), formatVersion), uint64(base)))
 	header = le.AppendUint32(header, checksummed.Checksum(header))
 
 	if err := disk.WriteFile(fsys, fsys.PathJoin(dir, segmentName(number)), header); err != nil {
@@ -121,6 +136,12 @@ func (s *segment) truncate(size int64) {
 		s.seekIndex = s.seekIndex[:len(s.seekIndex)-1]
 	}
 	s.size.Store(size)
+	s.readable.Store(min(s.readable.Load(), size))
+}
+
+func (s *segment) setSize(size int64) {
+	s.size.Store(size)
+	s.readable.Store(size)
 }
 
 func (s *segment) readHeader() error {
@@ -128,7 +149,7 @@ func (s *segment) readHeader() error {
 	if err != nil {
 		return err
 	}
-	s.size.Store(info.Size())
+	s.setSize(info.Size())
 	header := make([]byte, segmentHeaderBytes)
 	if info.Size() >= segmentHeaderBytes {
 		if _, err := s.file.ReadAt(header, 0); err != nil {
@@ -142,8 +163,7 @@ func (s *segment) readHeader() error {
 	if header[7] > formatVersion {
 		return checksummed.NewerError(s.path, int(header[7]), formatVersion)
 	}
-	s.base = ids.Offset(le.Uint64(header[8:]))
-	s.previous = segmentEnd{int64(le.Uint64(header[16:])), int64(le.Uint64(header[24:])), header[32] != 0}
+	s.version, s.base, s.previous = header[7], ids.Offset(le.Uint64(header[8:])), parseSegmentEnd(header[16:])
 	return nil
 }
 

@@ -37,15 +37,17 @@ type objectHeader struct {
 
 type storedSegment struct {
 	fenced.Span
-	Number   uint32     `json:"number"`
-	Base     ids.Offset `json:"base"`
-	Previous segmentEnd `json:"previous"`
+	Number   uint32        `json:"number"`
+	Base     ids.Offset    `json:"base"`
+	Previous segmentEnd    `json:"previous"`
+	Dropped  []fenced.Span `json:"dropped,omitempty"`
 }
 
 // remoteLog is the log's objects, and how far the upload of the newest segment has come.
 type remoteLog struct {
 	*fenced.Sequence
-	life context.Context
+	life  context.Context
+	fence fenced.Number
 	// uploaded is where the stored bytes of the newest segment end.
 	uploaded int64
 	// pending is set from the start of an upload until it succeeds. sent says that the upload's
@@ -67,7 +69,7 @@ func takeEmpty(life context.Context, place fenced.Place, fsys vfs.FS, dir string
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, stored: &remoteLog{Sequence: sequence, life: life}}
+	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, stored: &remoteLog{Sequence: sequence, life: life, fence: sequence.Next() - 1}}
 	l.segments.Store(new([]*segment))
 	return l, disk.MakeDir(fsys, dir)
 }
@@ -109,19 +111,19 @@ func (l *Log) readListing() error {
 	}
 	var list []*segment
 	for _, listed := range slices.DeleteFunc(first.Segments, func(s storedSegment) bool { return s.First < floor }) {
-		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous, objects: listed.Span}
+		s := &segment{number: listed.Number, path: l.fs.PathJoin(l.dir, segmentName(listed.Number)), base: listed.Base, previous: listed.Previous, objects: listed.Span, dropped: listed.Dropped}
 		s.refs.Store(1)
-		s.size.Store(newest.Ending.Size)
+		s.setSize(newest.Ending.Size)
 		s.fetchFrom.Store(l)
 		if len(list) > 0 {
-			list[len(list)-1].size.Store(s.previous.Size)
+			list[len(list)-1].setSize(s.previous.Size)
 		}
 		list = append(list, s)
 	}
 	l.segments.Store(&list)
 	l.mustRoll = true
 	l.end, l.appended = newest.End, newest.Ending
-	l.syncedEnd, l.synced = l.end, l.appended
+	l.noteSynced()
 	return nil
 }
 
@@ -155,7 +157,7 @@ func (l *Log) upload() error {
 		return err
 	}
 	to.uploaded, to.pending, to.sent = s.size.Load(), false, false
-	l.synced, l.syncedEnd = l.appended, l.end
+	l.noteSynced()
 	return nil
 }
 
@@ -168,7 +170,7 @@ func (l *Log) send(s *segment) error {
 	p := objectHeader{First: s.objects.First, At: to.uploaded, End: l.end, Ending: l.appended}
 	if to.uploaded == 0 {
 		for _, listed := range l.list() {
-			p.Segments = append(p.Segments, storedSegment{listed.objects, listed.number, listed.base, listed.previous})
+			p.Segments = append(p.Segments, storedSegment{listed.objects, listed.number, listed.base, listed.previous, listed.dropped})
 		}
 	}
 	header, err := json.Marshal(p)
@@ -220,15 +222,23 @@ func (s *segment) fetch() error {
 // raiseFloor records that the first n segments are gone.
 func (l *Log) raiseFloor(n int) error {
 	list := l.list()
-	trimmed := make([]fenced.Span, n)
-	for i, s := range list[:n] {
-		trimmed[i] = s.objects
+	var trimmed []fenced.Span
+	for _, s := range list[:n] {
+		trimmed = append(append(trimmed, s.objects), s.dropped...)
 	}
 	return l.stored.Raise(list[n].objects.First, trimmed)
 }
 
 // Stored reports whether the log lies in an object store.
 func (l *Log) Stored() bool { return l.stored != nil }
+
+// Fence returns a number that is higher for each later owner of a stored log. It is 0 for any other log.
+func (l *Log) Fence() uint64 {
+	if l.stored == nil {
+		return 0
+	}
+	return uint64(l.stored.fence)
+}
 
 // Confirm returns nil only if no other node had taken the log over when it was called (R16).
 func (l *Log) Confirm(ctx context.Context) error {

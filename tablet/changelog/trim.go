@@ -39,7 +39,7 @@ type Segment struct {
 func (l *Log) Segments(blank bool) (segments []Segment) {
 	list := l.list()
 	for i, s := range list {
-		end, last := l.syncedEnd, l.synced
+		end, last := l.kept.offset, l.kept.segmentEnd
 		if i < len(list)-1 {
 			end, last = list[i+1].base, list[i+1].previous
 		} else if end == s.base && (!blank || last.Size == segmentHeaderBytes) {
@@ -89,7 +89,7 @@ func (l *Log) Trim(through uint32) error {
 	return nil
 }
 
-// OffsetAt returns the first offset below end that was written at or after moment, or else end.
+// OffsetAt returns the first offset below end that was committed at or after moment, or else end.
 func (l *Log) OffsetAt(ctx context.Context, moment time.Time, end ids.Offset) (ids.Offset, error) {
 	var from ids.Offset
 	for i, s := range l.list() {
@@ -101,11 +101,15 @@ func (l *Log) OffsetAt(ctx context.Context, moment time.Time, end ids.Offset) (i
 		}
 	}
 	offset, errFound := end, errors.New("found")
-	err := l.Scan(ctx, from, end, IndexOnly, func(b *Batch) error {
+	// A long transaction's time is that of its last batch, which has no record and so may start at end.
+	err := l.Scan(ctx, from, end+1, IndexOnly, func(b *Batch) error {
 		if b.Time.Before(moment) {
 			return nil
 		}
 		offset = b.Base
+		if b.Share != nil {
+			offset = b.Share.Start()
+		}
 		return errFound
 	})
 	return offset, errs.Ignore(err, errFound)

@@ -22,7 +22,7 @@ type Cursor struct {
 
 // Prefix returns a cursor over the keys that start with prefix. The caller closes it.
 func (k *KV) Prefix(prefix []byte) *Cursor {
-	view := k.tree.View()
+	view := k.contents.View()
 	return &Cursor{k, view, view.Prefix(prefix)}
 }
 
@@ -74,7 +74,7 @@ func (k *KV) eachWriter(visit func(id string, last LastWrite)) error {
 }
 
 func (k *KV) eachPair(visit func(key, value []byte) error) error {
-	view := k.tree.View()
+	view := k.contents.View()
 	defer view.Release()
 	return k.wrapError(view.Prefix(nil).Each(visit))
 }

@@ -21,11 +21,41 @@ const (
 )
 
 // KV is the result of replaying the changelog up to Applied, and so holds only what the
-// changelog has synced. It is safe for concurrent use.
+// changelog has committed. It is safe for concurrent use.
 type KV struct {
 	tree *runs.Tree
-	dir  string
+	// contents is the tree, or in a Branch a branch of it.
+	contents contents
+	dir      string
 }
+
+type contents interface {
+	View() runs.View
+	Note(name string) []byte
+	Commit(runs.Change)
+	Ready() error
+}
+
+// Branch is a KV as a transaction has changed it. Nobody else sees that until Merge.
+type Branch struct {
+	*KV
+	branch *runs.Branch
+}
+
+// Branch returns a branch for one goroutine at a time. The KV takes no update until that is merged or discarded.
+func (k *KV) Branch() Branch {
+	branch := k.tree.Branch()
+	return Branch{&KV{k.tree, branch, k.dir}, branch}
+}
+
+// Settle does the I/O that Merge would have to wait for.
+func (b Branch) Settle() error { return b.wrapError(b.branch.Settle()) }
+
+// Merge gives the KV the branch's updates, all at once. It comes after Settle.
+func (b Branch) Merge() { b.branch.Merge() }
+
+// Discard drops them.
+func (b Branch) Discard() { b.branch.Discard() }
 
 // Open opens the KV in dir, or an empty one.
 func Open(config runs.Config, dir string) (k *KV, err error) {
@@ -33,6 +63,7 @@ func Open(config runs.Config, dir string) (k *KV, err error) {
 	if k.tree, err = runs.Open(config, dir); err != nil {
 		return nil, k.wrapError(err)
 	}
+	k.contents = k.tree
 	return k, nil
 }
 
@@ -44,7 +75,7 @@ func (k *KV) Close() { k.tree.Close() }
 
 // Applied returns the offset from which the changelog must be replayed.
 func (k *KV) Applied() (ids.Offset, error) {
-	switch value := k.tree.Note(appliedNote); len(value) {
+	switch value := k.contents.Note(appliedNote); len(value) {
 	case 0:
 		return 0, nil
 	case 8:
@@ -55,7 +86,7 @@ func (k *KV) Applied() (ids.Offset, error) {
 
 // Find visits the entries of those sorted keys that have one, all as of one moment. Visits may run at the same time.
 func (k *KV) Find(sorted [][]byte, visit func(i int, e Entry)) error {
-	view := k.tree.View()
+	view := k.contents.View()
 	defer view.Release()
 	return k.wrapError(parallel.Ranges(len(sorted), parallel.Readers(len(sorted)), func(_, from, to int) error {
 		return view.Find(sorted[from:to], func(i int, value []byte) error {
@@ -68,7 +99,7 @@ func (k *KV) Find(sorted [][]byte, visit func(i int, e Entry)) error {
 
 // Get returns one key's entry.
 func (k *KV) Get(key []byte) (entry Entry, err error) {
-	view := k.tree.View()
+	view := k.contents.View()
 	defer view.Release()
 	value, err := view.Get(key)
 	if err == nil && len(value) > 0 {
@@ -84,7 +115,7 @@ func (k *KV) Flush() error { return k.wrapError(k.tree.Flush()) }
 func (k *KV) FlushSoon() { k.tree.FlushSoon() }
 
 // Ready waits until memory has room for an update, or returns the error of the flush that should have made room.
-func (k *KV) Ready() error { return k.wrapError(k.tree.Ready()) }
+func (k *KV) Ready() error { return k.wrapError(k.contents.Ready()) }
 
 // Bytes returns the size of the KV's files.
 func (k *KV) Bytes() int64 { return k.tree.Bytes() }
@@ -120,7 +151,7 @@ func (last LastWrite) encode() []byte {
 
 // LastWrite returns a writer's last batch, or zeros for a writer that the KV does not know.
 func (k *KV) LastWrite(writer string) (LastWrite, error) {
-	value := k.tree.Note(writerNote + writer)
+	value := k.contents.Note(writerNote + writer)
 	if value == nil {
 		return LastWrite{}, nil
 	}

@@ -67,7 +67,7 @@ func (u *Update) Commit(offset ids.Offset) {
 	for writer, last := range u.writers {
 		u.change.Notes[writerNote+writer] = last.encode()
 	}
-	u.kv.tree.Commit(u.change)
+	u.kv.contents.Commit(u.change)
 }
 
 // Loader fills an empty KV with rows that come in any order.
@@ -109,7 +109,7 @@ func (l *Loader) Finish() error {
 		if err := l.kv.Ready(); err != nil {
 			return err
 		}
-		l.kv.tree.Commit(runs.Change{Runs: []*runs.Run{builder.Run()}})
+		l.kv.contents.Commit(runs.Change{Runs: []*runs.Run{builder.Run()}})
 	}
 	return sorted.Err()
 }

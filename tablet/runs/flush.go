@@ -51,12 +51,26 @@ func (t *Tree) flush() error {
 
 // store merges the frozen levels into the stored ones, and writes the list file that names the result.
 func (t *Tree) store(frozen, stored []level, notes map[string][]byte) ([]level, error) {
-	if err := t.prepareDir(); err != nil {
+	stored, w, err := t.writeLevel(frozen, stored)
+	if err == nil {
+		err = writeList(t.FS, t.dir, stored, notes)
+	}
+	if err != nil {
+		w.abandon()
+		t.removeAfterFailure()
 		return nil, err
+	}
+	return stored, nil
+}
+
+// writeLevel returns the stored levels with the frozen ones merged in. After an error the caller abandons the writer.
+func (t *Tree) writeLevel(frozen, stored []level) ([]level, *levelWriter, error) {
+	w := &levelWriter{tree: t}
+	if err := t.prepareDir(); err != nil {
+		return nil, w, err
 	}
 	pairs, _ := totals(frozen...)
 	n := levelsToMerge(stored, pairs, math.MaxInt)
-	w := &levelWriter{tree: t}
 	err := w.merge(slices.Concat(frozen, stored[:n]), n < len(stored))
 	stored = stored[n:]
 	if len(w.level) > 0 {
@@ -65,17 +79,13 @@ func (t *Tree) store(frozen, stored []level, notes map[string][]byte) ([]level, 
 	if err == nil && len(w.made) > 0 {
 		err = disk.SyncDir(t.FS, t.dir)
 	}
-	if err == nil {
-		err = writeList(t.FS, t.dir, stored, notes)
-	}
-	if err != nil {
-		// The list on the disk may be the new one all the same, and then its files must stay.
-		w.abandon()
-		t.dirClean = false
-		_ = t.prepareDir() // If it fails, the next flush tries again.
-		return nil, err
-	}
-	return stored, nil
+	return stored, w, err
+}
+
+// removeAfterFailure goes by the list on the disk, which may be the new one all the same.
+func (t *Tree) removeAfterFailure() {
+	t.dirClean = false
+	_ = t.prepareDir() // If it fails, the next flush tries again.
 }
 
 // levelWriter writes a level's files.

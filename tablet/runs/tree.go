@@ -110,11 +110,17 @@ func (t *Tree) release(s *version) {
 
 // install makes levels the current version. The caller holds mu.
 func (t *Tree) install(levels []level) {
+	next := t.newVersion(levels)
+	t.release(t.stored)
+	t.stored = next
+}
+
+// newVersion keeps the levels' files open until it is released. The caller holds mu.
+func (t *Tree) newVersion(levels []level) *version {
 	for _, r := range slices.Concat(levels...) {
 		t.files[r]++
 	}
-	t.release(t.stored)
-	t.stored = &version{levels, 1}
+	return &version{levels, 1}
 }
 
 // setMemoryLevels replaces the levels in memory. The caller holds mu.
@@ -130,6 +136,8 @@ type Change struct {
 	Runs []*Run
 	// Notes are a few values that are stored beside the pairs, and outlive Clear.
 	Notes map[string][]byte
+	// stored is the levels that Clear leaves on disk, which a branch has written.
+	stored []level
 }
 
 // Commit makes a change appear all at once. It does no I/O.
@@ -142,22 +150,27 @@ func (t *Tree) Commit(c Change) {
 	active := t.active
 	if c.Clear {
 		active = nil
-		t.install(nil)
+		t.install(c.stored)
 	}
-	for _, r := range c.Runs {
-		n := levelsToMerge(active, r.pairs, mostMergedAtCommit)
-		if n > 0 {
-			r = mergeInMemory(append([]level{{r}}, active[:n]...))
-		}
-		active = append([]level{{r}}, active[n:]...)
-	}
-	t.setMemoryLevels(active, t.frozen)
+	t.setMemoryLevels(pushRuns(active, c.Runs), t.frozen)
 	maps.Copy(t.notes, c.Notes)
 	t.commits++
 	t.mu.Unlock()
 	if t.overLimit(1) {
 		t.FlushSoon()
 	}
+}
+
+// pushRuns returns levels in memory with the runs on top of them.
+func pushRuns(levels []level, runs []*Run) []level {
+	for _, r := range runs {
+		n := levelsToMerge(levels, r.pairs, mostMergedAtCommit)
+		if n > 0 {
+			r = mergeInMemory(append([]level{{r}}, levels[:n]...))
+		}
+		levels = append([]level{{r}}, levels[n:]...)
+	}
+	return levels
 }
 
 func mergeInMemory(newestFirst []level) *Run {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"slices"
+	"strings"
 )
 
 // The classes. An error with none of them is a plain failure, such as a full disk.
@@ -26,6 +27,8 @@ var (
 	ErrStopped = errors.New("tiering stopped")
 	// ErrDenied means that a token is missing, unknown or too weak.
 	ErrDenied = errors.New("not allowed")
+	// ErrInDoubt means that a transaction may or may not have committed. Send it again under its id, or ask for its outcome.
+	ErrInDoubt = errors.New("outcome unknown")
 	// ErrClosed means that the table must be opened again.
 	ErrClosed = errors.New("closed")
 )
@@ -58,6 +61,33 @@ func Ignore(err error, targets ...error) error {
 		return nil
 	}
 	return err
+}
+
+const unwritten = "Nothing was written"
+
+// Unwritten adds to the error of a write that has aborted that it has, unless the error says so already.
+func Unwritten(err error) error {
+	if err == nil || strings.Contains(err.Error(), unwritten) {
+		return err
+	}
+	return fmt.Errorf("%w. %s", err, unwritten)
+}
+
+// InDoubt returns the error of a transaction whose outcome could not be learnt. It has no other class, since a plain retry might apply it twice.
+func InDoubt(cause error, id string) error {
+	return Newf(ErrInDoubt, "%s. It is not known whether transaction %s has committed. Run the same write again with --id %s, which applies it only if it has not", cause.Error(), id, id)
+}
+
+// AfterCommit returns the error of the round that follows a transaction. It loses any class that would suggest writing again.
+func AfterCommit(err error, id string) error {
+	if err == nil || strings.HasPrefix(err.Error(), "transaction "+id+" has committed") {
+		return err
+	}
+	failed := fmt.Errorf("transaction %s has committed, but is not in the lake yet: %s. Do not write it again: run tarn tier", id, err.Error())
+	if errors.Is(err, ErrCorrupt) {
+		return classed{failed, ErrCorrupt}
+	}
+	return failed
 }
 
 // Rebuildable adds to err the folder of some state that can be derived again, and says how if err is damage.

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,15 @@ func ParseName(text string) (Name, error) {
 		return Name{}, errs.Invalidf("namespace %q starts with _, which is kept for Tarn's own files", name.Namespace)
 	}
 	return name, nil
+}
+
+// ParseNamespace checks a namespace's name. An empty one is the default.
+func ParseNamespace(text string) (string, error) {
+	name, err := ParseName(cmp.Or(text, DefaultNamespace) + ".t")
+	if err != nil {
+		return "", errs.Invalidf("%.120q is not a namespace. One has at most %d letters, digits, _ and -, and starts with a letter or digit", text, maxNameBytes)
+	}
+	return name.Namespace, nil
 }
 
 func forbiddenInName(r rune) bool {

@@ -43,12 +43,39 @@ type Definition struct {
 	Epoch uint64 `json:"epoch,omitempty"`
 	// Paused stops background rounds and maintenance.
 	Paused bool `json:"paused,omitempty"`
-	// Truncating means that a truncate has begun, and must finish before the table is used.
+	// Proposal is set while a transaction that changes the columns may not have ended. Nothing else is changed meanwhile.
+	Proposal *Proposal `json:"proposal,omitempty"`
+	// Truncating means that an earlier release has begun a truncate, which must finish before the table is used.
 	Truncating bool `json:"truncating,omitempty"`
 	// Recovering means that a recovery has begun to replace files, and must finish before the table is used.
 	Recovering bool `json:"recovering,omitempty"`
 	// Dropped means that only the table's files remain to be removed.
 	Dropped bool `json:"dropped,omitempty"`
+}
+
+// Proposal is the columns that a table has from the moment that an attempt commits, if it does.
+type Proposal struct {
+	Attempt     uint64           `json:"attempt"`
+	Schemas     []*schema.Schema `json:"schemas"`
+	LastFieldID int              `json:"last_field_id"`
+	Merge       merge.Config     `json:"merge"`
+}
+
+// Proposing returns the next definition, in which an attempt proposes the columns of another.
+func (d *Definition) Proposing(attempt uint64, evolved *Definition) *Definition {
+	next := d.Next()
+	next.Proposal = &Proposal{attempt, evolved.Schemas, evolved.LastFieldID, evolved.Merge}
+	return next
+}
+
+// Concluded returns the next definition, which has no proposal. If that has committed, it has its columns.
+func (d *Definition) Concluded(committed bool) *Definition {
+	next := d.Next()
+	next.Proposal = nil
+	if p := d.Proposal; committed {
+		next.Schemas, next.LastFieldID, next.Merge = p.Schemas, p.LastFieldID, p.Merge
+	}
+	return next
 }
 
 // Define checks what a user asks for, and returns the first definition of that table. It ignores spec.Name.

@@ -161,6 +161,20 @@ func (p Position) After(last Position) Position {
 	return p
 }
 
+// Furthest returns one stored position that stands for several of one source.
+func Furthest(positions []Position) Position {
+	last := positions[0]
+	for _, p := range positions[1:] {
+		inLog, lastInLog := p, last
+		inLog.Flags, lastInLog.Flags = p.Flags&^Reread, last.Flags&^Reread
+		if p.Order != 0 && inLog.Follows(lastInLog) {
+			p, last = last, p
+		}
+		last.Commit, last.Time, last.ReadAt = max(p.Commit, last.Commit), max(p.Time, last.Time), max(p.ReadAt, last.ReadAt)
+	}
+	return last
+}
+
 // StartOfRun returns a position just before the first event of p's run.
 func (p Position) StartOfRun() Position {
 	p.Order, p.Flags = orderStep-1, p.Flags&^(First|Last)

@@ -35,22 +35,22 @@ func LoadRequestOf(message *tarnv1.LoadRequest) (api.LoadRequest, error) {
 	return request, cmp.Or(err, unknown)
 }
 
-// LoadReply returns a load's result as a message.
-func LoadReply(reply api.LoadReply) (*tarnv1.LoadResult, error) {
-	message, err := To[tarnv1.LoadResult](reply)
-	if reply.TieringStopped != nil {
-		message.TieringStopped = reply.TieringStopped.Error()
+// LoadResult returns a load's result as a message.
+func LoadResult(result api.LoadResult) (*tarnv1.LoadResult, error) {
+	message, err := To[tarnv1.LoadResult](result)
+	if result.TieringStopped != nil {
+		message.TieringStopped = result.TieringStopped.Error()
 	}
 	return message, err
 }
 
-// LoadReplyOf undoes LoadReply.
-func LoadReplyOf(message *tarnv1.LoadResult) (api.LoadReply, error) {
-	reply, err := From[api.LoadReply](message)
+// LoadResultOf undoes LoadResult.
+func LoadResultOf(message *tarnv1.LoadResult) (api.LoadResult, error) {
+	result, err := From[api.LoadResult](message)
 	if reason := message.GetTieringStopped(); reason != "" {
-		reply.TieringStopped = errs.Newf(errs.ErrStopped, "%s", reason)
+		result.TieringStopped = errs.Newf(errs.ErrStopped, "%s", reason)
 	}
-	return reply, err
+	return result, err
 }
 
 // GivenTime returns a time that a caller has given as one that is not zero, which in an api.Query would mean none.

@@ -73,7 +73,7 @@ func (s *Spool) Next(limit int) (row.Batch, error) {
 		return row.Batch{}, io.EOF
 	}
 	n, size, rows := 1, left[0].bytes, left[0].rows
-	for ; n < len(left) && size+left[n].bytes <= limit; n++ {
+	for ; n < len(left) && left[n].bytes <= limit-size; n++ {
 		size, rows = size+left[n].bytes, rows+left[n].rows
 	}
 	batch := row.Batch{Data: bufpool.Get(size)}
@@ -93,6 +93,9 @@ func (s *Spool) Next(limit int) (row.Batch, error) {
 	return batch, nil
 }
 
+// Rewind makes Next start again.
+func (s *Spool) Rewind() { s.taken = 0 }
+
 // Close removes the file.
 func (s *Spool) Close() error {
 	if s.file == nil {
@@ -103,7 +106,8 @@ func (s *Spool) Close() error {
 
 // Each visits the spool's rows from the start, and leaves it ready to be read again.
 func (s *Spool) Each(limit int, visit func(rows [][]byte) error) error {
-	defer func() { s.taken = 0 }()
+	s.Rewind()
+	defer s.Rewind()
 	for {
 		batch, err := s.Next(limit)
 		if errors.Is(err, io.EOF) && s.taken == len(s.pieces) {

@@ -23,7 +23,7 @@ var order = strings.Fields(`
 	client
 	source/debezium source/convert source/infer source/jsonrow source/cell source
 	cluster cluster/etcd cluster/membership
-	engine engine/repair engine/introspect engine/write engine/maintain engine/read engine/local engine/table engine/resume engine/datadir
+	engine engine/repair engine/introspect engine/write engine/maintain engine/read engine/txn engine/local engine/table engine/commitlog engine/datadir
 	unionread
 	snapshot snapshot/retention
 	tablet tablet/checkpoint tablet/kv tablet/runs tablet/changelog

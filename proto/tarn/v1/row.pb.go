@@ -297,11 +297,9 @@ type LoadRequest struct {
 	// Adds the input's new columns to the table.
 	Evolve bool `protobuf:"varint,3,opt,name=evolve,proto3" json:"evolve,omitempty"`
 	// Ends with a round, rather than leave that to the server's schedule.
-	Tier bool `protobuf:"varint,4,opt,name=tier,proto3" json:"tier,omitempty"`
-	// A random number other than 0 makes the load safe to send again, until FinishLoad.
-	LoadId   uint64 `protobuf:"fixed64,5,opt,name=load_id,json=loadId,proto3" json:"load_id,omitempty"`
+	Tier     bool   `protobuf:"varint,4,opt,name=tier,proto3" json:"tier,omitempty"`
 	ArrowIpc []byte `protobuf:"bytes,6,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
-	// The filter of an update, in SQL.
+	// The filter of an update, in SQL. A delete that has one deletes the rows that match, and reads no rows.
 	Where string `protobuf:"bytes,7,opt,name=where,proto3" json:"where,omitempty"`
 	// Counts what would change, and changes nothing.
 	DryRun bool `protobuf:"varint,8,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -313,8 +311,14 @@ type LoadRequest struct {
 	Source string `protobuf:"bytes,11,opt,name=source,proto3" json:"source,omitempty"`
 	// Leaves out the rows that the merge engine refuses, rather than fail.
 	SkipRefused bool `protobuf:"varint,12,opt,name=skip_refused,json=skipRefused,proto3" json:"skip_refused,omitempty"`
-	// How many times load_id has been sent before. Those tries are refused if they arrive after this one.
-	EarlierTries  uint32 `protobuf:"varint,13,opt,name=earlier_tries,json=earlierTries,proto3" json:"earlier_tries,omitempty"`
+	// Names the transaction. If one with this id has committed in the table's namespace in the last
+	// 48 hours, the same input returns its result, and any other is refused. Empty means a new id.
+	Id string `protobuf:"bytes,14,opt,name=id,proto3" json:"id,omitempty"`
+	// How often the sender knows id to have been settled as aborted. The attempt is refused if that has
+	// happened more often, however late it arrives. Without it, the count is taken when the attempt arrives.
+	Settled *uint32 `protobuf:"varint,15,opt,name=settled,proto3,oneof" json:"settled,omitempty"`
+	// Deletes every row, and reads none. It needs the role admin.
+	Truncate      bool `protobuf:"varint,16,opt,name=truncate,proto3" json:"truncate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -377,13 +381,6 @@ func (x *LoadRequest) GetTier() bool {
 	return false
 }
 
-func (x *LoadRequest) GetLoadId() uint64 {
-	if x != nil {
-		return x.LoadId
-	}
-	return 0
-}
-
 func (x *LoadRequest) GetArrowIpc() []byte {
 	if x != nil {
 		return x.ArrowIpc
@@ -433,11 +430,25 @@ func (x *LoadRequest) GetSkipRefused() bool {
 	return false
 }
 
-func (x *LoadRequest) GetEarlierTries() uint32 {
+func (x *LoadRequest) GetId() string {
 	if x != nil {
-		return x.EarlierTries
+		return x.Id
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetSettled() uint32 {
+	if x != nil && x.Settled != nil {
+		return *x.Settled
 	}
 	return 0
+}
+
+func (x *LoadRequest) GetTruncate() bool {
+	if x != nil {
+		return x.Truncate
+	}
+	return false
 }
 
 type LoadResponse struct {
@@ -446,7 +457,11 @@ type LoadResponse struct {
 	TotalRows   int64                  `protobuf:"varint,2,opt,name=total_rows,json=totalRows,proto3" json:"total_rows,omitempty"`
 	Result      *LoadResult            `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	// A row that the table cannot take. It is skipped, or the call then fails.
-	Refusal       *Refusal `protobuf:"bytes,4,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal *Refusal `protobuf:"bytes,4,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// Sent as soon as the load has committed, before any round.
+	Committed *LoadResult `protobuf:"bytes,5,opt,name=committed,proto3" json:"committed,omitempty"`
+	// Comes before an error that has certainly written nothing.
+	Aborted       bool `protobuf:"varint,6,opt,name=aborted,proto3" json:"aborted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +524,20 @@ func (x *LoadResponse) GetRefusal() *Refusal {
 	return nil
 }
 
+func (x *LoadResponse) GetCommitted() *LoadResult {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
+func (x *LoadResponse) GetAborted() bool {
+	if x != nil {
+		return x.Aborted
+	}
+	return false
+}
+
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counted from 0.
@@ -569,10 +598,11 @@ type LoadResult struct {
 	RepeatedKeys int64 `protobuf:"varint,2,opt,name=repeated_keys,json=repeatedKeys,proto3" json:"repeated_keys,omitempty"`
 	// Set if the rows were written, but the round that was asked for could not commit.
 	TieringStopped string `protobuf:"bytes,3,opt,name=tiering_stopped,json=tieringStopped,proto3" json:"tiering_stopped,omitempty"`
-	// What to pass to FinishLoad, if anything.
-	Receipt       string `protobuf:"bytes,4,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Id             string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	// An earlier attempt with this id had committed. The counts are that attempt's.
+	AlreadyCommitted bool `protobuf:"varint,6,opt,name=already_committed,json=alreadyCommitted,proto3" json:"already_committed,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *LoadResult) Reset() {
@@ -626,123 +656,554 @@ func (x *LoadResult) GetTieringStopped() string {
 	return ""
 }
 
-func (x *LoadResult) GetReceipt() string {
+func (x *LoadResult) GetId() string {
 	if x != nil {
-		return x.Receipt
+		return x.Id
 	}
 	return ""
 }
 
-type FinishLoadRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
-	Receipt       string                 `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishLoadRequest) Reset() {
-	*x = FinishLoadRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishLoadRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishLoadRequest) ProtoMessage() {}
-
-func (x *FinishLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[7]
+func (x *LoadResult) GetAlreadyCommitted() bool {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishLoadRequest.ProtoReflect.Descriptor instead.
-func (*FinishLoadRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *FinishLoadRequest) GetTable() string {
-	if x != nil {
-		return x.Table
-	}
-	return ""
-}
-
-func (x *FinishLoadRequest) GetReceipt() string {
-	if x != nil {
-		return x.Receipt
-	}
-	return ""
-}
-
-type FinishLoadResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Another client has taken the load over as its own. Send it again, under a new id.
-	Superseded    bool `protobuf:"varint,1,opt,name=superseded,proto3" json:"superseded,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishLoadResponse) Reset() {
-	*x = FinishLoadResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishLoadResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishLoadResponse) ProtoMessage() {}
-
-func (x *FinishLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishLoadResponse.ProtoReflect.Descriptor instead.
-func (*FinishLoadResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *FinishLoadResponse) GetSuperseded() bool {
-	if x != nil {
-		return x.Superseded
+		return x.AlreadyCommitted
 	}
 	return false
 }
 
-type DeleteWhereRequest struct {
+// TransactRequest's first four fields are read from the first message only.
+type TransactRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "default".
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// As in LoadRequest.
+	Id        string      `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Settled   *uint32     `protobuf:"varint,3,opt,name=settled,proto3,oneof" json:"settled,omitempty"`
+	Positions []*Position `protobuf:"bytes,4,rep,name=positions,proto3" json:"positions,omitempty"`
+	// Begins the next write. It has no arrow_ipc, id, source or dry_run, and runs no round.
+	Write *LoadRequest `protobuf:"bytes,5,opt,name=write,proto3" json:"write,omitempty"`
+	// Beside write, it refuses a table that has another UUID.
+	TableUuid string `protobuf:"bytes,6,opt,name=table_uuid,json=tableUuid,proto3" json:"table_uuid,omitempty"`
+	// Rows of the write that has begun last.
+	ArrowIpc []byte `protobuf:"bytes,7,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	// Ends the transaction. A call that ends without it writes nothing.
+	Commit        bool `protobuf:"varint,8,opt,name=commit,proto3" json:"commit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactRequest) Reset() {
+	*x = TransactRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactRequest) ProtoMessage() {}
+
+func (x *TransactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactRequest.ProtoReflect.Descriptor instead.
+func (*TransactRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TransactRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *TransactRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TransactRequest) GetSettled() uint32 {
+	if x != nil && x.Settled != nil {
+		return *x.Settled
+	}
+	return 0
+}
+
+func (x *TransactRequest) GetPositions() []*Position {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
+func (x *TransactRequest) GetWrite() *LoadRequest {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *TransactRequest) GetTableUuid() string {
+	if x != nil {
+		return x.TableUuid
+	}
+	return ""
+}
+
+func (x *TransactRequest) GetArrowIpc() []byte {
+	if x != nil {
+		return x.ArrowIpc
+	}
+	return nil
+}
+
+func (x *TransactRequest) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+// Position is how far a program has read a source.
+type Position struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// At most 64 KB. Empty removes the position.
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// Makes the transaction fail unless the source is at this position.
+	Expected      []byte `protobuf:"bytes,3,opt,name=expected,proto3,oneof" json:"expected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Position) Reset() {
+	*x = Position{}
+	mi := &file_tarn_v1_row_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Position) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Position) ProtoMessage() {}
+
+func (x *Position) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Position.ProtoReflect.Descriptor instead.
+func (*Position) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Position) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Position) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Position) GetExpected() []byte {
+	if x != nil {
+		return x.Expected
+	}
+	return nil
+}
+
+type TransactResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Result *TransactionResult     `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	// As in LoadResponse.
+	Aborted       bool `protobuf:"varint,2,opt,name=aborted,proto3" json:"aborted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactResponse) Reset() {
+	*x = TransactResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactResponse) ProtoMessage() {}
+
+func (x *TransactResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactResponse.ProtoReflect.Descriptor instead.
+func (*TransactResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TransactResponse) GetResult() *TransactionResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *TransactResponse) GetAborted() bool {
+	if x != nil {
+		return x.Aborted
+	}
+	return false
+}
+
+type TransactionResult struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Committed bool                   `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	// As in LoadResult.
+	AlreadyCommitted bool                   `protobuf:"varint,3,opt,name=already_committed,json=alreadyCommitted,proto3" json:"already_committed,omitempty"`
+	Time             *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	// The sum of tables.
+	Counts       *WriteCounts               `protobuf:"bytes,5,opt,name=counts,proto3" json:"counts,omitempty"`
+	Tables       []*TransactionResult_Table `protobuf:"bytes,6,rep,name=tables,proto3" json:"tables,omitempty"`
+	RepeatedKeys int64                      `protobuf:"varint,7,opt,name=repeated_keys,json=repeatedKeys,proto3" json:"repeated_keys,omitempty"`
+	// How often the id has been settled as aborted, for the next attempt to give.
+	Settled       uint32 `protobuf:"varint,8,opt,name=settled,proto3" json:"settled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactionResult) Reset() {
+	*x = TransactionResult{}
+	mi := &file_tarn_v1_row_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactionResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactionResult) ProtoMessage() {}
+
+func (x *TransactionResult) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactionResult.ProtoReflect.Descriptor instead.
+func (*TransactionResult) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *TransactionResult) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TransactionResult) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+func (x *TransactionResult) GetAlreadyCommitted() bool {
+	if x != nil {
+		return x.AlreadyCommitted
+	}
+	return false
+}
+
+func (x *TransactionResult) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *TransactionResult) GetCounts() *WriteCounts {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *TransactionResult) GetTables() []*TransactionResult_Table {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+func (x *TransactionResult) GetRepeatedKeys() int64 {
+	if x != nil {
+		return x.RepeatedKeys
+	}
+	return 0
+}
+
+func (x *TransactionResult) GetSettled() uint32 {
+	if x != nil {
+		return x.Settled
+	}
+	return 0
+}
+
+type SettleTransactionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
-	Where         string                 `protobuf:"bytes,2,opt,name=where,proto3" json:"where,omitempty"`
-	Tier          bool                   `protobuf:"varint,3,opt,name=tier,proto3" json:"tier,omitempty"`
-	DryRun        bool                   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleTransactionRequest) Reset() {
+	*x = SettleTransactionRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleTransactionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleTransactionRequest) ProtoMessage() {}
+
+func (x *SettleTransactionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleTransactionRequest.ProtoReflect.Descriptor instead.
+func (*SettleTransactionRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SettleTransactionRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SettleTransactionRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type SettleTransactionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *TransactionResult     `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleTransactionResponse) Reset() {
+	*x = SettleTransactionResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleTransactionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleTransactionResponse) ProtoMessage() {}
+
+func (x *SettleTransactionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleTransactionResponse.ProtoReflect.Descriptor instead.
+func (*SettleTransactionResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SettleTransactionResponse) GetResult() *TransactionResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type GetPositionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Source        string                 `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPositionRequest) Reset() {
+	*x = GetPositionRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPositionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPositionRequest) ProtoMessage() {}
+
+func (x *GetPositionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPositionRequest.ProtoReflect.Descriptor instead.
+func (*GetPositionRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetPositionRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetPositionRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+type GetPositionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if there is none.
+	Value         []byte `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPositionResponse) Reset() {
+	*x = GetPositionResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPositionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPositionResponse) ProtoMessage() {}
+
+func (x *GetPositionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPositionResponse.ProtoReflect.Descriptor instead.
+func (*GetPositionResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetPositionResponse) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type DeleteWhereRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Where  string                 `protobuf:"bytes,2,opt,name=where,proto3" json:"where,omitempty"`
+	Tier   bool                   `protobuf:"varint,3,opt,name=tier,proto3" json:"tier,omitempty"`
+	DryRun bool                   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// As in LoadRequest.
+	Id            string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteWhereRequest) Reset() {
 	*x = DeleteWhereRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[9]
+	mi := &file_tarn_v1_row_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +1215,7 @@ func (x *DeleteWhereRequest) String() string {
 func (*DeleteWhereRequest) ProtoMessage() {}
 
 func (x *DeleteWhereRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[9]
+	mi := &file_tarn_v1_row_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +1228,7 @@ func (x *DeleteWhereRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWhereRequest.ProtoReflect.Descriptor instead.
 func (*DeleteWhereRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{9}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteWhereRequest) GetTable() string {
@@ -798,6 +1259,13 @@ func (x *DeleteWhereRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *DeleteWhereRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 type DeleteWhereResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result        *LoadResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
@@ -807,7 +1275,7 @@ type DeleteWhereResponse struct {
 
 func (x *DeleteWhereResponse) Reset() {
 	*x = DeleteWhereResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[10]
+	mi := &file_tarn_v1_row_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +1287,7 @@ func (x *DeleteWhereResponse) String() string {
 func (*DeleteWhereResponse) ProtoMessage() {}
 
 func (x *DeleteWhereResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[10]
+	mi := &file_tarn_v1_row_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +1300,7 @@ func (x *DeleteWhereResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWhereResponse.ProtoReflect.Descriptor instead.
 func (*DeleteWhereResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{10}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteWhereResponse) GetResult() *LoadResult {
@@ -849,14 +1317,16 @@ type LookupRequest struct {
 	Key    []string `protobuf:"bytes,2,rep,name=key,proto3" json:"key,omitempty"`
 	Prefix bool     `protobuf:"varint,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Or a batch of keys. Their rows come in the same order.
-	ArrowIpc      []byte `protobuf:"bytes,4,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	ArrowIpc []byte `protobuf:"bytes,4,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	// More keys, which are read at the same moment.
+	MoreArrowIpc  [][]byte `protobuf:"bytes,5,rep,name=more_arrow_ipc,json=moreArrowIpc,proto3" json:"more_arrow_ipc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[11]
+	mi := &file_tarn_v1_row_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +1338,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[11]
+	mi := &file_tarn_v1_row_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1351,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{11}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LookupRequest) GetTable() string {
@@ -912,6 +1382,13 @@ func (x *LookupRequest) GetArrowIpc() []byte {
 	return nil
 }
 
+func (x *LookupRequest) GetMoreArrowIpc() [][]byte {
+	if x != nil {
+		return x.MoreArrowIpc
+	}
+	return nil
+}
+
 type LookupResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ArrowIpc      []byte                 `protobuf:"bytes,1,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
@@ -921,7 +1398,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[12]
+	mi := &file_tarn_v1_row_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1410,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[12]
+	mi := &file_tarn_v1_row_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1423,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{12}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LookupResponse) GetArrowIpc() []byte {
@@ -978,7 +1455,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_tarn_v1_row_proto_msgTypes[13]
+	mi := &file_tarn_v1_row_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1467,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[13]
+	mi := &file_tarn_v1_row_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1480,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{13}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Query) GetColumns() []string {
@@ -1067,7 +1544,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[14]
+	mi := &file_tarn_v1_row_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1556,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[14]
+	mi := &file_tarn_v1_row_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1569,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{14}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ScanRequest) GetTable() string {
@@ -1125,7 +1602,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	mi := &file_tarn_v1_row_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1614,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	mi := &file_tarn_v1_row_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1627,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{15}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ScanResponse) GetArrowIpc() []byte {
@@ -1170,7 +1647,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1659,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1672,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{16}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CountRequest) GetTable() string {
@@ -1221,7 +1698,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[17]
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1710,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[17]
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1723,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{17}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CountResponse) GetRows() int64 {
@@ -1271,7 +1748,7 @@ type ReadChangesRequest struct {
 
 func (x *ReadChangesRequest) Reset() {
 	*x = ReadChangesRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[18]
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1760,7 @@ func (x *ReadChangesRequest) String() string {
 func (*ReadChangesRequest) ProtoMessage() {}
 
 func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[18]
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1773,7 @@ func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesRequest.ProtoReflect.Descriptor instead.
 func (*ReadChangesRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{18}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadChangesRequest) GetTable() string {
@@ -1347,7 +1824,7 @@ type ReadChangesResponse struct {
 
 func (x *ReadChangesResponse) Reset() {
 	*x = ReadChangesResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[19]
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1836,7 @@ func (x *ReadChangesResponse) String() string {
 func (*ReadChangesResponse) ProtoMessage() {}
 
 func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[19]
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1849,7 @@ func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesResponse.ProtoReflect.Descriptor instead.
 func (*ReadChangesResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{19}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadChangesResponse) GetArrowIpc() []byte {
@@ -1396,6 +1873,58 @@ func (x *ReadChangesResponse) GetEndOffset() uint64 {
 	return 0
 }
 
+type TransactionResult_Table struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Counts        *WriteCounts           `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactionResult_Table) Reset() {
+	*x = TransactionResult_Table{}
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactionResult_Table) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactionResult_Table) ProtoMessage() {}
+
+func (x *TransactionResult_Table) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactionResult_Table.ProtoReflect.Descriptor instead.
+func (*TransactionResult_Table) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{10, 0}
+}
+
+func (x *TransactionResult_Table) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *TransactionResult_Table) GetCounts() *WriteCounts {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
 var File_tarn_v1_row_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_row_proto_rawDesc = "" +
@@ -1415,13 +1944,12 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\adeleted\x18\x03 \x01(\x03R\adeleted\x12\x1c\n" +
 	"\tunchanged\x18\x04 \x01(\x03R\tunchanged\x12\x18\n" +
 	"\aignored\x18\x05 \x01(\x03R\aignored\x12\x1a\n" +
-	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\x84\x03\n" +
+	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\xc1\x03\n" +
 	"\vLoadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x16\n" +
 	"\x06evolve\x18\x03 \x01(\bR\x06evolve\x12\x12\n" +
-	"\x04tier\x18\x04 \x01(\bR\x04tier\x12\x17\n" +
-	"\aload_id\x18\x05 \x01(\x06R\x06loadId\x12\x1b\n" +
+	"\x04tier\x18\x04 \x01(\bR\x04tier\x12\x1b\n" +
 	"\tarrow_ipc\x18\x06 \x01(\fR\barrowIpc\x12\x14\n" +
 	"\x05where\x18\a \x01(\tR\x05where\x12\x17\n" +
 	"\adry_run\x18\b \x01(\bR\x06dryRun\x12%\n" +
@@ -1430,42 +1958,86 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"deleteMost\x12\x16\n" +
 	"\x06source\x18\v \x01(\tR\x06source\x12!\n" +
-	"\fskip_refused\x18\f \x01(\bR\vskipRefused\x12#\n" +
-	"\rearlier_tries\x18\r \x01(\rR\fearlierTries\"\xa9\x01\n" +
+	"\fskip_refused\x18\f \x01(\bR\vskipRefused\x12\x0e\n" +
+	"\x02id\x18\x0e \x01(\tR\x02id\x12\x1d\n" +
+	"\asettled\x18\x0f \x01(\rH\x00R\asettled\x88\x01\x01\x12\x1a\n" +
+	"\btruncate\x18\x10 \x01(\bR\btruncateB\n" +
+	"\n" +
+	"\b_settledJ\x04\b\x05\x10\x06J\x04\b\r\x10\x0eR\aload_idR\rearlier_tries\"\xf6\x01\n" +
 	"\fLoadResponse\x12!\n" +
 	"\fapplied_rows\x18\x01 \x01(\x03R\vappliedRows\x12\x1d\n" +
 	"\n" +
 	"total_rows\x18\x02 \x01(\x03R\ttotalRows\x12+\n" +
 	"\x06result\x18\x03 \x01(\v2\x13.tarn.v1.LoadResultR\x06result\x12*\n" +
-	"\arefusal\x18\x04 \x01(\v2\x10.tarn.v1.RefusalR\arefusal\"3\n" +
+	"\arefusal\x18\x04 \x01(\v2\x10.tarn.v1.RefusalR\arefusal\x121\n" +
+	"\tcommitted\x18\x05 \x01(\v2\x13.tarn.v1.LoadResultR\tcommitted\x12\x18\n" +
+	"\aaborted\x18\x06 \x01(\bR\aaborted\"3\n" +
 	"\aRefusal\x12\x10\n" +
 	"\x03row\x18\x01 \x01(\x03R\x03row\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa2\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xd4\x01\n" +
 	"\n" +
 	"LoadResult\x12,\n" +
 	"\x06counts\x18\x01 \x01(\v2\x14.tarn.v1.WriteCountsR\x06counts\x12#\n" +
 	"\rrepeated_keys\x18\x02 \x01(\x03R\frepeatedKeys\x12'\n" +
-	"\x0ftiering_stopped\x18\x03 \x01(\tR\x0etieringStopped\x12\x18\n" +
-	"\areceipt\x18\x04 \x01(\tR\areceipt\"C\n" +
-	"\x11FinishLoadRequest\x12\x14\n" +
-	"\x05table\x18\x01 \x01(\tR\x05table\x12\x18\n" +
-	"\areceipt\x18\x02 \x01(\tR\areceipt\"4\n" +
-	"\x12FinishLoadResponse\x12\x1e\n" +
+	"\x0ftiering_stopped\x18\x03 \x01(\tR\x0etieringStopped\x12\x0e\n" +
+	"\x02id\x18\x05 \x01(\tR\x02id\x12+\n" +
+	"\x11already_committed\x18\x06 \x01(\bR\x10alreadyCommittedJ\x04\b\x04\x10\x05R\areceipt\"\x9b\x02\n" +
+	"\x0fTransactRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1d\n" +
+	"\asettled\x18\x03 \x01(\rH\x00R\asettled\x88\x01\x01\x12/\n" +
+	"\tpositions\x18\x04 \x03(\v2\x11.tarn.v1.PositionR\tpositions\x12*\n" +
+	"\x05write\x18\x05 \x01(\v2\x14.tarn.v1.LoadRequestR\x05write\x12\x1d\n" +
 	"\n" +
-	"superseded\x18\x01 \x01(\bR\n" +
-	"superseded\"m\n" +
+	"table_uuid\x18\x06 \x01(\tR\ttableUuid\x12\x1b\n" +
+	"\tarrow_ipc\x18\a \x01(\fR\barrowIpc\x12\x16\n" +
+	"\x06commit\x18\b \x01(\bR\x06commitB\n" +
+	"\n" +
+	"\b_settled\"f\n" +
+	"\bPosition\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1f\n" +
+	"\bexpected\x18\x03 \x01(\fH\x00R\bexpected\x88\x01\x01B\v\n" +
+	"\t_expected\"`\n" +
+	"\x10TransactResponse\x122\n" +
+	"\x06result\x18\x01 \x01(\v2\x1a.tarn.v1.TransactionResultR\x06result\x12\x18\n" +
+	"\aaborted\x18\x02 \x01(\bR\aaborted\"\x92\x03\n" +
+	"\x11TransactionResult\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12+\n" +
+	"\x11already_committed\x18\x03 \x01(\bR\x10alreadyCommitted\x12.\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12,\n" +
+	"\x06counts\x18\x05 \x01(\v2\x14.tarn.v1.WriteCountsR\x06counts\x128\n" +
+	"\x06tables\x18\x06 \x03(\v2 .tarn.v1.TransactionResult.TableR\x06tables\x12#\n" +
+	"\rrepeated_keys\x18\a \x01(\x03R\frepeatedKeys\x12\x18\n" +
+	"\asettled\x18\b \x01(\rR\asettled\x1aK\n" +
+	"\x05Table\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12,\n" +
+	"\x06counts\x18\x02 \x01(\v2\x14.tarn.v1.WriteCountsR\x06counts\"H\n" +
+	"\x18SettleTransactionRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"O\n" +
+	"\x19SettleTransactionResponse\x122\n" +
+	"\x06result\x18\x01 \x01(\v2\x1a.tarn.v1.TransactionResultR\x06result\"J\n" +
+	"\x12GetPositionRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\tR\x06source\"+\n" +
+	"\x13GetPositionResponse\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\"}\n" +
 	"\x12DeleteWhereRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x14\n" +
 	"\x05where\x18\x02 \x01(\tR\x05where\x12\x12\n" +
 	"\x04tier\x18\x03 \x01(\bR\x04tier\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"B\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x0e\n" +
+	"\x02id\x18\x05 \x01(\tR\x02id\"B\n" +
 	"\x13DeleteWhereResponse\x12+\n" +
-	"\x06result\x18\x01 \x01(\v2\x13.tarn.v1.LoadResultR\x06result\"l\n" +
+	"\x06result\x18\x01 \x01(\v2\x13.tarn.v1.LoadResultR\x06result\"\x92\x01\n" +
 	"\rLookupRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x10\n" +
 	"\x03key\x18\x02 \x03(\tR\x03key\x12\x16\n" +
 	"\x06prefix\x18\x03 \x01(\bR\x06prefix\x12\x1b\n" +
-	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\"-\n" +
+	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\x12$\n" +
+	"\x0emore_arrow_ipc\x18\x05 \x03(\fR\fmoreArrowIpc\"-\n" +
 	"\x0eLookupResponse\x12\x1b\n" +
 	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xd2\x01\n" +
 	"\x05Query\x12\x18\n" +
@@ -1507,13 +2079,14 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x16WRITE_MODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12WRITE_MODE_PARTIAL\x10\x01\x12\x15\n" +
 	"\x11WRITE_MODE_DELETE\x10\x02\x12\x15\n" +
-	"\x11WRITE_MODE_UPDATE\x10\x032\x88\x04\n" +
+	"\x11WRITE_MODE_UPDATE\x10\x032\xac\x05\n" +
 	"\n" +
 	"RowService\x128\n" +
 	"\x05Write\x12\x15.tarn.v1.WriteRequest\x1a\x16.tarn.v1.WriteResponse(\x01\x127\n" +
-	"\x04Load\x12\x14.tarn.v1.LoadRequest\x1a\x15.tarn.v1.LoadResponse(\x010\x01\x12E\n" +
-	"\n" +
-	"FinishLoad\x12\x1a.tarn.v1.FinishLoadRequest\x1a\x1b.tarn.v1.FinishLoadResponse\x12H\n" +
+	"\x04Load\x12\x14.tarn.v1.LoadRequest\x1a\x15.tarn.v1.LoadResponse(\x010\x01\x12C\n" +
+	"\bTransact\x12\x18.tarn.v1.TransactRequest\x1a\x19.tarn.v1.TransactResponse(\x010\x01\x12Z\n" +
+	"\x11SettleTransaction\x12!.tarn.v1.SettleTransactionRequest\x1a\".tarn.v1.SettleTransactionResponse\x12H\n" +
+	"\vGetPosition\x12\x1b.tarn.v1.GetPositionRequest\x1a\x1c.tarn.v1.GetPositionResponse\x12H\n" +
 	"\vDeleteWhere\x12\x1b.tarn.v1.DeleteWhereRequest\x1a\x1c.tarn.v1.DeleteWhereResponse\x12;\n" +
 	"\x06Lookup\x12\x16.tarn.v1.LookupRequest\x1a\x17.tarn.v1.LookupResponse0\x01\x125\n" +
 	"\x04Scan\x12\x14.tarn.v1.ScanRequest\x1a\x15.tarn.v1.ScanResponse0\x01\x126\n" +
@@ -1533,30 +2106,37 @@ func file_tarn_v1_row_proto_rawDescGZIP() []byte {
 }
 
 var file_tarn_v1_row_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_tarn_v1_row_proto_goTypes = []any{
-	(WriteMode)(0),                // 0: tarn.v1.WriteMode
-	(*WriteRequest)(nil),          // 1: tarn.v1.WriteRequest
-	(*WriteResponse)(nil),         // 2: tarn.v1.WriteResponse
-	(*WriteCounts)(nil),           // 3: tarn.v1.WriteCounts
-	(*LoadRequest)(nil),           // 4: tarn.v1.LoadRequest
-	(*LoadResponse)(nil),          // 5: tarn.v1.LoadResponse
-	(*Refusal)(nil),               // 6: tarn.v1.Refusal
-	(*LoadResult)(nil),            // 7: tarn.v1.LoadResult
-	(*FinishLoadRequest)(nil),     // 8: tarn.v1.FinishLoadRequest
-	(*FinishLoadResponse)(nil),    // 9: tarn.v1.FinishLoadResponse
-	(*DeleteWhereRequest)(nil),    // 10: tarn.v1.DeleteWhereRequest
-	(*DeleteWhereResponse)(nil),   // 11: tarn.v1.DeleteWhereResponse
-	(*LookupRequest)(nil),         // 12: tarn.v1.LookupRequest
-	(*LookupResponse)(nil),        // 13: tarn.v1.LookupResponse
-	(*Query)(nil),                 // 14: tarn.v1.Query
-	(*ScanRequest)(nil),           // 15: tarn.v1.ScanRequest
-	(*ScanResponse)(nil),          // 16: tarn.v1.ScanResponse
-	(*CountRequest)(nil),          // 17: tarn.v1.CountRequest
-	(*CountResponse)(nil),         // 18: tarn.v1.CountResponse
-	(*ReadChangesRequest)(nil),    // 19: tarn.v1.ReadChangesRequest
-	(*ReadChangesResponse)(nil),   // 20: tarn.v1.ReadChangesResponse
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(WriteMode)(0),                    // 0: tarn.v1.WriteMode
+	(*WriteRequest)(nil),              // 1: tarn.v1.WriteRequest
+	(*WriteResponse)(nil),             // 2: tarn.v1.WriteResponse
+	(*WriteCounts)(nil),               // 3: tarn.v1.WriteCounts
+	(*LoadRequest)(nil),               // 4: tarn.v1.LoadRequest
+	(*LoadResponse)(nil),              // 5: tarn.v1.LoadResponse
+	(*Refusal)(nil),                   // 6: tarn.v1.Refusal
+	(*LoadResult)(nil),                // 7: tarn.v1.LoadResult
+	(*TransactRequest)(nil),           // 8: tarn.v1.TransactRequest
+	(*Position)(nil),                  // 9: tarn.v1.Position
+	(*TransactResponse)(nil),          // 10: tarn.v1.TransactResponse
+	(*TransactionResult)(nil),         // 11: tarn.v1.TransactionResult
+	(*SettleTransactionRequest)(nil),  // 12: tarn.v1.SettleTransactionRequest
+	(*SettleTransactionResponse)(nil), // 13: tarn.v1.SettleTransactionResponse
+	(*GetPositionRequest)(nil),        // 14: tarn.v1.GetPositionRequest
+	(*GetPositionResponse)(nil),       // 15: tarn.v1.GetPositionResponse
+	(*DeleteWhereRequest)(nil),        // 16: tarn.v1.DeleteWhereRequest
+	(*DeleteWhereResponse)(nil),       // 17: tarn.v1.DeleteWhereResponse
+	(*LookupRequest)(nil),             // 18: tarn.v1.LookupRequest
+	(*LookupResponse)(nil),            // 19: tarn.v1.LookupResponse
+	(*Query)(nil),                     // 20: tarn.v1.Query
+	(*ScanRequest)(nil),               // 21: tarn.v1.ScanRequest
+	(*ScanResponse)(nil),              // 22: tarn.v1.ScanResponse
+	(*CountRequest)(nil),              // 23: tarn.v1.CountRequest
+	(*CountResponse)(nil),             // 24: tarn.v1.CountResponse
+	(*ReadChangesRequest)(nil),        // 25: tarn.v1.ReadChangesRequest
+	(*ReadChangesResponse)(nil),       // 26: tarn.v1.ReadChangesResponse
+	(*TransactionResult_Table)(nil),   // 27: tarn.v1.TransactionResult.Table
+	(*timestamppb.Timestamp)(nil),     // 28: google.protobuf.Timestamp
 }
 var file_tarn_v1_row_proto_depIdxs = []int32{
 	0,  // 0: tarn.v1.WriteRequest.mode:type_name -> tarn.v1.WriteMode
@@ -1564,32 +2144,45 @@ var file_tarn_v1_row_proto_depIdxs = []int32{
 	0,  // 2: tarn.v1.LoadRequest.mode:type_name -> tarn.v1.WriteMode
 	7,  // 3: tarn.v1.LoadResponse.result:type_name -> tarn.v1.LoadResult
 	6,  // 4: tarn.v1.LoadResponse.refusal:type_name -> tarn.v1.Refusal
-	3,  // 5: tarn.v1.LoadResult.counts:type_name -> tarn.v1.WriteCounts
-	7,  // 6: tarn.v1.DeleteWhereResponse.result:type_name -> tarn.v1.LoadResult
-	21, // 7: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
-	14, // 8: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
-	14, // 9: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
-	1,  // 10: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
-	4,  // 11: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
-	8,  // 12: tarn.v1.RowService.FinishLoad:input_type -> tarn.v1.FinishLoadRequest
-	10, // 13: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
-	12, // 14: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
-	15, // 15: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
-	17, // 16: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
-	19, // 17: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
-	2,  // 18: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
-	5,  // 19: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
-	9,  // 20: tarn.v1.RowService.FinishLoad:output_type -> tarn.v1.FinishLoadResponse
-	11, // 21: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
-	13, // 22: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
-	16, // 23: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
-	18, // 24: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
-	20, // 25: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
-	18, // [18:26] is the sub-list for method output_type
-	10, // [10:18] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 5: tarn.v1.LoadResponse.committed:type_name -> tarn.v1.LoadResult
+	3,  // 6: tarn.v1.LoadResult.counts:type_name -> tarn.v1.WriteCounts
+	9,  // 7: tarn.v1.TransactRequest.positions:type_name -> tarn.v1.Position
+	4,  // 8: tarn.v1.TransactRequest.write:type_name -> tarn.v1.LoadRequest
+	11, // 9: tarn.v1.TransactResponse.result:type_name -> tarn.v1.TransactionResult
+	28, // 10: tarn.v1.TransactionResult.time:type_name -> google.protobuf.Timestamp
+	3,  // 11: tarn.v1.TransactionResult.counts:type_name -> tarn.v1.WriteCounts
+	27, // 12: tarn.v1.TransactionResult.tables:type_name -> tarn.v1.TransactionResult.Table
+	11, // 13: tarn.v1.SettleTransactionResponse.result:type_name -> tarn.v1.TransactionResult
+	7,  // 14: tarn.v1.DeleteWhereResponse.result:type_name -> tarn.v1.LoadResult
+	28, // 15: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
+	20, // 16: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
+	20, // 17: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
+	3,  // 18: tarn.v1.TransactionResult.Table.counts:type_name -> tarn.v1.WriteCounts
+	1,  // 19: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
+	4,  // 20: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
+	8,  // 21: tarn.v1.RowService.Transact:input_type -> tarn.v1.TransactRequest
+	12, // 22: tarn.v1.RowService.SettleTransaction:input_type -> tarn.v1.SettleTransactionRequest
+	14, // 23: tarn.v1.RowService.GetPosition:input_type -> tarn.v1.GetPositionRequest
+	16, // 24: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
+	18, // 25: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
+	21, // 26: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
+	23, // 27: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
+	25, // 28: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
+	2,  // 29: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
+	5,  // 30: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
+	10, // 31: tarn.v1.RowService.Transact:output_type -> tarn.v1.TransactResponse
+	13, // 32: tarn.v1.RowService.SettleTransaction:output_type -> tarn.v1.SettleTransactionResponse
+	15, // 33: tarn.v1.RowService.GetPosition:output_type -> tarn.v1.GetPositionResponse
+	17, // 34: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
+	19, // 35: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
+	22, // 36: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
+	24, // 37: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
+	26, // 38: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
+	29, // [29:39] is the sub-list for method output_type
+	19, // [19:29] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_row_proto_init() }
@@ -1597,14 +2190,17 @@ func file_tarn_v1_row_proto_init() {
 	if File_tarn_v1_row_proto != nil {
 		return
 	}
-	file_tarn_v1_row_proto_msgTypes[18].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[3].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[7].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[8].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_v1_row_proto_rawDesc), len(file_tarn_v1_row_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

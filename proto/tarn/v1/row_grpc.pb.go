@@ -19,14 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RowService_Write_FullMethodName       = "/tarn.v1.RowService/Write"
-	RowService_Load_FullMethodName        = "/tarn.v1.RowService/Load"
-	RowService_FinishLoad_FullMethodName  = "/tarn.v1.RowService/FinishLoad"
-	RowService_DeleteWhere_FullMethodName = "/tarn.v1.RowService/DeleteWhere"
-	RowService_Lookup_FullMethodName      = "/tarn.v1.RowService/Lookup"
-	RowService_Scan_FullMethodName        = "/tarn.v1.RowService/Scan"
-	RowService_Count_FullMethodName       = "/tarn.v1.RowService/Count"
-	RowService_ReadChanges_FullMethodName = "/tarn.v1.RowService/ReadChanges"
+	RowService_Write_FullMethodName             = "/tarn.v1.RowService/Write"
+	RowService_Load_FullMethodName              = "/tarn.v1.RowService/Load"
+	RowService_Transact_FullMethodName          = "/tarn.v1.RowService/Transact"
+	RowService_SettleTransaction_FullMethodName = "/tarn.v1.RowService/SettleTransaction"
+	RowService_GetPosition_FullMethodName       = "/tarn.v1.RowService/GetPosition"
+	RowService_DeleteWhere_FullMethodName       = "/tarn.v1.RowService/DeleteWhere"
+	RowService_Lookup_FullMethodName            = "/tarn.v1.RowService/Lookup"
+	RowService_Scan_FullMethodName              = "/tarn.v1.RowService/Scan"
+	RowService_Count_FullMethodName             = "/tarn.v1.RowService/Count"
+	RowService_ReadChanges_FullMethodName       = "/tarn.v1.RowService/ReadChanges"
 )
 
 // RowServiceClient is the client API for RowService service.
@@ -43,15 +45,17 @@ const (
 // A call with the metadata tarn-table-uuid fails with NOT_FOUND if its table has
 // another UUID, so that a retry cannot reach a table that was dropped and made again.
 type RowServiceClient interface {
-	// Write applies one batch, which may span several messages. It is validated
-	// whole, and is atomic within each bucket. It returns once the batch is durable.
+	// Write applies one batch, which may span several messages, as one transaction. It returns once the batch is durable.
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteRequest, WriteResponse], error)
-	// Load applies an input of any size, once all of it has arrived and is valid.
+	// Load applies an input of any size as one transaction, once all of it has arrived.
 	// The reply reports progress, and its last message has the result.
 	Load(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LoadRequest, LoadResponse], error)
-	// FinishLoad says that the result of a load with an id has arrived. Until then
-	// the same rows resume that load; afterwards they are a new one. It is idempotent.
-	FinishLoad(ctx context.Context, in *FinishLoadRequest, opts ...grpc.CallOption) (*FinishLoadResponse, error)
+	// Transact commits writes to several tables of one namespace, all or none. Its reply is one message.
+	Transact(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TransactRequest, TransactResponse], error)
+	// SettleTransaction returns the outcome of a transaction. If that has not committed, no attempt that has begun will.
+	SettleTransaction(ctx context.Context, in *SettleTransactionRequest, opts ...grpc.CallOption) (*SettleTransactionResponse, error)
+	// GetPosition returns what the last transaction to name a source stored for it.
+	GetPosition(ctx context.Context, in *GetPositionRequest, opts ...grpc.CallOption) (*GetPositionResponse, error)
 	// DeleteWhere deletes the rows that match a filter when the call starts,
 	// unless they are written meanwhile.
 	DeleteWhere(ctx context.Context, in *DeleteWhereRequest, opts ...grpc.CallOption) (*DeleteWhereResponse, error)
@@ -100,10 +104,33 @@ func (c *rowServiceClient) Load(ctx context.Context, opts ...grpc.CallOption) (g
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RowService_LoadClient = grpc.BidiStreamingClient[LoadRequest, LoadResponse]
 
-func (c *rowServiceClient) FinishLoad(ctx context.Context, in *FinishLoadRequest, opts ...grpc.CallOption) (*FinishLoadResponse, error) {
+func (c *rowServiceClient) Transact(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TransactRequest, TransactResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(FinishLoadResponse)
-	err := c.cc.Invoke(ctx, RowService_FinishLoad_FullMethodName, in, out, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[2], RowService_Transact_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TransactRequest, TransactResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RowService_TransactClient = grpc.BidiStreamingClient[TransactRequest, TransactResponse]
+
+func (c *rowServiceClient) SettleTransaction(ctx context.Context, in *SettleTransactionRequest, opts ...grpc.CallOption) (*SettleTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SettleTransactionResponse)
+	err := c.cc.Invoke(ctx, RowService_SettleTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *rowServiceClient) GetPosition(ctx context.Context, in *GetPositionRequest, opts ...grpc.CallOption) (*GetPositionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPositionResponse)
+	err := c.cc.Invoke(ctx, RowService_GetPosition_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +149,7 @@ func (c *rowServiceClient) DeleteWhere(ctx context.Context, in *DeleteWhereReque
 
 func (c *rowServiceClient) Lookup(ctx context.Context, in *LookupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LookupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[2], RowService_Lookup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[3], RowService_Lookup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +168,7 @@ type RowService_LookupClient = grpc.ServerStreamingClient[LookupResponse]
 
 func (c *rowServiceClient) Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[3], RowService_Scan_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[4], RowService_Scan_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +197,7 @@ func (c *rowServiceClient) Count(ctx context.Context, in *CountRequest, opts ...
 
 func (c *rowServiceClient) ReadChanges(ctx context.Context, in *ReadChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadChangesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[4], RowService_ReadChanges_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[5], RowService_ReadChanges_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -201,15 +228,17 @@ type RowService_ReadChangesClient = grpc.ServerStreamingClient[ReadChangesRespon
 // A call with the metadata tarn-table-uuid fails with NOT_FOUND if its table has
 // another UUID, so that a retry cannot reach a table that was dropped and made again.
 type RowServiceServer interface {
-	// Write applies one batch, which may span several messages. It is validated
-	// whole, and is atomic within each bucket. It returns once the batch is durable.
+	// Write applies one batch, which may span several messages, as one transaction. It returns once the batch is durable.
 	Write(grpc.ClientStreamingServer[WriteRequest, WriteResponse]) error
-	// Load applies an input of any size, once all of it has arrived and is valid.
+	// Load applies an input of any size as one transaction, once all of it has arrived.
 	// The reply reports progress, and its last message has the result.
 	Load(grpc.BidiStreamingServer[LoadRequest, LoadResponse]) error
-	// FinishLoad says that the result of a load with an id has arrived. Until then
-	// the same rows resume that load; afterwards they are a new one. It is idempotent.
-	FinishLoad(context.Context, *FinishLoadRequest) (*FinishLoadResponse, error)
+	// Transact commits writes to several tables of one namespace, all or none. Its reply is one message.
+	Transact(grpc.BidiStreamingServer[TransactRequest, TransactResponse]) error
+	// SettleTransaction returns the outcome of a transaction. If that has not committed, no attempt that has begun will.
+	SettleTransaction(context.Context, *SettleTransactionRequest) (*SettleTransactionResponse, error)
+	// GetPosition returns what the last transaction to name a source stored for it.
+	GetPosition(context.Context, *GetPositionRequest) (*GetPositionResponse, error)
 	// DeleteWhere deletes the rows that match a filter when the call starts,
 	// unless they are written meanwhile.
 	DeleteWhere(context.Context, *DeleteWhereRequest) (*DeleteWhereResponse, error)
@@ -238,8 +267,14 @@ func (UnimplementedRowServiceServer) Write(grpc.ClientStreamingServer[WriteReque
 func (UnimplementedRowServiceServer) Load(grpc.BidiStreamingServer[LoadRequest, LoadResponse]) error {
 	return status.Error(codes.Unimplemented, "method Load not implemented")
 }
-func (UnimplementedRowServiceServer) FinishLoad(context.Context, *FinishLoadRequest) (*FinishLoadResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method FinishLoad not implemented")
+func (UnimplementedRowServiceServer) Transact(grpc.BidiStreamingServer[TransactRequest, TransactResponse]) error {
+	return status.Error(codes.Unimplemented, "method Transact not implemented")
+}
+func (UnimplementedRowServiceServer) SettleTransaction(context.Context, *SettleTransactionRequest) (*SettleTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SettleTransaction not implemented")
+}
+func (UnimplementedRowServiceServer) GetPosition(context.Context, *GetPositionRequest) (*GetPositionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPosition not implemented")
 }
 func (UnimplementedRowServiceServer) DeleteWhere(context.Context, *DeleteWhereRequest) (*DeleteWhereResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteWhere not implemented")
@@ -291,20 +326,45 @@ func _RowService_Load_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RowService_LoadServer = grpc.BidiStreamingServer[LoadRequest, LoadResponse]
 
-func _RowService_FinishLoad_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(FinishLoadRequest)
+func _RowService_Transact_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RowServiceServer).Transact(&grpc.GenericServerStream[TransactRequest, TransactResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RowService_TransactServer = grpc.BidiStreamingServer[TransactRequest, TransactResponse]
+
+func _RowService_SettleTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SettleTransactionRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(RowServiceServer).FinishLoad(ctx, in)
+		return srv.(RowServiceServer).SettleTransaction(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: RowService_FinishLoad_FullMethodName,
+		FullMethod: RowService_SettleTransaction_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(RowServiceServer).FinishLoad(ctx, req.(*FinishLoadRequest))
+		return srv.(RowServiceServer).SettleTransaction(ctx, req.(*SettleTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RowService_GetPosition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPositionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RowServiceServer).GetPosition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RowService_GetPosition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RowServiceServer).GetPosition(ctx, req.(*GetPositionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -386,8 +446,12 @@ var RowService_ServiceDesc = grpc.ServiceDesc{
 	HandlerType: (*RowServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
 		{
-			MethodName: "FinishLoad",
-			Handler:    _RowService_FinishLoad_Handler,
+			MethodName: "SettleTransaction",
+			Handler:    _RowService_SettleTransaction_Handler,
+		},
+		{
+			MethodName: "GetPosition",
+			Handler:    _RowService_GetPosition_Handler,
 		},
 		{
 			MethodName: "DeleteWhere",
@@ -407,6 +471,12 @@ var RowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Load",
 			Handler:       _RowService_Load_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Transact",
+			Handler:       _RowService_Transact_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -681,8 +681,10 @@ func (*AlterTableResponse) Descriptor() ([]byte, []int) {
 }
 
 type TruncateTableRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	// As in LoadRequest.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -724,11 +726,21 @@ func (x *TruncateTableRequest) GetTable() string {
 	return ""
 }
 
+func (x *TruncateTableRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 type TruncateTableResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Deleted       int64                  `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Deleted int64                  `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// As in LoadResult.
+	Id               string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	AlreadyCommitted bool   `protobuf:"varint,3,opt,name=already_committed,json=alreadyCommitted,proto3" json:"already_committed,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TruncateTableResponse) Reset() {
@@ -766,6 +778,20 @@ func (x *TruncateTableResponse) GetDeleted() int64 {
 		return x.Deleted
 	}
 	return 0
+}
+
+func (x *TruncateTableResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TruncateTableResponse) GetAlreadyCommitted() bool {
+	if x != nil {
+		return x.AlreadyCommitted
+	}
+	return false
 }
 
 type DropTableRequest struct {
@@ -3315,11 +3341,14 @@ const file_tarn_v1_table_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06change\"\x14\n" +
-	"\x12AlterTableResponse\",\n" +
+	"\x12AlterTableResponse\"<\n" +
 	"\x14TruncateTableRequest\x12\x14\n" +
-	"\x05table\x18\x01 \x01(\tR\x05table\"1\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"n\n" +
 	"\x15TruncateTableResponse\x12\x18\n" +
-	"\adeleted\x18\x01 \x01(\x03R\adeleted\"(\n" +
+	"\adeleted\x18\x01 \x01(\x03R\adeleted\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12+\n" +
+	"\x11already_committed\x18\x03 \x01(\bR\x10alreadyCommitted\"(\n" +
 	"\x10DropTableRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\"\x13\n" +
 	"\x11DropTableResponse\"#\n" +

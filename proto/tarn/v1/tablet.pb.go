@@ -34,7 +34,10 @@ type GetLakeDvSnapshotRequest struct {
 	SnapshotId int64 `protobuf:"varint,3,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	// The paths of this tablet's planned data files, as the snapshot spells them.
 	// The reply masks these files only. No files means no lake_dv, never "all".
-	Files         []string `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	Files []string `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	// The bucket's offset in the lease's end_offsets. Without it the masks reach the offset that is visible now,
+	// and those of several buckets may hold a part of a transaction.
+	EndOffset     *uint64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,6 +98,13 @@ func (x *GetLakeDvSnapshotRequest) GetFiles() []string {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *GetLakeDvSnapshotRequest) GetEndOffset() uint64 {
+	if x != nil && x.EndOffset != nil {
+		return *x.EndOffset
+	}
+	return 0
 }
 
 // GetLakeDvSnapshotResponse is a reply, or one part of it.
@@ -254,8 +264,10 @@ type AcquireLeaseRequest struct {
 	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	// Either of these leases a retained snapshot, picked as in Query. Such a lease
 	// keeps the snapshot's files and no changelog, so it serves lake-only reads.
-	SnapshotId    int64                  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	AsOf          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	SnapshotId int64                  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	AsOf       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// The buckets whose changelog the reader will read too.
+	Buckets       []uint32 `protobuf:"varint,4,rep,packed,name=buckets,proto3" json:"buckets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +323,13 @@ func (x *AcquireLeaseRequest) GetAsOf() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *AcquireLeaseRequest) GetBuckets() []uint32 {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
 type AcquireLeaseResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	LeaseId string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
@@ -318,7 +337,10 @@ type AcquireLeaseResponse struct {
 	SnapshotId int64                `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	Term       *durationpb.Duration `protobuf:"bytes,3,opt,name=term,proto3" json:"term,omitempty"`
 	// The table's stored definition, for Tarn's own client. It is no older than the snapshot.
-	Definition    []byte `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
+	Definition []byte `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
+	// How far each of those buckets had come at one moment, and the schema that the table had then.
+	EndOffsets    map[uint32]uint64 `protobuf:"bytes,5,rep,name=end_offsets,json=endOffsets,proto3" json:"end_offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	SchemaId      int32             `protobuf:"varint,6,opt,name=schema_id,json=schemaId,proto3" json:"schema_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +401,20 @@ func (x *AcquireLeaseResponse) GetDefinition() []byte {
 		return x.Definition
 	}
 	return nil
+}
+
+func (x *AcquireLeaseResponse) GetEndOffsets() map[uint32]uint64 {
+	if x != nil {
+		return x.EndOffsets
+	}
+	return nil
+}
+
+func (x *AcquireLeaseResponse) GetSchemaId() int32 {
+	if x != nil {
+		return x.SchemaId
+	}
+	return 0
 }
 
 type RenewLeaseRequest struct {
@@ -909,13 +945,16 @@ var File_tarn_v1_tablet_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\n" +
-	"\x14tarn/v1/tablet.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n" +
+	"\x14tarn/v1/tablet.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x01\n" +
 	"\x18GetLakeDvSnapshotRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vsnapshot_id\x18\x03 \x01(\x03R\n" +
 	"snapshotId\x12\x14\n" +
-	"\x05files\x18\x04 \x03(\tR\x05files\"\xda\x01\n" +
+	"\x05files\x18\x04 \x03(\tR\x05files\x12\"\n" +
+	"\n" +
+	"end_offset\x18\x05 \x01(\x04H\x00R\tendOffset\x88\x01\x01B\r\n" +
+	"\v_end_offset\"\xda\x01\n" +
 	"\x19GetLakeDvSnapshotResponse\x12*\n" +
 	"\alake_dv\x18\x01 \x03(\v2\x11.tarn.v1.FileMaskR\x06lakeDv\x12\x15\n" +
 	"\x06log_dv\x18\x02 \x01(\fR\x05logDv\x12!\n" +
@@ -926,12 +965,13 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\"<\n" +
 	"\bFileMask\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1c\n" +
-	"\tpositions\x18\x02 \x01(\fR\tpositions\"}\n" +
+	"\tpositions\x18\x02 \x01(\fR\tpositions\"\x97\x01\n" +
 	"\x13AcquireLeaseRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
 	"snapshotId\x12/\n" +
-	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"\xa1\x01\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\x12\x18\n" +
+	"\abuckets\x18\x04 \x03(\rR\abuckets\"\xcd\x02\n" +
 	"\x14AcquireLeaseResponse\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
@@ -939,7 +979,13 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\x04term\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04term\x12\x1e\n" +
 	"\n" +
 	"definition\x18\x04 \x01(\fR\n" +
-	"definition\"D\n" +
+	"definition\x12N\n" +
+	"\vend_offsets\x18\x05 \x03(\v2-.tarn.v1.AcquireLeaseResponse.EndOffsetsEntryR\n" +
+	"endOffsets\x12\x1b\n" +
+	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\x1a=\n" +
+	"\x0fEndOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"D\n" +
 	"\x11RenewLeaseRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x19\n" +
 	"\blease_id\x18\x02 \x01(\tR\aleaseId\"\x14\n" +
@@ -995,7 +1041,7 @@ func file_tarn_v1_tablet_proto_rawDescGZIP() []byte {
 	return file_tarn_v1_tablet_proto_rawDescData
 }
 
-var file_tarn_v1_tablet_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_tarn_v1_tablet_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_tarn_v1_tablet_proto_goTypes = []any{
 	(*GetLakeDvSnapshotRequest)(nil),  // 0: tarn.v1.GetLakeDvSnapshotRequest
 	(*GetLakeDvSnapshotResponse)(nil), // 1: tarn.v1.GetLakeDvSnapshotResponse
@@ -1012,32 +1058,34 @@ var file_tarn_v1_tablet_proto_goTypes = []any{
 	(*PrepareResponse)(nil),           // 12: tarn.v1.PrepareResponse
 	(*SwitchRequest)(nil),             // 13: tarn.v1.SwitchRequest
 	(*SwitchResponse)(nil),            // 14: tarn.v1.SwitchResponse
-	(*timestamppb.Timestamp)(nil),     // 15: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),       // 16: google.protobuf.Duration
+	nil,                               // 15: tarn.v1.AcquireLeaseResponse.EndOffsetsEntry
+	(*timestamppb.Timestamp)(nil),     // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 17: google.protobuf.Duration
 }
 var file_tarn_v1_tablet_proto_depIdxs = []int32{
 	2,  // 0: tarn.v1.GetLakeDvSnapshotResponse.lake_dv:type_name -> tarn.v1.FileMask
-	15, // 1: tarn.v1.AcquireLeaseRequest.as_of:type_name -> google.protobuf.Timestamp
-	16, // 2: tarn.v1.AcquireLeaseResponse.term:type_name -> google.protobuf.Duration
-	0,  // 3: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
-	3,  // 4: tarn.v1.TabletService.AcquireLease:input_type -> tarn.v1.AcquireLeaseRequest
-	5,  // 5: tarn.v1.TabletService.RenewLease:input_type -> tarn.v1.RenewLeaseRequest
-	7,  // 6: tarn.v1.TabletService.ReleaseLease:input_type -> tarn.v1.ReleaseLeaseRequest
-	9,  // 7: tarn.v1.TabletService.ReadTail:input_type -> tarn.v1.ReadTailRequest
-	11, // 8: tarn.v1.TabletService.Prepare:input_type -> tarn.v1.PrepareRequest
-	13, // 9: tarn.v1.TabletService.Switch:input_type -> tarn.v1.SwitchRequest
-	1,  // 10: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
-	4,  // 11: tarn.v1.TabletService.AcquireLease:output_type -> tarn.v1.AcquireLeaseResponse
-	6,  // 12: tarn.v1.TabletService.RenewLease:output_type -> tarn.v1.RenewLeaseResponse
-	8,  // 13: tarn.v1.TabletService.ReleaseLease:output_type -> tarn.v1.ReleaseLeaseResponse
-	10, // 14: tarn.v1.TabletService.ReadTail:output_type -> tarn.v1.ReadTailResponse
-	12, // 15: tarn.v1.TabletService.Prepare:output_type -> tarn.v1.PrepareResponse
-	14, // 16: tarn.v1.TabletService.Switch:output_type -> tarn.v1.SwitchResponse
-	10, // [10:17] is the sub-list for method output_type
-	3,  // [3:10] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	16, // 1: tarn.v1.AcquireLeaseRequest.as_of:type_name -> google.protobuf.Timestamp
+	17, // 2: tarn.v1.AcquireLeaseResponse.term:type_name -> google.protobuf.Duration
+	15, // 3: tarn.v1.AcquireLeaseResponse.end_offsets:type_name -> tarn.v1.AcquireLeaseResponse.EndOffsetsEntry
+	0,  // 4: tarn.v1.TabletService.GetLakeDvSnapshot:input_type -> tarn.v1.GetLakeDvSnapshotRequest
+	3,  // 5: tarn.v1.TabletService.AcquireLease:input_type -> tarn.v1.AcquireLeaseRequest
+	5,  // 6: tarn.v1.TabletService.RenewLease:input_type -> tarn.v1.RenewLeaseRequest
+	7,  // 7: tarn.v1.TabletService.ReleaseLease:input_type -> tarn.v1.ReleaseLeaseRequest
+	9,  // 8: tarn.v1.TabletService.ReadTail:input_type -> tarn.v1.ReadTailRequest
+	11, // 9: tarn.v1.TabletService.Prepare:input_type -> tarn.v1.PrepareRequest
+	13, // 10: tarn.v1.TabletService.Switch:input_type -> tarn.v1.SwitchRequest
+	1,  // 11: tarn.v1.TabletService.GetLakeDvSnapshot:output_type -> tarn.v1.GetLakeDvSnapshotResponse
+	4,  // 12: tarn.v1.TabletService.AcquireLease:output_type -> tarn.v1.AcquireLeaseResponse
+	6,  // 13: tarn.v1.TabletService.RenewLease:output_type -> tarn.v1.RenewLeaseResponse
+	8,  // 14: tarn.v1.TabletService.ReleaseLease:output_type -> tarn.v1.ReleaseLeaseResponse
+	10, // 15: tarn.v1.TabletService.ReadTail:output_type -> tarn.v1.ReadTailResponse
+	12, // 16: tarn.v1.TabletService.Prepare:output_type -> tarn.v1.PrepareResponse
+	14, // 17: tarn.v1.TabletService.Switch:output_type -> tarn.v1.SwitchResponse
+	11, // [11:18] is the sub-list for method output_type
+	4,  // [4:11] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_tablet_proto_init() }
@@ -1045,13 +1093,14 @@ func file_tarn_v1_tablet_proto_init() {
 	if File_tarn_v1_tablet_proto != nil {
 		return
 	}
+	file_tarn_v1_tablet_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_v1_tablet_proto_rawDesc), len(file_tarn_v1_tablet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -38,12 +38,10 @@ type Request struct {
 	Bucket  int32                  `protobuf:"varint,5,opt,name=bucket,proto3" json:"bucket,omitempty"`
 	Version int64                  `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
 	Epoch   uint64                 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Stamp   *Stamp                 `protobuf:"bytes,8,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Request_Write
 	//	*Request_LastWrite
-	//	*Request_Truncate
 	//	*Request_Lookup
 	//	*Request_Prefix
 	//	*Request_Trace
@@ -69,6 +67,15 @@ type Request struct {
 	//	*Request_Reopen
 	//	*Request_ServeCatalog
 	//	*Request_Lead
+	//	*Request_Commit
+	//	*Request_Claim
+	//	*Request_FindOutcome
+	//	*Request_Stage
+	//	*Request_Finish
+	//	*Request_Seal
+	//	*Request_Hold
+	//	*Request_EndHold
+	//	*Request_Owned
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -153,13 +160,6 @@ func (x *Request) GetEpoch() uint64 {
 	return 0
 }
 
-func (x *Request) GetStamp() *Stamp {
-	if x != nil {
-		return x.Stamp
-	}
-	return nil
-}
-
 func (x *Request) GetBody() isRequest_Body {
 	if x != nil {
 		return x.Body
@@ -180,15 +180,6 @@ func (x *Request) GetLastWrite() *LastWrite {
 	if x != nil {
 		if x, ok := x.Body.(*Request_LastWrite); ok {
 			return x.LastWrite
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetTruncate() *Truncate {
-	if x != nil {
-		if x, ok := x.Body.(*Request_Truncate); ok {
-			return x.Truncate
 		}
 	}
 	return nil
@@ -419,6 +410,87 @@ func (x *Request) GetLead() *Empty {
 	return nil
 }
 
+func (x *Request) GetCommit() *Commit {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Commit); ok {
+			return x.Commit
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetClaim() *Claim {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Claim); ok {
+			return x.Claim
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetFindOutcome() *FindOutcome {
+	if x != nil {
+		if x, ok := x.Body.(*Request_FindOutcome); ok {
+			return x.FindOutcome
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetStage() *Step {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Stage); ok {
+			return x.Stage
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetFinish() *Finish {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Finish); ok {
+			return x.Finish
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetSeal() *Empty {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Seal); ok {
+			return x.Seal
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetHold() *Hold {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetEndHold() *EndHold {
+	if x != nil {
+		if x, ok := x.Body.(*Request_EndHold); ok {
+			return x.EndHold
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetOwned() *Owned {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Owned); ok {
+			return x.Owned
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -429,10 +501,6 @@ type Request_Write struct {
 
 type Request_LastWrite struct {
 	LastWrite *LastWrite `protobuf:"bytes,11,opt,name=last_write,json=lastWrite,proto3,oneof"`
-}
-
-type Request_Truncate struct {
-	Truncate *Truncate `protobuf:"bytes,12,opt,name=truncate,proto3,oneof"`
 }
 
 type Request_Lookup struct {
@@ -535,11 +603,45 @@ type Request_Lead struct {
 	Lead *Empty `protobuf:"bytes,37,opt,name=lead,proto3,oneof"`
 }
 
+type Request_Commit struct {
+	Commit *Commit `protobuf:"bytes,38,opt,name=commit,proto3,oneof"`
+}
+
+type Request_Claim struct {
+	Claim *Claim `protobuf:"bytes,39,opt,name=claim,proto3,oneof"`
+}
+
+type Request_FindOutcome struct {
+	FindOutcome *FindOutcome `protobuf:"bytes,40,opt,name=find_outcome,json=findOutcome,proto3,oneof"`
+}
+
+type Request_Stage struct {
+	Stage *Step `protobuf:"bytes,41,opt,name=stage,proto3,oneof"`
+}
+
+type Request_Finish struct {
+	Finish *Finish `protobuf:"bytes,42,opt,name=finish,proto3,oneof"`
+}
+
+type Request_Seal struct {
+	Seal *Empty `protobuf:"bytes,43,opt,name=seal,proto3,oneof"`
+}
+
+type Request_Hold struct {
+	Hold *Hold `protobuf:"bytes,44,opt,name=hold,proto3,oneof"`
+}
+
+type Request_EndHold struct {
+	EndHold *EndHold `protobuf:"bytes,45,opt,name=end_hold,json=endHold,proto3,oneof"`
+}
+
+type Request_Owned struct {
+	Owned *Owned `protobuf:"bytes,46,opt,name=owned,proto3,oneof"`
+}
+
 func (*Request_Write) isRequest_Body() {}
 
 func (*Request_LastWrite) isRequest_Body() {}
-
-func (*Request_Truncate) isRequest_Body() {}
 
 func (*Request_Lookup) isRequest_Body() {}
 
@@ -591,13 +693,30 @@ func (*Request_ServeCatalog) isRequest_Body() {}
 
 func (*Request_Lead) isRequest_Body() {}
 
+func (*Request_Commit) isRequest_Body() {}
+
+func (*Request_Claim) isRequest_Body() {}
+
+func (*Request_FindOutcome) isRequest_Body() {}
+
+func (*Request_Stage) isRequest_Body() {}
+
+func (*Request_Finish) isRequest_Body() {}
+
+func (*Request_Seal) isRequest_Body() {}
+
+func (*Request_Hold) isRequest_Body() {}
+
+func (*Request_EndHold) isRequest_Body() {}
+
+func (*Request_Owned) isRequest_Body() {}
+
 // A call has a Reply for each of its results, and then a last one with no body.
 type Reply struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Failure      string                 `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
 	ErrorClasses []uint32               `protobuf:"varint,2,rep,packed,name=error_classes,json=errorClasses,proto3" json:"error_classes,omitempty"`
 	Version      int64                  `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	Ownership    uint64                 `protobuf:"varint,4,opt,name=ownership,proto3" json:"ownership,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Reply_Empty
@@ -617,6 +736,11 @@ type Reply struct {
 	//	*Reply_CheckpointResult
 	//	*Reply_Examination
 	//	*Reply_Metadata
+	//	*Reply_Commits
+	//	*Reply_Outcome
+	//	*Reply_Staged
+	//	*Reply_Held
+	//	*Reply_Answer
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -669,13 +793,6 @@ func (x *Reply) GetErrorClasses() []uint32 {
 func (x *Reply) GetVersion() int64 {
 	if x != nil {
 		return x.Version
-	}
-	return 0
-}
-
-func (x *Reply) GetOwnership() uint64 {
-	if x != nil {
-		return x.Ownership
 	}
 	return 0
 }
@@ -840,6 +957,51 @@ func (x *Reply) GetMetadata() *Metadata {
 	return nil
 }
 
+func (x *Reply) GetCommits() *Commits {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Commits); ok {
+			return x.Commits
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetOutcome() *Outcome {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Outcome); ok {
+			return x.Outcome
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetStaged() *Staged {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Staged); ok {
+			return x.Staged
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetHeld() *Held {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Held); ok {
+			return x.Held
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetAnswer() *Answer {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Answer); ok {
+			return x.Answer
+		}
+	}
+	return nil
+}
+
 type isReply_Body interface {
 	isReply_Body()
 }
@@ -912,6 +1074,26 @@ type Reply_Metadata struct {
 	Metadata *Metadata `protobuf:"bytes,26,opt,name=metadata,proto3,oneof"`
 }
 
+type Reply_Commits struct {
+	Commits *Commits `protobuf:"bytes,27,opt,name=commits,proto3,oneof"`
+}
+
+type Reply_Outcome struct {
+	Outcome *Outcome `protobuf:"bytes,28,opt,name=outcome,proto3,oneof"`
+}
+
+type Reply_Staged struct {
+	Staged *Staged `protobuf:"bytes,29,opt,name=staged,proto3,oneof"`
+}
+
+type Reply_Held struct {
+	Held *Held `protobuf:"bytes,30,opt,name=held,proto3,oneof"`
+}
+
+type Reply_Answer struct {
+	Answer *Answer `protobuf:"bytes,31,opt,name=answer,proto3,oneof"`
+}
+
 func (*Reply_Empty) isReply_Body() {}
 
 func (*Reply_WriteResult) isReply_Body() {}
@@ -945,6 +1127,16 @@ func (*Reply_CheckpointResult) isReply_Body() {}
 func (*Reply_Examination) isReply_Body() {}
 
 func (*Reply_Metadata) isReply_Body() {}
+
+func (*Reply_Commits) isReply_Body() {}
+
+func (*Reply_Outcome) isReply_Body() {}
+
+func (*Reply_Staged) isReply_Body() {}
+
+func (*Reply_Held) isReply_Body() {}
+
+func (*Reply_Answer) isReply_Body() {}
 
 type Empty struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1034,74 +1226,6 @@ func (x *Release) GetProtocol() string {
 	return ""
 }
 
-type Stamp struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Number        uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	Awaited       []uint64               `protobuf:"varint,3,rep,packed,name=awaited,proto3" json:"awaited,omitempty"`
-	Ownership     uint64                 `protobuf:"varint,4,opt,name=ownership,proto3" json:"ownership,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Stamp) Reset() {
-	*x = Stamp{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Stamp) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Stamp) ProtoMessage() {}
-
-func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
-func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Stamp) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *Stamp) GetNumber() uint64 {
-	if x != nil {
-		return x.Number
-	}
-	return 0
-}
-
-func (x *Stamp) GetAwaited() []uint64 {
-	if x != nil {
-		return x.Awaited
-	}
-	return nil
-}
-
-func (x *Stamp) GetOwnership() uint64 {
-	if x != nil {
-		return x.Ownership
-	}
-	return 0
-}
-
 type Write struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Rows           [][]byte               `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
@@ -1116,13 +1240,15 @@ type Write struct {
 	Divisible      bool                   `protobuf:"varint,10,opt,name=divisible,proto3" json:"divisible,omitempty"`
 	IgnoresBacklog bool                   `protobuf:"varint,11,opt,name=ignores_backlog,json=ignoresBacklog,proto3" json:"ignores_backlog,omitempty"`
 	Forced         uint32                 `protobuf:"varint,12,opt,name=forced,proto3" json:"forced,omitempty"`
+	Id             string                 `protobuf:"bytes,13,opt,name=id,proto3" json:"id,omitempty"`
+	Truncates      bool                   `protobuf:"varint,14,opt,name=truncates,proto3" json:"truncates,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[5]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1260,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[5]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1273,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Write) GetRows() [][]byte {
@@ -1234,6 +1360,796 @@ func (x *Write) GetForced() uint32 {
 	return 0
 }
 
+func (x *Write) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Write) GetTruncates() bool {
+	if x != nil {
+		return x.Truncates
+	}
+	return false
+}
+
+type Commit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Writes        []*Write               `protobuf:"bytes,1,rep,name=writes,proto3" json:"writes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Commit) Reset() {
+	*x = Commit{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Commit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Commit) ProtoMessage() {}
+
+func (x *Commit) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Commit.ProtoReflect.Descriptor instead.
+func (*Commit) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Commit) GetWrites() []*Write {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+type Step struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Attempt        uint64                 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Log            uint64                 `protobuf:"varint,2,opt,name=log,proto3" json:"log,omitempty"`
+	Number         int64                  `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	Writes         []*Write               `protobuf:"bytes,4,rep,name=writes,proto3" json:"writes,omitempty"`
+	Commits        *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=commits,proto3" json:"commits,omitempty"`
+	MostUnsynced   int64                  `protobuf:"varint,6,opt,name=most_unsynced,json=mostUnsynced,proto3" json:"most_unsynced,omitempty"`
+	Proposes       bool                   `protobuf:"varint,7,opt,name=proposes,proto3" json:"proposes,omitempty"`
+	IgnoresBacklog bool                   `protobuf:"varint,8,opt,name=ignores_backlog,json=ignoresBacklog,proto3" json:"ignores_backlog,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Step) GetAttempt() uint64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Step) GetLog() uint64 {
+	if x != nil {
+		return x.Log
+	}
+	return 0
+}
+
+func (x *Step) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Step) GetWrites() []*Write {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+func (x *Step) GetCommits() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Commits
+	}
+	return nil
+}
+
+func (x *Step) GetMostUnsynced() int64 {
+	if x != nil {
+		return x.MostUnsynced
+	}
+	return 0
+}
+
+func (x *Step) GetProposes() bool {
+	if x != nil {
+		return x.Proposes
+	}
+	return false
+}
+
+func (x *Step) GetIgnoresBacklog() bool {
+	if x != nil {
+		return x.IgnoresBacklog
+	}
+	return false
+}
+
+type Staged struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Counts        []*v1.WriteCounts      `protobuf:"bytes,1,rep,name=counts,proto3" json:"counts,omitempty"`
+	Part          *Part                  `protobuf:"bytes,2,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Staged) Reset() {
+	*x = Staged{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Staged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Staged) ProtoMessage() {}
+
+func (x *Staged) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Staged.ProtoReflect.Descriptor instead.
+func (*Staged) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Staged) GetCounts() []*v1.WriteCounts {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *Staged) GetPart() *Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+type Part struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Branch        uint64                 `protobuf:"varint,1,opt,name=branch,proto3" json:"branch,omitempty"`
+	Fence         uint64                 `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
+	End           uint64                 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	Unsynced      *Part_Piece            `protobuf:"bytes,4,opt,name=unsynced,proto3" json:"unsynced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part) Reset() {
+	*x = Part{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part) ProtoMessage() {}
+
+func (x *Part) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part.ProtoReflect.Descriptor instead.
+func (*Part) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Part) GetBranch() uint64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *Part) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *Part) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Part) GetUnsynced() *Part_Piece {
+	if x != nil {
+		return x.Unsynced
+	}
+	return nil
+}
+
+type Finish struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       uint64                 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Branch        uint64                 `protobuf:"varint,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	Outcome       int32                  `protobuf:"varint,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finish) Reset() {
+	*x = Finish{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finish) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finish) ProtoMessage() {}
+
+func (x *Finish) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finish.ProtoReflect.Descriptor instead.
+func (*Finish) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Finish) GetAttempt() uint64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Finish) GetBranch() uint64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *Finish) GetOutcome() int32 {
+	if x != nil {
+		return x.Outcome
+	}
+	return 0
+}
+
+type Claim struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bucket        int32                  `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Fence         uint64                 `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Claim) GetBucket() int32 {
+	if x != nil {
+		return x.Bucket
+	}
+	return 0
+}
+
+func (x *Claim) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+type Commits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Log           uint64                 `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
+	Parts         []*Part                `protobuf:"bytes,2,rep,name=parts,proto3" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Commits) Reset() {
+	*x = Commits{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Commits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Commits) ProtoMessage() {}
+
+func (x *Commits) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Commits.ProtoReflect.Descriptor instead.
+func (*Commits) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Commits) GetLog() uint64 {
+	if x != nil {
+		return x.Log
+	}
+	return 0
+}
+
+func (x *Commits) GetParts() []*Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+type FindOutcome struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bucket        int32                  `protobuf:"varint,1,opt,name=bucket,proto3" json:"bucket,omitempty"`
+	Attempt       uint64                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Branch        uint64                 `protobuf:"varint,3,opt,name=branch,proto3" json:"branch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindOutcome) Reset() {
+	*x = FindOutcome{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindOutcome) ProtoMessage() {}
+
+func (x *FindOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindOutcome.ProtoReflect.Descriptor instead.
+func (*FindOutcome) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FindOutcome) GetBucket() int32 {
+	if x != nil {
+		return x.Bucket
+	}
+	return 0
+}
+
+func (x *FindOutcome) GetAttempt() uint64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *FindOutcome) GetBranch() uint64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+type Outcome struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Outcome       int32                  `protobuf:"varint,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Outcome) GetOutcome() int32 {
+	if x != nil {
+		return x.Outcome
+	}
+	return 0
+}
+
+type Hold struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reader        uint64                 `protobuf:"varint,1,opt,name=reader,proto3" json:"reader,omitempty"`
+	Term          *durationpb.Duration   `protobuf:"bytes,2,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Hold) GetReader() uint64 {
+	if x != nil {
+		return x.Reader
+	}
+	return 0
+}
+
+func (x *Hold) GetTerm() *durationpb.Duration {
+	if x != nil {
+		return x.Term
+	}
+	return nil
+}
+
+type Held struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Fence         uint64                 `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Held) Reset() {
+	*x = Held{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Held) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Held) ProtoMessage() {}
+
+func (x *Held) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Held.ProtoReflect.Descriptor instead.
+func (*Held) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Held) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Held) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+type EndHold struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reader        uint64                 `protobuf:"varint,1,opt,name=reader,proto3" json:"reader,omitempty"`
+	Held          *Held                  `protobuf:"bytes,2,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndHold) Reset() {
+	*x = EndHold{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndHold) ProtoMessage() {}
+
+func (x *EndHold) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndHold.ProtoReflect.Descriptor instead.
+func (*EndHold) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *EndHold) GetReader() uint64 {
+	if x != nil {
+		return x.Reader
+	}
+	return 0
+}
+
+func (x *EndHold) GetHeld() *Held {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+type Owned struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Fence         uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Owned) Reset() {
+	*x = Owned{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Owned) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Owned) ProtoMessage() {}
+
+func (x *Owned) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Owned.ProtoReflect.Descriptor instead.
+func (*Owned) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Owned) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+type Answer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Yes           bool                   `protobuf:"varint,1,opt,name=yes,proto3" json:"yes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Answer) GetYes() bool {
+	if x != nil {
+		return x.Yes
+	}
+	return false
+}
+
 type LastWrite struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Writer        string                 `protobuf:"bytes,1,opt,name=writer,proto3" json:"writer,omitempty"`
@@ -1243,7 +2159,7 @@ type LastWrite struct {
 
 func (x *LastWrite) Reset() {
 	*x = LastWrite{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[6]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +2171,7 @@ func (x *LastWrite) String() string {
 func (*LastWrite) ProtoMessage() {}
 
 func (x *LastWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[6]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +2184,7 @@ func (x *LastWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastWrite.ProtoReflect.Descriptor instead.
 func (*LastWrite) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LastWrite) GetWriter() string {
@@ -1291,7 +2207,7 @@ type WriterState struct {
 
 func (x *WriterState) Reset() {
 	*x = WriterState{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[7]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +2219,7 @@ func (x *WriterState) String() string {
 func (*WriterState) ProtoMessage() {}
 
 func (x *WriterState) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[7]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +2232,7 @@ func (x *WriterState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriterState.ProtoReflect.Descriptor instead.
 func (*WriterState) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WriterState) GetSequence() uint64 {
@@ -1354,61 +2270,19 @@ func (x *WriterState) GetVisible() uint64 {
 	return 0
 }
 
-type Truncate struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       int64                  `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Truncate) Reset() {
-	*x = Truncate{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Truncate) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Truncate) ProtoMessage() {}
-
-func (x *Truncate) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Truncate.ProtoReflect.Descriptor instead.
-func (*Truncate) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *Truncate) GetVersion() int64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
 type Lookup struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
 	Tombstones    bool                   `protobuf:"varint,2,opt,name=tombstones,proto3" json:"tombstones,omitempty"`
+	At            uint64                 `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
+	Attempt       uint64                 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[9]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +2294,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[9]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +2307,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Lookup) GetKeys() [][]byte {
@@ -1450,6 +2324,20 @@ func (x *Lookup) GetTombstones() bool {
 	return false
 }
 
+func (x *Lookup) GetAt() uint64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *Lookup) GetAttempt() uint64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 type Found struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An empty row stands for none.
@@ -1462,7 +2350,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[10]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +2362,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[10]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +2375,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Found) GetRows() [][]byte {
@@ -1515,13 +2403,14 @@ type Prefix struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Schema        int32                  `protobuf:"varint,1,opt,name=schema,proto3" json:"schema,omitempty"`
 	Prefix        []byte                 `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	At            uint64                 `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Prefix) Reset() {
 	*x = Prefix{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[11]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +2422,7 @@ func (x *Prefix) String() string {
 func (*Prefix) ProtoMessage() {}
 
 func (x *Prefix) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[11]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +2435,7 @@ func (x *Prefix) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prefix.ProtoReflect.Descriptor instead.
 func (*Prefix) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Prefix) GetSchema() int32 {
@@ -1563,6 +2452,13 @@ func (x *Prefix) GetPrefix() []byte {
 	return nil
 }
 
+func (x *Prefix) GetAt() uint64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
 type Rows struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Rows          [][]byte               `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
@@ -1573,7 +2469,7 @@ type Rows struct {
 
 func (x *Rows) Reset() {
 	*x = Rows{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[12]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +2481,7 @@ func (x *Rows) String() string {
 func (*Rows) ProtoMessage() {}
 
 func (x *Rows) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[12]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +2494,7 @@ func (x *Rows) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rows.ProtoReflect.Descriptor instead.
 func (*Rows) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Rows) GetRows() [][]byte {
@@ -1624,7 +2520,7 @@ type Trace struct {
 
 func (x *Trace) Reset() {
 	*x = Trace{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[13]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +2532,7 @@ func (x *Trace) String() string {
 func (*Trace) ProtoMessage() {}
 
 func (x *Trace) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[13]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +2545,7 @@ func (x *Trace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trace.ProtoReflect.Descriptor instead.
 func (*Trace) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Trace) GetKey() []byte {
@@ -1669,7 +2565,7 @@ type Traced struct {
 
 func (x *Traced) Reset() {
 	*x = Traced{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[14]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +2577,7 @@ func (x *Traced) String() string {
 func (*Traced) ProtoMessage() {}
 
 func (x *Traced) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[14]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +2590,7 @@ func (x *Traced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Traced.ProtoReflect.Descriptor instead.
 func (*Traced) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Traced) GetRow() *v1.StoredRow {
@@ -1717,13 +2613,14 @@ type View struct {
 	Tiered        uint64                 `protobuf:"varint,2,opt,name=tiered,proto3" json:"tiered,omitempty"`
 	Files         []uint64               `protobuf:"varint,3,rep,packed,name=files,proto3" json:"files,omitempty"`
 	Planned       []uint64               `protobuf:"varint,4,rep,packed,name=planned,proto3" json:"planned,omitempty"`
+	End           uint64                 `protobuf:"varint,5,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[15]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +2632,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[15]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +2645,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *View) GetRound() uint64 {
@@ -1779,6 +2676,13 @@ func (x *View) GetPlanned() []uint64 {
 	return nil
 }
 
+func (x *View) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 type MasksFromSSTs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
@@ -1790,7 +2694,7 @@ type MasksFromSSTs struct {
 
 func (x *MasksFromSSTs) Reset() {
 	*x = MasksFromSSTs{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[16]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +2706,7 @@ func (x *MasksFromSSTs) String() string {
 func (*MasksFromSSTs) ProtoMessage() {}
 
 func (x *MasksFromSSTs) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[16]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +2719,7 @@ func (x *MasksFromSSTs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MasksFromSSTs.ProtoReflect.Descriptor instead.
 func (*MasksFromSSTs) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MasksFromSSTs) GetFrom() uint64 {
@@ -1853,7 +2757,7 @@ type Masks struct {
 
 func (x *Masks) Reset() {
 	*x = Masks{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[17]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2769,7 @@ func (x *Masks) String() string {
 func (*Masks) ProtoMessage() {}
 
 func (x *Masks) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[17]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2782,7 @@ func (x *Masks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Masks.ProtoReflect.Descriptor instead.
 func (*Masks) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Masks) GetStart() uint64 {
@@ -1927,7 +2831,7 @@ type LiveRows struct {
 
 func (x *LiveRows) Reset() {
 	*x = LiveRows{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[18]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2843,7 @@ func (x *LiveRows) String() string {
 func (*LiveRows) ProtoMessage() {}
 
 func (x *LiveRows) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[18]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2856,7 @@ func (x *LiveRows) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiveRows.ProtoReflect.Descriptor instead.
 func (*LiveRows) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *LiveRows) GetFrom() uint64 {
@@ -1986,7 +2890,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2902,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[19]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2915,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Range) GetFrom() uint64 {
@@ -2042,13 +2946,14 @@ type Batch struct {
 	Rows          [][]byte               `protobuf:"bytes,10,rep,name=rows,proto3" json:"rows,omitempty"`
 	Retracted     []uint64               `protobuf:"varint,11,rep,packed,name=retracted,proto3" json:"retracted,omitempty"`
 	Images        [][]byte               `protobuf:"bytes,12,rep,name=images,proto3" json:"images,omitempty"`
+	Share         *Batch_Share           `protobuf:"bytes,13,opt,name=share,proto3" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[20]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2965,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[20]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2978,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Batch) GetBase() uint64 {
@@ -2160,6 +3065,13 @@ func (x *Batch) GetImages() [][]byte {
 	return nil
 }
 
+func (x *Batch) GetShare() *Batch_Share {
+	if x != nil {
+		return x.Share
+	}
+	return nil
+}
+
 type Records struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Records       []*Records_Record      `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
@@ -2169,7 +3081,7 @@ type Records struct {
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +3093,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[21]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +3106,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Records) GetRecords() []*Records_Record {
@@ -2215,7 +3127,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +3139,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[22]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +3152,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Versions) GetSchema() int32 {
@@ -2273,7 +3185,7 @@ type OffsetAt struct {
 
 func (x *OffsetAt) Reset() {
 	*x = OffsetAt{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2285,7 +3197,7 @@ func (x *OffsetAt) String() string {
 func (*OffsetAt) ProtoMessage() {}
 
 func (x *OffsetAt) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[23]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2298,7 +3210,7 @@ func (x *OffsetAt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetAt.ProtoReflect.Descriptor instead.
 func (*OffsetAt) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *OffsetAt) GetMoment() *timestamppb.Timestamp {
@@ -2317,7 +3229,7 @@ type Measure struct {
 
 func (x *Measure) Reset() {
 	*x = Measure{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +3241,7 @@ func (x *Measure) String() string {
 func (*Measure) ProtoMessage() {}
 
 func (x *Measure) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[24]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +3254,7 @@ func (x *Measure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measure.ProtoReflect.Descriptor instead.
 func (*Measure) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Measure) GetFrom() uint64 {
@@ -2362,7 +3274,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +3286,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[25]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +3299,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -2413,7 +3325,7 @@ type Await struct {
 
 func (x *Await) Reset() {
 	*x = Await{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +3337,7 @@ func (x *Await) String() string {
 func (*Await) ProtoMessage() {}
 
 func (x *Await) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[26]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +3350,7 @@ func (x *Await) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Await.ProtoReflect.Descriptor instead.
 func (*Await) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Await) GetOffset() uint64 {
@@ -2457,7 +3369,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +3381,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[27]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +3394,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Forget) GetWriters() map[string]*WriterState {
@@ -2502,7 +3414,7 @@ type WriteCut struct {
 
 func (x *WriteCut) Reset() {
 	*x = WriteCut{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +3426,7 @@ func (x *WriteCut) String() string {
 func (*WriteCut) ProtoMessage() {}
 
 func (x *WriteCut) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[28]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +3439,7 @@ func (x *WriteCut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteCut.ProtoReflect.Descriptor instead.
 func (*WriteCut) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *WriteCut) GetCut() *Masks {
@@ -2553,7 +3465,7 @@ type WrittenFiles struct {
 
 func (x *WrittenFiles) Reset() {
 	*x = WrittenFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +3477,7 @@ func (x *WrittenFiles) String() string {
 func (*WrittenFiles) ProtoMessage() {}
 
 func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[29]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +3490,7 @@ func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles.ProtoReflect.Descriptor instead.
 func (*WrittenFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WrittenFiles) GetFiles() []*WrittenFiles_File {
@@ -2605,7 +3517,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +3529,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[30]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +3542,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -2729,7 +3641,7 @@ type Advance struct {
 
 func (x *Advance) Reset() {
 	*x = Advance{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +3653,7 @@ func (x *Advance) String() string {
 func (*Advance) ProtoMessage() {}
 
 func (x *Advance) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[31]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +3666,7 @@ func (x *Advance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advance.ProtoReflect.Descriptor instead.
 func (*Advance) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Advance) GetStep() string {
@@ -2781,7 +3693,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +3705,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[32]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +3718,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Status) GetTiered() uint64 {
@@ -2833,7 +3745,7 @@ type TabletState struct {
 
 func (x *TabletState) Reset() {
 	*x = TabletState{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3757,7 @@ func (x *TabletState) String() string {
 func (*TabletState) ProtoMessage() {}
 
 func (x *TabletState) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[33]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3770,7 @@ func (x *TabletState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletState.ProtoReflect.Descriptor instead.
 func (*TabletState) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *TabletState) GetStatus() *v1.TabletStatus {
@@ -2884,7 +3796,7 @@ type ListFiles struct {
 
 func (x *ListFiles) Reset() {
 	*x = ListFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2896,7 +3808,7 @@ func (x *ListFiles) String() string {
 func (*ListFiles) ProtoMessage() {}
 
 func (x *ListFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2909,7 +3821,7 @@ func (x *ListFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFiles.ProtoReflect.Descriptor instead.
 func (*ListFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListFiles) GetErasing() bool {
@@ -2932,7 +3844,7 @@ type TabletFiles struct {
 
 func (x *TabletFiles) Reset() {
 	*x = TabletFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2944,7 +3856,7 @@ func (x *TabletFiles) String() string {
 func (*TabletFiles) ProtoMessage() {}
 
 func (x *TabletFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2957,7 +3869,7 @@ func (x *TabletFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletFiles.ProtoReflect.Descriptor instead.
 func (*TabletFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *TabletFiles) GetFloor() uint64 {
@@ -3009,7 +3921,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3021,7 +3933,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3034,7 +3946,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Segment) GetNumber() uint32 {
@@ -3090,7 +4002,7 @@ type LogExpiry struct {
 
 func (x *LogExpiry) Reset() {
 	*x = LogExpiry{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +4014,7 @@ func (x *LogExpiry) String() string {
 func (*LogExpiry) ProtoMessage() {}
 
 func (x *LogExpiry) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +4027,7 @@ func (x *LogExpiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogExpiry.ProtoReflect.Descriptor instead.
 func (*LogExpiry) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LogExpiry) GetLast() *Segment {
@@ -3148,7 +4060,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3160,7 +4072,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3173,7 +4085,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Expired) GetRemoved() bool {
@@ -3192,7 +4104,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3204,7 +4116,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3217,7 +4129,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Checkpoint) GetInterval() *durationpb.Duration {
@@ -3238,7 +4150,7 @@ type Examine struct {
 
 func (x *Examine) Reset() {
 	*x = Examine{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3250,7 +4162,7 @@ func (x *Examine) String() string {
 func (*Examine) ProtoMessage() {}
 
 func (x *Examine) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3263,7 +4175,7 @@ func (x *Examine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examine.ProtoReflect.Descriptor instead.
 func (*Examine) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Examine) GetSnapshot() int64 {
@@ -3303,7 +4215,7 @@ type Examination struct {
 
 func (x *Examination) Reset() {
 	*x = Examination{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3315,7 +4227,7 @@ func (x *Examination) String() string {
 func (*Examination) ProtoMessage() {}
 
 func (x *Examination) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3328,7 +4240,7 @@ func (x *Examination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examination.ProtoReflect.Descriptor instead.
 func (*Examination) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Examination) GetFindings() []*v1.Finding {
@@ -3397,7 +4309,7 @@ type RestoreSST struct {
 
 func (x *RestoreSST) Reset() {
 	*x = RestoreSST{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +4321,7 @@ func (x *RestoreSST) String() string {
 func (*RestoreSST) ProtoMessage() {}
 
 func (x *RestoreSST) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +4334,7 @@ func (x *RestoreSST) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreSST.ProtoReflect.Descriptor instead.
 func (*RestoreSST) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RestoreSST) GetFile() uint64 {
@@ -3448,7 +4360,7 @@ type Reopen struct {
 
 func (x *Reopen) Reset() {
 	*x = Reopen{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3460,7 +4372,7 @@ func (x *Reopen) String() string {
 func (*Reopen) ProtoMessage() {}
 
 func (x *Reopen) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3473,7 +4385,7 @@ func (x *Reopen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reopen.ProtoReflect.Descriptor instead.
 func (*Reopen) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Reopen) GetRestartAt() uint64 {
@@ -3494,7 +4406,7 @@ type CatalogRequest struct {
 
 func (x *CatalogRequest) Reset() {
 	*x = CatalogRequest{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3506,7 +4418,7 @@ func (x *CatalogRequest) String() string {
 func (*CatalogRequest) ProtoMessage() {}
 
 func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3519,7 +4431,7 @@ func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogRequest.ProtoReflect.Descriptor instead.
 func (*CatalogRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *CatalogRequest) GetLive() bool {
@@ -3553,7 +4465,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3565,7 +4477,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3578,7 +4490,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Metadata) GetLocation() string {
@@ -3595,6 +4507,142 @@ func (x *Metadata) GetJson() []byte {
 	return nil
 }
 
+type Part_Piece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Segment       uint32                 `protobuf:"varint,1,opt,name=segment,proto3" json:"segment,omitempty"`
+	Base          uint64                 `protobuf:"varint,2,opt,name=base,proto3" json:"base,omitempty"`
+	At            int64                  `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
+	Bytes         []byte                 `protobuf:"bytes,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part_Piece) Reset() {
+	*x = Part_Piece{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part_Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part_Piece) ProtoMessage() {}
+
+func (x *Part_Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part_Piece.ProtoReflect.Descriptor instead.
+func (*Part_Piece) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Part_Piece) GetSegment() uint32 {
+	if x != nil {
+		return x.Segment
+	}
+	return 0
+}
+
+func (x *Part_Piece) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *Part_Piece) GetAt() int64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *Part_Piece) GetBytes() []byte {
+	if x != nil {
+		return x.Bytes
+	}
+	return nil
+}
+
+type Batch_Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Branch        uint64                 `protobuf:"varint,1,opt,name=branch,proto3" json:"branch,omitempty"`
+	Log           uint64                 `protobuf:"varint,2,opt,name=log,proto3" json:"log,omitempty"`
+	Id            string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	Timed         bool                   `protobuf:"varint,4,opt,name=timed,proto3" json:"timed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Batch_Share) Reset() {
+	*x = Batch_Share{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Batch_Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Batch_Share) ProtoMessage() {}
+
+func (x *Batch_Share) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Batch_Share.ProtoReflect.Descriptor instead.
+func (*Batch_Share) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{32, 0}
+}
+
+func (x *Batch_Share) GetBranch() uint64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *Batch_Share) GetLog() uint64 {
+	if x != nil {
+		return x.Log
+	}
+	return 0
+}
+
+func (x *Batch_Share) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Batch_Share) GetTimed() bool {
+	if x != nil {
+		return x.Timed
+	}
+	return false
+}
+
 type Records_Record struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Op            uint32                 `protobuf:"varint,1,opt,name=op,proto3" json:"op,omitempty"`
@@ -3607,7 +4655,7 @@ type Records_Record struct {
 
 func (x *Records_Record) Reset() {
 	*x = Records_Record{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +4667,7 @@ func (x *Records_Record) String() string {
 func (*Records_Record) ProtoMessage() {}
 
 func (x *Records_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +4680,7 @@ func (x *Records_Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records_Record.ProtoReflect.Descriptor instead.
 func (*Records_Record) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{21, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{33, 0}
 }
 
 func (x *Records_Record) GetOp() uint32 {
@@ -3683,7 +4731,7 @@ type WrittenFiles_File struct {
 
 func (x *WrittenFiles_File) Reset() {
 	*x = WrittenFiles_File{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3695,7 +4743,7 @@ func (x *WrittenFiles_File) String() string {
 func (*WrittenFiles_File) ProtoMessage() {}
 
 func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3708,7 +4756,7 @@ func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_File.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_File) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41, 0}
 }
 
 func (x *WrittenFiles_File) GetPath() string {
@@ -3810,7 +4858,7 @@ type WrittenFiles_Stats struct {
 
 func (x *WrittenFiles_Stats) Reset() {
 	*x = WrittenFiles_Stats{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3822,7 +4870,7 @@ func (x *WrittenFiles_Stats) String() string {
 func (*WrittenFiles_Stats) ProtoMessage() {}
 
 func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3835,7 +4883,7 @@ func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_Stats.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_Stats) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{29, 1}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41, 1}
 }
 
 func (x *WrittenFiles_Stats) GetMin() *Value {
@@ -3897,7 +4945,7 @@ type Value_Decimal struct {
 
 func (x *Value_Decimal) Reset() {
 	*x = Value_Decimal{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3909,7 +4957,7 @@ func (x *Value_Decimal) String() string {
 func (*Value_Decimal) ProtoMessage() {}
 
 func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3922,7 +4970,7 @@ func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Decimal.ProtoReflect.Descriptor instead.
 func (*Value_Decimal) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{30, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42, 0}
 }
 
 func (x *Value_Decimal) GetHigh() int64 {
@@ -3943,7 +4991,7 @@ var File_tarn_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\xb8\r\n" +
+	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\x86\x10\n" +
 	"\aRequest\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12/\n" +
 	"\arelease\x18\x02 \x01(\v2\x15.tarn.node.v1.ReleaseR\arelease\x12\x14\n" +
@@ -3951,13 +4999,11 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x04uuid\x18\x04 \x01(\tR\x04uuid\x12\x16\n" +
 	"\x06bucket\x18\x05 \x01(\x05R\x06bucket\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\x03R\aversion\x12\x14\n" +
-	"\x05epoch\x18\a \x01(\x04R\x05epoch\x12)\n" +
-	"\x05stamp\x18\b \x01(\v2\x13.tarn.node.v1.StampR\x05stamp\x12+\n" +
+	"\x05epoch\x18\a \x01(\x04R\x05epoch\x12+\n" +
 	"\x05write\x18\n" +
 	" \x01(\v2\x13.tarn.node.v1.WriteH\x00R\x05write\x128\n" +
 	"\n" +
-	"last_write\x18\v \x01(\v2\x17.tarn.node.v1.LastWriteH\x00R\tlastWrite\x124\n" +
-	"\btruncate\x18\f \x01(\v2\x16.tarn.node.v1.TruncateH\x00R\btruncate\x12.\n" +
+	"last_write\x18\v \x01(\v2\x17.tarn.node.v1.LastWriteH\x00R\tlastWrite\x12.\n" +
 	"\x06lookup\x18\r \x01(\v2\x14.tarn.node.v1.LookupH\x00R\x06lookup\x12.\n" +
 	"\x06prefix\x18\x0e \x01(\v2\x14.tarn.node.v1.PrefixH\x00R\x06prefix\x12+\n" +
 	"\x05trace\x18\x0f \x01(\v2\x13.tarn.node.v1.TraceH\x00R\x05trace\x12(\n" +
@@ -3987,13 +5033,21 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"restoreSst\x12.\n" +
 	"\x06reopen\x18# \x01(\v2\x14.tarn.node.v1.ReopenH\x00R\x06reopen\x12C\n" +
 	"\rserve_catalog\x18$ \x01(\v2\x1c.tarn.node.v1.CatalogRequestH\x00R\fserveCatalog\x12)\n" +
-	"\x04lead\x18% \x01(\v2\x13.tarn.node.v1.EmptyH\x00R\x04leadB\x06\n" +
-	"\x04body\"\xa9\b\n" +
+	"\x04lead\x18% \x01(\v2\x13.tarn.node.v1.EmptyH\x00R\x04lead\x12.\n" +
+	"\x06commit\x18& \x01(\v2\x14.tarn.node.v1.CommitH\x00R\x06commit\x12+\n" +
+	"\x05claim\x18' \x01(\v2\x13.tarn.node.v1.ClaimH\x00R\x05claim\x12>\n" +
+	"\ffind_outcome\x18( \x01(\v2\x19.tarn.node.v1.FindOutcomeH\x00R\vfindOutcome\x12*\n" +
+	"\x05stage\x18) \x01(\v2\x12.tarn.node.v1.StepH\x00R\x05stage\x12.\n" +
+	"\x06finish\x18* \x01(\v2\x14.tarn.node.v1.FinishH\x00R\x06finish\x12)\n" +
+	"\x04seal\x18+ \x01(\v2\x13.tarn.node.v1.EmptyH\x00R\x04seal\x12(\n" +
+	"\x04hold\x18, \x01(\v2\x12.tarn.node.v1.HoldH\x00R\x04hold\x122\n" +
+	"\bend_hold\x18- \x01(\v2\x15.tarn.node.v1.EndHoldH\x00R\aendHold\x12+\n" +
+	"\x05owned\x18. \x01(\v2\x13.tarn.node.v1.OwnedH\x00R\x05ownedB\x06\n" +
+	"\x04body\"\xfb\t\n" +
 	"\x05Reply\x12\x18\n" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12#\n" +
 	"\rerror_classes\x18\x02 \x03(\rR\ferrorClasses\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x03R\aversion\x12\x1c\n" +
-	"\townership\x18\x04 \x01(\x04R\townership\x12+\n" +
+	"\aversion\x18\x03 \x01(\x03R\aversion\x12+\n" +
 	"\x05empty\x18\n" +
 	" \x01(\v2\x13.tarn.node.v1.EmptyH\x00R\x05empty\x129\n" +
 	"\fwrite_result\x18\v \x01(\v2\x14.tarn.v1.WriteCountsH\x00R\vwriteResult\x12>\n" +
@@ -4011,17 +5065,17 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\aexpired\x18\x17 \x01(\v2\x15.tarn.node.v1.ExpiredH\x00R\aexpired\x12J\n" +
 	"\x11checkpoint_result\x18\x18 \x01(\v2\x1b.tarn.v1.CheckpointResponseH\x00R\x10checkpointResult\x12=\n" +
 	"\vexamination\x18\x19 \x01(\v2\x19.tarn.node.v1.ExaminationH\x00R\vexamination\x124\n" +
-	"\bmetadata\x18\x1a \x01(\v2\x16.tarn.node.v1.MetadataH\x00R\bmetadataB\x06\n" +
+	"\bmetadata\x18\x1a \x01(\v2\x16.tarn.node.v1.MetadataH\x00R\bmetadata\x121\n" +
+	"\acommits\x18\x1b \x01(\v2\x15.tarn.node.v1.CommitsH\x00R\acommits\x121\n" +
+	"\aoutcome\x18\x1c \x01(\v2\x15.tarn.node.v1.OutcomeH\x00R\aoutcome\x12.\n" +
+	"\x06staged\x18\x1d \x01(\v2\x14.tarn.node.v1.StagedH\x00R\x06staged\x12(\n" +
+	"\x04held\x18\x1e \x01(\v2\x12.tarn.node.v1.HeldH\x00R\x04held\x12.\n" +
+	"\x06answer\x18\x1f \x01(\v2\x14.tarn.node.v1.AnswerH\x00R\x06answerB\x06\n" +
 	"\x04body\"\a\n" +
 	"\x05Empty\"?\n" +
 	"\aRelease\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
-	"\bprotocol\x18\x02 \x01(\tR\bprotocol\"m\n" +
-	"\x05Stamp\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x18\n" +
-	"\aawaited\x18\x03 \x03(\x04R\aawaited\x12\x1c\n" +
-	"\townership\x18\x04 \x01(\x04R\townership\"\xe3\x02\n" +
+	"\bprotocol\x18\x02 \x01(\tR\bprotocol\"\x91\x03\n" +
 	"\x05Write\x12\x12\n" +
 	"\x04rows\x18\x01 \x03(\fR\x04rows\x12\x18\n" +
 	"\adeletes\x18\x02 \x03(\bR\adeletes\x12\x1a\n" +
@@ -4035,9 +5089,64 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\tdivisible\x18\n" +
 	" \x01(\bR\tdivisible\x12'\n" +
 	"\x0fignores_backlog\x18\v \x01(\bR\x0eignoresBacklog\x12\x16\n" +
-	"\x06forced\x18\f \x01(\rR\x06forcedB\n" +
+	"\x06forced\x18\f \x01(\rR\x06forced\x12\x0e\n" +
+	"\x02id\x18\r \x01(\tR\x02id\x12\x1c\n" +
+	"\ttruncates\x18\x0e \x01(\bR\ttruncatesB\n" +
 	"\n" +
-	"\b_follows\"#\n" +
+	"\b_follows\"5\n" +
+	"\x06Commit\x12+\n" +
+	"\x06writes\x18\x01 \x03(\v2\x13.tarn.node.v1.WriteR\x06writes\"\x97\x02\n" +
+	"\x04Step\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\x04R\x03log\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x03R\x06number\x12+\n" +
+	"\x06writes\x18\x04 \x03(\v2\x13.tarn.node.v1.WriteR\x06writes\x124\n" +
+	"\acommits\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\acommits\x12#\n" +
+	"\rmost_unsynced\x18\x06 \x01(\x03R\fmostUnsynced\x12\x1a\n" +
+	"\bproposes\x18\a \x01(\bR\bproposes\x12'\n" +
+	"\x0fignores_backlog\x18\b \x01(\bR\x0eignoresBacklog\"^\n" +
+	"\x06Staged\x12,\n" +
+	"\x06counts\x18\x01 \x03(\v2\x14.tarn.v1.WriteCountsR\x06counts\x12&\n" +
+	"\x04part\x18\x02 \x01(\v2\x12.tarn.node.v1.PartR\x04part\"\xd9\x01\n" +
+	"\x04Part\x12\x16\n" +
+	"\x06branch\x18\x01 \x01(\x04R\x06branch\x12\x14\n" +
+	"\x05fence\x18\x02 \x01(\x04R\x05fence\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x04R\x03end\x124\n" +
+	"\bunsynced\x18\x04 \x01(\v2\x18.tarn.node.v1.Part.PieceR\bunsynced\x1a[\n" +
+	"\x05Piece\x12\x18\n" +
+	"\asegment\x18\x01 \x01(\rR\asegment\x12\x12\n" +
+	"\x04base\x18\x02 \x01(\x04R\x04base\x12\x0e\n" +
+	"\x02at\x18\x03 \x01(\x03R\x02at\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\fR\x05bytes\"T\n" +
+	"\x06Finish\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12\x16\n" +
+	"\x06branch\x18\x02 \x01(\x04R\x06branch\x12\x18\n" +
+	"\aoutcome\x18\x03 \x01(\x05R\aoutcome\"5\n" +
+	"\x05Claim\x12\x16\n" +
+	"\x06bucket\x18\x01 \x01(\x05R\x06bucket\x12\x14\n" +
+	"\x05fence\x18\x02 \x01(\x04R\x05fence\"E\n" +
+	"\aCommits\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\x04R\x03log\x12(\n" +
+	"\x05parts\x18\x02 \x03(\v2\x12.tarn.node.v1.PartR\x05parts\"W\n" +
+	"\vFindOutcome\x12\x16\n" +
+	"\x06bucket\x18\x01 \x01(\x05R\x06bucket\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\x04R\aattempt\x12\x16\n" +
+	"\x06branch\x18\x03 \x01(\x04R\x06branch\"#\n" +
+	"\aOutcome\x12\x18\n" +
+	"\aoutcome\x18\x01 \x01(\x05R\aoutcome\"M\n" +
+	"\x04Hold\x12\x16\n" +
+	"\x06reader\x18\x01 \x01(\x04R\x06reader\x12-\n" +
+	"\x04term\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04term\"4\n" +
+	"\x04Held\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x14\n" +
+	"\x05fence\x18\x02 \x01(\x04R\x05fence\"I\n" +
+	"\aEndHold\x12\x16\n" +
+	"\x06reader\x18\x01 \x01(\x04R\x06reader\x12&\n" +
+	"\x04held\x18\x02 \x01(\v2\x12.tarn.node.v1.HeldR\x04held\"\x1d\n" +
+	"\x05Owned\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x04R\x05fence\"\x1a\n" +
+	"\x06Answer\x12\x10\n" +
+	"\x03yes\x18\x01 \x01(\bR\x03yes\"#\n" +
 	"\tLastWrite\x12\x16\n" +
 	"\x06writer\x18\x01 \x01(\tR\x06writer\"\xa1\x01\n" +
 	"\vWriterState\x12\x1a\n" +
@@ -4045,14 +5154,14 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\x04R\x03end\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bposition\x18\x04 \x01(\fR\bposition\x12\x18\n" +
-	"\avisible\x18\x05 \x01(\x04R\avisible\"$\n" +
-	"\bTruncate\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x03R\aversion\"<\n" +
+	"\avisible\x18\x05 \x01(\x04R\avisible\"f\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x1e\n" +
 	"\n" +
 	"tombstones\x18\x02 \x01(\bR\n" +
-	"tombstones\"\xb7\x01\n" +
+	"tombstones\x12\x0e\n" +
+	"\x02at\x18\x03 \x01(\x04R\x02at\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\x04R\aattempt\"\xb7\x01\n" +
 	"\x05Found\x12\x12\n" +
 	"\x04rows\x18\x01 \x03(\fR\x04rows\x12C\n" +
 	"\n" +
@@ -4061,10 +5170,11 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x06schema\x18\x03 \x01(\x05R\x06schema\x1a=\n" +
 	"\x0fTombstonesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"8\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"H\n" +
 	"\x06Prefix\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\x05R\x06schema\x12\x16\n" +
-	"\x06prefix\x18\x02 \x01(\fR\x06prefix\"3\n" +
+	"\x06prefix\x18\x02 \x01(\fR\x06prefix\x12\x0e\n" +
+	"\x02at\x18\x03 \x01(\x04R\x02at\"3\n" +
 	"\x04Rows\x12\x12\n" +
 	"\x04rows\x18\x01 \x03(\fR\x04rows\x12\x17\n" +
 	"\arow_ids\x18\x02 \x03(\x04R\x06rowIds\"\x19\n" +
@@ -4072,12 +5182,13 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\"h\n" +
 	"\x06Traced\x12$\n" +
 	"\x03row\x18\x01 \x01(\v2\x12.tarn.v1.StoredRowR\x03row\x128\n" +
-	"\ttombstone\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\ttombstone\"d\n" +
+	"\ttombstone\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\ttombstone\"v\n" +
 	"\x04View\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x04R\x05round\x12\x16\n" +
 	"\x06tiered\x18\x02 \x01(\x04R\x06tiered\x12\x14\n" +
 	"\x05files\x18\x03 \x03(\x04R\x05files\x12\x18\n" +
-	"\aplanned\x18\x04 \x03(\x04R\aplanned\"I\n" +
+	"\aplanned\x18\x04 \x03(\x04R\aplanned\x12\x10\n" +
+	"\x03end\x18\x05 \x01(\x04R\x03end\"I\n" +
 	"\rMasksFromSSTs\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12\x14\n" +
@@ -4097,7 +5208,7 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x06masked\x18\x03 \x01(\fR\x06masked\"+\n" +
 	"\x05Range\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcb\x02\n" +
+	"\x02to\x18\x02 \x01(\x04R\x02to\"\xd5\x03\n" +
 	"\x05Batch\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\x04R\x04base\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x10\n" +
@@ -4113,7 +5224,13 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x04rows\x18\n" +
 	" \x03(\fR\x04rows\x12\x1c\n" +
 	"\tretracted\x18\v \x03(\x04R\tretracted\x12\x16\n" +
-	"\x06images\x18\f \x03(\fR\x06images\"\x9c\x01\n" +
+	"\x06images\x18\f \x03(\fR\x06images\x12/\n" +
+	"\x05share\x18\r \x01(\v2\x19.tarn.node.v1.Batch.ShareR\x05share\x1aW\n" +
+	"\x05Share\x12\x16\n" +
+	"\x06branch\x18\x01 \x01(\x04R\x06branch\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\x04R\x03log\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12\x14\n" +
+	"\x05timed\x18\x04 \x01(\bR\x05timed\"\x9c\x01\n" +
 	"\aRecords\x126\n" +
 	"\arecords\x18\x01 \x03(\v2\x1c.tarn.node.v1.Records.RecordR\arecords\x1aY\n" +
 	"\x06Record\x12\x0e\n" +
@@ -4261,150 +5378,186 @@ func file_tarn_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_tarn_node_v1_node_proto_rawDescData
 }
 
-var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_tarn_node_v1_node_proto_goTypes = []any{
 	(*Request)(nil),               // 0: tarn.node.v1.Request
 	(*Reply)(nil),                 // 1: tarn.node.v1.Reply
 	(*Empty)(nil),                 // 2: tarn.node.v1.Empty
 	(*Release)(nil),               // 3: tarn.node.v1.Release
-	(*Stamp)(nil),                 // 4: tarn.node.v1.Stamp
-	(*Write)(nil),                 // 5: tarn.node.v1.Write
-	(*LastWrite)(nil),             // 6: tarn.node.v1.LastWrite
-	(*WriterState)(nil),           // 7: tarn.node.v1.WriterState
-	(*Truncate)(nil),              // 8: tarn.node.v1.Truncate
-	(*Lookup)(nil),                // 9: tarn.node.v1.Lookup
-	(*Found)(nil),                 // 10: tarn.node.v1.Found
-	(*Prefix)(nil),                // 11: tarn.node.v1.Prefix
-	(*Rows)(nil),                  // 12: tarn.node.v1.Rows
-	(*Trace)(nil),                 // 13: tarn.node.v1.Trace
-	(*Traced)(nil),                // 14: tarn.node.v1.Traced
-	(*View)(nil),                  // 15: tarn.node.v1.View
-	(*MasksFromSSTs)(nil),         // 16: tarn.node.v1.MasksFromSSTs
-	(*Masks)(nil),                 // 17: tarn.node.v1.Masks
-	(*LiveRows)(nil),              // 18: tarn.node.v1.LiveRows
-	(*Range)(nil),                 // 19: tarn.node.v1.Range
-	(*Batch)(nil),                 // 20: tarn.node.v1.Batch
-	(*Records)(nil),               // 21: tarn.node.v1.Records
-	(*Versions)(nil),              // 22: tarn.node.v1.Versions
-	(*OffsetAt)(nil),              // 23: tarn.node.v1.OffsetAt
-	(*Measure)(nil),               // 24: tarn.node.v1.Measure
-	(*Extent)(nil),                // 25: tarn.node.v1.Extent
-	(*Await)(nil),                 // 26: tarn.node.v1.Await
-	(*Forget)(nil),                // 27: tarn.node.v1.Forget
-	(*WriteCut)(nil),              // 28: tarn.node.v1.WriteCut
-	(*WrittenFiles)(nil),          // 29: tarn.node.v1.WrittenFiles
-	(*Value)(nil),                 // 30: tarn.node.v1.Value
-	(*Advance)(nil),               // 31: tarn.node.v1.Advance
-	(*Status)(nil),                // 32: tarn.node.v1.Status
-	(*TabletState)(nil),           // 33: tarn.node.v1.TabletState
-	(*ListFiles)(nil),             // 34: tarn.node.v1.ListFiles
-	(*TabletFiles)(nil),           // 35: tarn.node.v1.TabletFiles
-	(*Segment)(nil),               // 36: tarn.node.v1.Segment
-	(*LogExpiry)(nil),             // 37: tarn.node.v1.LogExpiry
-	(*Expired)(nil),               // 38: tarn.node.v1.Expired
-	(*Checkpoint)(nil),            // 39: tarn.node.v1.Checkpoint
-	(*Examine)(nil),               // 40: tarn.node.v1.Examine
-	(*Examination)(nil),           // 41: tarn.node.v1.Examination
-	(*RestoreSST)(nil),            // 42: tarn.node.v1.RestoreSST
-	(*Reopen)(nil),                // 43: tarn.node.v1.Reopen
-	(*CatalogRequest)(nil),        // 44: tarn.node.v1.CatalogRequest
-	(*Metadata)(nil),              // 45: tarn.node.v1.Metadata
-	nil,                           // 46: tarn.node.v1.Found.TombstonesEntry
-	nil,                           // 47: tarn.node.v1.Masks.LakeEntry
-	(*Records_Record)(nil),        // 48: tarn.node.v1.Records.Record
-	nil,                           // 49: tarn.node.v1.Forget.WritersEntry
-	(*WrittenFiles_File)(nil),     // 50: tarn.node.v1.WrittenFiles.File
-	(*WrittenFiles_Stats)(nil),    // 51: tarn.node.v1.WrittenFiles.Stats
-	nil,                           // 52: tarn.node.v1.WrittenFiles.File.StatsEntry
-	(*Value_Decimal)(nil),         // 53: tarn.node.v1.Value.Decimal
-	(*v1.WriteCounts)(nil),        // 54: tarn.v1.WriteCounts
-	(*v1.CheckpointResponse)(nil), // 55: tarn.v1.CheckpointResponse
-	(*timestamppb.Timestamp)(nil), // 56: google.protobuf.Timestamp
-	(*v1.StoredRow)(nil),          // 57: tarn.v1.StoredRow
-	(*v1.TabletStatus)(nil),       // 58: tarn.v1.TabletStatus
-	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
-	(*v1.Finding)(nil),            // 60: tarn.v1.Finding
+	(*Write)(nil),                 // 4: tarn.node.v1.Write
+	(*Commit)(nil),                // 5: tarn.node.v1.Commit
+	(*Step)(nil),                  // 6: tarn.node.v1.Step
+	(*Staged)(nil),                // 7: tarn.node.v1.Staged
+	(*Part)(nil),                  // 8: tarn.node.v1.Part
+	(*Finish)(nil),                // 9: tarn.node.v1.Finish
+	(*Claim)(nil),                 // 10: tarn.node.v1.Claim
+	(*Commits)(nil),               // 11: tarn.node.v1.Commits
+	(*FindOutcome)(nil),           // 12: tarn.node.v1.FindOutcome
+	(*Outcome)(nil),               // 13: tarn.node.v1.Outcome
+	(*Hold)(nil),                  // 14: tarn.node.v1.Hold
+	(*Held)(nil),                  // 15: tarn.node.v1.Held
+	(*EndHold)(nil),               // 16: tarn.node.v1.EndHold
+	(*Owned)(nil),                 // 17: tarn.node.v1.Owned
+	(*Answer)(nil),                // 18: tarn.node.v1.Answer
+	(*LastWrite)(nil),             // 19: tarn.node.v1.LastWrite
+	(*WriterState)(nil),           // 20: tarn.node.v1.WriterState
+	(*Lookup)(nil),                // 21: tarn.node.v1.Lookup
+	(*Found)(nil),                 // 22: tarn.node.v1.Found
+	(*Prefix)(nil),                // 23: tarn.node.v1.Prefix
+	(*Rows)(nil),                  // 24: tarn.node.v1.Rows
+	(*Trace)(nil),                 // 25: tarn.node.v1.Trace
+	(*Traced)(nil),                // 26: tarn.node.v1.Traced
+	(*View)(nil),                  // 27: tarn.node.v1.View
+	(*MasksFromSSTs)(nil),         // 28: tarn.node.v1.MasksFromSSTs
+	(*Masks)(nil),                 // 29: tarn.node.v1.Masks
+	(*LiveRows)(nil),              // 30: tarn.node.v1.LiveRows
+	(*Range)(nil),                 // 31: tarn.node.v1.Range
+	(*Batch)(nil),                 // 32: tarn.node.v1.Batch
+	(*Records)(nil),               // 33: tarn.node.v1.Records
+	(*Versions)(nil),              // 34: tarn.node.v1.Versions
+	(*OffsetAt)(nil),              // 35: tarn.node.v1.OffsetAt
+	(*Measure)(nil),               // 36: tarn.node.v1.Measure
+	(*Extent)(nil),                // 37: tarn.node.v1.Extent
+	(*Await)(nil),                 // 38: tarn.node.v1.Await
+	(*Forget)(nil),                // 39: tarn.node.v1.Forget
+	(*WriteCut)(nil),              // 40: tarn.node.v1.WriteCut
+	(*WrittenFiles)(nil),          // 41: tarn.node.v1.WrittenFiles
+	(*Value)(nil),                 // 42: tarn.node.v1.Value
+	(*Advance)(nil),               // 43: tarn.node.v1.Advance
+	(*Status)(nil),                // 44: tarn.node.v1.Status
+	(*TabletState)(nil),           // 45: tarn.node.v1.TabletState
+	(*ListFiles)(nil),             // 46: tarn.node.v1.ListFiles
+	(*TabletFiles)(nil),           // 47: tarn.node.v1.TabletFiles
+	(*Segment)(nil),               // 48: tarn.node.v1.Segment
+	(*LogExpiry)(nil),             // 49: tarn.node.v1.LogExpiry
+	(*Expired)(nil),               // 50: tarn.node.v1.Expired
+	(*Checkpoint)(nil),            // 51: tarn.node.v1.Checkpoint
+	(*Examine)(nil),               // 52: tarn.node.v1.Examine
+	(*Examination)(nil),           // 53: tarn.node.v1.Examination
+	(*RestoreSST)(nil),            // 54: tarn.node.v1.RestoreSST
+	(*Reopen)(nil),                // 55: tarn.node.v1.Reopen
+	(*CatalogRequest)(nil),        // 56: tarn.node.v1.CatalogRequest
+	(*Metadata)(nil),              // 57: tarn.node.v1.Metadata
+	(*Part_Piece)(nil),            // 58: tarn.node.v1.Part.Piece
+	nil,                           // 59: tarn.node.v1.Found.TombstonesEntry
+	nil,                           // 60: tarn.node.v1.Masks.LakeEntry
+	(*Batch_Share)(nil),           // 61: tarn.node.v1.Batch.Share
+	(*Records_Record)(nil),        // 62: tarn.node.v1.Records.Record
+	nil,                           // 63: tarn.node.v1.Forget.WritersEntry
+	(*WrittenFiles_File)(nil),     // 64: tarn.node.v1.WrittenFiles.File
+	(*WrittenFiles_Stats)(nil),    // 65: tarn.node.v1.WrittenFiles.Stats
+	nil,                           // 66: tarn.node.v1.WrittenFiles.File.StatsEntry
+	(*Value_Decimal)(nil),         // 67: tarn.node.v1.Value.Decimal
+	(*v1.WriteCounts)(nil),        // 68: tarn.v1.WriteCounts
+	(*v1.CheckpointResponse)(nil), // 69: tarn.v1.CheckpointResponse
+	(*timestamppb.Timestamp)(nil), // 70: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 71: google.protobuf.Duration
+	(*v1.StoredRow)(nil),          // 72: tarn.v1.StoredRow
+	(*v1.TabletStatus)(nil),       // 73: tarn.v1.TabletStatus
+	(*v1.Finding)(nil),            // 74: tarn.v1.Finding
 }
 var file_tarn_node_v1_node_proto_depIdxs = []int32{
 	3,  // 0: tarn.node.v1.Request.release:type_name -> tarn.node.v1.Release
-	4,  // 1: tarn.node.v1.Request.stamp:type_name -> tarn.node.v1.Stamp
-	5,  // 2: tarn.node.v1.Request.write:type_name -> tarn.node.v1.Write
-	6,  // 3: tarn.node.v1.Request.last_write:type_name -> tarn.node.v1.LastWrite
-	8,  // 4: tarn.node.v1.Request.truncate:type_name -> tarn.node.v1.Truncate
-	9,  // 5: tarn.node.v1.Request.lookup:type_name -> tarn.node.v1.Lookup
-	11, // 6: tarn.node.v1.Request.prefix:type_name -> tarn.node.v1.Prefix
-	13, // 7: tarn.node.v1.Request.trace:type_name -> tarn.node.v1.Trace
-	15, // 8: tarn.node.v1.Request.view:type_name -> tarn.node.v1.View
-	16, // 9: tarn.node.v1.Request.masks_from_ssts:type_name -> tarn.node.v1.MasksFromSSTs
-	18, // 10: tarn.node.v1.Request.live_rows:type_name -> tarn.node.v1.LiveRows
-	19, // 11: tarn.node.v1.Request.batch_headers:type_name -> tarn.node.v1.Range
-	19, // 12: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Range
-	22, // 13: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
-	23, // 14: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
-	24, // 15: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
-	26, // 16: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
-	27, // 17: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
-	28, // 18: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
-	31, // 19: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
-	32, // 20: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
-	34, // 21: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
-	2,  // 22: tarn.node.v1.Request.roll:type_name -> tarn.node.v1.Empty
-	37, // 23: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
-	39, // 24: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
-	40, // 25: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
-	42, // 26: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
-	43, // 27: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
-	44, // 28: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
-	2,  // 29: tarn.node.v1.Request.lead:type_name -> tarn.node.v1.Empty
-	2,  // 30: tarn.node.v1.Reply.empty:type_name -> tarn.node.v1.Empty
-	54, // 31: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
-	7,  // 32: tarn.node.v1.Reply.writer_state:type_name -> tarn.node.v1.WriterState
-	10, // 33: tarn.node.v1.Reply.found:type_name -> tarn.node.v1.Found
-	12, // 34: tarn.node.v1.Reply.rows:type_name -> tarn.node.v1.Rows
-	14, // 35: tarn.node.v1.Reply.traced:type_name -> tarn.node.v1.Traced
-	17, // 36: tarn.node.v1.Reply.masks:type_name -> tarn.node.v1.Masks
-	20, // 37: tarn.node.v1.Reply.batch:type_name -> tarn.node.v1.Batch
-	21, // 38: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
-	25, // 39: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
-	29, // 40: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
-	33, // 41: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
-	35, // 42: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
-	38, // 43: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
-	55, // 44: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
-	41, // 45: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
-	45, // 46: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
-	56, // 47: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
-	46, // 48: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
-	57, // 49: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
-	56, // 50: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
-	47, // 51: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
-	56, // 52: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
-	48, // 53: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
-	56, // 54: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
-	49, // 55: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
-	17, // 56: tarn.node.v1.WriteCut.cut:type_name -> tarn.node.v1.Masks
-	50, // 57: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
-	53, // 58: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
-	58, // 59: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
-	36, // 60: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
-	56, // 61: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
-	36, // 62: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
-	56, // 63: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
-	59, // 64: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
-	60, // 65: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
-	7,  // 66: tarn.node.v1.Forget.WritersEntry.value:type_name -> tarn.node.v1.WriterState
-	30, // 67: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
-	30, // 68: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
-	30, // 69: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
-	52, // 70: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
-	30, // 71: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
-	30, // 72: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
-	51, // 73: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
-	74, // [74:74] is the sub-list for method output_type
-	74, // [74:74] is the sub-list for method input_type
-	74, // [74:74] is the sub-list for extension type_name
-	74, // [74:74] is the sub-list for extension extendee
-	0,  // [0:74] is the sub-list for field type_name
+	4,  // 1: tarn.node.v1.Request.write:type_name -> tarn.node.v1.Write
+	19, // 2: tarn.node.v1.Request.last_write:type_name -> tarn.node.v1.LastWrite
+	21, // 3: tarn.node.v1.Request.lookup:type_name -> tarn.node.v1.Lookup
+	23, // 4: tarn.node.v1.Request.prefix:type_name -> tarn.node.v1.Prefix
+	25, // 5: tarn.node.v1.Request.trace:type_name -> tarn.node.v1.Trace
+	27, // 6: tarn.node.v1.Request.view:type_name -> tarn.node.v1.View
+	28, // 7: tarn.node.v1.Request.masks_from_ssts:type_name -> tarn.node.v1.MasksFromSSTs
+	30, // 8: tarn.node.v1.Request.live_rows:type_name -> tarn.node.v1.LiveRows
+	31, // 9: tarn.node.v1.Request.batch_headers:type_name -> tarn.node.v1.Range
+	31, // 10: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Range
+	34, // 11: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
+	35, // 12: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
+	36, // 13: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
+	38, // 14: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
+	39, // 15: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
+	40, // 16: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
+	43, // 17: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
+	44, // 18: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
+	46, // 19: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
+	2,  // 20: tarn.node.v1.Request.roll:type_name -> tarn.node.v1.Empty
+	49, // 21: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
+	51, // 22: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
+	52, // 23: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
+	54, // 24: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
+	55, // 25: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
+	56, // 26: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
+	2,  // 27: tarn.node.v1.Request.lead:type_name -> tarn.node.v1.Empty
+	5,  // 28: tarn.node.v1.Request.commit:type_name -> tarn.node.v1.Commit
+	10, // 29: tarn.node.v1.Request.claim:type_name -> tarn.node.v1.Claim
+	12, // 30: tarn.node.v1.Request.find_outcome:type_name -> tarn.node.v1.FindOutcome
+	6,  // 31: tarn.node.v1.Request.stage:type_name -> tarn.node.v1.Step
+	9,  // 32: tarn.node.v1.Request.finish:type_name -> tarn.node.v1.Finish
+	2,  // 33: tarn.node.v1.Request.seal:type_name -> tarn.node.v1.Empty
+	14, // 34: tarn.node.v1.Request.hold:type_name -> tarn.node.v1.Hold
+	16, // 35: tarn.node.v1.Request.end_hold:type_name -> tarn.node.v1.EndHold
+	17, // 36: tarn.node.v1.Request.owned:type_name -> tarn.node.v1.Owned
+	2,  // 37: tarn.node.v1.Reply.empty:type_name -> tarn.node.v1.Empty
+	68, // 38: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
+	20, // 39: tarn.node.v1.Reply.writer_state:type_name -> tarn.node.v1.WriterState
+	22, // 40: tarn.node.v1.Reply.found:type_name -> tarn.node.v1.Found
+	24, // 41: tarn.node.v1.Reply.rows:type_name -> tarn.node.v1.Rows
+	26, // 42: tarn.node.v1.Reply.traced:type_name -> tarn.node.v1.Traced
+	29, // 43: tarn.node.v1.Reply.masks:type_name -> tarn.node.v1.Masks
+	32, // 44: tarn.node.v1.Reply.batch:type_name -> tarn.node.v1.Batch
+	33, // 45: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
+	37, // 46: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
+	41, // 47: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
+	45, // 48: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
+	47, // 49: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
+	50, // 50: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
+	69, // 51: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
+	53, // 52: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
+	57, // 53: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
+	11, // 54: tarn.node.v1.Reply.commits:type_name -> tarn.node.v1.Commits
+	13, // 55: tarn.node.v1.Reply.outcome:type_name -> tarn.node.v1.Outcome
+	7,  // 56: tarn.node.v1.Reply.staged:type_name -> tarn.node.v1.Staged
+	15, // 57: tarn.node.v1.Reply.held:type_name -> tarn.node.v1.Held
+	18, // 58: tarn.node.v1.Reply.answer:type_name -> tarn.node.v1.Answer
+	4,  // 59: tarn.node.v1.Commit.writes:type_name -> tarn.node.v1.Write
+	4,  // 60: tarn.node.v1.Step.writes:type_name -> tarn.node.v1.Write
+	70, // 61: tarn.node.v1.Step.commits:type_name -> google.protobuf.Timestamp
+	68, // 62: tarn.node.v1.Staged.counts:type_name -> tarn.v1.WriteCounts
+	8,  // 63: tarn.node.v1.Staged.part:type_name -> tarn.node.v1.Part
+	58, // 64: tarn.node.v1.Part.unsynced:type_name -> tarn.node.v1.Part.Piece
+	8,  // 65: tarn.node.v1.Commits.parts:type_name -> tarn.node.v1.Part
+	71, // 66: tarn.node.v1.Hold.term:type_name -> google.protobuf.Duration
+	15, // 67: tarn.node.v1.EndHold.held:type_name -> tarn.node.v1.Held
+	70, // 68: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
+	59, // 69: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
+	72, // 70: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
+	70, // 71: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
+	60, // 72: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
+	70, // 73: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
+	61, // 74: tarn.node.v1.Batch.share:type_name -> tarn.node.v1.Batch.Share
+	62, // 75: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
+	70, // 76: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
+	63, // 77: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
+	29, // 78: tarn.node.v1.WriteCut.cut:type_name -> tarn.node.v1.Masks
+	64, // 79: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
+	67, // 80: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
+	73, // 81: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
+	48, // 82: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
+	70, // 83: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
+	48, // 84: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
+	70, // 85: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
+	71, // 86: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
+	74, // 87: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
+	20, // 88: tarn.node.v1.Forget.WritersEntry.value:type_name -> tarn.node.v1.WriterState
+	42, // 89: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
+	42, // 90: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
+	42, // 91: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
+	66, // 92: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
+	42, // 93: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
+	42, // 94: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
+	65, // 95: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
+	96, // [96:96] is the sub-list for method output_type
+	96, // [96:96] is the sub-list for method input_type
+	96, // [96:96] is the sub-list for extension type_name
+	96, // [96:96] is the sub-list for extension extendee
+	0,  // [0:96] is the sub-list for field type_name
 }
 
 func init() { file_tarn_node_v1_node_proto_init() }
@@ -4415,7 +5568,6 @@ func file_tarn_node_v1_node_proto_init() {
 	file_tarn_node_v1_node_proto_msgTypes[0].OneofWrappers = []any{
 		(*Request_Write)(nil),
 		(*Request_LastWrite)(nil),
-		(*Request_Truncate)(nil),
 		(*Request_Lookup)(nil),
 		(*Request_Prefix)(nil),
 		(*Request_Trace)(nil),
@@ -4441,6 +5593,15 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Request_Reopen)(nil),
 		(*Request_ServeCatalog)(nil),
 		(*Request_Lead)(nil),
+		(*Request_Commit)(nil),
+		(*Request_Claim)(nil),
+		(*Request_FindOutcome)(nil),
+		(*Request_Stage)(nil),
+		(*Request_Finish)(nil),
+		(*Request_Seal)(nil),
+		(*Request_Hold)(nil),
+		(*Request_EndHold)(nil),
+		(*Request_Owned)(nil),
 	}
 	file_tarn_node_v1_node_proto_msgTypes[1].OneofWrappers = []any{
 		(*Reply_Empty)(nil),
@@ -4460,24 +5621,29 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Reply_CheckpointResult)(nil),
 		(*Reply_Examination)(nil),
 		(*Reply_Metadata)(nil),
+		(*Reply_Commits)(nil),
+		(*Reply_Outcome)(nil),
+		(*Reply_Staged)(nil),
+		(*Reply_Held)(nil),
+		(*Reply_Answer)(nil),
 	}
-	file_tarn_node_v1_node_proto_msgTypes[5].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[24].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[30].OneofWrappers = []any{
+	file_tarn_node_v1_node_proto_msgTypes[4].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[36].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[42].OneofWrappers = []any{
 		(*Value_Boolean)(nil),
 		(*Value_Integer)(nil),
 		(*Value_Real)(nil),
 		(*Value_Text)(nil),
 		(*Value_Decimal_)(nil),
 	}
-	file_tarn_node_v1_node_proto_msgTypes[43].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[55].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_node_v1_node_proto_rawDesc), len(file_tarn_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,10 +1,8 @@
 package write
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -12,8 +10,6 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/tarn-db/tarn/engine/resume"
-	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/change"
@@ -22,80 +18,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
 
-// This file and package resume let a load that failed part-way go on where it stopped.
-
-// rowCounts has a number of a load's rows for each bucket. That is the bucket's
-// sequence number, so resuming does not depend on where batches were cut.
-type rowCounts []uint64
-
-func (c rowCounts) total() (rows int64) {
-	for _, n := range c {
-		rows += int64(n)
-	}
-	return rows
-}
-
-// begin gives the load its writer id, and finds what earlier tries applied.
-//
-// If others have written since, skipping those rows could leave the table
-// without them. So a load that is safe to repeat then starts from its first row,
-// unless it is a client's own retry.
-func (l *load) begin(ctx context.Context, fingerprint string) (err error) {
-	loads, id := l.table.Loads, cmp.Or(l.ID, l.table.Shared.Env.Uint64())
-	for {
-		clear(l.earlier)
-		var taken bool
-		if l.writer, taken, err = loads.Begin(ctx, fingerprint, id); err != nil {
-			return err
-		}
-		if l.ID == 0 && !taken {
-			return nil // It has just been made.
-		}
-		overtaken, err := l.findEarlier(ctx)
-		if err != nil {
-			loads.Leave(l.writer, 0)
-			return err
-		}
-		if !overtaken || l.encoder.accumulates() || !taken {
-			break
-		}
-		if err := loads.Forget(l.writer); err != nil {
-			return err
-		}
-	}
-	if l.ID != 0 {
-		l.result.Receipt = fmt.Sprintf(resume.ReceiptFormat, id, l.writer)
-	}
-	return nil
-}
-
-func (l *load) findEarlier(ctx context.Context) (overtaken bool, err error) {
-	for bucket := range l.earlier {
-		last, err := l.term.At(bucket).LastWrite(ctx, l.writer)
-		if err != nil {
-			return false, err
-		}
-		l.earlier[bucket], overtaken = last.Sequence, overtaken || last.Sequence > 0 && last.Visible > last.End
-	}
-	return overtaken, nil
-}
-
-// conclude forgets a load unless there is something to resume, or someone still to be told.
-func (l *load) conclude(err error) error {
-	switch loads := l.table.Loads; {
-	case err == nil && l.ID != 0:
-		loads.Leave(l.writer, resume.ReceiptWait)
-	case err == nil && l.table.Shared.FinishLoadsAtClose:
-		loads.FinishLater(l.writer)
-	case err == nil || errors.Is(err, errs.ErrInvalid):
-		return loads.Forget(l.writer)
-	default:
-		loads.Leave(l.writer, 0)
-	}
-	return nil
-}
-
-// fingerprint recognises an input that is loaded again.
+// fingerprint recognises an input that is sent again, under one id or from one source.
 type fingerprint struct {
 	*encoder
 	// lasting says that the fingerprint must hold across changes of schema.
@@ -134,14 +57,14 @@ func (l *load) checkWidened(ctx context.Context, exact string) error {
 		rounded.add(row.Batch{Rows: rows})
 		return nil
 	})
-	for bucket := 0; err == nil && rounded.String() != exact && bucket < l.encoder.Buckets; bucket++ {
-		var last table.WriterState
-		if last, err = l.term.At(bucket).LastWrite(ctx, sourceWriter(l.Source, rounded.String())); last.Sequence > 0 {
-			return errs.Invalidf("the source has given an input that equals this one as far as a float holds, and a column was a float before. " +
-				"If this is another input, apply it under another --source name")
-		}
+	if err != nil || rounded.String() == exact {
+		return err
 	}
-	return err
+	if given, err := l.rowsGiven(ctx, rounded.String()); err != nil || given == 0 {
+		return err
+	}
+	return errs.Invalidf("the source has given an input that equals this one as far as a float holds, and a column was a float before. " +
+		"If this is another input, apply it under another --source name")
 }
 
 // accumulates reports whether applying rows twice leaves other rows than applying them once.
@@ -149,10 +72,9 @@ func (e *encoder) accumulates() bool {
 	return e.Merge.Kind == merge.Aggregate && e.mode != api.Delete && !e.overwrites
 }
 
-// add hashes the rows' own bytes, which is fast. Where a second application
-// would do harm it hashes their values, which no schema change disguises.
+// add hashes the rows' own bytes, which is fast. A lasting fingerprint hashes their values, which no schema change disguises.
 func (f *fingerprint) add(batch row.Batch) {
-	if !f.accumulates() && !f.lasting {
+	if !f.lasting {
 		_, _ = f.digest.Write(batch.Data)
 		return
 	}

@@ -1,0 +1,125 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	grpc "google.golang.org/grpc"
+
+	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc/wire"
+	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
+	"github.com/tarn-db/tarn/server/admission"
+)
+
+func (s service) Transact(stream grpc.BidiStreamingServer[tarnv1.TransactRequest, tarnv1.TransactResponse]) error {
+	ctx := stream.Context()
+	var result api.TransactionResult
+	err := s.writes.Run(func(ticket *admission.Ticket) error {
+		writes := &transactionWrites{Server: s.Server, ctx: ctx, ticket: ticket, receive: stream.Recv}
+		if err := writes.peek(); err != nil {
+			return err
+		}
+		request, err := wire.From[api.TransactionRequest](writes.peeked)
+		if err != nil {
+			return err
+		}
+		result, err = s.engine.Transact(ctx, request, writes.next)
+		return err
+	})
+	if err != nil {
+		_ = stream.Send(&tarnv1.TransactResponse{Aborted: !errors.Is(err, errs.ErrInDoubt)}) // A client that has gone asks for the outcome.
+		return err
+	}
+	for _, table := range result.Tables {
+		if !result.AlreadyCommitted {
+			s.metrics.observeWrite(table.Table, table.WriteResult)
+		}
+	}
+	response := &tarnv1.TransactResponse{}
+	if err := wire.Copy(&response.Result, result); err != nil {
+		return err
+	}
+	return stream.Send(response)
+}
+
+// transactionWrites cuts a call's messages into writes.
+type transactionWrites struct {
+	*Server
+	ctx     context.Context
+	ticket  *admission.Ticket
+	receive func() (*tarnv1.TransactRequest, error)
+	// peeked is the next message, as far as it has not been used.
+	peeked *tarnv1.TransactRequest
+	// seen is the size of the rows so far.
+	seen int64
+}
+
+func (t *transactionWrites) peek() (err error) {
+	if t.peeked != nil {
+		return nil
+	}
+	if t.peeked, err = admission.Receive(t.ticket, t.receive); err == io.EOF {
+		return errs.Invalidf("the call ended before a message with commit")
+	}
+	return err
+}
+
+// rows returns the next rows of the write that has begun, or io.EOF.
+func (t *transactionWrites) rows() ([]byte, error) {
+	for {
+		if err := t.peek(); err != nil {
+			return nil, err
+		}
+		message := t.peeked
+		switch rows := message.GetArrowIpc(); {
+		case message.GetWrite() != nil, len(rows) == 0 && message.GetCommit():
+			return nil, io.EOF
+		case len(rows) > 0:
+			message.ArrowIpc = nil
+			return rows, nil
+		}
+		t.peeked = nil
+	}
+}
+
+func (t *transactionWrites) next() (w api.TableWrite, err error) {
+	// A truncate, or a delete that has a filter, reads none of its rows.
+	for err == nil {
+		_, err = t.rows()
+	}
+	if err != io.EOF || t.peeked.GetWrite() == nil {
+		return w, err
+	}
+	asked := t.peeked.GetWrite()
+	w.Table, w.UUID, t.peeked.Write = asked.GetTable(), t.peeked.GetTableUuid(), nil
+	if len(asked.GetArrowIpc()) > 0 {
+		return w, errs.Invalidf("a transaction's rows go in its messages' own arrow_ipc, not in that of a write")
+	} else if w.LoadRequest, err = wire.LoadRequestOf(asked); err != nil {
+		return w, err
+	} else if err := t.admitLoad(t.ctx, t.ticket, &w.LoadRequest); err != nil || !w.HasRows() {
+		return w, err
+	}
+	rows, err := t.messageLimit().NewReader(t.rows, func() {})
+	if err == io.EOF {
+		err = errs.Invalidf("the write to table %s has no rows", w.Table)
+	}
+	w.Rows = &chargedRows{RecordReader: rows, ctx: t.ctx, ticket: t.ticket, seen: &t.seen, most: t.loadBytes()}
+	return w, err
+}
+
+func (s service) SettleTransaction(ctx context.Context, r *tarnv1.SettleTransactionRequest) (*tarnv1.SettleTransactionResponse, error) {
+	result, err := s.engine.Settle(ctx, r.GetNamespace(), r.GetId())
+	if err != nil {
+		return nil, err
+	}
+	response := &tarnv1.SettleTransactionResponse{}
+	return response, wire.Copy(&response.Result, result)
+}
+
+func (s service) GetPosition(ctx context.Context, r *tarnv1.GetPositionRequest) (*tarnv1.GetPositionResponse, error) {
+	value, err := s.engine.Position(ctx, r.GetNamespace(), r.GetSource())
+	return &tarnv1.GetPositionResponse{Value: value}, err
+}
