@@ -26,6 +26,7 @@ var groups = []group{
 	{"paimon", (*bench).paimonGroup},
 	{"upsert", (*bench).upsertGroup},
 	{"serve", (*bench).serveGroup},
+	{"transactions", (*bench).transactionsGroup},
 	{"live", (*bench).liveGroup},
 	{"shares", (*bench).sharesGroup},
 	{"shapes", (*bench).shapesGroup},

@@ -82,9 +82,13 @@ type served struct {
 
 // serve runs measure against a new server, in a folder of its own beside the embedded table's.
 func (c *child) serve(ctx context.Context, adjust func(*engine.Config), measure func(*served, *tarn.Table)) {
-	dir := c.Table + "-served"
-	defer cleanUp(func() error { return os.RemoveAll(dir) })
-	running := must(server.Start(server.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: warningLogger(), Adjust: adjust}))
+	c.serveWith(ctx, server.Config{Adjust: adjust}, measure)
+}
+
+func (c *child) serveWith(ctx context.Context, config server.Config, measure func(*served, *tarn.Table)) {
+	config.Dir, config.Listen, config.Logger = c.Table+"-served", "127.0.0.1:0", warningLogger()
+	defer cleanUp(func() error { return os.RemoveAll(config.Dir) })
+	running := must(server.Start(config))
 	defer cleanUp(func() error { return running.Shutdown(ctx) })
 	s := &served{address: running.Addr()}
 	defer cleanUp(s.close)
@@ -114,6 +118,11 @@ func (c *child) serveLatency(ctx context.Context) {
 
 // fill loads the table and tiers it, so that no large round runs beside the timed calls.
 func fill(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) {
+	loadOrders(ctx, table, maker, rows)
+	must(table.Tier(ctx))
+}
+
+func loadOrders(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) {
 	batches := array.ReaderFromIter(ordersSchema, func(yield func(arrow.RecordBatch, error) bool) {
 		for chunk := range slices.Chunk(ascending(rows), rowGroupRows) {
 			if !yield(maker.batch(chunk, 0), nil) {
@@ -124,7 +133,6 @@ func fill(ctx context.Context, table *tarn.Table, maker *orderMaker, rows int) {
 	defer batches.Release()
 	loaded := must(table.Load(ctx, batches, tarn.LoadOptions{}))
 	check(expectRows("the load inserted", loaded.Inserted, rows))
-	must(table.Tier(ctx))
 }
 
 // percentiles times work on each index, and records p50 and p99 under the step's name.

@@ -34,6 +34,10 @@ var tarnTasks = map[string]func(*child, context.Context){
 	"tarn-serve-writes":  (*child).serveWrites,
 	"tarn-lifecycle":     (*child).lifecycle,
 
+	"tarn-commit-disk":      (*child).commitOnDisk,
+	"tarn-commit-store":     (*child).commitInStore,
+	"tarn-read-during-load": (*child).readDuringLoad,
+
 	"tarn-load-csv":   loadFiles(tarn.LoadOptions{}),
 	"tarn-delete-csv": loadFiles(tarn.LoadOptions{Delete: true}),
 
