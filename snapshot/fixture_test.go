@@ -147,6 +147,7 @@ func (f *fixture) open() {
 			Codec:              func() *row.Codec { return f.settings.Codec },
 			TombstoneRetention: func() time.Duration { return 0 },
 			Seed:               func() tablet.Seed { return f.Leases.Seed(bucket) },
+			Commits:            func(context.Context, uint64) (tablet.Commits, error) { return tablet.Commits{}, nil },
 		})))
 	}
 }
@@ -190,6 +191,14 @@ func (f *fixture) EachBucket(ctx context.Context, visit func(context.Context, in
 		}
 	}
 	return nil
+}
+
+// ReadPoint needs no care, since every write is to one tablet.
+func (f *fixture) ReadPoint(context.Context) (ends []ids.Offset, _ error) {
+	for _, t := range f.tablets {
+		ends = append(ends, t.Visible())
+	}
+	return ends, nil
 }
 
 func (f *fixture) WriteCuts(ctx context.Context, cuts []dv.Masks, settings snapshot.Settings) ([]snapshot.WrittenFile, error) {
@@ -357,7 +366,7 @@ func (f *fixture) lakeRows(id ids.SnapshotID) (rows []string) {
 func (f *fixture) unionRows(from *snapshot.Readable) (rows []string) {
 	decoder := f.settings.Codec.NewDecoder(f.columns().Fields)
 	for bucket, base := range from.Bases {
-		masks := must(f.tablets[bucket].View(ctx, base, base.Files))
+		masks := must(f.tablets[bucket].View(ctx, base, base.Files, tablet.Now))
 		for _, file := range f.files(from.ID) {
 			if id, _, _ := from.File(file.Path); file.Bucket == bucket {
 				rows = append(rows, f.rowsOf(file, masks.Lake[id])...)

@@ -263,7 +263,7 @@ func TestR11MasksNameOnlyTheFilesOfTheirSnapshot(t *testing.T) {
 		f.wantError(err, errInjected)
 		f.remove("1", "3")
 		base := f.Leases.Readable().Bases[0]
-		masks := must(f.tablets[0].View(ctx, base, base.Files))
+		masks := must(f.tablets[0].View(ctx, base, base.Files, f.tablets[0].Visible()))
 		wantEqual(f, "rows masked in the snapshot's files", masks.Lake.Only(base.Files).Count(), 2)
 		f.wantAlways("2 a")
 	})

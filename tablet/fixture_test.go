@@ -108,6 +108,8 @@ type fixture struct {
 	lake   atomic.Pointer[lakeSnapshot]
 	// elapsed is how far the clock has been moved.
 	elapsed atomic.Int64
+	commits commitLog
+	random  func() uint64
 }
 
 // lakeSnapshot stands in for what a round publishes. It has at most one data file.
@@ -120,7 +122,7 @@ type lakeSnapshot struct {
 }
 
 func newFixture(t *testing.T, engine merge.Config) *fixture {
-	f := &fixture{T: t, engine: engine, bucket: store.NewMemory(env.Seeded(1))}
+	f := &fixture{T: t, engine: engine, bucket: store.NewMemory(env.Seeded(1)), random: env.Seeded(2).Uint64}
 	f.disk = simdisk.New(f.now)
 	f.lake.Store(&lakeSnapshot{})
 	f.Tablet = must(Open(ctx, f.newConfig()))
@@ -146,10 +148,12 @@ func (f *fixture) newConfig() Config {
 		SSTs:               rowpos.Store{Store: f.bucket, Dir: "rowpos"},
 		Checkpoints:        checkpoint.Store{Store: f.bucket, Dir: "checkpoint"},
 		Sort:               extsort.Config{MemoryBytes: 16 << 20},
-		Env:                env.Env{Now: f.now},
+		Env:                env.Env{Now: f.now, Uint64: f.random},
 		Codec:              func() *row.Codec { return codec },
 		TombstoneRetention: func() time.Duration { return tombstoneRetention },
 		Seed:               func() Seed { return f.lake.Load().seed() },
+		Commits:            f.commits.claim,
+		Outcome:            f.commits.outcome,
 		Tiered:             f.lake.Load().Tiered,
 	}
 }
@@ -200,7 +204,7 @@ func (f *fixture) tier() {
 func (f *fixture) expireChangelog() {
 	f.tier()
 	check(f.Rebuild(ctx))
-	if segments := f.Segments(true); len(segments) > 0 {
+	if segments := must(f.Segments(ctx, true)); len(segments) > 0 {
 		wantEqual(f, "expired", must(f.Expire(ctx, segments[len(segments)-1])), true)
 	}
 	wantEqual(f, "the oldest offset", f.Oldest(), f.Visible())
@@ -287,7 +291,7 @@ func (f *fixture) inOneGroup(writes ...Write) ([]Counts, []error) {
 
 // scan reads the KV in key order.
 func (f *fixture) scan() table {
-	cursor := f.Prefix(codec, nil)
+	cursor := must(f.Prefix(ctx, codec, nil, Now))
 	defer cursor.Close()
 	return drain(cursor)
 }
@@ -309,7 +313,7 @@ func (f *fixture) lookup(keys int) table {
 	for id := range int64(keys) {
 		asked = append(asked, keyOf(id+1))
 	}
-	found := must(f.Lookup(codec, asked, 0))
+	found := must(f.Lookup(ctx, codec, asked, Now, 0))
 	defer found.Release()
 	all := table{}
 	for _, r := range found.Rows {
@@ -323,7 +327,7 @@ func (f *fixture) lookup(keys int) table {
 // unionRead reads the lake and the changelog after it, under a view's masks.
 func (f *fixture) unionRead() table {
 	s := f.lake.Load()
-	masks := must(f.View(ctx, s.Base, s.Files))
+	masks := must(f.View(ctx, s.Base, s.Files, Now))
 	all := table{}
 	for position, r := range s.rows {
 		if masked := masks.Lake[s.Files[0]]; masked == nil || !masked.ContainsInt(position) {

@@ -81,7 +81,7 @@ func TestR4TruncateRetractsEachRowOnce(t *testing.T) {
 	afterEachInterruption(t, func(t *testing.T, interrupt func(*fixture)) {
 		f := newFixture(t, keepHighest)
 		f.write(put(1, 5), put(2, 5), del(3, 5))
-		wantEqual(t, "deleted", must(f.Truncate(ctx, codec)), 2)
+		wantEqual(t, "deleted", f.transact(f.truncation())[0].Deleted, 2)
 		wantEqual(t, "the changelog", f.records(2), "-D #0 1=5, -D #1 2=5")
 		interrupt(f)
 		wantEqual(t, "counts", f.write(put(1, 1), put(3, 1)), Counts{Inserted: 2})

@@ -86,7 +86,7 @@ func TestR3ABatchWithNoRecordOutlivesItsSegment(t *testing.T) {
 	f.tier()
 	check(f.Rebuild(ctx))
 	f.apply(f.numbered("w", 1, put(1, 1)))
-	wantEqual(t, "expired", must(f.Expire(ctx, f.Segments(true)[0])), true)
+	wantEqual(t, "expired", must(f.Expire(ctx, must(f.Segments(ctx, true))[0])), true)
 	f.loseState()
 	wantEqual(t, "the retry", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Replayed: 1})
 }

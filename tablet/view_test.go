@@ -13,8 +13,8 @@ func TestR5OnlyPlannedFilesAreMasked(t *testing.T) {
 	f.tier()
 	f.write(del(1, 0))
 	base := f.lake.Load().Base
-	wantEqual(t, "masked rows of the planned file", must(f.View(ctx, base, base.Files)).Lake.Count(), 1)
-	wantEqual(t, "masked rows with no file planned", must(f.View(ctx, base, nil)).Lake.Count(), 0)
+	wantEqual(t, "masked rows of the planned file", must(f.View(ctx, base, base.Files, Now)).Lake.Count(), 1)
+	wantEqual(t, "masked rows with no file planned", must(f.View(ctx, base, nil, Now)).Lake.Count(), 0)
 }
 
 func TestR7AnOlderSnapshotIsServedUntilItsChangelogExpires(t *testing.T) {
@@ -31,6 +31,6 @@ func TestR7AnOlderSnapshotIsServedUntilItsChangelogExpires(t *testing.T) {
 
 	f.lake.Store(newest)
 	f.expireChangelog()
-	_, err := f.View(ctx, leased.Base, leased.Files)
+	_, err := f.View(ctx, leased.Base, leased.Files, Now)
 	wantError(t, err, errs.ErrRetry, "no longer leased")
 }

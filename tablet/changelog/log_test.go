@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
@@ -129,11 +130,26 @@ func TestReadsFindTheirPlaceAcrossSegments(t *testing.T) {
 }
 
 func TestStoredBytes(t *testing.T) {
-	segment, _, unsynced := twoSyncedAndOneNot()
-	const want = "5441524e4c4f4701000000000000000000000000000000000000000000000000007506573242544348fa3bb3760000000000000000020000" +
+	const frames = "42544348fa3bb3760000000000000000020000" +
 		"0024000000f8893b2002000000c4ff6e710400000080609bb500050000000000000009000000000000000102070000000000000001000000" +
 		"01770001740161036f6c6453594e43d151bf9d020000000000000000000000000000000000000000000000000000000000000000000000"
-	if got := hex.EncodeToString(segment[:segmentHeaderBytes+(unsynced-segmentHeaderBytes)/2]); got != want {
-		t.Fatalf("got %s", got)
+	const version1 = "5441524e4c4f47010000000000000000000000000000000000000000000000000075065732" + frames
+	segment, _, unsynced := twoSyncedAndOneNot()
+	if got := hex.EncodeToString(segment[:segmentHeaderBytes+(unsynced-segmentHeaderBytes)/2]); got != "5441524e4c4f470200000000000000000000000000000000000000000000000000648aa444"+frames {
+		t.Errorf("got %s", got)
+	}
+
+	old := must(hex.DecodeString(version1))
+	l, found, err := reopened(t, old)
+	if err != nil || !slices.Equal(found, []string{"a"}) {
+		t.Fatalf("version 1 holds %q: %v", found, err)
+	}
+	update(l, "b")
+	check(l.Sync())
+	if now := must(io.ReadAll(must(l.fs.Open(firstSegment)))); !slices.Equal(now, old) {
+		t.Errorf("a write has changed the segment of version 1 to %x", now)
+	}
+	if found := must(values(t, must(Open(l.fs, "log", DefaultSegmentBytes)), 0, 4)); !slices.Equal(found, []string{"a", "b"}) {
+		t.Errorf("the two versions hold %q", found)
 	}
 }
