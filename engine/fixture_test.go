@@ -191,6 +191,15 @@ func (f *fixture) remove(keys ...string) api.WriteResult {
 	return must(f.Write(ctx, textBatch(f.keyColumns(), keys...), api.Delete, api.Identity{}))
 }
 
+func (f *fixture) truncate() (api.LoadResult, error) {
+	return f.Table.Load(ctx, nil, api.LoadRequest{Truncate: true, LoadOptions: api.LoadOptions{NoTier: true}})
+}
+
+func (f *fixture) deleteWhere(where string, options api.LoadOptions) (api.LoadResult, error) {
+	options.Delete = true
+	return f.Table.Load(ctx, nil, api.LoadRequest{LoadOptions: options, Where: where})
+}
+
 func (f *fixture) tier() api.TierResult { return must(f.Tier(ctx)) }
 
 func (f *fixture) alter(change catalog.Alteration) { check(f.Redefine(ctx, change)) }

@@ -129,8 +129,9 @@ func TestExpiredOffsetNamesTheOldest(t *testing.T) {
 func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 	t.Parallel()
 	f := tiered(t, 3)
-	old, release, err := f.Lease(ctx, unionread.Past{})
+	point, release, err := f.Lease(ctx, unionread.Wanted{})
 	check(err)
+	old := point.Snapshot
 	path := f.headFiles()[0].Path
 	f.remove("2")
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
@@ -139,13 +140,13 @@ func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 		wantEqual(t, kind, kept(verdicts, kind), "leased readable")
 	}
 	wantEqual(t, "changelog", kept(verdicts, "changelog"), "leased")
-	wantEqual(t, "masks", fmt.Sprint(must(f.GetLakeDvSnapshot(ctx, old, 0, []string{path})).Lake[path]), "{1}")
+	wantEqual(t, "masks", fmt.Sprint(must(f.GetLakeDvSnapshot(ctx, old, 0, []string{path}, tablet.Now)).Lake[path]), "{1}")
 	wantEqual(t, "tagged", f.pinned(old), true)
 	release()
 	f.collectAll()
 	wantEqual(t, "tagged after the lease", f.pinned(old), false)
 	wantEqual(t, "files", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".sst")), "1 1")
-	_, err = f.GetLakeDvSnapshot(ctx, old, 0, nil)
+	_, err = f.GetLakeDvSnapshot(ctx, old, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
 }
 
@@ -158,7 +159,7 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.upsert("4 a")
 	fresh, old := must(f.Plan(ctx, api.Query{})), must(f.Plan(ctx, api.Query{SnapshotID: int64(past)}))
 	target := must(f.Tablets.(*local.Tablets).Open(ctx, 0))
-	cursor := target.Prefix(f.Version().Codec, nil)
+	cursor := must(target.Prefix(ctx, f.Version().Codec, nil, tablet.Now))
 	f.remove("1", "4")
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.collectAll()

@@ -77,7 +77,7 @@ func TestLiveHasEveryWriteAndCommitsNothing(t *testing.T) {
 	f.expectLive("1 a", "2 b", "5 b")
 	f.alter(addColumn("n long"))
 	f.expectLive("1 a null", "2 b null", "5 b null")
-	must(f.Truncate(ctx))
+	must(f.truncate())
 	staged := f.openStaged(f.expectLive())
 	f.same("the lake table's files", f.paths("/data/lake/default", ""), lakeFiles...)
 	if !strings.HasPrefix(staged.Location(), "file://"+stagedRoot) || staged.Properties()["gc.enabled"] != "false" {

@@ -10,7 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-func (f *fixture) updateWhere(where, column, value string, progress func(applied, total int64)) api.LoadReply {
+func (f *fixture) updateWhere(where, column, value string, progress func(applied, total int64)) api.LoadResult {
 	return must(f.Load(ctx, readerOf(textBatch([]string{column}, value)), api.LoadRequest{LoadOptions: api.LoadOptions{Progress: progress}, Update: true, Where: where}))
 }
 
@@ -27,7 +27,7 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 		})
 		progress := func(_, _ int64) { race() }
 		if want := []string{"49 theirs", "99 theirs"}; deletes {
-			result := must(f.DeleteWhere(ctx, "v = 'old'", api.LoadOptions{Progress: progress}))
+			result := must(f.deleteWhere("v = 'old'", api.LoadOptions{Progress: progress}))
 			wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Deleted: 97, Unchanged: 3})
 			f.expectAlways(want...)
 		} else {
@@ -75,7 +75,7 @@ func TestDeleteMissingAndADryRunOfItInLittleMemory(t *testing.T) {
 	f.tier()
 	f.upsert(numbered(201, 300, "%d a")...)
 	export := slices.Concat(numbered(51, 250, "%d a"), []string{"251 b", "400 a"})
-	load := func(rows []string, options api.LoadRequest) (api.LoadReply, error) {
+	load := func(rows []string, options api.LoadRequest) (api.LoadResult, error) {
 		options.DeleteMissing = true
 		return f.Load(ctx, inBatches(f.columns(), 10, rows), options)
 	}

@@ -20,7 +20,7 @@ func halfTruncated(t *testing.T) *fixture {
 		}
 		return nil
 	})
-	_, err := f.Truncate(ctx)
+	_, err := f.truncate()
 	wantError(t, err, errInjected)
 	return f
 }

@@ -114,7 +114,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.expectRecords(2)
-	must(f.Truncate(ctx))
+	must(f.truncate())
 	f.tier()
 	f.expectRecords(2, "-D 1 c", "-D 3 c", "-D 4 a", "-D 5 b")
 }

@@ -191,7 +191,7 @@ func (h *history) step() {
 	h.stepsLeft--
 	switch roll := h.writes.IntN(50); {
 	case roll == 0:
-		must(h.Truncate(ctx))
+		must(h.truncate())
 		clear(h.model.rows)
 		clear(h.model.tombstones)
 	case roll < 7:

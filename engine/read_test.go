@@ -20,7 +20,7 @@ import (
 
 // masks describes bucket 0's reply, calling the planned files 0, 1 and so on.
 func (f *fixture) masks(snapshot ids.SnapshotID, planned ...string) string {
-	masks := must(f.GetLakeDvSnapshot(ctx, snapshot, 0, planned))
+	masks := must(f.GetLakeDvSnapshot(ctx, snapshot, 0, planned, tablet.Now))
 	described := fmt.Sprintf("[%d,%d) log %v", masks.Start, masks.End, masks.Log.RowIDs())
 	for i, path := range planned {
 		if positions := masks.Lake[path]; positions != nil {
@@ -69,7 +69,7 @@ func TestR5MasksAreForPlannedFilesOnly(t *testing.T) {
 	wantEqual(t, "both files", f.masks(f.Readable(), low, high), "[6,11) log [7] file 0 [1] file 1 [2]")
 	wantEqual(t, "one file", f.masks(f.Readable(), high), "[6,11) log [7] file 0 [2]")
 	wantEqual(t, "no file", f.masks(f.Readable()), "[6,11) log [7]")
-	_, err := f.GetLakeDvSnapshot(ctx, f.Readable(), 0, []string{"other"})
+	_, err := f.GetLakeDvSnapshot(ctx, f.Readable(), 0, []string{"other"}, tablet.Now)
 	wantError(t, err, errs.ErrInvalid, "other")
 }
 
@@ -128,7 +128,7 @@ func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
 	wantEqual(t, "after a switch", f.masks(old, path), want)
 	f.crash()
 	wantEqual(t, "after a restart", f.masks(old, path), want)
-	_, err := f.GetLakeDvSnapshot(ctx, 12345, 0, nil)
+	_, err := f.GetLakeDvSnapshot(ctx, 12345, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
 }
 

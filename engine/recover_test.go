@@ -173,7 +173,7 @@ func TestR13LostSSTsGiveFreshOffsetsAndVoidLeases(t *testing.T) {
 	f.recover(api.RecoverOptions{})
 	wantEqual(t, "the oldest offset", must(f.Status(ctx)).Tablets[0].Oldest, end+4)
 	f.same("RowIds", f.scan(api.Query{RowID: true, Columns: []string{"id"}}), fmt.Sprint("1 ", end), fmt.Sprint("3 ", end+1), fmt.Sprint("5 ", end+2), fmt.Sprint("6 ", end+3))
-	_, err := f.GetLakeDvSnapshot(ctx, leased, 0, nil)
+	_, err := f.GetLakeDvSnapshot(ctx, leased, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
 	wantEqual(t, "checkpoint files", f.count("lake/_tarn/default/t/checkpoints", ""), 0)
 }

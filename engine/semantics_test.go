@@ -143,7 +143,7 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 	f.tier()
 	must(f.try(api.Delete, "id version", "1 6"))
 	f.alter(catalog.SetOptions(map[string]string{"delete.behavior": "error"}))
-	wantEqual(t, "deleted", must(f.Truncate(ctx)), 9)
+	wantEqual(t, "deleted", must(f.truncate()).Deleted, 9)
 	f.expectAlways()
 	f.upsert("1 1")
 	f.loseState()

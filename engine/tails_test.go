@@ -45,7 +45,7 @@ func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
 	var views []unionread.Masks
 	for _, key := range []string{"9", "1", "3", "2"} {
 		f.remove(key)
-		views = append(views, must(f.GetLakeDvSnapshot(ctx, f.Readable(), 0, nil)))
+		views = append(views, must(f.GetLakeDvSnapshot(ctx, f.Readable(), 0, nil, tablet.Now)))
 	}
 	want := []string{"[1 a 0 2 a 1 3 a 2]", "[2 a 1 3 a 2]", "[2 a 1]", "[]"}
 	for _, view := range []int{1, 1, 1, 2, 3, 0, 0, 2, 1} {

@@ -64,7 +64,7 @@ func (f *fixture) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Rec
 	return f.Table.Lookup(ctx, f.typed(keys))
 }
 
-func (f *fixture) Load(ctx context.Context, rows array.RecordReader, options api.LoadRequest) (api.LoadReply, error) {
+func (f *fixture) Load(ctx context.Context, rows array.RecordReader, options api.LoadRequest) (api.LoadResult, error) {
 	var batches []arrow.RecordBatch
 	for rows.Next() {
 		rows.RecordBatch().Retain()

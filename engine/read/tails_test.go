@@ -23,7 +23,7 @@ func TestKeptTailsStayWithinTheirMemory(t *testing.T) {
 	}
 	shared := table.NewShared(table.Config{FS: vfs.NewMem(), Dir: "/data", Env: env.Seeded(1)})
 	defer shared.Close()
-	of, err := table.New(t.Context(), shared, d)
+	of, err := table.New(t.Context(), shared, d, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
