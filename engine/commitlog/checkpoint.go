@@ -19,14 +19,15 @@ import (
 
 // sinceCheckpoint measures the records that follow the last checkpoint.
 type sinceCheckpoint struct {
-	// offset is that of the checkpoint's batch, and stateBytes its size.
+	// offset and time are those of the checkpoint's batch, and stateBytes its size.
 	offset                     ids.Offset
+	time                       time.Time
 	stateBytes, records, bytes int
 }
 
-func (s *sinceCheckpoint) note(r record, at ids.Offset, size int) {
+func (s *sinceCheckpoint) note(r record, b *changelog.Batch, size int) {
 	if r.Checkpoint != nil {
-		*s = sinceCheckpoint{offset: at, stateBytes: size}
+		*s = sinceCheckpoint{offset: b.Base, time: b.Time, stateBytes: size}
 		return
 	}
 	s.records++
@@ -72,6 +73,15 @@ func (l *Log) Checkpoint(ctx context.Context, uuid string, seal Sealer) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// CheckpointedAfter reports whether the last checkpoint is later than a time.
+func (l *Log) CheckpointedAfter(ctx context.Context, t time.Time) (later bool, err error) {
+	err = l.withTurn(ctx, func() error {
+		later = l.since.time.After(t)
+		return nil
+	})
+	return later, err
 }
 
 // Tidy is the last checkpoint of a process that has written to a folder. Its tables are then whole without the log.

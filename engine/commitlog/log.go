@@ -148,7 +148,7 @@ func (l *Log) load(ctx context.Context) (err error) {
 				return errs.Corruptf("the record at offset %d does not parse: %s", b.Base, err.Error())
 			}
 			l.state.apply(r, b.Time)
-			l.since.note(r, b.Base, len(encoded))
+			l.since.note(r, b, len(encoded))
 		}
 		return nil
 	})
@@ -276,7 +276,7 @@ func (b *batch) add(r record) error {
 		return err
 	}
 	b.state.apply(r, b.Time)
-	b.since.note(r, b.Base, len(encoded))
+	b.since.note(r, &b.Batch, len(encoded))
 	b.Ops, b.Rows = append(b.Ops, changelog.Insert), append(b.Rows, encoded)
 	return nil
 }

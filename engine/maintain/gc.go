@@ -78,6 +78,14 @@ func (m *Maintainer) Policy(olderThan *time.Duration, thrifty bool) retention.Po
 // erases reports whether a gc was asked to keep nothing for any time. It then leaves no trace of what has been deleted.
 func erases(policy retention.Policy) bool { return policy.SetAside == 0 }
 
+// commitsSince is how recent a checkpoint of the commit log must be, for its rows to go well before the changelog's.
+func commitsSince(policy retention.Policy) time.Time {
+	if erases(policy) {
+		return time.Time{}
+	}
+	return policy.Now.Add(-policy.Changelog / 4)
+}
+
 // localFiles is what a gc found outside the lake.
 type localFiles struct {
 	term     *table.Term
@@ -141,7 +149,7 @@ func (m *Maintainer) Collect(ctx context.Context, term *table.Term, policy reten
 	}
 	if err := m.cleanIndexes(ctx, term); err != nil {
 		return retention.Plan{}, err
-	} else if err := term.TrimCommits(ctx); err != nil {
+	} else if err := term.TrimCommits(ctx, commitsSince(policy)); err != nil {
 		return retention.Plan{}, err
 	}
 	local := &localFiles{term: term, erasing: erases(policy)}

@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"time"
 
 	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -94,6 +95,10 @@ func (t *Table) VersionFor(attempt uint64) (v *catalog.Version, proposed bool, e
 }
 
 // TrimCommits leaves in the commit log no row that the table had there before the call.
-func (c Caller) TrimCommits(ctx context.Context) error {
+// That costs a sync for each busy tablet of the namespace, so a checkpoint after the time since is enough, unless that is zero.
+func (c Caller) TrimCommits(ctx context.Context, since time.Time) error {
+	if recent, err := c.Commits.CheckpointedAfter(ctx, since); err != nil || recent && !since.IsZero() {
+		return err
+	}
 	return c.Commits.Checkpoint(ctx, c.Definition().UUID, func(ctx context.Context, t commitlog.Tablet) error { return c.At(t.Bucket).Seal(ctx) })
 }
