@@ -33,6 +33,36 @@ func receiveRows[M interface{ GetArrowIpc() []byte }](limit arrowwire.Limit, tic
 	return first, rows, err
 }
 
+// expectRows fails an input that has more or fewer rows than its sender has stated, if that is not nil.
+// Some clients end a stream in the usual way although their program has failed.
+func expectRows(rows array.RecordReader, stated *int64) array.RecordReader {
+	if stated == nil {
+		return rows
+	}
+	return &countedRows{RecordReader: rows, stated: *stated}
+}
+
+type countedRows struct {
+	array.RecordReader
+	stated, seen int64
+	err          error
+}
+
+func (r *countedRows) Next() bool {
+	more := r.err == nil && r.RecordReader.Next()
+	if more {
+		r.seen += r.RecordBatch().NumRows()
+	}
+	if r.seen > r.stated {
+		r.err = errs.Invalidf("the stream has more than the %d rows that it stated", r.stated)
+	} else if !more && r.seen < r.stated {
+		r.err = errs.Invalidf("the stream ended after %d of the %d rows that it stated", r.seen, r.stated)
+	}
+	return more && r.err == nil
+}
+
+func (r *countedRows) Err() error { return cmp.Or(r.RecordReader.Err(), r.err) }
+
 func (s service) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, tarnv1.WriteResponse]) error {
 	ctx := stream.Context()
 	var counts api.WriteResult

@@ -21,6 +21,9 @@ type app struct {
 	place
 	// started is set once the call has parsed. An error before that is a wrong call.
 	started bool
+	// committed is the id of a write's transaction, once that has committed. streamed says that some of a stream's batches have.
+	committed string
+	streamed  bool
 }
 
 // writingGroup is the group of verbs, in the help, that write rows.
@@ -46,7 +49,7 @@ func (a *app) rootCommand() *cobra.Command {
 		verbs []*cobra.Command
 	}{
 		{"Tables", []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
-		{writingGroup, []*cobra.Command{a.upsertCommand(), a.updateCommand(), a.deleteCommand(), a.applyCommand()}},
+		{writingGroup, []*cobra.Command{a.upsertCommand(), a.updateCommand(), a.deleteCommand(), a.applyCommand(), a.settleCommand()}},
 		{"Reading", []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
 		{"Operating", []*cobra.Command{
 			a.tierCommand(), a.compactCommand(), a.gcCommand(), a.checkpointCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand(),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/engine/datadir"
 	"github.com/tarn-db/tarn/ingest"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/retry"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 )
@@ -25,6 +27,7 @@ func (a *app) applyCommand() *cobra.Command {
 
 The input is Debezium's JSON events, or rows in any format with a column that says
 +I, -U, +U or -D, or c, u, d or r. With --key, a table that does not exist is created.
+The input is one transaction, or with --stream, each of its batches is.
 With --source, each change is applied once, however often the input is run again.`,
 		Example: `  tarn changes orders -o parquet | tarn apply copy - --op-column _op --key order_id
   tarn apply orders events.jsonl --debezium --key id --source shop
@@ -59,6 +62,10 @@ With --source, each change is applied once, however often the input is run again
 			return badCallf("--commit-interval and --ack go with --stream")
 		case !*endless:
 			return w.run(ctx, args[0], args[1:])
+		case w.options.ID != "":
+			return badCallf("--id names one transaction, and --stream commits many. To apply each change once, use --source")
+		case s.acknowledge && *w.asJSON:
+			return badCallf("--ack and --json would both print to standard output")
 		case len(args) > 2 || w.options.DryRun || s.interval <= 0:
 			return badCallf("--stream takes one file, a --commit-interval above 0, and no --dry-run")
 		}
@@ -102,11 +109,23 @@ func (s *streamer) run(ctx context.Context, path string) (err error) {
 		err = nil
 	}
 	err = errors.Join(err, s.tier(context.WithoutCancel(ctx)), s.letGo())
-	if c := s.total.WriteResult; err != nil && c.Inserted+c.Updated+c.Deleted > 0 {
-		// The error loses its class, which would promise that nothing was written.
-		return errors.New(followedBy(sentence(err.Error()), "Earlier batches were applied: "+describeCounts(c)))
-	} else if err == nil {
-		s.app.summarize(s.name, s.total, s.options, s.files)
+	if err == nil {
+		s.summarize(s.name, s.total)
+		return nil
+	}
+	c, message := s.total.WriteResult, err.Error()
+	if errors.Is(err, tarn.ErrInDoubt) {
+		// No later run would cut the input into the same batches, so the id is only good for asking.
+		message, _, _ = strings.Cut(message, errs.RunAgain)
+		err = errs.Newf(tarn.ErrInDoubt, "%s", followedBy(sentence(message), "Ask with tarn settle, or run the stream again if it has --source"))
+	}
+	if s.app.streamed = c.Inserted+c.Updated+c.Deleted > 0; s.app.streamed {
+		message = strings.Replace(err.Error(), errs.NothingWritten, "The last batch was not written", 1)
+		message = followedBy(sentence(message), "Earlier batches were applied: "+describeCounts(c))
+		if errors.Is(err, tarn.ErrInDoubt) {
+			return errs.Newf(tarn.ErrInDoubt, "%s", message)
+		}
+		return errors.New(message)
 	}
 	return err
 }
@@ -137,7 +156,7 @@ func (s *streamer) step(ctx context.Context, stream *ingest.Stream) error {
 func (s *streamer) commit(ctx context.Context, db *tarn.DB, files *ingest.Files) error {
 	options := s.options
 	options.NoTier = true
-	result, err := s.write(ctx, db, s.name, files, options)
+	result, err := s.load(ctx, db, s.name, files, options)
 	if errors.Is(err, ingest.ErrNoRows) {
 		return nil // There is no table yet, and nothing to put in one.
 	}

@@ -46,18 +46,25 @@ To apply the same changes again, give them a new source name.`,
 		Example: "  tarn truncate orders --yes",
 		Args:    takes(1, 1),
 	}
-	confirm, noTier := a.addConfirmation(command, "Delete every row of table %s?"), addNoTierFlag(command, new(bool))
+	confirm, w := a.addConfirmation(command, "Delete every row of table %s?"), a.addWrite(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		if err := confirm(ctx, args[0]); err != nil {
 			return err
 		}
-		return a.withTable(ctx, args[0], func(table *tarn.Table) error {
-			deleted, err := table.Truncate(ctx)
+		return a.withDB(ctx, func(db *tarn.DB) error {
+			table, err := db.Table(ctx, args[0])
 			if err != nil {
 				return err
 			}
-			a.notef("%s: %d deleted.", args[0], deleted)
-			return a.tierAfter(ctx, table, *noTier)
+			tx := db.Begin(tarn.TransactionOptions{ID: w.options.ID})
+			tx.Truncate(table)
+			result, err := tx.Commit(ctx)
+			if err != nil {
+				return err
+			}
+			w.announce(args[0], result.LoadResult())
+			a.notef("%s: %d deleted.", args[0], result.Deleted)
+			return a.tierAfter(ctx, table, w.options.NoTier)
 		})
 	})
 	return command

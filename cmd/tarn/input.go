@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
-	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/ingest"
 )
 
@@ -93,50 +91,6 @@ func (a *app) withFiles(ctx context.Context, paths []string, flags *fileFlags, u
 func addNoTierFlag(command *cobra.Command, noTier *bool) *bool {
 	command.Flags().BoolVar(noTier, "no-tier", false, "leave the changes out of the lake until a later round")
 	return noTier
-}
-
-func addWriteFlags(command *cobra.Command, options *tarn.LoadOptions) {
-	addNoTierFlag(command, &options.NoTier)
-	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would change, and change nothing")
-}
-
-func describeCounts(c tarn.WriteResult) string {
-	return fmt.Sprintf("%d inserted, %d updated, %d deleted, %d unchanged", c.Inserted, c.Updated, c.Deleted, c.Unchanged)
-}
-
-// summarize ends a write by saying what it did. files is nil if it read none.
-func (a *app) summarize(table string, result tarn.LoadResult, options tarn.LoadOptions, files *fileFlags) {
-	line := table + ": " + describeCounts(result.WriteResult)
-	if files == nil || files.changes == nil {
-		line += ", " + plural(result.RepeatedKeys, "repeated key")
-	}
-	if result.Ignored > 0 {
-		line += fmt.Sprintf(", %d ignored (delete.behavior is ignore)", result.Ignored)
-	}
-	if result.Replayed > 0 && options.Source != "" {
-		line += fmt.Sprintf(". Passed over %s that the table already had from %s", plural(result.Replayed, "change"), options.Source)
-	} else if result.Replayed > 0 {
-		line += fmt.Sprintf(". Resumed after the %s that an earlier try had applied", plural(result.Replayed, "row"))
-	}
-	if files != nil && files.rejects.count > 0 {
-		line += fmt.Sprintf(". Skipped %s: see %s", plural(files.rejects.count, "bad row"), files.rejects.path)
-	}
-	if files != nil && files.rejects.path != "" && result.Replayed > 0 {
-		line += ". Rows that the merge engine refused in an earlier try may not be listed"
-	}
-	if files != nil && files.infinite > 0 {
-		line += fmt.Sprintf(". Stored %s as the first or last instant of the years 1 to 9999", plural(files.infinite, "infinite value"))
-	}
-	if files != nil && files.rounded > 0 {
-		line += fmt.Sprintf(". Rounded %s down to microseconds", plural(files.rounded, "value"))
-	}
-	if options.DryRun {
-		line += ". This was a dry run: nothing was written"
-	}
-	a.notef("%s.", line)
-	if result.TieringStopped != nil {
-		a.warn(result.TieringStopped)
-	}
 }
 
 // progress shows one bar at a time on a terminal, and nothing elsewhere.

@@ -12,14 +12,16 @@ import (
 	"syscall"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/source"
 )
 
 // The exit statuses.
 const (
-	exitFailed      = 1
-	exitBadCall     = 2
-	exitKeyNotFound = 3
+	exitFailed   = 1
+	exitBadCall  = 2
+	exitNotFound = 3
+	exitInDoubt  = 4
 )
 
 var errKeyNotFound = errors.New("no row has that key")
@@ -39,25 +41,35 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
+	isWrite := command.Flags().Lookup("id") != nil
+	switch {
+	case a.committed != "":
+		err = errs.Written(err, a.committed)
+	case isWrite && a.started && !a.streamed && !errors.Is(err, tarn.ErrInDoubt):
+		err = errs.Unwritten(err)
+	}
 	message := sentence(strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted"))
 	if cause := context.Cause(ctx); cause != nil {
 		message = strings.ReplaceAll(message, cause.Error(), "interrupted")
+	}
+	if strings.Contains(message, "\n") && strings.HasSuffix(message, errs.NothingWritten) {
+		message += "."
 	}
 	if strings.Contains(message, syscall.EMFILE.Error()) {
 		message += " Each bucket keeps about 25 files open: raise the limit with ulimit -n."
 	}
 	status := exitFailed
 	switch {
-	case errors.Is(err, errKeyNotFound):
-		status = exitKeyNotFound
+	case errors.Is(err, errKeyNotFound), errors.Is(err, errNotCommitted):
+		status = exitNotFound
+	case errors.Is(err, tarn.ErrInDoubt):
+		status = exitInDoubt
+	case a.committed != "": // The classes below promise that nothing was written.
 	case !a.started:
 		status = exitBadCall
 		message += fmt.Sprintf("\nSee '%s --help'.", command.CommandPath())
 	case errors.Is(err, tarn.ErrInvalid), errors.Is(err, tarn.ErrNotFound), errors.Is(err, tarn.ErrExists):
 		status = exitBadCall
-		if command.GroupID == writingGroup {
-			message = followedBy(message, "Nothing was written.")
-		}
 		if bad, isRow := errors.AsType[*source.RowError](err); isRow && bad.IsBadValue() && command.Flags().Lookup("rejects") != nil {
 			message += "\nMend the row, or write the others with --on-error skip --rejects FILE."
 		}

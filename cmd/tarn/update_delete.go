@@ -21,8 +21,8 @@ A row that another writer changes after it matched is left as that writer made i
 		Example: `  tarn update orders --set status=void --set note=NULL --where "placed < '2024-01-01'"`,
 		Args:    takes(1, 1),
 	}
-	var options tarn.LoadOptions
-	addWriteFlags(command, &options)
+	w := a.addWrite(command)
+	w.addDryRunFlag(command)
 	assignments := command.Flags().StringArray("set", nil, "a new value, as `COLUMN=VALUE` (repeatable)")
 	where := command.Flags().String("where", "", "update the rows that match this SQL `filter`; TRUE matches all")
 	_ = command.MarkFlagRequired("set")
@@ -36,7 +36,7 @@ A row that another writer changes after it matched is left as that writer made i
 		for name, text := range texts {
 			set[name] = newValue(text)
 		}
-		return a.changeMatches(ctx, args[0], options, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
+		return w.changeMatches(ctx, args[0], func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
 			return ingest.UpdateWhere(ctx, table, *where, set, options)
 		})
 	})
@@ -55,16 +55,17 @@ func newValue(text string) any {
 }
 
 // changeMatches runs a write that reads no file.
-func (a *app) changeMatches(ctx context.Context, name string, options tarn.LoadOptions, write func(*tarn.Table, tarn.WhereOptions) (tarn.LoadResult, error)) error {
-	bar := &progress{app: a}
+func (w *write) changeMatches(ctx context.Context, name string, change func(*tarn.Table, tarn.WhereOptions) (tarn.LoadResult, error)) error {
+	bar := &progress{app: w.app}
+	o := w.watched(name, bar)
 	var result tarn.LoadResult
-	err := a.withTable(ctx, name, func(table *tarn.Table) (err error) {
+	err := w.app.withTable(ctx, name, func(table *tarn.Table) (err error) {
 		defer bar.clear()
-		result, err = write(table, tarn.WhereOptions{NoTier: options.NoTier, DryRun: options.DryRun, Progress: bar.writing})
+		result, err = change(table, tarn.WhereOptions{ID: o.ID, NoTier: o.NoTier, DryRun: o.DryRun, Progress: o.Progress, Committed: o.Committed})
 		return err
 	})
 	if err == nil {
-		a.summarize(name, result, options, nil)
+		w.summarize(name, result)
 	}
 	return err
 }
@@ -82,8 +83,9 @@ changes after it matched.`,
   tarn delete orders --where "status = 'void' AND placed < '2024-01-01'"`,
 		Args: takes(1, -1),
 	}
-	options := tarn.LoadOptions{Delete: true}
-	addWriteFlags(command, &options)
+	w := a.addWrite(command)
+	w.addDryRunFlag(command)
+	w.options.Delete = true
 	where := command.Flags().String("where", "", "delete the rows that match this SQL `filter`")
 	fileFlags := addFileFlags(command)
 	fileFlags.rejects = addRejectFlags(command)
@@ -93,20 +95,20 @@ changes after it matched.`,
 		case byFilter == (len(paths) > 0):
 			return badCallf("give either files of keys or --where")
 		case byFilter:
-			return a.changeMatches(ctx, name, options, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
+			return w.changeMatches(ctx, name, func(table *tarn.Table, options tarn.WhereOptions) (tarn.LoadResult, error) {
 				return table.DeleteWhere(ctx, *where, options)
 			})
 		}
 		var result tarn.LoadResult
+		w.files = fileFlags
 		err := a.withFiles(ctx, paths, fileFlags, func(files *ingest.Files, bar *progress) error {
-			options.Progress = bar.writing
 			return a.withTable(ctx, name, func(table *tarn.Table) (err error) {
-				result, err = files.Load(ctx, table, options)
+				result, err = files.Load(ctx, table, w.watched(name, bar))
 				return err
 			})
 		})
 		if err == nil {
-			a.summarize(name, result, options, fileFlags)
+			w.summarize(name, result)
 		}
 		return err
 	})

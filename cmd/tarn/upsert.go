@@ -20,11 +20,11 @@ func (a *app) upsertCommand() *cobra.Command {
 		Short: "Insert rows, or replace those with the same key",
 		Long: `Insert rows, or replace those with the same key. Later rows apply after earlier ones.
 
-A FILE is CSV, JSON Lines, Parquet, Arrow IPC or .xlsx, or - for standard input. One bad
-row means that nothing is written. If the command fails later, run it again to resume.
+A FILE is CSV, JSON Lines, Parquet, Arrow IPC or .xlsx, or - for standard input. All the files
+are one transaction: a bad row, an interrupt or a crash before the commit writes nothing.
 With --key, a table that does not exist is created from the files.`,
 		Example: `  tarn upsert orders orders.csv --key order_id
-  tarn upsert orders changes/*.parquet
+  tarn upsert orders changes/*.parquet --id changes-2026-03-01
   tarn upsert orders export.xlsx --delete-missing --dry-run
   tarn upsert orders messy.csv --on-error skip --rejects bad.jsonl
   echo '{"order_id": 7, "status": "paid"}' | tarn upsert orders - --partial`,
@@ -39,10 +39,8 @@ With --key, a table that does not exist is created from the files.`,
 
 // fileWrite is a write of files to a table that it may have to create.
 type fileWrite struct {
-	app     *app
-	options tarn.LoadOptions
-	spec    *specFlags
-	files   *fileFlags
+	*write
+	spec *specFlags
 	// columns is what a dry run found that the table would have.
 	columns *arrow.Schema
 	// bar is nil for a stream.
@@ -52,8 +50,8 @@ type fileWrite struct {
 }
 
 func (a *app) addFileWrite(command *cobra.Command) *fileWrite {
-	w := &fileWrite{app: a}
-	addWriteFlags(command, &w.options)
+	w := &fileWrite{write: a.addWrite(command)}
+	w.addDryRunFlag(command)
 	command.Flags().BoolVar(&w.options.Partial, "partial", false, "leave the columns that the input lacks as they are")
 	command.Flags().BoolVar(&w.options.Evolve, "evolve", false, "add the input's new columns to the table")
 	w.spec, w.files = addSpecFlags(command), addFileFlags(command)
@@ -67,22 +65,22 @@ func (w *fileWrite) run(ctx context.Context, name string, paths []string) error 
 	}
 	var result tarn.LoadResult
 	err := w.app.withFiles(ctx, paths, w.files, func(files *ingest.Files, bar *progress) error {
-		w.bar, w.options.Progress = bar, bar.writing
+		w.bar = bar
 		return w.app.withDB(ctx, func(db *tarn.DB) (err error) {
-			result, err = w.write(ctx, db, name, files, w.options)
+			result, err = w.load(ctx, db, name, files, w.watched(name, bar))
 			return err
 		})
 	})
-	if err == nil && w.options.DryRun {
+	if err == nil && w.options.DryRun && !*w.asJSON {
 		err = w.printColumns()
 	}
 	if err == nil {
-		w.app.summarize(name, result, w.options, w.files)
+		w.summarize(name, result)
 	}
 	return err
 }
 
-func (w *fileWrite) write(ctx context.Context, db *tarn.DB, name string, files *ingest.Files, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
+func (w *fileWrite) load(ctx context.Context, db *tarn.DB, name string, files *ingest.Files, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
 	defer w.warnIfUnmatched(files)
 	defer func() { w.files.infinite, w.files.rounded = files.Adjusted() }()
 	table, err := db.Table(ctx, name)
