@@ -66,7 +66,7 @@ func TestEveryGroupMeasuresTarn(t *testing.T) {
 		t.Errorf("the plot should be XML with three lines: %v\n%s", err, svg)
 	}
 	for _, work := range []string{
-		"`tarn get`", "Upsert of 50% ", "UUID keys: lookup", "100 columns: union read", "Lake scan, all columns, a row, at 10000 rows",
+		"A transaction of one row in each", "A count during a load", "`tarn get`", "Upsert of 50% ", "UUID keys: lookup", "100 columns: union read", "Lake scan, all columns, a row, at 10000 rows",
 		"First load", "Lake scan", "Point lookup", "RowPos SSTs", "Union read", "First union read", "Union read of a Paimon table", "Upsert of 20 ",
 		"Point lookup, served, p99", "Write to visible, by a subscription, p50", "Write to visible, by a lookup, p99", "Single-row writes, 64",
 		"Load from `/live`", "Load from CSV", "Delete by a CSV", "A round of the lifecycle", "Reopening after a crash", "Rebuilding all", "Restoring it",

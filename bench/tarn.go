@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/ingest"
 	"github.com/tarn-db/tarn/internal/base/stream"
 	"github.com/tarn-db/tarn/internal/storage/store"
@@ -35,7 +36,8 @@ var tarnTasks = map[string]func(*child, context.Context){
 	"tarn-lifecycle":     (*child).lifecycle,
 
 	"tarn-commit-disk":      (*child).commitOnDisk,
-	"tarn-commit-store":     (*child).commitInStore,
+	"tarn-commit-node":      commitInStore(membership.NewMemory()),
+	"tarn-commit-alone":     commitInStore(nil),
 	"tarn-read-during-load": (*child).readDuringLoad,
 
 	"tarn-load-csv":   loadFiles(tarn.LoadOptions{}),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -30,7 +29,9 @@ const (
 func (b *bench) transactionsGroup(ctx context.Context) {
 	for _, log := range []struct{ task, name, cost string }{
 		{"tarn-commit-disk", fmt.Sprintf("%s syncs", slowSync), "syncs"},
-		{"tarn-commit-store", fmt.Sprintf("%s store requests", slowRequest), "requests"},
+		{"tarn-commit-node", fmt.Sprintf("%s store requests, on a node", slowRequest), "objects"},
+		// Such a server asks the store, before each plain write, whether another has taken its place.
+		{"tarn-commit-alone", fmt.Sprintf("%s store requests, with no etcd", slowRequest), "objects"},
 	} {
 		got := b.runTarn(ctx, task{Name: log.task}).Values
 		b.add(row{
@@ -39,19 +40,16 @@ func (b *bench) transactionsGroup(ctx context.Context) {
 		}, row{work: "Its " + log.cost, unit: countUnit, tarn: got["waits"]})
 	}
 	b.note("A server and its client share one process. Each time is the median of %d, taken in turns with a plain upsert of one row. "+
-		"The store is in memory, and waits before each request. Every table is counted at the end.", b.runs*commitsPerRun)
+		"The registry and the store are in memory, and the store waits before each request. Every table is counted at the end.", b.runs*commitsPerRun)
 
 	reads := b.runTarn(ctx, task{Name: "tarn-read-during-load"})
 	for _, read := range []struct{ work, step string }{{"A lookup of 100 keys", "get"}, {"A count", "count"}} {
 		for _, rank := range []string{"p50", "p99", "longest"} {
-			b.add(row{
-				work: fmt.Sprintf("%s during a load of %d rows, %s", read.work, b.rows, rank), unit: timeUnit, tarn: reads.Values[read.step+" "+rank],
-				against: "The load, to its commit", other: reads.Seconds,
-			})
+			b.add(row{work: fmt.Sprintf("%s during a load of %d rows, %s", read.work, b.rows, rank), unit: timeUnit, tarn: reads.Values[read.step+" "+rank]})
 		}
 	}
-	b.note("The load goes through a server into a table of %d buckets. %s reads of each kind ran meanwhile, and each showed none of it or all.",
-		loadedBuckets, threeDigits(reads.Values["reads"]))
+	b.note("The load goes through a server into a table of %d buckets, and takes %s to commit. %s reads of each kind ran meanwhile, and each showed none of it or all.",
+		loadedBuckets, formatSeconds(reads.Seconds), threeDigits(reads.Values["reads"]))
 }
 
 func (c *child) commitOnDisk(ctx context.Context) {
@@ -61,13 +59,14 @@ func (c *child) commitOnDisk(ctx context.Context) {
 	}})
 }
 
-func (c *child) commitInStore(ctx context.Context) {
-	var requests atomic.Int64
-	lake := c.Table + "-lake"
-	defer cleanUp(func() error { return os.RemoveAll(lake) })
-	c.timeCommits(ctx, &requests, server.Config{Lake: lake, Cluster: server.ClusterConfig{
-		Changelog: slowStore{store.NewMemory(env.System()), &requests}, Registry: membership.NewMemory(), NodeID: "n1",
-	}})
+func commitInStore(registry membership.Registry) func(*child, context.Context) {
+	return func(c *child, ctx context.Context) {
+		var puts atomic.Int64
+		c.timeCommits(ctx, &puts, server.Config{
+			Cluster: server.ClusterConfig{Changelog: slowStore{store.NewMemory(env.System()), &puts}, Registry: registry, NodeID: "n1"},
+			Adjust:  func(config *engine.Config) { config.Lake = store.NewMemory(env.System()) },
+		})
+	}
 }
 
 // timeCommits times a transaction over many tables against a write of one row. waits counts what is slow.
@@ -106,41 +105,38 @@ func (c *child) timeCommits(ctx context.Context, waits *atomic.Int64, config ser
 // slowStore makes each request that a changelog makes take slowRequest.
 type slowStore struct {
 	store.Store
-	requests *atomic.Int64
-}
-
-func (s slowStore) wait() {
-	s.requests.Add(1)
-	time.Sleep(slowRequest)
+	puts *atomic.Int64
 }
 
 func (s slowStore) Open(ctx context.Context, key string) (store.Object, error) {
-	s.wait()
+	time.Sleep(slowRequest)
 	return s.Store.Open(ctx, key)
 }
 
 func (s slowStore) Get(ctx context.Context, key string) ([]byte, error) {
-	s.wait()
+	time.Sleep(slowRequest)
 	return s.Store.Get(ctx, key)
 }
 
 func (s slowStore) Put(ctx context.Context, key string, data []byte) error {
-	s.wait()
+	s.puts.Add(1)
+	time.Sleep(slowRequest)
 	return s.Store.Put(ctx, key, data)
 }
 
 func (s slowStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	s.wait()
+	s.puts.Add(1)
+	time.Sleep(slowRequest)
 	return s.Store.PutIfAbsent(ctx, key, data)
 }
 
 func (s slowStore) List(ctx context.Context, dir string) ([]store.Entry, error) {
-	s.wait()
+	time.Sleep(slowRequest)
 	return s.Store.List(ctx, dir)
 }
 
 func (s slowStore) Delete(ctx context.Context, key string) error {
-	s.wait()
+	time.Sleep(slowRequest)
 	return s.Store.Delete(ctx, key)
 }
 

@@ -98,7 +98,7 @@ func (e *Engine) Transact(ctx context.Context, request api.TransactionRequest, n
 		if err != nil {
 			return nil, w, err
 		}
-		t, err := e.TableByUUID(ctx, w.Table, w.UUID)
+		t, err := e.ledTable(ctx, w.Table, w.UUID)
 		if err != nil {
 			return nil, w, err
 		} else if t.Commits != c.Log {
@@ -107,6 +107,16 @@ func (e *Engine) Transact(ctx context.Context, request api.TransactionRequest, n
 		}
 		return t.Writer, w, nil
 	})
+}
+
+// ledTable is TableByUUID for a transaction, which would else ask the registry once for each table. Only a table's
+// leader changes it, so a leader has nothing to catch up with. One that has been replaced cannot commit.
+func (e *Engine) ledTable(ctx context.Context, name, uuid string) (*Table, error) {
+	t, err := e.CachedTable(ctx, name)
+	if err == nil && t.Leadership.Term().Running() && (uuid == "" || uuid == t.Definition().UUID) {
+		return t, nil
+	}
+	return e.TableByUUID(ctx, name, uuid)
 }
 
 // Settle returns the outcome of the transaction with an id. If that has not committed, no attempt that has begun will (R19).
