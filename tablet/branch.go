@@ -66,6 +66,8 @@ type branch struct {
 	// prepared and keys are guarded by visibleMu. keys is nil unless it has every key that was written.
 	prepared bool
 	keys     []keySet
+	// files is what Segments gave before a branch of several steps, without and with blank files, so that nobody waits to see them.
+	files map[bool][]changelog.Segment
 
 	// mu is held during a step, and guards the rest.
 	mu    sync.Mutex
@@ -131,6 +133,9 @@ func (t *Tablet) begin(ctx context.Context, step Step) (*branch, error) {
 	b := &branch{
 		attempt: step.Attempt, share: changelog.Share{Branch: t.config.Env.Uint64(), Log: step.Log},
 		finished: make(chan struct{}), orphaned: make(chan struct{}), kv: t.current.kv.Branch(),
+	}
+	if step.Commits.IsZero() {
+		b.files = map[bool][]changelog.Segment{false: t.segments(false), true: t.segments(true)}
 	}
 	b.mu.Lock()
 	t.visibleMu.Lock()

@@ -22,10 +22,17 @@ func (t *Tablet) OffsetAt(ctx context.Context, moment time.Time) (ids.Offset, er
 // Segments lists the changelog's files. A snapshot at or above a file's End does not need it.
 // A newest file with no record is listed only if blank is set, because expiring it copies its batches to a new file.
 func (t *Tablet) Segments(ctx context.Context, blank bool) ([]changelog.Segment, error) {
-	if err := t.takeTurn(ctx); err != nil {
+	if b := t.openBranch(); b != nil && b.files != nil {
+		return slices.Clone(b.files[blank]), nil
+	} else if err := t.takeTurn(ctx); err != nil {
 		return nil, err
 	}
 	defer func() { <-t.queue.turn }()
+	return t.segments(blank), nil
+}
+
+// segments needs the turn.
+func (t *Tablet) segments(blank bool) []changelog.Segment {
 	segments := t.log.Segments(blank)
 	for i := range segments {
 		// A snapshot at End lacks a batch with no record that starts at End, so the file is needed
@@ -34,7 +41,7 @@ func (t *Tablet) Segments(ctx context.Context, blank bool) ([]changelog.Segment,
 			s.End++
 		}
 	}
-	return segments, nil
+	return segments
 }
 
 // NewestFileBegan returns when the first record of the changelog's newest file was written, or the zero time.

@@ -103,7 +103,7 @@ func (m *Maintainer) maintain(ctx context.Context, term *table.Term, effort snap
 	const rarest = 15 * time.Minute
 	period := min(rarest, o.SnapshotRetention/4, o.ChangelogRetention/4, o.GCGrace/4)
 	// With no time to wait out, only a new snapshot can have freed anything.
-	if since := now.Sub(was.Collected).Abs(); since >= period && (was.Snapshot != m.table.Readable() || since >= time.Second) {
+	if since := now.Sub(was.Collected).Abs(); since >= period && !m.loading(now) && (was.Snapshot != m.table.Readable() || since >= time.Second) {
 		_, collectErr = m.Collect(ctx, term, m.Policy(nil, true))
 		if collectErr == nil && o.CheckpointInterval > 0 && !m.table.Shared.NoAutoCheckpoints {
 			_, collectErr = m.checkpointAll(ctx, term, o.CheckpointInterval)
@@ -114,6 +114,12 @@ func (m *Maintainer) maintain(ctx context.Context, term *table.Term, effort snap
 		m.writeState(is)
 	}
 	return errors.Join(compactErr, collectErr)
+}
+
+// loading reports whether a long transaction has the table. A gc would wait for it, and hold up other tables' maintenance.
+func (m *Maintainer) loading(now time.Time) bool {
+	began := m.table.LoadBegan.Load()
+	return began != nil && now.Sub(*began) >= time.Second
 }
 
 func textOf(err error) string {

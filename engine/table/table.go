@@ -6,6 +6,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -46,6 +47,8 @@ type Table struct {
 	// Writing is held by the transaction that has some of the table's tablets. Committing is held while it prepares and
 	// commits, and while a reader looks for a read point. Both only keep this process's calls from getting in each other's way.
 	Writing, Committing Lock
+	// LoadBegan is when the transaction that has Writing began, if that is not a small one.
+	LoadBegan atomic.Pointer[time.Time]
 	// SchemaLock is locked to change the definition on this node, and read-locked to make sure that it is durable.
 	SchemaLock sync.RWMutex
 	// TabletLock is read-locked during a lookup, so that no row is stored under a version that it does not know.

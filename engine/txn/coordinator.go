@@ -93,6 +93,10 @@ func (c *Coordinator) Run(ctx context.Context, tx *Transaction) error {
 		return err
 	}
 	defer unlock()
+	for _, s := range tx.Shares {
+		s.Table.LoadBegan.Store(new(c.Env.Now()))
+		defer s.Table.LoadBegan.Store(nil)
+	}
 	return c.attempt(ctx, tx)
 }
 
