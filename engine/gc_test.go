@@ -25,6 +25,7 @@ import (
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/parquetio"
 	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
 

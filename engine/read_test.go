@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 // masks describes bucket 0's reply, calling the planned files 0, 1 and so on.

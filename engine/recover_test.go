@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/lake/formats"
+	"github.com/tarn-db/tarn/tablet"
 )
 
 var (

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
 
