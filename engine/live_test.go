@@ -332,8 +332,11 @@ func TestSlowReaderOfAStagedSnapshot(t *testing.T) {
 }
 
 // collectStaged returns the bytes that stay.
-func (f *fixture) collectStaged(afresh bool) int64 {
+func (f *fixture) collectStaged(afresh bool) (bytes int64) {
 	stager := f.Leadership.Term().Stager
 	check(stager.Collect(ctx, afresh))
-	return must(stager.Bytes(ctx))
+	for _, kept := range must(stager.Usage(ctx)) {
+		bytes += kept.Bytes
+	}
+	return bytes
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tarn-db/tarn/engine/table"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/lake"
 )
@@ -15,6 +16,14 @@ import (
 // write that was acknowledged before the call. It can be read for the live term.
 func (t *Table) LiveMetadata(ctx context.Context) (lake.Metadata, error) {
 	return t.callLeader(ctx, table.CatalogRequest{Live: true})
+}
+
+// PinnedMetadata returns the table at a pin, as an uncommitted snapshot. It can be read until the pin ends.
+func (t *Table) PinnedMetadata(ctx context.Context, pin string) (lake.Metadata, error) {
+	if _, err := api.ParsePinID(pin); err != nil {
+		return lake.Metadata{}, err
+	}
+	return t.callLeader(ctx, table.CatalogRequest{At: pin})
 }
 
 // LakeMetadata returns the table as it was last committed.
@@ -47,8 +56,8 @@ func (t *Table) ServeCatalog(ctx context.Context, request table.CatalogRequest) 
 	case !servable:
 		d := t.Definition()
 		return metadata, errs.Newf(errs.ErrNotFound, "table %s has the format %s, and an Iceberg catalog serves only Iceberg tables", d.Name(), d.Format)
-	case request.Live:
-		if metadata, err = term.Stager.Stage(ctx, term.Life); err != nil && !term.Running() {
+	case request.Live || request.At != "":
+		if metadata, err = stage(ctx, term, request.At); err != nil && !term.Running() {
 			err = context.Cause(term.Life)
 		}
 		return metadata, err
@@ -60,6 +69,19 @@ func (t *Table) ServeCatalog(ctx context.Context, request table.CatalogRequest) 
 	default:
 		return served.Metadata(ctx)
 	}
+}
+
+// stage stages the table at a pin, or as it is now if pin is empty.
+func stage(ctx context.Context, term *table.Term, pin string) (lake.Metadata, error) {
+	if pin == "" {
+		return term.Stager.Stage(ctx, term.Life)
+	}
+	point, release, err := term.AtPin(ctx, pin)
+	if err != nil {
+		return lake.Metadata{}, err
+	}
+	defer release()
+	return term.Stager.StagePinned(ctx, term.Life, point)
 }
 
 // CollectStaged removes, from each open table, the staged files that no unexpired load needs.

@@ -29,6 +29,8 @@ type listing struct {
 	pins    []ids.SnapshotID
 	// leased has, for each bucket, the least offset that a snapshot in use starts from.
 	leased []ids.Offset
+	// pinned has the same for the snapshots of pins.
+	pinned []ids.Offset
 }
 
 // Local adds what a table has outside the lake, given the least offset of each tablet that a snapshot in use needs.
@@ -126,6 +128,9 @@ func (c *Collector) decide(ctx context.Context, term Term, policy retention.Poli
 	if err != nil {
 		return nil, retention.Plan{}, err
 	}
+	for bucket := range s.Logs {
+		s.Logs[bucket].Pinned = &s.pinned[bucket]
+	}
 	return s, retention.Decide(s.Inventory, policy), nil
 }
 
@@ -142,10 +147,16 @@ func (c *Collector) list(ctx context.Context) (s *listing, err error) {
 	if err := c.listObjects(ctx, s); err != nil {
 		return nil, err
 	}
-	used := c.leases.inUse(head)
+	used, err := c.leases.inUse(ctx, head)
+	if err != nil {
+		return nil, err
+	}
 	readable := used.readable
 	for _, base := range readable.Bases {
-		s.leased = append(s.leased, base.Tiered)
+		s.leased, s.pinned = append(s.leased, base.Tiered), append(s.pinned, base.Tiered)
+	}
+	if slices.Contains(used.pinned, ids.NoSnapshot) {
+		clear(s.pinned)
 	}
 	if slices.Contains(used.fresh, ids.NoSnapshot) {
 		clear(s.leased)
@@ -158,6 +169,7 @@ func (c *Collector) list(ctx context.Context) (s *listing, err error) {
 		snapshot := retention.Snapshot{ID: r.ID, Replaced: replacedAt(s.history.Snapshots, i), Keys: r.Keys, Incomplete: r.Unreadable != nil}
 		lakeOnly := slices.Contains(used.lakeOnly, r.ID)
 		fresh := slices.Contains(used.fresh, r.ID) || afterReadable && r.ID == head.Tarn.ID
+		pinned := slices.Contains(used.pinned, r.ID)
 		switch {
 		case r.ID == readable.ID:
 			snapshot.Pin, afterReadable = retention.Readable, true
@@ -165,6 +177,8 @@ func (c *Collector) list(ctx context.Context) (s *listing, err error) {
 			snapshot.Pin = retention.Current
 		case afterReadable || r.ID == head.Tarn.ID:
 			snapshot.Pin = retention.Pending
+		case pinned:
+			snapshot.Pin = retention.Pinned
 		case fresh || lakeOnly:
 			snapshot.Pin = retention.Leased
 		case len(r.Refs) > 0:
@@ -172,7 +186,7 @@ func (c *Collector) list(ctx context.Context) (s *listing, err error) {
 		}
 		if name := r.Properties[ManifestProperty]; name != "" {
 			snapshot.Keys = append(slices.Clip(snapshot.Keys), c.storage.manifestKey(name))
-			if err := c.addOwn(ctx, s, &snapshot, r.Snapshot, fresh, lakeOnly); err != nil {
+			if err := c.addOwn(ctx, s, &snapshot, r.Snapshot, fresh, pinned, lakeOnly); err != nil {
 				return nil, err
 			}
 		}
@@ -183,9 +197,9 @@ func (c *Collector) list(ctx context.Context) (s *listing, err error) {
 	return s, nil
 }
 
-// addOwn adds what Tarn needs to read from a snapshot: fresh with the changelog, or lakeOnly without.
-func (c *Collector) addOwn(ctx context.Context, s *listing, into *retention.Snapshot, committed lake.Snapshot, fresh, lakeOnly bool) error {
-	if !fresh && !lakeOnly {
+// addOwn adds what Tarn needs to read from a snapshot: fresh or pinned with the changelog, or lakeOnly without.
+func (c *Collector) addOwn(ctx context.Context, s *listing, into *retention.Snapshot, committed lake.Snapshot, fresh, pinned, lakeOnly bool) error {
+	if !fresh && !pinned && !lakeOnly {
 		return nil
 	}
 	snapshot, err := c.storage.loadCommitted(ctx, committed)
@@ -205,6 +219,9 @@ func (c *Collector) addOwn(ctx context.Context, s *listing, into *retention.Snap
 		}
 		if fresh {
 			s.leased[bucket] = min(s.leased[bucket], t.Tiered)
+		}
+		if pinned {
+			s.pinned[bucket] = min(s.pinned[bucket], t.Tiered)
 		}
 	}
 	return nil
@@ -256,7 +273,11 @@ func (c *Collector) ExpireChangelogs(ctx context.Context, term Term, last ids.Sn
 			if err != nil {
 				return err
 			}
-			return c.storage.Lake.Expire(ctx, term.Confirm, lake.Expiry{Base: head, Pins: c.leases.inUse(head).pins()})
+			used, err := c.leases.inUse(ctx, head)
+			if err != nil {
+				return err
+			}
+			return c.storage.Lake.Expire(ctx, term.Confirm, lake.Expiry{Base: head, Pins: used.pins()})
 		})
 		if err != nil {
 			return err

@@ -56,7 +56,7 @@ func (l *Leases) Lease() (snapshot *Readable, release func()) {
 	return l.readable, l.hold(l.fresh, l.readable.ID, l.readable)
 }
 
-// Retake pins a snapshot that was leased before a restart.
+// Retake pins a snapshot that was leased before a restart, or that a pin holds.
 func (l *Leases) Retake(ctx context.Context, id ids.SnapshotID) (release func(), err error) {
 	l.expiring.RLock()
 	defer l.expiring.RUnlock()
@@ -189,14 +189,23 @@ func (l *Leases) inherit(until time.Time) {
 
 // usage is the snapshots that readers may be using at one moment.
 type usage struct {
-	readable        *Readable
-	fresh, lakeOnly []ids.SnapshotID
+	readable *Readable
+	// pinned are those that pins hold. Like the fresh ones, they are read together with the changelog.
+	fresh, lakeOnly, pinned []ids.SnapshotID
 }
 
-func (l *Leases) inUse(head lake.Head) usage {
+// inUse looks at the leases first, since a new pin gives up its lease once it is stored.
+func (l *Leases) inUse(ctx context.Context, head lake.Head) (usage, error) {
+	u := l.leased(head)
+	held, err := l.storage.pinnedSnapshots(ctx)
+	u.pinned = slices.Compact(slices.Sorted(maps.Values(held)))
+	return u, err
+}
+
+func (l *Leases) leased(head lake.Head) usage {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	u := usage{l.readable, append(slices.Collect(maps.Keys(l.fresh)), l.readable.ID), slices.Collect(maps.Keys(l.lakeOnly))}
+	u := usage{readable: l.readable, fresh: append(slices.Collect(maps.Keys(l.fresh)), l.readable.ID), lakeOnly: slices.Collect(maps.Keys(l.lakeOnly))}
 	if l.inherited == nil {
 		l.inherited = append(slices.Clone(head.Pins), l.opened)
 	}
@@ -208,7 +217,7 @@ func (l *Leases) inUse(head lake.Head) usage {
 
 // pins lists the snapshots that a commit must tag against other engines' expiry (R12).
 func (u usage) pins() []ids.SnapshotID {
-	pins := slices.Concat(u.fresh, u.lakeOnly)
+	pins := slices.Concat(u.fresh, u.lakeOnly, u.pinned)
 	slices.Sort(pins)
 	return slices.DeleteFunc(slices.Compact(pins), func(id ids.SnapshotID) bool { return id == ids.NoSnapshot })
 }

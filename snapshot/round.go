@@ -111,8 +111,12 @@ func (r *round) commitTo(ctx context.Context, head lake.Head) (*Readable, error)
 	if err != nil {
 		return nil, err
 	}
+	used, err := r.leases.inUse(ctx, head)
+	if err != nil {
+		return nil, err
+	}
 	r.commit.Properties = map[string]string{ManifestProperty: name, OffsetsProperty: strings.Join(offsets, ",")}
-	r.commit.Base, r.commit.Pins, r.commit.Earlier = head, r.leases.inUse(head).pins(), r.settings.Codec.Earlier()
+	r.commit.Base, r.commit.Pins, r.commit.Earlier = head, used.pins(), r.settings.Codec.Earlier()
 	r.commit.Options = r.settings.Lake
 	committed, err := r.Lake.Commit(ctx, r.term.Confirm, r.commit)
 	if err != nil {

@@ -67,18 +67,18 @@ func snapshotOfChain(name string) ids.SnapshotID {
 	return ids.SnapshotID(id)
 }
 
-// newChain takes over the lease on from, unless it fails.
-func (s *Stager) newChain(ctx context.Context, from *Readable, release func()) (*chain, error) {
+// newChain starts a chain, whose folder's name ends in suffix.
+func (s *Stager) newChain(ctx context.Context, from *Readable, suffix string) (*chain, error) {
 	table, servable := s.storage.Lake.(lake.Servable)
 	if !servable {
 		return nil, errs.Invalidf("the table's lake format has no live view")
 	}
-	dir := chainDir(s.root, from.ID, s.storage.Env.Uint64())
+	dir := chainDir(s.root, from.ID, s.storage.Env.Uint64()) + suffix
 	fork, err := table.Fork(ctx, from.ID, dir)
 	if err != nil {
 		return nil, err
 	}
-	ch := &chain{scratch: &Storage{s.storage.Config}, tablets: s.term, from: from, release: release, fork: fork}
+	ch := &chain{scratch: &Storage{s.storage.Config}, tablets: s.term, from: from, fork: fork}
 	ch.scratch.Lake, ch.scratch.Dir = fork, dir
 	for _, base := range from.Bases {
 		ch.buckets = append(ch.buckets, stagedBucket{cut: dv.At(base.Tiered)})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/lake"
+	"github.com/tarn-db/tarn/snapshot/retention"
 )
 
 // stagedDir, in the table's own folder, has a folder for each chain.
@@ -44,6 +46,10 @@ type Stager struct {
 	// collecting lets no collection return while another is still deleting.
 	collecting sync.Mutex
 
+	// pinning guards pinned.
+	pinning mutex
+	pinned  []*pinnedView
+
 	// staging guards the rest.
 	staging mutex
 	// current is nil, or has a view, which is that of the staging numbered newest.
@@ -69,9 +75,13 @@ type leftover struct {
 
 // OpenStager takes over what an earlier process staged, and the leases under it. The stager serves until term ends.
 func OpenStager(ctx context.Context, t *Table, term Term, config StagerConfig) (*Stager, error) {
-	s := &Stager{StagerConfig: config, storage: t.Storage, leases: t.Leases, term: term, root: path.Join(t.Storage.Dir, stagedDir), staging: newMutex()}
+	s := &Stager{StagerConfig: config, storage: t.Storage, leases: t.Leases, term: term, root: path.Join(t.Storage.Dir, stagedDir), staging: newMutex(), pinning: newMutex()}
 	entries, err := s.storage.Store.List(ctx, s.root)
 	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name, pinnedSuffix) {
+			s.pinned = append(s.pinned, &pinnedView{dir: path.Join(s.root, entry.Name)})
+			continue
+		}
 		inherited := leftover{expires: config.InheritedUntil, dir: path.Join(s.root, entry.Name), presumed: config.InheritedUntil.IsZero()}
 		if inherited.presumed {
 			// A server may be restarting, while engines still read what it staged.
@@ -124,29 +134,35 @@ func (s *Stager) refresh(ctx context.Context) (err error) {
 		release()
 	} else {
 		s.retire()
-		if s.current, err = s.newChain(ctx, readable, release); err != nil {
+		if s.current, err = s.newChain(ctx, readable, ""); err != nil {
 			release()
 			return err
 		}
+		s.current.release = release
 	}
 	cut, err := s.storage.cut(ctx, s.term, s.current.from)
 	if err != nil || s.current.shows(cut) {
 		return err
 	}
-	bytes, err := s.current.bytesToStage(ctx, cut)
-	if err != nil {
-		return err
-	}
-	bytes = min(bytes, s.MemoryBytes)
-	if err := s.Memory.Acquire(ctx, bytes); err != nil {
-		return err
-	}
-	defer s.Memory.Release(bytes)
-	dropped, err := s.current.stage(ctx, cut)
+	dropped, err := s.stage(ctx, s.current, cut)
 	if len(dropped) > 0 {
 		s.superseded = append(s.superseded, leftover{expires: s.expires, keys: dropped})
 	}
 	return err
+}
+
+// stage is the chain's, once there is memory for it.
+func (s *Stager) stage(ctx context.Context, ch *chain, cut tableCut) (dropped []string, err error) {
+	bytes, err := ch.bytesToStage(ctx, cut)
+	if err != nil {
+		return nil, err
+	}
+	bytes = min(bytes, s.MemoryBytes)
+	if err := s.Memory.Acquire(ctx, bytes); err != nil {
+		return nil, err
+	}
+	defer s.Memory.Release(bytes)
+	return ch.stage(ctx, cut)
 }
 
 // retire makes the next view start a new chain.
@@ -176,7 +192,7 @@ func (s *Stager) Collect(ctx context.Context, afresh bool) error {
 			return err
 		}
 	}
-	return err
+	return errors.Join(err, s.collectPinned(ctx))
 }
 
 func (s *Stager) takeDue(ctx context.Context, afresh bool) (due []leftover, _ error) {
@@ -225,14 +241,21 @@ func (s *Stager) Abandon() {
 	s.retired = nil
 }
 
-// Location returns the folder of all staged files.
-func (s *Stager) Location() string { return s.storage.Store.Location(s.root) }
-
-// Bytes returns the size of all staged files.
-func (s *Stager) Bytes(ctx context.Context) (total int64, err error) {
-	err = s.storage.Store.Walk(ctx, s.root, func(_ string, e store.Entry) error {
-		total += e.Bytes
+// Usage returns what the staged files take: those of /live, and those of pins.
+func (s *Stager) Usage(ctx context.Context) (kept []retention.Decision, _ error) {
+	bytes := map[retention.Rule]int64{}
+	err := s.storage.Store.Walk(ctx, s.root, func(key string, e store.Entry) error {
+		if chain, _, _ := strings.Cut(strings.TrimPrefix(key, s.root+"/"), "/"); strings.HasSuffix(chain, pinnedSuffix) {
+			bytes[retention.Pinned] += e.Bytes
+		} else {
+			bytes[retention.Leased] += e.Bytes
+		}
 		return nil
 	})
-	return total, err
+	for _, rule := range []retention.Rule{retention.Pinned, retention.Leased} {
+		if bytes[rule] > 0 {
+			kept = append(kept, retention.Decision{Kind: retention.StagedKind, Name: s.storage.Store.Location(s.root), Bytes: bytes[rule], Keep: rule})
+		}
+	}
+	return kept, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/tarn-db/tarn/dv"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -38,6 +39,8 @@ type Config struct {
 	TempDir string
 	// KeepPinsUntil is when the leases that an earlier process gave out have all expired (R7).
 	KeepPinsUntil time.Time
+	// Pinned, if set, returns the snapshot that each unexpired pin holds (R18).
+	Pinned func(context.Context) (map[api.PinID]ids.SnapshotID, error)
 	// AfterStep, if set, runs between a round's steps. Its error ends the round there.
 	AfterStep func(Step) error
 }
@@ -114,11 +117,18 @@ func (s *Storage) after(step Step) error {
 	return s.AfterStep(step)
 }
 
+func (s *Storage) pinnedSnapshots(ctx context.Context) (map[api.PinID]ids.SnapshotID, error) {
+	if s.Pinned == nil {
+		return nil, nil
+	}
+	return s.Pinned(ctx)
+}
+
 // Table wires together the parts that serve one table. Each is safe for concurrent use, and uses only those before it.
 //
 // Locks are taken in this order:
 //
-//  1. Stager.collecting, then Stager.staging; or Compactor.running, which is held while a compaction waits for its round
+//  1. Stager.collecting, then Stager.staging or Stager.pinning; or Compactor.running, which is held while a compaction waits for its round
 //  2. Rounds.running
 //  3. Leases.expiring
 //  4. Leases.mu, which is never held during I/O

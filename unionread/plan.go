@@ -67,6 +67,9 @@ func NewPlan(ctx context.Context, table Table, query api.Query, point Point, rel
 // parseQuery returns a plan that has the query's columns and filter, and no rows yet.
 func parseQuery(table Table, query api.Query) (p *Plan, err error) {
 	p = &Plan{table: table, query: query, past: !PastOf(query).IsZero(), release: func() {}}
+	if query.At != "" && (p.past || query.LakeOnly) {
+		return nil, ErrPinAndLake
+	}
 	if p.output, err = selectColumns(table.Columns, query.Columns); err != nil {
 		return nil, err
 	}

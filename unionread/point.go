@@ -2,6 +2,7 @@ package unionread
 
 import (
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/expr"
 )
@@ -12,7 +13,12 @@ type Wanted struct {
 	Past
 	// Buckets are those whose changelog is read too.
 	Buckets []int
+	// At is the id of a pin, whose read point takes the place of the present one. That has every bucket.
+	At string
 }
+
+// ErrPinAndLake refuses a read that asks for two moments.
+var ErrPinAndLake = errs.Invalidf("a read at a pin cannot also be lake-only, or of a past snapshot or time. Leave one of them out")
 
 // Point is one moment of a table (R18): a leased snapshot, and how far each wanted bucket had come.
 type Point struct {
@@ -24,8 +30,8 @@ type Point struct {
 
 // Want returns what a query needs. It goes by the table's columns only to leave out buckets, and leaves a bad query to NewPlan.
 func Want(table Table, query api.Query) Wanted {
-	wanted := Wanted{Past: PastOf(query)}
-	if query.LakeOnly || !wanted.IsZero() || query.Limit == api.NoRows {
+	wanted := Wanted{Past: PastOf(query), At: query.At}
+	if query.LakeOnly || !wanted.IsZero() || query.At != "" || query.Limit == api.NoRows {
 		return wanted
 	}
 	p := &Plan{table: table}

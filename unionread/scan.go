@@ -145,6 +145,8 @@ func (s *fileScan) nextRowIDs(position *int64, n int64) []ids.RowID {
 func ScanValues(ctx context.Context, columns *schema.Schema, rows [][]schema.Value, query api.Query) (array.RecordReader, error) {
 	if query.RowID || query.LakeOnly || !PastOf(query).IsZero() {
 		return nil, errs.Invalidf("a system table has no RowIds, and is not in the lake")
+	} else if query.At != "" {
+		return nil, errs.Invalidf("a system table shows the present, and cannot be read at a pin")
 	}
 	p, err := parseQuery(Table{Columns: columns}, query)
 	if err != nil {

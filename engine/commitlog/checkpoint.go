@@ -136,7 +136,7 @@ func (l *Log) checkpoint(ctx context.Context, required string, seal Sealer) erro
 	if err != nil {
 		return err
 	}
-	return errors.Join(written.Sweep(ctx), l.sweepArchives(ctx))
+	return errors.Join(written.Sweep(ctx), l.sweepArchives(ctx), l.sweepPins(ctx))
 }
 
 // dropSealed reports whether any of the tablets had parts to drop.
@@ -164,7 +164,8 @@ func (l *Log) rewrite(ctx context.Context, tablets []*sealing) (err error) {
 	l.mu.Lock()
 	aborts := len(l.unrecorded)
 	l.mu.Unlock()
-	if !l.dropSealed(tablets) && aborts == 0 && l.since.records == 0 && l.records.Start() >= l.since.offset {
+	expired := l.state.Pins.prune(l.config.Env.Now())
+	if !l.dropSealed(tablets) && !expired && aborts == 0 && l.since.records == 0 && l.records.Start() >= l.since.offset {
 		return nil
 	}
 	defer func() {
@@ -202,5 +203,8 @@ func (l *Log) Forget(ctx context.Context, uuid string) error {
 	if err != nil || !exists {
 		return err
 	}
-	return l.write(ctx, func(context.Context) (*record, error) { return &record{Forget: uuid}, nil })
+	return l.write(ctx, func(context.Context) (*record, error) {
+		l.forgotten++
+		return &record{Forget: uuid}, nil
+	})
 }

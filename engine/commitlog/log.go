@@ -48,6 +48,7 @@ type Log struct {
 	// stored says that the records lie in an object store.
 	stored        atomic.Bool
 	checkpointing chan struct{}
+	pinFiles      pinCache
 
 	// mu guards these three, and is never held during I/O.
 	mu      sync.Mutex
@@ -63,6 +64,8 @@ type Log struct {
 	state   *state
 	since   sinceCheckpoint
 	ids     idIndex
+	// forgotten counts the tables that this process has had the log Forget.
+	forgotten uint64
 }
 
 // session is one process's hold on a log. In a cluster each takeover starts another.

@@ -12,10 +12,12 @@ import (
 // record is one entry of the log, stored as JSON. It has one of its fields.
 type record struct {
 	// Checkpoint takes the place of all earlier records.
-	Checkpoint *state  `json:"checkpoint,omitempty"`
-	Commit     *Commit `json:"commit,omitempty"`
-	Abort      *Entry  `json:"abort,omitempty"`
-	Claim      *claim  `json:"claim,omitempty"`
+	Checkpoint *state     `json:"checkpoint,omitempty"`
+	Commit     *Commit    `json:"commit,omitempty"`
+	Abort      *Entry     `json:"abort,omitempty"`
+	Claim      *claim     `json:"claim,omitempty"`
+	Pin        *pinRecord `json:"pin,omitempty"`
+	Unpin      *api.PinID `json:"unpin,omitempty"`
 	// Forget is the UUID of a table that has been dropped.
 	Forget string `json:"forget,omitempty"`
 }
@@ -96,6 +98,7 @@ type state struct {
 	// Recent has the newest entries, and Archives names the files of the named ones before them. Both have the oldest first.
 	Recent   []Entry  `json:"recent,omitempty"`
 	Archives []string `json:"archives,omitempty"`
+	Pins     pinState `json:"pins,omitzero"`
 
 	// named has the place in Recent of each id's last named entry.
 	named map[string]int
@@ -155,6 +158,10 @@ func (s *state) apply(r record, at time.Time) {
 	case r.Claim != nil:
 		t := s.tablet(r.Claim.Tablet)
 		t.Fence = max(t.Fence, r.Claim.Fence)
+	case r.Pin != nil:
+		s.Pins.add(r.Pin)
+	case r.Unpin != nil:
+		s.Pins.release(*r.Unpin)
 	case r.Forget != "":
 		s.forget(r.Forget, at)
 	}
@@ -180,5 +187,6 @@ func (s *state) commit(c *Commit) {
 func (s *state) forget(uuid string, at time.Time) {
 	maps.DeleteFunc(s.Tablets, func(_ string, t *tabletState) bool { return t.UUID == uuid })
 	delete(s.Proposals, uuid)
+	delete(s.Pins.Runs, uuid)
 	s.Dropped[uuid] = at.UTC()
 }

@@ -120,16 +120,8 @@ func (m *Maintainer) Survey(ctx context.Context, term *table.Term, policy retent
 	if err != nil {
 		return plan, err
 	}
-	staged, err := term.Stager.Bytes(ctx)
-	plan.Staged = stagedDecisions(term, staged)
+	plan.Staged, err = term.Stager.Usage(ctx)
 	return plan, err
-}
-
-func stagedDecisions(term *table.Term, bytes int64) []retention.Decision {
-	if bytes == 0 {
-		return nil
-	}
-	return []retention.Decision{{Kind: retention.StagedKind, Name: term.Stager.Location(), Bytes: bytes, Keep: retention.Leased}}
 }
 
 // Collect removes what a policy does not keep.
@@ -143,7 +135,7 @@ func (m *Maintainer) Collect(ctx context.Context, term *table.Term, policy reten
 	if err := term.Stager.Collect(ctx, policy.SetAside >= 0); err != nil {
 		return retention.Plan{}, err
 	}
-	staged, err := term.Stager.Bytes(ctx)
+	staged, err := term.Stager.Usage(ctx)
 	if err != nil {
 		return retention.Plan{}, err
 	}
@@ -157,7 +149,7 @@ func (m *Maintainer) Collect(ctx context.Context, term *table.Term, policy reten
 	if err != nil {
 		return retention.Plan{}, err
 	}
-	plan.Staged = stagedDecisions(term, staged)
+	plan.Staged = staged
 	for bucket := 0; bucket < m.table.Buckets() && err == nil; bucket++ {
 		err = expireLog(ctx, term.At(bucket), policy, local.segments[bucket], plan.Logs[bucket])
 	}

@@ -4,6 +4,7 @@ package read
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -148,11 +149,14 @@ func (r *Reader) GetLakeDvSnapshot(ctx context.Context, id ids.SnapshotID, bucke
 // Lease returns a read point, whose snapshot stays until release is called, once.
 func (r *Reader) Lease(ctx context.Context, wanted unionread.Wanted) (point unionread.Point, release func(), err error) {
 	// Only the leader's gc respects a lease.
-	ctx, _, leave, err := r.table.Lead(ctx)
+	ctx, term, leave, err := r.table.Lead(ctx)
 	if err != nil {
 		return point, nil, err
 	}
 	defer leave(&err)
+	if wanted.At != "" {
+		return leaseAtPin(ctx, term, wanted)
+	}
 	cut := &table.Cut{Caller: r.table.Anyone(), Buckets: slices.Compact(slices.Sorted(slices.Values(wanted.Buckets)))}
 	for _, bucket := range cut.Buckets {
 		if err := r.table.Definition().CheckBucket(bucket); err != nil {
@@ -171,6 +175,17 @@ func (r *Reader) Lease(ctx context.Context, wanted unionread.Wanted) (point unio
 		point.Ends[bucket] = cut.Ends[i]
 	}
 	return point, release, nil
+}
+
+func leaseAtPin(ctx context.Context, term *table.Term, wanted unionread.Wanted) (point unionread.Point, release func(), _ error) {
+	if !wanted.IsZero() {
+		return point, nil, unionread.ErrPinAndLake
+	}
+	pinned, release, err := term.AtPin(ctx, wanted.At)
+	if err != nil {
+		return point, nil, err
+	}
+	return unionread.Point{Snapshot: pinned.Snapshot, SchemaID: pinned.Codec.Schema.ID, Ends: maps.Collect(slices.All(pinned.Ends))}, release, nil
 }
 
 func (r *Reader) leaseSnapshot(ctx context.Context, past unionread.Past) (_ ids.SnapshotID, release func(), _ error) {

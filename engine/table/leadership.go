@@ -59,10 +59,11 @@ type Leader interface {
 // Batch is a write to several buckets. Writes has one for each bucket of the table, which may have no rows.
 type Batch struct{ Writes []Write }
 
-// CatalogRequest asks for the metadata of /live or /lake. With Commits, Body is another engine's commit to make first.
+// CatalogRequest asks for the metadata of /live, of /lake or at a pin. With Commits, Body is another engine's commit to make first.
 type CatalogRequest struct {
 	Live, Commits bool
 	Body          []byte
+	At            string
 }
 
 // NoEpoch is the epoch of a call that any node may make, and of every call on one machine.

@@ -24,7 +24,7 @@ func (t *Table) SnapshotConfig() snapshot.Config {
 	d, shared := t.Definition(), t.Shared
 	return snapshot.Config{
 		Layout: d.Layout(), Lake: t.Lake, Store: t.Store, Dir: catalog.Dir(d.Name()), Env: shared.Env, Settings: t.RoundSettings,
-		TempDir: shared.TempDir, KeepPinsUntil: shared.KeepPinsUntil, AfterStep: shared.AfterStep,
+		TempDir: shared.TempDir, KeepPinsUntil: shared.KeepPinsUntil, AfterStep: shared.AfterStep, Pinned: t.pinnedSnapshots,
 	}
 }
 

@@ -25,6 +25,9 @@ type Query struct {
 	SnapshotID int64
 	// AsOf, unless it is zero, does the same for the snapshot that was current at that time.
 	AsOf time.Time
+	// At, unless it is empty, is the id of a pin. The read has the rows and the columns that the table had
+	// when that was taken. It goes with none of LakeOnly, SnapshotID and AsOf.
+	At string
 }
 
 // NoRows is the Limit of a Query that wants only the schema. The root package and the wire do not take it.

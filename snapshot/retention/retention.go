@@ -18,6 +18,7 @@ const (
 	Readable           Rule = "readable"
 	Current            Rule = "current"
 	Pending            Rule = "pending"
+	Pinned             Rule = "pinned"
 	Leased             Rule = "leased"
 	Tagged             Rule = "tagged"
 	Untiered           Rule = "untiered"
@@ -33,7 +34,7 @@ const (
 )
 
 var strength = []Rule{
-	Readable, Current, Pending, Leased, Tagged, Untiered, Work, Frozen, Unreadable, KV, SnapshotRetention, ChangelogRetention, Grace, ForeignGrace, SetAside, "",
+	Readable, Current, Pending, Pinned, Leased, Tagged, Untiered, Work, Frozen, Unreadable, KV, SnapshotRetention, ChangelogRetention, Grace, ForeignGrace, SetAside, "",
 }
 
 // Compare orders rules, strongest first.
@@ -62,6 +63,7 @@ var reasons = map[Rule]explanation{
 	Readable:           {"the snapshot that reads start from", ""},
 	Current:            {"the lake table as other engines see it now", ""},
 	Pending:            {"commits that reads have not switched to yet", "tarn tier, then gc"},
+	Pinned:             {"kept for reads at a pin", "the pin's expiry or tarn unpin, then gc"},
 	Leased:             {"in use by a running read or compaction", "its end, then gc"},
 	Tagged:             {"snapshots that have a tag or a branch", "dropping the tag or branch, then gc"},
 	Untiered:           {"changelog files with changes that are not in the lake yet", "tarn tier, then gc"},
@@ -153,6 +155,8 @@ type Log struct {
 	Segments []Segment
 	// Tiered is the readable snapshot's offset, and Leased the least of all that are in use.
 	Tiered, Leased ids.Offset
+	// Pinned, if set, is the least offset that pins need.
+	Pinned *ids.Offset
 	// Floor is the offset from which the KV reads rows, and RebuildBytes what it costs to raise that to Tiered.
 	Floor        ids.Offset
 	RebuildBytes int64
@@ -175,7 +179,7 @@ type Decision struct {
 type Plan struct {
 	Snapshots, Objects, Aside []Decision
 	Logs                      [][]Decision
-	// Staged is for the caller to add: the files of unexpired loads from /live.
+	// Staged is for the caller to add: the files of unexpired loads from /live, and of loads at pins.
 	Staged []Decision
 }
 
@@ -261,6 +265,8 @@ func decideLog(log Log, policy Policy) []Decision {
 		switch {
 		case s.End > log.Tiered:
 			keep = Untiered
+		case log.Pinned != nil && s.End > *log.Pinned:
+			keep = Pinned
 		case s.End > log.Leased:
 			keep = Leased
 		case !policy.past(s.Modified, policy.Changelog):

@@ -1447,8 +1447,11 @@ type Query struct {
 	Rowid bool `protobuf:"varint,5,opt,name=rowid,proto3" json:"rowid,omitempty"`
 	// Either of these reads a retained snapshot of the lake, under today's columns:
 	// the one with this id, or the one that was current at this time.
-	SnapshotId    int64                  `protobuf:"varint,6,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	AsOf          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	SnapshotId int64                  `protobuf:"varint,6,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	AsOf       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// The id of a pin: reads the rows and columns that the table had when that was taken.
+	// It goes with none of lake_only, snapshot_id and as_of.
+	At            string `protobuf:"bytes,8,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1530,6 +1533,13 @@ func (x *Query) GetAsOf() *timestamppb.Timestamp {
 		return x.AsOf
 	}
 	return nil
+}
+
+func (x *Query) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
 }
 
 type ScanRequest struct {
@@ -2039,7 +2049,7 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\x12$\n" +
 	"\x0emore_arrow_ipc\x18\x05 \x03(\fR\fmoreArrowIpc\"-\n" +
 	"\x0eLookupResponse\x12\x1b\n" +
-	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xd2\x01\n" +
+	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xe2\x01\n" +
 	"\x05Query\x12\x18\n" +
 	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x14\n" +
 	"\x05where\x18\x02 \x01(\tR\x05where\x12\x14\n" +
@@ -2048,7 +2058,8 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x05rowid\x18\x05 \x01(\bR\x05rowid\x12\x1f\n" +
 	"\vsnapshot_id\x18\x06 \x01(\x03R\n" +
 	"snapshotId\x12/\n" +
-	"\x05as_of\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"_\n" +
+	"\x05as_of\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\x12\x0e\n" +
+	"\x02at\x18\b \x01(\tR\x02at\"_\n" +
 	"\vScanRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12$\n" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\x12\x14\n" +

@@ -267,7 +267,9 @@ type AcquireLeaseRequest struct {
 	SnapshotId int64                  `protobuf:"varint,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	AsOf       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	// The buckets whose changelog the reader will read too.
-	Buckets       []uint32 `protobuf:"varint,4,rep,packed,name=buckets,proto3" json:"buckets,omitempty"`
+	Buckets []uint32 `protobuf:"varint,4,rep,packed,name=buckets,proto3" json:"buckets,omitempty"`
+	// The id of a pin: leases its read point, in place of the present one. The reply has every bucket's offset.
+	At            string `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -328,6 +330,13 @@ func (x *AcquireLeaseRequest) GetBuckets() []uint32 {
 		return x.Buckets
 	}
 	return nil
+}
+
+func (x *AcquireLeaseRequest) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
 }
 
 type AcquireLeaseResponse struct {
@@ -965,13 +974,14 @@ const file_tarn_v1_tablet_proto_rawDesc = "" +
 	"\tschema_id\x18\x06 \x01(\x05R\bschemaId\"<\n" +
 	"\bFileMask\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x1c\n" +
-	"\tpositions\x18\x02 \x01(\fR\tpositions\"\x97\x01\n" +
+	"\tpositions\x18\x02 \x01(\fR\tpositions\"\xa7\x01\n" +
 	"\x13AcquireLeaseRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +
 	"snapshotId\x12/\n" +
 	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\x12\x18\n" +
-	"\abuckets\x18\x04 \x03(\rR\abuckets\"\xcd\x02\n" +
+	"\abuckets\x18\x04 \x03(\rR\abuckets\x12\x0e\n" +
+	"\x02at\x18\x05 \x01(\tR\x02at\"\xcd\x02\n" +
 	"\x14AcquireLeaseResponse\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\x03R\n" +

@@ -4400,6 +4400,7 @@ type CatalogRequest struct {
 	Live          bool                   `protobuf:"varint,1,opt,name=live,proto3" json:"live,omitempty"`
 	Commits       bool                   `protobuf:"varint,2,opt,name=commits,proto3" json:"commits,omitempty"`
 	Body          []byte                 `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	At            string                 `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4453,6 +4454,13 @@ func (x *CatalogRequest) GetBody() []byte {
 		return x.Body
 	}
 	return nil
+}
+
+func (x *CatalogRequest) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
 }
 
 type Metadata struct {
@@ -5357,11 +5365,12 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x06Reopen\x12\"\n" +
 	"\n" +
 	"restart_at\x18\x01 \x01(\x04H\x00R\trestartAt\x88\x01\x01B\r\n" +
-	"\v_restart_at\"R\n" +
+	"\v_restart_at\"b\n" +
 	"\x0eCatalogRequest\x12\x12\n" +
 	"\x04live\x18\x01 \x01(\bR\x04live\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\bR\acommits\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\":\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\x12\x0e\n" +
+	"\x02at\x18\x04 \x01(\tR\x02at\":\n" +
 	"\bMetadata\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12\x12\n" +
 	"\x04json\x18\x02 \x01(\fR\x04jsonB3Z1github.com/tarn-db/tarn/proto/tarn/node/v1;nodev1b\x06proto3"
