@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strconv"
@@ -63,7 +64,7 @@ func (t *Table) TabletConfig(bucket int) tablet.Config {
 	fsys, memory := s.FS, s.Limits.treeBytes(d.Buckets)
 	return tablet.Config{
 		Local:        localdb.Config{FS: fsys, Cache: s.indexes, MemtableBytes: uint64(memory / 4)},
-		Tree:         runs.Config{FS: fsys, Cache: s.sections, BlockCache: s.lookups, MemoryBytes: memory},
+		Tree:         runs.Config{FS: fsys, Cache: s.sections, BlockCache: s.lookups, MemoryBytes: cmp.Or(int64(s.Limits.TreeBytes), memory)},
 		Rows:         s.lookups,
 		LogDir:       fsys.PathJoin(s.LocalDir("changelog", d), number),
 		StateDir:     fsys.PathJoin(s.LocalDir("state", d), number),

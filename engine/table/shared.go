@@ -173,6 +173,8 @@ type Limits struct {
 	// MemoryBytes is the budget of the process, of which the caches and buffers here take about half.
 	MemoryBytes                                         int
 	SegmentBytes, SortBytes, SpoolBytes, LoadBatchBytes int
+	// TreeBytes is the memory in which each bucket keeps its newest keys. By default a table's buckets share a part of the budget.
+	TreeBytes int
 }
 
 // DefaultMemoryBytes is the budget if none is given.
@@ -186,10 +188,11 @@ func (l Limits) withDefaults() Limits {
 		SortBytes:      cmp.Or(l.SortBytes, min(memory/128*5, 512<<20)),
 		SpoolBytes:     cmp.Or(l.SpoolBytes, min(memory/32, 64<<20)),
 		LoadBatchBytes: cmp.Or(l.LoadBatchBytes, min(memory/128, 16<<20)),
+		TreeBytes:      l.TreeBytes,
 	}
 }
 
-// treeBytes is the memory in which each of a table's buckets keeps its newest keys.
+// treeBytes is the default of TreeBytes.
 func (l Limits) treeBytes(buckets int) int64 {
 	const smallest, largest = 1 << 20, 256 << 20
 	return int64(min(max(l.MemoryBytes/64/buckets, smallest), largest))

@@ -201,7 +201,7 @@ func (tx *transaction) try() error {
 
 // plan hands a small transaction's writes to its shares, and has any other stage its own.
 func (tx *transaction) plan() error {
-	if tx.spooled > txn.SmallBytes || slices.ContainsFunc(tx.loads, (*load).needsSteps) {
+	if slices.ContainsFunc(tx.loads, func(l *load) bool { return !l.isSmall(tx.spooled) || l.needsSteps() }) {
 		tx.Apply = func(ctx context.Context, a *txn.Attempt) (err error) {
 			for i := 0; i < len(tx.loads) && err == nil; i++ {
 				err = tx.loads[i].apply(ctx, a)

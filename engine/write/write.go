@@ -124,7 +124,7 @@ func (w *Writer) ServeBatch(ctx context.Context, batch table.Batch) (api.WriteRe
 			writes, rows = append(writes, txn.Write{Bucket: bucket, Write: write}), rows+len(write.Rows)
 		}
 	}
-	tx := w.unnamed(writes, size <= txn.SmallBytes)
+	tx := w.unnamed(writes, w.isSmall(int64(size)))
 	switch err := w.coordinator.Run(ctx, tx); {
 	case errors.Is(err, txn.ErrReplayed):
 		return api.WriteResult{Replayed: int64(rows)}, nil
@@ -134,6 +134,11 @@ func (w *Writer) ServeBatch(ctx context.Context, batch table.Batch) (api.WriteRe
 		return api.WriteResult{}, errs.Unwritten(err)
 	}
 	return tx.Entry.Result().WriteResult, nil
+}
+
+// isSmall reports whether a transaction with so much input may be held in memory, and staged in one step.
+func (w *Writer) isSmall(bytes int64) bool {
+	return bytes <= int64(min(txn.SmallBytes, w.table.Shared.Limits.SpoolBytes))
 }
 
 // unnamed returns a transaction of writes to different buckets, whose id nobody will send again.
