@@ -21,6 +21,8 @@ type Op struct {
 	Name, Path string
 	// Changes is false for a read.
 	Changes bool
+	// Data is what a write is to store. It is valid only during the call.
+	Data []byte
 }
 
 // Fault is what becomes of an operation.
@@ -33,6 +35,8 @@ const (
 	Fail
 	// LoseReply does the operation, and then reports an error.
 	LoseReply
+	// Refuse reports an error, and changes nothing. So it goes for a process that has been killed.
+	Refuse
 )
 
 // capacityBytes is the size that the disk reports.
@@ -40,17 +44,28 @@ const capacityBytes = 1 << 30
 
 // Disk is a vfs.FS with absolute, slash-separated paths. It is safe for concurrent use.
 type Disk struct {
+	*medium
+	// judge is guarded by mu.
+	judge func(Op) Fault
+}
+
+// medium is what the processes of one machine share.
+type medium struct {
 	now func() time.Time
 
-	mu    sync.Mutex
-	root  *node
-	judge func(Op) Fault
+	mu   sync.Mutex
+	root *node
 	// room is how many more bytes fit, or negative for any number. Removing a file gives none back.
 	room int64
 }
 
 // New returns an empty disk whose files take their times from now.
-func New(now func() time.Time) *Disk { return &Disk{now: now, root: newDir(now()), room: -1} }
+func New(now func() time.Time) *Disk {
+	return &Disk{medium: &medium{now: now, root: newDir(now()), room: -1}}
+}
+
+// Share returns the same disk for another process, which has a judge of its own.
+func (d *Disk) Share() *Disk { return &Disk{medium: d.medium} }
 
 // Watch has judge, which may be nil, decide the fate of each operation. It may be called concurrently.
 func (d *Disk) Watch(judge func(Op) Fault) {
@@ -77,9 +92,9 @@ func (d *Disk) run(op Op, do func() error, spoil func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var err error
-	if fault != Fail {
+	if fault == None || fault == LoseReply {
 		err = do()
-	} else if spoil != nil {
+	} else if fault == Fail && spoil != nil {
 		spoil()
 	}
 	if err == nil && fault != None {
@@ -138,12 +153,12 @@ func (d *Disk) create(name string) (*node, error) {
 
 // Create implements vfs.FS.
 func (d *Disk) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {
-	return d.open(Op{"create", name, true}, func() (*node, error) { return d.create(name) })
+	return d.open(Op{"create", name, true, nil}, func() (*node, error) { return d.create(name) })
 }
 
 // Open implements vfs.FS.
 func (d *Disk) Open(name string, _ ...vfs.OpenOption) (vfs.File, error) {
-	return d.open(Op{"open", name, false}, func() (*node, error) { return d.find(name) })
+	return d.open(Op{"open", name, false, nil}, func() (*node, error) { return d.find(name) })
 }
 
 // OpenDir implements vfs.FS.
@@ -151,7 +166,7 @@ func (d *Disk) OpenDir(name string) (vfs.File, error) { return d.Open(name) }
 
 // OpenReadWrite implements vfs.FS.
 func (d *Disk) OpenReadWrite(name string, _ vfs.DiskWriteCategory, _ ...vfs.OpenOption) (vfs.File, error) {
-	return d.open(Op{"open", name, false}, func() (*node, error) {
+	return d.open(Op{"open", name, false, nil}, func() (*node, error) {
 		if n, err := d.find(name); err == nil {
 			return n, nil
 		}
@@ -169,7 +184,7 @@ func (d *Disk) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (v
 
 // Link implements vfs.FS.
 func (d *Disk) Link(from, to string) error {
-	return d.run(Op{"link", to, true}, func() error {
+	return d.run(Op{"link", to, true, nil}, func() error {
 		n, err := d.find(from)
 		if err != nil {
 			return err
@@ -183,7 +198,7 @@ func (d *Disk) Link(from, to string) error {
 
 // Rename implements vfs.FS. One between folders is durable at once, which keeps it atomic.
 func (d *Disk) Rename(from, to string) error {
-	return d.run(Op{"rename", to, true}, func() error {
+	return d.run(Op{"rename", to, true, nil}, func() error {
 		n, err := d.find(from)
 		if err != nil {
 			return err
@@ -209,7 +224,7 @@ func (d *Disk) Rename(from, to string) error {
 
 // Remove implements vfs.FS.
 func (d *Disk) Remove(name string) error {
-	return d.run(Op{"remove", name, true}, func() error {
+	return d.run(Op{"remove", name, true, nil}, func() error {
 		n, err := d.find(name)
 		if err != nil {
 			return err
@@ -242,7 +257,7 @@ func (d *Disk) RemoveAll(name string) error {
 
 // MkdirAll implements vfs.FS.
 func (d *Disk) MkdirAll(dir string, _ fs.FileMode) error {
-	return d.run(Op{"mkdir", dir, true}, func() error { return d.mkdirAll(path.Clean(dir)) }, nil)
+	return d.run(Op{"mkdir", dir, true, nil}, func() error { return d.mkdirAll(path.Clean(dir)) }, nil)
 }
 
 func (d *Disk) mkdirAll(dir string) error {
@@ -260,7 +275,7 @@ func (d *Disk) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 // List implements vfs.FS.
 func (d *Disk) List(dir string) (found []string, _ error) {
-	err := d.run(Op{"list", dir, false}, func() error {
+	err := d.run(Op{"list", dir, false, nil}, func() error {
 		n, err := d.find(dir)
 		if err == nil {
 			found = slices.Sorted(maps.Keys(n.children))
@@ -272,7 +287,7 @@ func (d *Disk) List(dir string) (found []string, _ error) {
 
 // Stat implements vfs.FS.
 func (d *Disk) Stat(name string) (found vfs.FileInfo, _ error) {
-	err := d.run(Op{"stat", name, false}, func() error {
+	err := d.run(Op{"stat", name, false, nil}, func() error {
 		n, err := d.find(name)
 		if err == nil {
 			found = n.info(name)

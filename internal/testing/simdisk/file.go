@@ -25,7 +25,7 @@ func (f *file) Read(p []byte) (int, error) {
 }
 
 func (f *file) ReadAt(p []byte, at int64) (n int, _ error) {
-	err := f.disk.run(Op{"read", f.path, false}, func() error {
+	err := f.disk.run(Op{"read", f.path, false, nil}, func() error {
 		n = copy(p, f.node.data[min(at, int64(len(f.node.data))):])
 		return nil
 	}, nil)
@@ -59,13 +59,13 @@ func (f *file) WriteAt(p []byte, at int64) (n int, _ error) {
 		}
 		return nil
 	}
-	err := f.disk.run(Op{"write", f.path, true}, func() error { return write(p) }, func() { _ = write(p[:len(p)/2]) })
+	err := f.disk.run(Op{"write", f.path, true, p}, func() error { return write(p) }, func() { _ = write(p[:len(p)/2]) })
 	return n, err
 }
 
 // Sync fails as Linux does: the bytes can still be read, and no later sync stores them.
 func (f *file) Sync() error {
-	return f.disk.run(Op{"sync", f.path, true}, func() error {
+	return f.disk.run(Op{"sync", f.path, true, nil}, func() error {
 		f.node.sync()
 		return nil
 	}, func() { f.node.dirty = nil })

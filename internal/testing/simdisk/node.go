@@ -85,7 +85,7 @@ func (d *Disk) After(crash Crash, seed uint64) *Disk {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := copier{crash, seed, map[*node]*node{}}
-	return &Disk{now: d.now, root: c.copy(d.root, ""), room: d.room}
+	return &Disk{medium: &medium{now: d.now, root: c.copy(d.root, ""), room: d.room}}
 }
 
 type copier struct {

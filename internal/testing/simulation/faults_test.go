@@ -105,9 +105,9 @@ func (h *history) randomFault(call string) *fault {
 	// Small calls are many, and so would have nearly all of the faults.
 	rarity, guess := 3, pick[int64](h, 10, 40, 120)
 	if call == "write" || call == "read" {
-		rarity, guess, f.crashes = 10, 3, f.crashes && call == "write"
+		rarity, guess, f.crashes = 10, 6, f.crashes && call == "write"
 	}
-	if call == "write" && !h.oneIn(4) {
+	if (call == "write" || call == "truncate") && !h.oneIn(4) {
 		f.area = changelogArea
 	} else if call != "open" && h.oneIn(2) {
 		f.area = lakeArea

@@ -48,6 +48,8 @@ type history struct {
 
 	buckets  []bucket
 	bucketOf [keys]int
+	// parties are the buckets of the last transaction that was left in doubt.
+	parties []*bucket
 	// definitions has the columns that the table may have.
 	definitions []string
 	batches     [writers + 1]batch
@@ -165,7 +167,10 @@ func (h *history) start() {
 	h.outside.connect(h.format, h.disk, h.env)
 	h.engine = engine.Open(engine.Config{
 		FS: h.disk, Dir: "/data", Env: h.env, AfterStep: h.afterStep,
-		Limits: engine.Limits{MemoryBytes: 8 << 20, SegmentBytes: pick(h, 300, 2000, 20000), SortBytes: pick(h, 600, 1<<16, 1<<16)},
+		Limits: engine.Limits{
+			MemoryBytes: 8 << 20, SegmentBytes: pick(h, 300, 2000, 20000), SortBytes: pick(h, 600, 1<<16, 1<<16),
+			SpoolBytes: pick(h, 0, 100), LoadBatchBytes: pick(h, 0, 100), TreeBytes: pick(h, 0, 0, 0, 200),
+		},
 	})
 }
 

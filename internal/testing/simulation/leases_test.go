@@ -8,6 +8,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -94,7 +95,7 @@ func (h *history) checkOldMasks(id ids.SnapshotID) {
 		own := slices.DeleteFunc(slices.Clone(files), func(f lakeFile) bool { return f.Bucket != bucket })
 		var masks unionread.Masks
 		if !h.attempt("read", func() (err error) {
-			masks, err = h.table.GetLakeDvSnapshot(ctx, id, bucket, pathsOf(own))
+			masks, err = h.table.GetLakeDvSnapshot(ctx, id, bucket, pathsOf(own), tablet.Now)
 			return err
 		}) {
 			return

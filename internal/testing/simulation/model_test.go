@@ -159,19 +159,21 @@ func (s *state) adopt() {
 
 func (s *state) truncate() { *s = state{sequences: s.sequences, accepted: s.accepted} }
 
-// change is what one call does to one bucket, atomically (R2).
+// change is what one call does to one bucket.
 type change func(*state)
 
 // world is a state that a bucket may be in, in which the first passed of its doubts can no longer happen.
 type world struct {
 	state
 	passed int
+	// committed is the outcome, in this world, of the last transaction that was left in doubt.
+	committed bool
 }
 
 // bucket is every state that a bucket may be in, given all that callers have been told.
 type bucket struct {
 	worlds []world
-	// doubts are the calls that failed. Each may still take effect, in order, until a later change or a restart.
+	// doubts are the failed calls that the bucket decides alone. Each may still take effect, in order, until a later change or a restart.
 	doubts []change
 }
 
@@ -185,7 +187,7 @@ func (b *bucket) add(w world) {
 func (b *bucket) branch() {
 	for i := 0; i < len(b.worlds); i++ {
 		for doubt := b.worlds[i].passed; doubt < len(b.doubts); doubt++ {
-			next := world{b.worlds[i].state, doubt + 1}
+			next := world{b.worlds[i].state, doubt + 1, b.worlds[i].committed}
 			b.doubts[doubt](&next.state)
 			b.add(next)
 		}
@@ -220,6 +222,33 @@ func (b *bucket) record(c change, acknowledged bool) {
 			w.passed = len(b.doubts)
 		}
 	})
+}
+
+// split gives each world a twin in which a transaction has committed. Unlike a doubt, that is decided before the next call.
+func (b *bucket) split(c change) {
+	b.update(func(w *world) { w.committed = false })
+	twins := bucket{slices.Clone(b.worlds), b.doubts}
+	twins.record(c, true)
+	for _, w := range twins.worlds {
+		w.committed = true
+		b.add(w)
+	}
+}
+
+// agree drops the outcome that any of a transaction's buckets rules out. It reports whether one is left (R17).
+func agree(parties []*bucket) bool {
+	for _, committed := range []bool{false, true} {
+		has := func(w world) bool { return w.committed == committed }
+		if !slices.ContainsFunc(parties, func(b *bucket) bool { return !slices.ContainsFunc(b.worlds, has) }) {
+			continue
+		}
+		for _, b := range parties {
+			if b.worlds = slices.DeleteFunc(b.worlds, has); len(b.worlds) == 0 {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (b *bucket) restart() { b.update(func(w *world) { w.passed = len(b.doubts) }) }

@@ -25,6 +25,9 @@ func (h *history) see(what string, rows []row, asked func(key int) bool, passes 
 			failf("%s is wrong in bucket %d:%s", what, i, strings.Join(differences, "\nor else:"))
 		}
 	}
+	if !agree(h.parties) {
+		failf("%s has a part of a transaction", what)
+	}
 }
 
 // read checks the rows that a call gives to keep.

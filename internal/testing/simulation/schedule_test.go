@@ -43,7 +43,7 @@ func operations() []operation {
 		{50, 1, anywhere, (*history).retry},
 		{20, 1, anywhere, (*history).repeat},
 		{10, 2, anywhere, (*history).alter},
-		{4, 6, atTop, (*history).truncate},
+		{4, 4, anywhere, (*history).truncate},
 
 		{25, 1, anywhere, (*history).scan},
 		{50, 1, anywhere, (*history).get},

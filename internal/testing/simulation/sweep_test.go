@@ -33,6 +33,7 @@ func sweeps() []sweep {
 	}
 	return []sweep{
 		{"write", "write", nothing, (*history).upsert},
+		{"truncate", "truncate", nothing, (*history).truncate},
 		{"round", "round", nothing, (*history).round},
 		{"adoption", "round", func(h *history) { h.outsideRewrite(); h.outsideDelete() }, (*history).round},
 		{"compaction", "compact", nothing, func(h *history) { h.compactFiles(true) }},

@@ -3,6 +3,10 @@ package simulation
 import (
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -15,6 +19,8 @@ type batch struct {
 	rows     []row
 	writer   int
 	sequence uint64
+	// loads sends it as a load.
+	loads bool
 }
 
 func (h *history) someRow(mode api.Mode) row {
@@ -41,6 +47,7 @@ func (h *history) write(mode api.Mode) {
 	if b.writer != 0 {
 		b.sequence = h.batches[b.writer].sequence + 1
 	}
+	b.loads = b.writer == 0 && h.oneIn(2)
 	h.batches[b.writer] = b
 	h.send(b)
 }
@@ -122,14 +129,57 @@ func (h *history) send(b batch) {
 		h.makeRoom()
 		h.subscribe()
 	}
-	acknowledged := h.attempt("write", func() error {
-		_, err := h.table.Write(ctx, encode(fields, sent, b.mode == api.Partial), b.mode, id)
-		return err
-	})
+	changes := map[int]change{}
 	for i, share := range shares {
 		if share != nil {
-			h.buckets[i].record(b.change(h.merge, share), acknowledged)
+			changes[i] = b.change(h.merge, share)
 		}
+	}
+	batch := encode(fields, sent, b.mode == api.Partial)
+	if b.loads {
+		h.load(batch, b.mode, changes)
+		return
+	}
+	write := func() error {
+		_, err := h.table.Write(ctx, batch, b.mode, id)
+		return err
+	}
+	if len(changes) > 1 {
+		h.transact("write", changes, write)
+		return
+	}
+	acknowledged := h.attempt("write", write)
+	for i, c := range changes {
+		h.buckets[i].record(c, acknowledged)
+	}
+}
+
+func (h *history) load(batch arrow.RecordBatch, mode api.Mode, changes map[int]change) {
+	h.logf("  as a load")
+	h.transact("write", changes, func() error {
+		options := api.LoadOptions{Delete: mode == api.Delete, Partial: mode == api.Partial, NoTier: true}
+		_, err := h.table.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), api.LoadRequest{LoadOptions: options})
+		return err
+	})
+}
+
+// transact makes a call that changes all of some buckets, or none. One that says that it has written nothing is held to that (R17).
+func (h *history) transact(call string, changes map[int]change, do func() error) {
+	var err error
+	switch acknowledged := h.attempt(call, func() error { err = do(); return err }); {
+	case acknowledged:
+		for i, c := range changes {
+			h.buckets[i].record(c, true)
+		}
+	case h.crashed() || !strings.Contains(err.Error(), "Nothing was written"):
+		h.counts["transactions left in doubt"]++
+		h.parties = nil
+		for i, c := range changes {
+			h.buckets[i].split(c)
+			h.parties = append(h.parties, &h.buckets[i])
+		}
+	default:
+		h.counts["transactions aborted"]++
 	}
 }
 
@@ -149,16 +199,16 @@ func (b batch) change(mergeEngine string, rows []row) change {
 	}
 }
 
-// truncate needs the table opened again if it fails.
 func (h *history) truncate() {
 	h.logf("truncate")
-	done := h.attempt("truncate", func() error {
-		_, err := h.table.Truncate(ctx)
+	changes := map[int]change{}
+	for i := range h.buckets {
+		changes[i] = (*state).truncate
+	}
+	h.transact("truncate", changes, func() error {
+		_, err := h.table.Load(ctx, nil, api.LoadRequest{Truncate: true, LoadOptions: api.LoadOptions{NoTier: true}})
 		return err
 	})
-	if h.apply((*state).truncate, done); !done {
-		h.restart(nil)
-	}
 }
 
 func describe(d *catalog.Definition) (text string) {
