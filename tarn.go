@@ -67,6 +67,8 @@ type backend interface {
 	Transact(ctx context.Context, request api.TransactionRequest, next func() (api.TableWrite, error)) (TransactionResult, error)
 	Settle(ctx context.Context, namespace, id string) (TransactionResult, error)
 	Position(ctx context.Context, namespace, source string) ([]byte, error)
+	Pin(ctx context.Context, namespace string, options PinOptions) (Pin, error)
+	Unpin(ctx context.Context, id string) error
 	Close() error
 }
 

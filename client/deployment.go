@@ -32,6 +32,8 @@ func (c *Client) Drain(ctx context.Context, node string, undo bool) error {
 	return err
 }
 
+var errNoCatalog = errs.Invalidf("the server has no catalog, since it was started without an --http address")
+
 // Endpoints returns the server's catalogs, at URLs that this client can reach.
 func (c *Client) Endpoints(ctx context.Context) (api.Endpoints, error) {
 	l, err := c.find(ctx, nil, nil)
@@ -44,7 +46,7 @@ func (c *Client) Endpoints(ctx context.Context) (api.Endpoints, error) {
 	}
 	announced := g.first(rpc.URLHeader)
 	if announced == "" {
-		return api.Endpoints{}, errs.Invalidf("the server has no catalog, since it was started without an --http address")
+		return api.Endpoints{}, errNoCatalog
 	}
 	u, err := url.Parse(announced)
 	if err != nil {
@@ -56,7 +58,7 @@ func (c *Client) Endpoints(ctx context.Context) (api.Endpoints, error) {
 		u.Host = net.JoinHostPort(host, u.Port())
 	}
 	return api.Endpoints{
-		Live: u.String() + rpc.LivePath, Lake: u.String() + rpc.LakePath,
+		Live: u.String() + rpc.LivePath, Lake: u.String() + rpc.LakePath, Pins: u.String() + rpc.PinsPath,
 		NeedsToken: g.first(rpc.TokenHeader) == "true", OnS3: g.first(rpc.S3Header) == "true",
 	}, nil
 }

@@ -52,6 +52,7 @@ type scanTicket struct {
 	// SnapshotID may be quoted, since many JSON writers round so large a number.
 	SnapshotID json.Number `json:"snapshot_id,omitempty"`
 	AsOf       *time.Time  `json:"as_of,omitempty"`
+	At         *string     `json:"at,omitempty"`
 }
 
 func parseTicket(text []byte) (t scanTicket, err error) {
@@ -59,6 +60,8 @@ func parseTicket(text []byte) (t scanTicket, err error) {
 	case err != nil:
 	case t.SnapshotID != "" && t.query().SnapshotID == 0:
 		err = errs.Invalidf(`the ticket's "snapshot_id" is not the id of a snapshot`)
+	case t.At != nil && *t.At == "":
+		err = errs.Invalidf(`the ticket's "at" is empty. Give the id of a pin, or leave it out for the present rows`)
 	case t.Limit != nil && *t.Limit < 0:
 		err = errs.Invalidf(`the ticket's "limit" is negative. Leave it out for all rows`)
 	case t.Columns != nil && len(t.Columns) == 0:
@@ -71,6 +74,9 @@ func (t scanTicket) query() api.Query {
 	query := api.Query{Columns: t.Columns, Where: t.Where, LakeOnly: t.LakeOnly, RowID: t.RowID}
 	if t.AsOf != nil {
 		query.AsOf = wire.GivenTime(*t.AsOf)
+	}
+	if t.At != nil {
+		query.At = *t.At
 	}
 	if id, err := t.SnapshotID.Int64(); err == nil {
 		query.SnapshotID = id

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/rpc"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
@@ -77,6 +78,12 @@ func (s *Server) coordinatorOf(ctx context.Context, message any) (node string, _
 		if m.GetArrowIpc() == nil && !m.GetPrefix() {
 			return "", nil
 		}
+	case *tarnv1.UnpinRequest:
+		id, err := api.ParsePinID(m.GetId())
+		if err != nil {
+			return "", err
+		}
+		return s.node.tables.NamespaceCoordinator(ctx, id.Namespace)
 	case interface{ GetNamespace() string }:
 		return s.node.tables.NamespaceCoordinator(ctx, m.GetNamespace())
 	}

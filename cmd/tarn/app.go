@@ -50,7 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}{
 		{"Tables", []*cobra.Command{a.createCommand(), a.tablesCommand(), a.describeCommand(), a.alterCommand(), a.truncateCommand(), a.dropCommand()}},
 		{writingGroup, []*cobra.Command{a.upsertCommand(), a.updateCommand(), a.deleteCommand(), a.applyCommand(), a.settleCommand()}},
-		{"Reading", []*cobra.Command{a.getCommand(), a.scanCommand(), a.changesCommand(), a.dvCommand()}},
+		{"Reading", []*cobra.Command{a.getCommand(), a.scanCommand(), a.pinCommand(), a.unpinCommand(), a.changesCommand(), a.dvCommand()}},
 		{"Operating", []*cobra.Command{
 			a.tierCommand(), a.compactCommand(), a.gcCommand(), a.checkpointCommand(), a.statusCommand(), a.filesCommand(), a.snapshotsCommand(),
 			a.verifyCommand(), a.recoverCommand(), a.inspectCommand(),

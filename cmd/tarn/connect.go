@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"embed"
+	"errors"
 	"slices"
 	"strings"
 	"text/template"
@@ -40,7 +41,8 @@ The lines take any token from $TARN_TOKEN. Their example reads TABLE, or else th
 
 A TABLE that the engine would misread is refused. With no TABLE, each such table gets a warning.`,
 		Example: `  tarn connect pyiceberg orders
-  tarn connect spark --committed`,
+  tarn connect spark --committed
+  tarn connect spark --at "$(tarn pin)"`,
 		Args: takes(1, 2),
 		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
@@ -50,13 +52,16 @@ A TABLE that the engine would misread is refused. With no TABLE, each such table
 		},
 	}
 	committed := command.Flags().Bool("committed", false, "open the committed tables, on which the engine can also run maintenance")
+	var pin string
+	command.Flags().Var(pinFlag{&pin}, "at", "open the tables as they were at this `pin`, from tarn pin")
+	command.MarkFlagsMutuallyExclusive("at", "committed")
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		engine := strings.ToLower(args[0])
 		if !slices.Contains(engineNames, engine) {
 			return badCallf("%q is not one of %s.%s", args[0], strings.Join(engineNames, ", "), errs.Suggest(engine, engineNames))
 		}
 		return a.withDB(ctx, func(db *tarn.DB) error {
-			name, err := a.exampleTable(ctx, db, engine, args[1:])
+			name, err := a.exampleTable(ctx, db, engine, pin, args[1:])
 			if err != nil {
 				return err
 			}
@@ -67,6 +72,8 @@ A TABLE that the engine would misread is refused. With no TABLE, each such table
 			c := connection{Catalog: "tarn", URL: endpoints.Live, NeedsToken: endpoints.NeedsToken, OnS3: endpoints.OnS3, Name: name}
 			if *committed {
 				c.Catalog, c.URL = "tarn_lake", endpoints.Lake
+			} else if pin != "" {
+				c.Catalog, c.URL = "tarn_pin", endpoints.AtPin(pin)
 			}
 			return template.Must(template.ParseFS(engineFiles, "engines/*")).ExecuteTemplate(a.stdout, engine+".tmpl", c)
 		})
@@ -75,14 +82,21 @@ A TABLE that the engine would misread is refused. With no TABLE, each such table
 }
 
 // exampleTable returns the table that was named, or else the first that the engine can read.
-func (a *app) exampleTable(ctx context.Context, db *tarn.DB, engine string, named []string) (catalog.Name, error) {
+func (a *app) exampleTable(ctx context.Context, db *tarn.DB, engine, pin string, named []string) (catalog.Name, error) {
+	// A scan with no rows fails if the pin has ended, or lacks the table.
+	checkPin := func(name string) (err error) {
+		if pin != "" {
+			_, err = db.Count(ctx, name, tarn.Query{At: pin, Where: "FALSE"})
+		}
+		return err
+	}
 	if len(named) > 0 {
 		described, err := db.Describe(ctx, named[0])
 		if err != nil {
 			return catalog.Name{}, err
 		} else if described.Format != "iceberg" {
 			return catalog.Name{}, badCallf("%s is a Paimon table, and these lines are for Iceberg. Give Paimon's file-system catalog the lake, DIR/lake or --lake, as its warehouse", named[0])
-		} else if err := checkReadable(engine, described); err != nil {
+		} else if err := cmp.Or(checkReadable(engine, described), checkPin(named[0])); err != nil {
 			return catalog.Name{}, err
 		}
 		return catalog.ParseName(named[0])
@@ -97,8 +111,12 @@ func (a *app) exampleTable(ctx context.Context, db *tarn.DB, engine string, name
 			continue
 		} else if err := checkReadable(engine, described); err != nil {
 			a.warn(err)
-		} else {
-			first = cmp.Or(first, name)
+		} else if first != "" {
+			continue
+		} else if err := checkPin(name); err == nil {
+			first = name
+		} else if !errors.Is(err, tarn.ErrNotFound) {
+			return catalog.Name{}, err
 		}
 	}
 	return catalog.ParseName(cmp.Or(first, "my_table"))

@@ -18,6 +18,7 @@ func (a *app) scanCommand() *cobra.Command {
   tarn scan orders --columns id,total --where "status IN ('open', 'paid') AND total > 100"
   tarn scan orders --count
   tarn scan orders --as-of 10m                      # or '2026-03-01 09:30', or --snapshot ID
+  tarn scan orders --at "$pin"                      # pin=$(tarn pin)
   tarn scan 'orders$files' --where 'deleted > 0'    # also $snapshots and $tablets
   tarn scan orders -o parquet > orders.parquet`,
 		Args: takes(1, 1),
@@ -31,6 +32,7 @@ func (a *app) scanCommand() *cobra.Command {
 	flags.BoolVar(&query.RowID, "rowid", false, "add the column __rowid")
 	flags.Int64Var(&query.SnapshotID, "snapshot", 0, "read the retained snapshot with this `id`")
 	flags.Var(timeFlag{&query.AsOf}, "as-of", "read the snapshot that was current at this `time`, or that long ago")
+	flags.Var(pinFlag{&query.At}, "at", "read the table as it was at this `pin`, from tarn pin")
 	count := flags.Bool("count", false, "print only the number of rows")
 	format := addFormatFlag(command)
 	_ = command.RegisterFlagCompletionFunc("columns", a.completeColumn)

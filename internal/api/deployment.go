@@ -38,11 +38,16 @@ type Endpoints struct {
 	Live string
 	// Lake has the committed tables, and takes other engines' commits.
 	Lake string
-	// NeedsToken says that both need one of the server's tokens.
+	// Pins has a catalog under it for each pin. See AtPin.
+	Pins string
+	// NeedsToken says that they need one of the server's tokens.
 	NeedsToken bool
 	// OnS3 says that an engine needs S3 support, and credentials of its own, to read the tables' files.
 	OnS3 bool
 }
+
+// AtPin returns the URL of the read-only catalog whose tables are all at a pin.
+func (e Endpoints) AtPin(id string) string { return e.Pins + "/" + url.PathEscape(id) }
 
 // Catalog says how to reach someone else's catalog. Its JSON holds no secret.
 type Catalog struct {

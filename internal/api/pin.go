@@ -27,7 +27,7 @@ type Pin struct {
 	// ID goes in Query.At.
 	ID string `json:"id"`
 	// CatalogURL is an Iceberg REST catalog whose tables are all at the pin. It is empty without a server that serves HTTP.
-	CatalogURL string    `json:"catalog_url"`
+	CatalogURL string    `json:"catalog_url" wire:"-"`
 	Expires    time.Time `json:"expires"`
 }
 

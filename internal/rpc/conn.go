@@ -78,6 +78,8 @@ const (
 const (
 	LivePath = "/live"
 	LakePath = "/lake"
+	// PinsPath has a catalog under it for each pin.
+	PinsPath = "/pins"
 )
 
 // A node of a cluster also answers a health check with these headers.

@@ -101,6 +101,8 @@ var methods = map[string]Method{
 	tarnv1.RowService_Lookup_FullMethodName:            {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
 	tarnv1.RowService_Scan_FullMethodName:              {Role: ReadRole, Retry: ByCaller},
 	tarnv1.RowService_Count_FullMethodName:             {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_Pin_FullMethodName:               {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_Unpin_FullMethodName:             {Role: ReadRole},
 	tarnv1.RowService_ReadChanges_FullMethodName:       {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
 
 	tarnv1.TabletService_GetLakeDvSnapshot_FullMethodName: {Role: ReadRole, Route: ToOwner, Retry: ByCaller, Draining: Accept},

@@ -25,9 +25,13 @@ func (t *lakeTable) Fork(ctx context.Context, from ids.SnapshotID, dir string) (
 	}
 	properties, fields := maps.Clone(v.Properties()), onlySnapshot(snapshot)
 	properties[gcEnabledProperty] = "false"
-	// The head may have a later schema than the snapshot, or another engine's.
-	if snapshot != nil && snapshot.SchemaID != nil && strconv.Itoa(*snapshot.SchemaID) != properties[icebergSchemaIDProperty] {
-		properties[schemaIDProperty], properties[icebergSchemaIDProperty] = strconv.Itoa(unknownSchemaID), strconv.Itoa(*snapshot.SchemaID)
+	// The head may have a later schema than the snapshot, or another engine's. Before any snapshot, the table had its first.
+	schemaID := new(0)
+	if snapshot != nil {
+		schemaID = snapshot.SchemaID
+	}
+	if schemaID != nil && strconv.Itoa(*schemaID) != properties[icebergSchemaIDProperty] {
+		properties[schemaIDProperty], properties[icebergSchemaIDProperty] = strconv.Itoa(unknownSchemaID), strconv.Itoa(*schemaID)
 	}
 	fields["location"], fields["properties"] = v.spell(t.store.Location(dir)), properties
 	first, err := v.with(fields)

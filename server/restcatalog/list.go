@@ -15,6 +15,9 @@ const defaultPageSize = 1000
 
 // namespaces returns the names of the tables in each namespace. The default one always exists.
 func (s *service) namespaces(r *http.Request) (map[string][]string, error) {
+	if pinOf(r) != "" {
+		return s.pinnedNamespaces(r)
+	}
 	names, err := s.Engine.List(r.Context())
 	tables := map[string][]string{catalog.DefaultNamespace: nil}
 	for _, name := range names {

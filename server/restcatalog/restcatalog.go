@@ -1,5 +1,5 @@
-// Package restcatalog serves an engine's tables as two Iceberg REST catalogs: /live, whose
-// tables have every acknowledged write, and /lake, which has the committed tables.
+// Package restcatalog serves an engine's tables as Iceberg REST catalogs: /live, whose tables have every
+// acknowledged write, /lake, which has the committed tables, and /pins/ID, whose tables are all at a pin.
 package restcatalog
 
 import (
@@ -27,11 +27,11 @@ type Config struct {
 	Log  *slog.Logger
 }
 
-// service is one of the two catalogs.
+// service is one of the catalogs, or all those of pins.
 type service struct {
 	Config
 	root      string
-	metadata  func(*engine.Table, context.Context) (lake.Metadata, error)
+	metadata  func(*engine.Table, *http.Request) (lake.Metadata, error)
 	endpoints []string
 }
 
@@ -51,26 +51,45 @@ const (
 	tablePath      = tablesPath + "/{table}"
 )
 
-// Handler serves both catalogs, and leaves every other path to rest.
+// Handler serves the catalogs, and leaves every other path to rest.
 func Handler(config Config, rest http.Handler) http.Handler {
-	live := (&service{Config: config, root: rpc.LivePath, metadata: (*engine.Table).LiveMetadata}).handler()
-	committed := (&service{Config: config, root: rpc.LakePath, metadata: (*engine.Table).LakeMetadata}).handler()
+	live := (&service{Config: config, root: rpc.LivePath, metadata: liveMetadata}).handler()
+	committed := (&service{Config: config, root: rpc.LakePath, metadata: lakeMetadata}).handler()
+	pinned := (&service{Config: config, root: rpc.PinsPath, metadata: pinnedMetadata}).handler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch path := r.URL.Path + "/"; {
 		case strings.HasPrefix(path, rpc.LivePath+"/"):
 			live.ServeHTTP(w, r)
 		case strings.HasPrefix(path, rpc.LakePath+"/"):
 			committed.ServeHTTP(w, r)
+		case strings.HasPrefix(path, rpc.PinsPath+"/"):
+			pinned.ServeHTTP(w, r)
 		default:
 			rest.ServeHTTP(w, r)
 		}
 	})
 }
 
+func liveMetadata(t *engine.Table, r *http.Request) (lake.Metadata, error) {
+	return t.LiveMetadata(r.Context())
+}
+
+func lakeMetadata(t *engine.Table, r *http.Request) (lake.Metadata, error) {
+	return t.LakeMetadata(r.Context())
+}
+
+// rootWith returns the catalog's path, with pin in the place of any pin's id.
+func (s *service) rootWith(pin string) string {
+	if s.root == rpc.PinsPath {
+		return s.root + "/" + pin
+	}
+	return s.root
+}
+
 func (s *service) routes() []route {
 	commit, transaction := handler(s.commitTable), handler(s.commitTransaction)
-	if s.root == rpc.LivePath {
-		commit = refuse("the catalog " + rpc.LivePath + " is read-only. Write rows through Tarn, and run maintenance through " + rpc.LakePath)
+	if s.root != rpc.LakePath {
+		commit = refuse("the catalog " + s.rootWith("ID") + " is read-only. Write rows through Tarn, and run maintenance through " + rpc.LakePath)
 		transaction = commit
 	}
 	namespaces := refuse("a Tarn namespace has no properties, and exists as long as it has a table. Use tarn create and tarn drop")
@@ -97,7 +116,7 @@ func (s *service) routes() []route {
 func (s *service) handler() http.Handler {
 	mux := http.NewServeMux()
 	add := func(r route) {
-		mux.HandleFunc(r.method+" "+s.root+"/v1"+r.path, func(w http.ResponseWriter, request *http.Request) {
+		mux.HandleFunc(r.method+" "+s.rootWith("{pin}")+"/v1"+r.path, func(w http.ResponseWriter, request *http.Request) {
 			s.report(w, request, s.Call(s.root+"/"+r.operation, func() error { return r.handle(w, request) }))
 		})
 	}
@@ -110,7 +129,7 @@ func (s *service) handler() http.Handler {
 	add(route{"ReportMetrics", http.MethodPost, tablePath + "/metrics", s.tableExists})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.report(w, r, failf(http.StatusNotFound, "NotFoundException",
-			"this Iceberg REST catalog does not serve %.20s %.200q. Its address, for engines, ends in %s", r.Method, r.URL.Path, s.root))
+			"this Iceberg REST catalog does not serve %.20s %.200q. Its address, for engines, ends in %s", r.Method, r.URL.Path, s.rootWith("ID")))
 	})
 	// This comes before routing, so that no path is left open.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -136,7 +155,10 @@ func (s *service) require(r *http.Request, needed rpc.Role) error {
 	return nil
 }
 
-func (s *service) config(w http.ResponseWriter, _ *http.Request) error {
+func (s *service) config(w http.ResponseWriter, r *http.Request) error {
+	if err := s.checkPin(r, nil); err != nil {
+		return err
+	}
 	// They are defaults, since an engine may know the store by another address.
 	defaults := map[string]string{}
 	maps.Copy(defaults, s.Engine.Shared.EngineSettings)

@@ -50,8 +50,12 @@ func (s *service) table(r *http.Request, id identifier) (*engine.Table, error) {
 
 func (s *service) tableExists(w http.ResponseWriter, r *http.Request) error {
 	name, err := inPath(r).tableName()
+	if err != nil {
+		return err
+	}
+	d, err := s.Engine.Definition(r.Context(), name)
 	if err == nil {
-		_, err = s.Engine.Definition(r.Context(), name)
+		err = s.checkPin(r, d)
 	}
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
@@ -70,7 +74,7 @@ func (s *service) loadTable(w http.ResponseWriter, r *http.Request) error {
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // Without it, a late reply is lost and the client asks again.
 	// Also a load that is answered with 304 renews the lease on a staged snapshot.
-	metadata, err := s.metadata(table, r.Context())
+	metadata, err := s.metadata(table, r)
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
 	if err == nil && snapshots == "refs" {
 		metadata.JSON, err = onlyNamedSnapshots(metadata.JSON)

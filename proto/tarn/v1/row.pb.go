@@ -9,6 +9,7 @@ package tarnv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -1647,6 +1648,202 @@ func (x *ScanResponse) GetArrowIpc() []byte {
 	return nil
 }
 
+type PinRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "default".
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// At most 7 days. None means an hour.
+	Term          *durationpb.Duration `protobuf:"bytes,2,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PinRequest) Reset() {
+	*x = PinRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PinRequest) ProtoMessage() {}
+
+func (x *PinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PinRequest.ProtoReflect.Descriptor instead.
+func (*PinRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PinRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PinRequest) GetTerm() *durationpb.Duration {
+	if x != nil {
+		return x.Term
+	}
+	return nil
+}
+
+type PinResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It goes in a Query's field at.
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	// The path of the pin's Iceberg REST catalog, at the HTTP address of the server or of any node.
+	CatalogPath   string `protobuf:"bytes,3,opt,name=catalog_path,json=catalogPath,proto3" json:"catalog_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PinResponse) Reset() {
+	*x = PinResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PinResponse) ProtoMessage() {}
+
+func (x *PinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PinResponse.ProtoReflect.Descriptor instead.
+func (*PinResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PinResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PinResponse) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *PinResponse) GetCatalogPath() string {
+	if x != nil {
+		return x.CatalogPath
+	}
+	return ""
+}
+
+type UnpinRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpinRequest) Reset() {
+	*x = UnpinRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpinRequest) ProtoMessage() {}
+
+func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpinRequest.ProtoReflect.Descriptor instead.
+func (*UnpinRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *UnpinRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type UnpinResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpinResponse) Reset() {
+	*x = UnpinResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpinResponse) ProtoMessage() {}
+
+func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpinResponse.ProtoReflect.Descriptor instead.
+func (*UnpinResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{25}
+}
+
 type CountRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
@@ -1657,7 +1854,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1866,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1879,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{22}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CountRequest) GetTable() string {
@@ -1708,7 +1905,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	mi := &file_tarn_v1_row_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1917,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	mi := &file_tarn_v1_row_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1930,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{23}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CountResponse) GetRows() int64 {
@@ -1758,7 +1955,7 @@ type ReadChangesRequest struct {
 
 func (x *ReadChangesRequest) Reset() {
 	*x = ReadChangesRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	mi := &file_tarn_v1_row_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1770,7 +1967,7 @@ func (x *ReadChangesRequest) String() string {
 func (*ReadChangesRequest) ProtoMessage() {}
 
 func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	mi := &file_tarn_v1_row_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1783,7 +1980,7 @@ func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesRequest.ProtoReflect.Descriptor instead.
 func (*ReadChangesRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{24}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadChangesRequest) GetTable() string {
@@ -1834,7 +2031,7 @@ type ReadChangesResponse struct {
 
 func (x *ReadChangesResponse) Reset() {
 	*x = ReadChangesResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	mi := &file_tarn_v1_row_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +2043,7 @@ func (x *ReadChangesResponse) String() string {
 func (*ReadChangesResponse) ProtoMessage() {}
 
 func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	mi := &file_tarn_v1_row_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +2056,7 @@ func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesResponse.ProtoReflect.Descriptor instead.
 func (*ReadChangesResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{25}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadChangesResponse) GetArrowIpc() []byte {
@@ -1893,7 +2090,7 @@ type TransactionResult_Table struct {
 
 func (x *TransactionResult_Table) Reset() {
 	*x = TransactionResult_Table{}
-	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	mi := &file_tarn_v1_row_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2102,7 @@ func (x *TransactionResult_Table) String() string {
 func (*TransactionResult_Table) ProtoMessage() {}
 
 func (x *TransactionResult_Table) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	mi := &file_tarn_v1_row_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2136,7 @@ var File_tarn_v1_row_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_row_proto_rawDesc = "" +
 	"\n" +
-	"\x11tarn/v1/row.proto\x12\atarn.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\x01\n" +
+	"\x11tarn/v1/row.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\x01\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x1b\n" +
@@ -2065,7 +2262,18 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\x12\x14\n" +
 	"\x05split\x18\x03 \x01(\fR\x05split\"+\n" +
 	"\fScanResponse\x12\x1b\n" +
-	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"J\n" +
+	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"Y\n" +
+	"\n" +
+	"PinRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12-\n" +
+	"\x04term\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04term\"v\n" +
+	"\vPinResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12!\n" +
+	"\fcatalog_path\x18\x03 \x01(\tR\vcatalogPath\"\x1e\n" +
+	"\fUnpinRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x0f\n" +
+	"\rUnpinResponse\"J\n" +
 	"\fCountRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12$\n" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\"#\n" +
@@ -2090,7 +2298,7 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x16WRITE_MODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12WRITE_MODE_PARTIAL\x10\x01\x12\x15\n" +
 	"\x11WRITE_MODE_DELETE\x10\x02\x12\x15\n" +
-	"\x11WRITE_MODE_UPDATE\x10\x032\xac\x05\n" +
+	"\x11WRITE_MODE_UPDATE\x10\x032\x96\x06\n" +
 	"\n" +
 	"RowService\x128\n" +
 	"\x05Write\x12\x15.tarn.v1.WriteRequest\x1a\x16.tarn.v1.WriteResponse(\x01\x127\n" +
@@ -2101,7 +2309,9 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\vDeleteWhere\x12\x1b.tarn.v1.DeleteWhereRequest\x1a\x1c.tarn.v1.DeleteWhereResponse\x12;\n" +
 	"\x06Lookup\x12\x16.tarn.v1.LookupRequest\x1a\x17.tarn.v1.LookupResponse0\x01\x125\n" +
 	"\x04Scan\x12\x14.tarn.v1.ScanRequest\x1a\x15.tarn.v1.ScanResponse0\x01\x126\n" +
-	"\x05Count\x12\x15.tarn.v1.CountRequest\x1a\x16.tarn.v1.CountResponse\x12J\n" +
+	"\x05Count\x12\x15.tarn.v1.CountRequest\x1a\x16.tarn.v1.CountResponse\x120\n" +
+	"\x03Pin\x12\x13.tarn.v1.PinRequest\x1a\x14.tarn.v1.PinResponse\x126\n" +
+	"\x05Unpin\x12\x15.tarn.v1.UnpinRequest\x1a\x16.tarn.v1.UnpinResponse\x12J\n" +
 	"\vReadChanges\x12\x1b.tarn.v1.ReadChangesRequest\x1a\x1c.tarn.v1.ReadChangesResponse0\x01B.Z,github.com/tarn-db/tarn/proto/tarn/v1;tarnv1b\x06proto3"
 
 var (
@@ -2117,7 +2327,7 @@ func file_tarn_v1_row_proto_rawDescGZIP() []byte {
 }
 
 var file_tarn_v1_row_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_tarn_v1_row_proto_goTypes = []any{
 	(WriteMode)(0),                    // 0: tarn.v1.WriteMode
 	(*WriteRequest)(nil),              // 1: tarn.v1.WriteRequest
@@ -2142,12 +2352,17 @@ var file_tarn_v1_row_proto_goTypes = []any{
 	(*Query)(nil),                     // 20: tarn.v1.Query
 	(*ScanRequest)(nil),               // 21: tarn.v1.ScanRequest
 	(*ScanResponse)(nil),              // 22: tarn.v1.ScanResponse
-	(*CountRequest)(nil),              // 23: tarn.v1.CountRequest
-	(*CountResponse)(nil),             // 24: tarn.v1.CountResponse
-	(*ReadChangesRequest)(nil),        // 25: tarn.v1.ReadChangesRequest
-	(*ReadChangesResponse)(nil),       // 26: tarn.v1.ReadChangesResponse
-	(*TransactionResult_Table)(nil),   // 27: tarn.v1.TransactionResult.Table
-	(*timestamppb.Timestamp)(nil),     // 28: google.protobuf.Timestamp
+	(*PinRequest)(nil),                // 23: tarn.v1.PinRequest
+	(*PinResponse)(nil),               // 24: tarn.v1.PinResponse
+	(*UnpinRequest)(nil),              // 25: tarn.v1.UnpinRequest
+	(*UnpinResponse)(nil),             // 26: tarn.v1.UnpinResponse
+	(*CountRequest)(nil),              // 27: tarn.v1.CountRequest
+	(*CountResponse)(nil),             // 28: tarn.v1.CountResponse
+	(*ReadChangesRequest)(nil),        // 29: tarn.v1.ReadChangesRequest
+	(*ReadChangesResponse)(nil),       // 30: tarn.v1.ReadChangesResponse
+	(*TransactionResult_Table)(nil),   // 31: tarn.v1.TransactionResult.Table
+	(*timestamppb.Timestamp)(nil),     // 32: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 33: google.protobuf.Duration
 }
 var file_tarn_v1_row_proto_depIdxs = []int32{
 	0,  // 0: tarn.v1.WriteRequest.mode:type_name -> tarn.v1.WriteMode
@@ -2160,40 +2375,46 @@ var file_tarn_v1_row_proto_depIdxs = []int32{
 	9,  // 7: tarn.v1.TransactRequest.positions:type_name -> tarn.v1.Position
 	4,  // 8: tarn.v1.TransactRequest.write:type_name -> tarn.v1.LoadRequest
 	11, // 9: tarn.v1.TransactResponse.result:type_name -> tarn.v1.TransactionResult
-	28, // 10: tarn.v1.TransactionResult.time:type_name -> google.protobuf.Timestamp
+	32, // 10: tarn.v1.TransactionResult.time:type_name -> google.protobuf.Timestamp
 	3,  // 11: tarn.v1.TransactionResult.counts:type_name -> tarn.v1.WriteCounts
-	27, // 12: tarn.v1.TransactionResult.tables:type_name -> tarn.v1.TransactionResult.Table
+	31, // 12: tarn.v1.TransactionResult.tables:type_name -> tarn.v1.TransactionResult.Table
 	11, // 13: tarn.v1.SettleTransactionResponse.result:type_name -> tarn.v1.TransactionResult
 	7,  // 14: tarn.v1.DeleteWhereResponse.result:type_name -> tarn.v1.LoadResult
-	28, // 15: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
+	32, // 15: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
 	20, // 16: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
-	20, // 17: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
-	3,  // 18: tarn.v1.TransactionResult.Table.counts:type_name -> tarn.v1.WriteCounts
-	1,  // 19: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
-	4,  // 20: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
-	8,  // 21: tarn.v1.RowService.Transact:input_type -> tarn.v1.TransactRequest
-	12, // 22: tarn.v1.RowService.SettleTransaction:input_type -> tarn.v1.SettleTransactionRequest
-	14, // 23: tarn.v1.RowService.GetPosition:input_type -> tarn.v1.GetPositionRequest
-	16, // 24: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
-	18, // 25: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
-	21, // 26: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
-	23, // 27: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
-	25, // 28: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
-	2,  // 29: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
-	5,  // 30: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
-	10, // 31: tarn.v1.RowService.Transact:output_type -> tarn.v1.TransactResponse
-	13, // 32: tarn.v1.RowService.SettleTransaction:output_type -> tarn.v1.SettleTransactionResponse
-	15, // 33: tarn.v1.RowService.GetPosition:output_type -> tarn.v1.GetPositionResponse
-	17, // 34: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
-	19, // 35: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
-	22, // 36: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
-	24, // 37: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
-	26, // 38: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
-	29, // [29:39] is the sub-list for method output_type
-	19, // [19:29] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	33, // 17: tarn.v1.PinRequest.term:type_name -> google.protobuf.Duration
+	32, // 18: tarn.v1.PinResponse.expires:type_name -> google.protobuf.Timestamp
+	20, // 19: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
+	3,  // 20: tarn.v1.TransactionResult.Table.counts:type_name -> tarn.v1.WriteCounts
+	1,  // 21: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
+	4,  // 22: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
+	8,  // 23: tarn.v1.RowService.Transact:input_type -> tarn.v1.TransactRequest
+	12, // 24: tarn.v1.RowService.SettleTransaction:input_type -> tarn.v1.SettleTransactionRequest
+	14, // 25: tarn.v1.RowService.GetPosition:input_type -> tarn.v1.GetPositionRequest
+	16, // 26: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
+	18, // 27: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
+	21, // 28: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
+	27, // 29: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
+	23, // 30: tarn.v1.RowService.Pin:input_type -> tarn.v1.PinRequest
+	25, // 31: tarn.v1.RowService.Unpin:input_type -> tarn.v1.UnpinRequest
+	29, // 32: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
+	2,  // 33: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
+	5,  // 34: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
+	10, // 35: tarn.v1.RowService.Transact:output_type -> tarn.v1.TransactResponse
+	13, // 36: tarn.v1.RowService.SettleTransaction:output_type -> tarn.v1.SettleTransactionResponse
+	15, // 37: tarn.v1.RowService.GetPosition:output_type -> tarn.v1.GetPositionResponse
+	17, // 38: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
+	19, // 39: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
+	22, // 40: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
+	28, // 41: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
+	24, // 42: tarn.v1.RowService.Pin:output_type -> tarn.v1.PinResponse
+	26, // 43: tarn.v1.RowService.Unpin:output_type -> tarn.v1.UnpinResponse
+	30, // 44: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
+	33, // [33:45] is the sub-list for method output_type
+	21, // [21:33] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_tarn_v1_row_proto_init() }
@@ -2204,14 +2425,14 @@ func file_tarn_v1_row_proto_init() {
 	file_tarn_v1_row_proto_msgTypes[3].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[7].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[8].OneofWrappers = []any{}
-	file_tarn_v1_row_proto_msgTypes[24].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_v1_row_proto_rawDesc), len(file_tarn_v1_row_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,8 @@ const (
 	RowService_Lookup_FullMethodName            = "/tarn.v1.RowService/Lookup"
 	RowService_Scan_FullMethodName              = "/tarn.v1.RowService/Scan"
 	RowService_Count_FullMethodName             = "/tarn.v1.RowService/Count"
+	RowService_Pin_FullMethodName               = "/tarn.v1.RowService/Pin"
+	RowService_Unpin_FullMethodName             = "/tarn.v1.RowService/Unpin"
 	RowService_ReadChanges_FullMethodName       = "/tarn.v1.RowService/ReadChanges"
 )
 
@@ -64,6 +66,10 @@ type RowServiceClient interface {
 	// Scan does a union read on the server. It also reads T$files, T$snapshots and T$tablets.
 	Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanResponse], error)
 	Count(ctx context.Context, in *CountRequest, opts ...grpc.CallOption) (*CountResponse, error)
+	// Pin keeps all the tables of a namespace readable as they are now, for a term.
+	Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error)
+	// Unpin ends a pin before its term does.
+	Unpin(ctx context.Context, in *UnpinRequest, opts ...grpc.CallOption) (*UnpinResponse, error)
 	// ReadChanges streams one bucket's changelog, with the columns _op, _bucket,
 	// _offset and _rowid before the table's own. While it follows, the schema
 	// changes when the table's does.
@@ -195,6 +201,26 @@ func (c *rowServiceClient) Count(ctx context.Context, in *CountRequest, opts ...
 	return out, nil
 }
 
+func (c *rowServiceClient) Pin(ctx context.Context, in *PinRequest, opts ...grpc.CallOption) (*PinResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PinResponse)
+	err := c.cc.Invoke(ctx, RowService_Pin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *rowServiceClient) Unpin(ctx context.Context, in *UnpinRequest, opts ...grpc.CallOption) (*UnpinResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnpinResponse)
+	err := c.cc.Invoke(ctx, RowService_Unpin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *rowServiceClient) ReadChanges(ctx context.Context, in *ReadChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadChangesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[5], RowService_ReadChanges_FullMethodName, cOpts...)
@@ -247,6 +273,10 @@ type RowServiceServer interface {
 	// Scan does a union read on the server. It also reads T$files, T$snapshots and T$tablets.
 	Scan(*ScanRequest, grpc.ServerStreamingServer[ScanResponse]) error
 	Count(context.Context, *CountRequest) (*CountResponse, error)
+	// Pin keeps all the tables of a namespace readable as they are now, for a term.
+	Pin(context.Context, *PinRequest) (*PinResponse, error)
+	// Unpin ends a pin before its term does.
+	Unpin(context.Context, *UnpinRequest) (*UnpinResponse, error)
 	// ReadChanges streams one bucket's changelog, with the columns _op, _bucket,
 	// _offset and _rowid before the table's own. While it follows, the schema
 	// changes when the table's does.
@@ -287,6 +317,12 @@ func (UnimplementedRowServiceServer) Scan(*ScanRequest, grpc.ServerStreamingServ
 }
 func (UnimplementedRowServiceServer) Count(context.Context, *CountRequest) (*CountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Count not implemented")
+}
+func (UnimplementedRowServiceServer) Pin(context.Context, *PinRequest) (*PinResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pin not implemented")
+}
+func (UnimplementedRowServiceServer) Unpin(context.Context, *UnpinRequest) (*UnpinResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unpin not implemented")
 }
 func (UnimplementedRowServiceServer) ReadChanges(*ReadChangesRequest, grpc.ServerStreamingServer[ReadChangesResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadChanges not implemented")
@@ -427,6 +463,42 @@ func _RowService_Count_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RowService_Pin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RowServiceServer).Pin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RowService_Pin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RowServiceServer).Pin(ctx, req.(*PinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RowService_Unpin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnpinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RowServiceServer).Unpin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RowService_Unpin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RowServiceServer).Unpin(ctx, req.(*UnpinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _RowService_ReadChanges_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ReadChangesRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -460,6 +532,14 @@ var RowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Count",
 			Handler:    _RowService_Count_Handler,
+		},
+		{
+			MethodName: "Pin",
+			Handler:    _RowService_Pin_Handler,
+		},
+		{
+			MethodName: "Unpin",
+			Handler:    _RowService_Unpin_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
