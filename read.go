@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 )
@@ -54,7 +55,7 @@ func (t *Table) GetPrefix(ctx context.Context, prefix ...any) (array.RecordReade
 // a later call can go on. The columns _op (+I, -U, +U or -D), _bucket, _offset
 // and _rowid come before the table's own.
 func (t *Table) Changes(ctx context.Context, bucket int, from uint64) (changes array.RecordReader, end uint64, err error) {
-	changes, visible, err := t.table.Changes(ctx, bucket, ids.Offset(from))
+	changes, visible, err := t.table.Changes(ctx, bucket, ids.Offset(from), t.changeOptions...)
 	return changes, uint64(visible), err
 }
 
@@ -62,7 +63,15 @@ func (t *Table) Changes(ctx context.Context, bucket int, from uint64) (changes a
 // each once, until ctx ends or visit fails. A batch is valid only during its
 // visit. Its schema changes when the table's does. A slow visit holds up no writer.
 func (t *Table) Subscribe(ctx context.Context, bucket int, from uint64, visit func(changes arrow.RecordBatch) error) error {
-	return t.table.Subscribe(ctx, bucket, ids.Offset(from), visit)
+	return t.table.Subscribe(ctx, bucket, ids.Offset(from), visit, t.changeOptions...)
+}
+
+// WithCommits returns the table, with two more columns after _rowid in its [Table.Changes] and [Table.Subscribe]:
+// _commit_time and _transaction, which is the id. They are the same in all of a transaction's records, in any bucket or table.
+func (t *Table) WithCommits() *Table {
+	with := *t
+	with.changeOptions = []api.ChangeOption{api.WithCommits}
+	return &with
 }
 
 // OffsetAt returns the offset of a bucket's first change at or after a time, for

@@ -19,6 +19,8 @@ type Table struct {
 	table backendTable
 	db    *DB
 	name  string
+	// changeOptions are those of Changes and Subscribe.
+	changeOptions []api.ChangeOption
 }
 
 // backendTable is an engine.Table or a client.Table.
@@ -29,11 +31,13 @@ type backendTable interface {
 	Write(context.Context, arrow.RecordBatch, api.Mode, api.Identity) (WriteResult, error)
 	Load(context.Context, array.RecordReader, api.LoadRequest) (LoadResult, error)
 
+	SourcePosition(ctx context.Context, source string, partition uint32) ([]byte, error)
+
 	Get(context.Context, []any) (arrow.RecordBatch, error)
 	GetPrefix(context.Context, []any) (array.RecordReader, error)
 	Lookup(context.Context, arrow.RecordBatch) (arrow.RecordBatch, error)
-	Changes(context.Context, int, ids.Offset) (array.RecordReader, ids.Offset, error)
-	Subscribe(context.Context, int, ids.Offset, func(arrow.RecordBatch) error) error
+	Changes(context.Context, int, ids.Offset, ...api.ChangeOption) (array.RecordReader, ids.Offset, error)
+	Subscribe(context.Context, int, ids.Offset, func(arrow.RecordBatch) error, ...api.ChangeOption) error
 	OffsetAt(context.Context, int, time.Time) (ids.Offset, error)
 	Plan(context.Context, Query) (*unionread.Plan, error)
 	ReadSplit(context.Context, []byte) (array.RecordReader, error)

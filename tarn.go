@@ -134,7 +134,7 @@ func (db *DB) Describe(ctx context.Context, name string) (Description, error) {
 	return description, err
 }
 
-// Scan is [Table.Scan] by name. It also reads the system tables T$files, T$snapshots and T$tablets.
+// Scan is [Table.Scan] by name. It also reads the system tables T$files, T$snapshots, T$tablets and T$transactions.
 func (db *DB) Scan(ctx context.Context, name string, query Query) (array.RecordReader, error) {
 	reader, err := db.backend.Reader(ctx, name)
 	if err != nil {

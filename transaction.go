@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/data/change"
 )
 
 // TransactionOptions says what a transaction is, apart from its writes.
@@ -54,11 +55,12 @@ func (tx *Transaction) Delete(t *Table, keys arrow.RecordBatch) {
 	tx.add(t, readerOf(keys), api.LoadRequest{LoadOptions: LoadOptions{Delete: true}})
 }
 
-// Load adds an input of any size, which Commit reads. The options ID, Source and DryRun are refused, and only
-// a table's first write may have Evolve. DeleteMissing goes by the table as it was before the transaction.
+// Load adds an input of any size, which Commit reads. The options ID, Source and DryRun are refused, and the
+// callbacks are not called, and only a table's first write may have Evolve. DeleteMissing goes by the table as it was before the transaction.
 func (tx *Transaction) Load(t *Table, input array.RecordReader, options LoadOptions) {
 	input.Retain()
 	options.Evolve = options.Evolve && !options.Delete
+	options.Progress, options.Refused, options.Committed = nil, nil, nil
 	tx.add(t, input, api.LoadRequest{LoadOptions: options})
 }
 
@@ -116,4 +118,28 @@ func (db *DB) Settle(ctx context.Context, namespace, id string) (TransactionResu
 // Position returns what the last transaction of a namespace to name a source stored for it, or nil.
 func (db *DB) Position(ctx context.Context, namespace, source string) ([]byte, error) {
 	return db.backend.Position(ctx, namespace, source)
+}
+
+// SourcePosition is how far a table has come in a change stream that was loaded with [LoadOptions].Source.
+type SourcePosition struct {
+	// Stored is opaque. It changes whenever the table takes a further change from the source.
+	Stored []byte
+	// Column is the last value of the position column, for an input that has one.
+	Column int64
+	// LSN is that of the last event, for Debezium's. It is 0 in a snapshot.
+	LSN uint64
+}
+
+// SourcePosition returns what "tarn apply --source" has stored with the table's rows, or nil. partition is 0,
+// unless the input was the output of "tarn changes". It is then one of that table's buckets.
+func (t *Table) SourcePosition(ctx context.Context, source string, partition uint32) (*SourcePosition, error) {
+	stored, err := t.table.SourcePosition(ctx, source, partition)
+	if err != nil || len(stored) == 0 {
+		return nil, err
+	}
+	position, err := change.ParsePosition(stored)
+	if err != nil {
+		return nil, err
+	}
+	return &SourcePosition{Stored: stored, Column: int64(position.Offset ^ change.SignBit), LSN: position.Offset}, nil
 }

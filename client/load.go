@@ -21,16 +21,18 @@ const loadMemoryBytes = 32 << 20
 func (t *Table) Load(ctx context.Context, input array.RecordReader, options api.LoadRequest) (result api.LoadResult, err error) {
 	messages := spool.New("", loadMemoryBytes)
 	defer func() { _ = messages.Close() }() // Its file has no name.
-	if err := spoolRows(ctx, input, messages.AddOne); err != nil {
+	rows, err := spoolRows(ctx, input, messages.AddOne)
+	if err != nil {
 		return result, errs.Unwritten(err)
 	}
 	options.NoTier = options.NoTier || !t.client.config.TierLoads
-	l := &loadSender{sender: t.client.newSender(t.Definition().Namespace, options.ID), table: t, options: options, messages: messages}
+	l := &loadSender{sender: t.client.newSender(t.Definition().Namespace, options.ID), table: t, options: options, messages: messages, rows: rows}
 	if options.DryRun {
-		err = l.run(ctx, func() error { return l.attempt(ctx) })
+		err = l.run(ctx, func() error { return l.load(ctx) })
 		return l.last, err
 	}
-	err = l.send(ctx, func() error { return l.attempt(ctx) })
+	l.attempt, l.tiers = l.load, !options.NoTier
+	err = l.send(ctx)
 	if l.result == nil {
 		return api.LoadResult{ID: l.id}, err
 	}
@@ -48,6 +50,7 @@ type loadSender struct {
 	table    *Table
 	options  api.LoadRequest
 	messages *spool.Spool
+	rows     int64
 	// last is the result in the server's last message.
 	last      api.LoadResult
 	announced bool
@@ -60,14 +63,14 @@ func (l *loadSender) announce() {
 	l.announced = true
 }
 
-func (l *loadSender) attempt(ctx context.Context) error {
+func (l *loadSender) load(ctx context.Context) error {
 	options := l.options
 	options.ID, options.Settled = l.id, &l.settled
 	request, err := wire.LoadRequest(options)
 	if err != nil {
 		return err
 	}
-	request.Table = l.table.name
+	request.Table, request.Rows = l.table.name, &l.rows
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := l.table.rows.Load(ctx)
@@ -80,7 +83,7 @@ func (l *loadSender) attempt(ctx context.Context) error {
 		return stream.Send(request)
 	})
 	if err == nil {
-		l.open, l.result = true, nil
+		l.open = true
 		err = stream.CloseSend()
 	}
 	// io.EOF means that the server has answered already.
@@ -100,7 +103,7 @@ func (l *loadSender) hear(response *tarnv1.LoadResponse) (err error) {
 		}
 	case response.GetCommitted() != nil:
 		r, err := wire.LoadResultOf(response.GetCommitted())
-		l.result = &api.TransactionResult{ID: r.ID, Committed: true, AlreadyCommitted: r.AlreadyCommitted, WriteResult: r.WriteResult, RepeatedKeys: r.RepeatedKeys}
+		l.committed(api.TransactionResult{ID: r.ID, Committed: true, AlreadyCommitted: r.AlreadyCommitted, WriteResult: r.WriteResult, RepeatedKeys: r.RepeatedKeys})
 		l.announce()
 		return err
 	case response.GetResult() != nil:

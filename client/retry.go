@@ -3,7 +3,7 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -85,11 +85,21 @@ func (s *retriedStream) RecvMsg(reply any) error {
 	})
 }
 
-// afterTries corrects the error of a write's last try. Bad input promises that
-// nothing was written, which says nothing of the tries before it.
+// afterTries corrects the error of a write's last try. That it has
+// written nothing says nothing of the tries before it.
 func afterTries(err error, tries int) error {
-	if tries > 1 && (errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound)) {
-		return fmt.Errorf("%s. An earlier try, whose answer was lost, may have written the rows", err.Error())
+	if tries < 2 || err == nil {
+		return err
+	}
+	message, unwritten := strings.CutSuffix(err.Error(), ". "+errs.NothingWritten)
+	message += ". An earlier try, whose answer was lost, may have written the rows"
+	switch {
+	case errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound):
+		return errors.New(message)
+	case unwritten && errors.Is(err, errs.ErrRetry):
+		return errs.Newf(errs.ErrRetry, "%s", message)
+	case unwritten:
+		return errors.New(message)
 	}
 	return err
 }

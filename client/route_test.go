@@ -54,11 +54,11 @@ func TestAKeyGoesToItsOwner(t *testing.T) {
 	}
 }
 
-func TestABatchGoesToTheNodeWithMostOfItsRows(t *testing.T) {
+func TestABatchGoesToItsOwnerOnlyIfItHasOneBucket(t *testing.T) {
 	t.Parallel()
 	table, r := routedTable()
 	columns := schema.ArrowSchema(must(schema.ParseColumns("id long, unknown int, region string")))
-	for keys, want := range map[string]string{"1 4 0": "b:1", "1 4 7 0 3 2 5": "a:1", "1 null": "c:1"} {
+	for keys, want := range map[string]string{"1 4 7": "b:1", "0 3": "a:1", "1 4 0": "c:1", "0 2": "c:1", "1 null": "c:1"} {
 		var rows []string
 		for id := range strings.FieldsSeq(keys) {
 			rows = append(rows, `{"region": "north", "id": `+id+"}")
@@ -67,7 +67,7 @@ func TestABatchGoesToTheNodeWithMostOfItsRows(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := r.address([]grpc.CallOption{table.ownerOfMost(batch)}); got != want {
+		if got := r.address([]grpc.CallOption{table.ownerOfAll(batch)}); got != want {
 			t.Errorf("the ids %s go to %s, want %s", keys, got, want)
 		}
 	}

@@ -2,16 +2,15 @@ package client
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tarn-db/tarn/internal/api"
-	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
@@ -117,12 +116,32 @@ func (t *Table) Lookup(ctx context.Context, keys arrow.RecordBatch) (arrow.Recor
 	if err != nil {
 		return nil, err
 	}
-	// They go in one request, so that all are read at one moment.
-	request := &tarnv1.LookupRequest{Table: t.name, ArrowIpc: messages[0], MoreArrowIpc: messages[1:]}
-	if size := proto.Size(request); size > arrowwire.MaxMessageBytes {
-		return nil, errs.Invalidf("the keys take %d MB, past a server's limit of %d MB for one lookup. Ask for fewer at a time", size>>20, arrowwire.MaxMessageBytes>>20)
+	if len(messages) == 1 {
+		return t.lookupAll(ctx, &tarnv1.LookupRequest{Table: t.name, ArrowIpc: messages[0]}, grpc.EmptyCallOption{})
 	}
-	return t.lookupAll(ctx, request, grpc.EmptyCallOption{})
+	var found arrow.RecordBatch
+	err = t.client.retry(ctx, func() error {
+		rows, err := openRows(ctx, t.client, t.lookUpMany, messages)
+		if err == nil {
+			found, err = arrowwire.ReadAll(rows)
+		}
+		return err
+	})
+	return found, err
+}
+
+// lookUpMany sends all the keys in one call, so that they are read at one moment.
+func (t *Table) lookUpMany(ctx context.Context, messages [][]byte, options ...grpc.CallOption) (grpc.ServerStreamingClient[tarnv1.LookupManyResponse], error) {
+	stream, err := t.rows.LookupMany(ctx, options...)
+	for i := 0; err == nil && i < len(messages); i++ {
+		err = stream.Send(&tarnv1.LookupManyRequest{Table: t.name, ArrowIpc: messages[i]})
+	}
+	if err == nil {
+		err = stream.CloseSend()
+	} else if err == io.EOF && stream != nil { // The server has answered already.
+		err = nil
+	}
+	return stream, err
 }
 
 // changeFeed is a call of ReadChanges that goes on from where it was when its connection is lost.
@@ -133,8 +152,9 @@ type changeFeed struct {
 	stream  grpc.ServerStreamingClient[tarnv1.ReadChangesResponse]
 }
 
-func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool) (*changeFeed, error) {
+func (t *Table) newFeed(ctx context.Context, bucket int, from ids.Offset, follow bool, options []api.ChangeOption) (*changeFeed, error) {
 	request := &tarnv1.ReadChangesRequest{Table: t.name, Bucket: uint32(bucket), FromOffset: uint64(from), Follow: follow}
+	request.Commits = slices.Contains(options, api.WithCommits)
 	return &changeFeed{table: t, ctx: ctx, request: request}, t.Definition().CheckBucket(bucket)
 }
 
@@ -159,9 +179,9 @@ func (f *changeFeed) next() (message *tarnv1.ReadChangesResponse, err error) {
 }
 
 // Changes returns a bucket's records from an offset up to end, the offset that is visible now.
-func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ array.RecordReader, end ids.Offset, err error) {
+func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset, options ...api.ChangeOption) (_ array.RecordReader, end ids.Offset, err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	feed, err := t.newFeed(ctx, bucket, from, false)
+	feed, err := t.newFeed(ctx, bucket, from, false, options)
 	if err != nil {
 		cancel()
 		return nil, 0, err
@@ -178,10 +198,10 @@ func (t *Table) Changes(ctx context.Context, bucket int, from ids.Offset) (_ arr
 }
 
 // Subscribe visits a bucket's records from an offset on, each once, until ctx ends or visit fails.
-func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error) error {
+func (t *Table) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error, options ...api.ChangeOption) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	feed, err := t.newFeed(ctx, bucket, from, true)
+	feed, err := t.newFeed(ctx, bucket, from, true, options)
 	if err != nil {
 		return err
 	}

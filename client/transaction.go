@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/rand/v2"
-	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -33,88 +31,25 @@ func (c *Client) Position(ctx context.Context, namespace, source string) ([]byte
 	return reply.GetValue(), err
 }
 
-// sender sends one transaction until its outcome is known (R19).
-type sender struct {
-	retrier
-	namespace, id string
-	// given says that the caller chose the id, which may have committed other input.
-	given bool
-	// settled is how often the id is known to have been settled as aborted.
-	settled uint32
-	// open says that an attempt has been sent, and that the server has not said how it ended.
-	open bool
-	// result is set once the transaction is known to have committed.
-	result *api.TransactionResult
-}
-
-func (c *Client) newSender(namespace, id string) *sender {
-	return &sender{retrier: retrier{client: c}, namespace: namespace, id: cmp.Or(id, api.NewID(rand.Uint64)), given: id != ""}
-}
-
-// settleTimeout is how long a call that has given up, or was cancelled, still waits to learn its outcome.
-const settleTimeout = 5 * time.Second
-
-// send makes attempts. Each sets open once it may have reached the server, and clears it or sets result when it hears.
-func (s *sender) send(ctx context.Context, attempt func() error) error {
-	first := true
-	err := s.run(ctx, func() error {
-		if !first {
-			if err := s.settle(ctx); err != nil {
-				return err
-			} else if s.result != nil && !s.given {
-				return nil
-			}
-		}
-		first = false
-		err := s.client.classed(attempt())
-		if s.result != nil {
-			return stopRetries(err)
-		} else if errors.Is(err, errs.ErrInDoubt) {
-			return errs.Newf(errs.ErrRetry, "the server could not tell whether the commit was stored")
-		}
-		return err
-	})
-	if err == nil || s.result != nil {
-		return errs.AfterCommit(err, s.id)
-	} else if s.open && errs.Ignore(err, errs.ErrInvalid, errs.ErrNotFound, errs.ErrDenied) != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
-		defer cancel()
-		if s.settle(ctx) != nil {
-			return errs.InDoubt(err, s.id)
-		} else if s.result != nil {
-			return nil
-		}
-	}
-	return errs.Unwritten(err)
-}
-
-func stopRetries(err error) error {
-	if err == nil {
-		return nil
-	}
-	return exhausted{err}
-}
-
-func (s *sender) settle(ctx context.Context) error {
-	outcome, err := s.client.Settle(ctx, s.namespace, s.id)
-	if err != nil {
-		return err
-	}
-	s.settled, s.open = outcome.Settled, false
-	if outcome.Committed {
-		outcome.AlreadyCommitted, s.result = s.given, &outcome
-	}
-	return nil
+// SourcePosition returns how far the table has come in one partition of a change stream, or nil.
+func (t *Table) SourcePosition(ctx context.Context, source string, partition uint32) ([]byte, error) {
+	reply, err := t.rows.GetSourcePosition(ctx, &tarnv1.GetSourcePositionRequest{Table: t.name, Source: source, Partition: partition})
+	return reply.GetValue(), err
 }
 
 // spoolRows keeps an input as the messages that it is sent in, so that it can be sent again. input may be nil.
-func spoolRows(ctx context.Context, input array.RecordReader, add func(message []byte) error) error {
+func spoolRows(ctx context.Context, input array.RecordReader, add func(message []byte) error) (rows int64, _ error) {
 	if input == nil {
 		input, _ = array.NewRecordReader(arrow.NewSchema(nil, nil), nil) // With no batch there is none to mismatch.
 	}
-	return arrowwire.EncodeAll(input, func(message []byte, _ int64) error {
-		return errors.Join(ctx.Err(), checkSize(message), add(message))
+	err := arrowwire.EncodeAll(input, func(message []byte, n int64) error {
+		rows += n
+		return cmp.Or(ctx.Err(), checkSize(message), add(message))
 	})
+	if err == io.EOF { // An input that fails has not ended.
+		err = io.ErrUnexpectedEOF
+	}
+	return rows, err
 }
 
 // Transact commits the writes that next returns before io.EOF, all or none. It reads them all before it sends any.
@@ -126,10 +61,11 @@ func (c *Client) Transact(ctx context.Context, request api.TransactionRequest, n
 		return api.TransactionResult{}, errs.Unwritten(err)
 	}
 	s := c.newSender(request.Namespace, request.ID)
-	err = s.send(ctx, func() error {
+	s.attempt = func(ctx context.Context) error {
 		request.ID, request.Settled = s.id, &s.settled
 		return s.transact(ctx, tarnv1.NewRowServiceClient(conn{client: c, table: table}), request, messages)
-	})
+	}
+	err = s.send(ctx)
 	return *cmp.Or(s.result, &api.TransactionResult{ID: s.id}), err
 }
 
@@ -147,7 +83,7 @@ func spoolWrites(ctx context.Context, messages *spool.Spool, next func() (api.Ta
 			return "", err
 		}
 		table, message.Write.Table = w.Table, w.Table
-		err = spoolRows(ctx, w.Rows, func(rows []byte) error {
+		_, err = spoolRows(ctx, w.Rows, func(rows []byte) error {
 			message.ArrowIpc = rows
 			encoded, err := proto.Marshal(message)
 			message = &tarnv1.TransactRequest{}
@@ -180,7 +116,7 @@ func (s *sender) transact(ctx context.Context, rows tarnv1.RowServiceClient, req
 		})
 	}
 	if err == nil {
-		s.open, s.result = true, nil
+		s.open = true
 		err = cmp.Or(stream.Send(&tarnv1.TransactRequest{Commit: true}), stream.CloseSend())
 	}
 	// io.EOF means that the server has answered already.
@@ -193,7 +129,7 @@ func (s *sender) transact(ctx context.Context, rows tarnv1.RowServiceClient, req
 			return nil
 		}
 		result, err := wire.From[api.TransactionResult](response.GetResult())
-		s.result = &result
+		s.committed(result)
 		return err
 	})
 }

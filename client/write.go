@@ -57,7 +57,7 @@ func (t *Table) Write(ctx context.Context, batch arrow.RecordBatch, mode api.Mod
 			return err
 		}
 		tries++
-		request := &tarnv1.WriteRequest{Table: t.name, Mode: tarnv1.WriteMode(mode), WriterId: id.Writer, Sequence: id.Sequence}
+		request := &tarnv1.WriteRequest{Table: t.name, Mode: tarnv1.WriteMode(mode), WriterId: id.Writer, Sequence: id.Sequence, Rows: new(batch.NumRows())}
 		answered := false
 		err = arrowwire.Encode(batch, func(message []byte, _ int64) error {
 			if err := checkSize(message); err != nil {

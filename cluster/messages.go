@@ -34,7 +34,7 @@ func init() {
 	for _, register := range []func(){
 		serves[write], serves[lastWrite], serves[lookup], streams[prefix], serves[trace],
 		serves[view], serves[masksFromSSTs], streams[liveRows], streams[batchHeaders], streams[changes], streams[versions],
-		serves[offsetAt], serves[measure], serves[await], serves[forget], serves[writeCut], serves[advance],
+		serves[findSpans], serves[offsetAt], serves[measure], serves[await], serves[forget], serves[writeCut], serves[advance],
 		serves[status], serves[listFiles], serves[roll], serves[expireLog], serves[checkpoint],
 		serves[examine], serves[restoreSST], serves[reopen], serves[serveCatalog], serves[lead],
 		serves[commit], serves[claim], serves[findOutcome], serves[stage], serves[finish], serves[seal], serves[hold], serves[endHold], serves[owned],

@@ -66,7 +66,7 @@ func survives[V any](t *testing.T, envelope proto.Message) {
 func TestEveryFieldSurvivesTheWire(t *testing.T) {
 	for _, test := range []func(*testing.T, proto.Message){
 		survives[write], survives[lastWrite], survives[truncate], survives[lookup], survives[prefix], survives[trace], survives[view],
-		survives[masksFromSSTs], survives[liveRows], survives[batchHeaders], survives[changes], survives[versions], survives[offsetAt],
+		survives[masksFromSSTs], survives[liveRows], survives[batchHeaders], survives[changes], survives[versions], survives[findSpans], survives[offsetAt],
 		survives[measure], survives[await], survives[forget], survives[writeCut], survives[advance], survives[status], survives[listFiles],
 		survives[roll], survives[expireLog], survives[checkpoint], survives[examine], survives[restoreSST], survives[reopen],
 		survives[serveCatalog], survives[lead],
@@ -75,7 +75,7 @@ func TestEveryFieldSurvivesTheWire(t *testing.T) {
 	}
 	for _, test := range []func(*testing.T, proto.Message){
 		survives[empty], survives[api.WriteResult], survives[table.WriterState], survives[table.Found], survives[rows], survives[table.Traced],
-		survives[dv.Masks], survives[changelog.Batch], survives[records], survives[extent], survives[writtenFiles], survives[table.TabletState],
+		survives[dv.Masks], survives[changelog.Batch], survives[records], survives[spans], survives[extent], survives[writtenFiles], survives[table.TabletState],
 		survives[table.TabletFiles], survives[expired], survives[api.CheckpointResult], survives[table.Examination], survives[lake.Metadata],
 	} {
 		test(t, new(nodev1.Reply))

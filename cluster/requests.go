@@ -215,6 +215,20 @@ func (b bucket) Changes(ctx context.Context, from, to ids.Offset, visit func(tab
 	})
 }
 
+type findSpans struct{ From, To ids.Offset }
+
+type spans struct{ Spans []tablet.Span }
+
+func (r findSpans) handle(ctx context.Context, h handler) (found spans, err error) {
+	found.Spans, err = h.Spans(ctx, r.From, r.To)
+	return found, err
+}
+
+func (b bucket) Spans(ctx context.Context, from, to ids.Offset) ([]tablet.Span, error) {
+	found, err := call(ctx, b, findSpans{from, to})
+	return found.Spans, err
+}
+
 type offsetAt struct{ Moment time.Time }
 
 type extent struct {

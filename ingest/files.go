@@ -98,6 +98,7 @@ func (f *Files) Adjusted() (infinite, rounded int64) {
 
 // Create makes a table and loads the files into it. A nil spec.Schema is taken
 // from the files. Bad input leaves no table behind, and nor does a dry run.
+// Any other failure before the commit leaves it empty.
 func (f *Files) Create(ctx context.Context, db *tarn.DB, name string, spec tarn.TableSpec, options tarn.LoadOptions) (result tarn.LoadResult, err error) {
 	if spec.Schema == nil {
 		if spec.Schema, err = f.Schema(ctx, spec.Key...); err != nil {
@@ -129,7 +130,11 @@ func (f *Files) create(ctx context.Context, db *tarn.DB, name string, spec tarn.
 	if err != nil {
 		return result, err
 	}
-	if result, err = f.Load(ctx, table, options); errors.Is(err, tarn.ErrInvalid) {
+	if result, err = f.Load(ctx, table, options); !errors.Is(err, tarn.ErrInvalid) {
+		return result, err
+	}
+	// Through a server, another client may have written to it meanwhile.
+	if rows, uncounted := table.Count(ctx, tarn.Query{}); uncounted == nil && rows == 0 {
 		err = errors.Join(err, db.DropTable(ctx, name))
 	}
 	return result, err

@@ -75,9 +75,19 @@ func (f *Files) load(ctx context.Context, table source.Table, options tarn.LoadO
 	}
 	read := f.readFor(columns, mapping, options)
 	options.Evolve, options.SkipRefused = columns.Evolved, f.options.Reject != nil
+	committed, announce := false, options.Committed
+	options.Committed = func(result tarn.LoadResult) {
+		committed = true
+		if announce != nil {
+			announce(result)
+		}
+	}
 	result, refused, err := source.Write(ctx, table, options, func(ctx context.Context) (array.RecordReader, error) { return f.input.Read(ctx, read) })
 	switch {
 	case len(refused) == 0:
+	case committed:
+		// The rows are left out for good, so they are listed even if the round has failed or been interrupted.
+		err = errs.Written(errors.Join(err, f.input.Locate(context.WithoutCancel(ctx), read, refused, f.rejectRow)), result.ID)
 	case err == nil:
 		err = f.input.Locate(ctx, read, refused, f.rejectRow)
 	case errors.Is(err, tarn.ErrInvalid) && !options.SkipRefused:

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -101,7 +100,13 @@ func (s service) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer
 	send := func(message []byte) error { return call.Send(&tarnv1.LookupResponse{ArrowIpc: message}) }
 	switch {
 	case r.GetArrowIpc() != nil:
-		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return s.lookUp(ctx, table, r) }, send)
+		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) {
+			columns, keys, err := s.messageLimit().Decode(r.GetArrowIpc())
+			if err != nil {
+				return nil, err
+			}
+			return lookUp(ctx, table, columns, keys)
+		}, send)
 	case r.GetPrefix():
 		return s.sendRows(ctx, pieceBytes, func() (array.RecordReader, error) { return table.GetPrefix(stream.WithWorkers(ctx, 1), key) }, send)
 	}
@@ -113,21 +118,36 @@ func (s service) Lookup(r *tarnv1.LookupRequest, call grpc.ServerStreamingServer
 	return arrowwire.Encode(row, func(message []byte, _ int64) error { return send(message) })
 }
 
-func (s *Server) lookUp(ctx context.Context, table *engine.Table, r *tarnv1.LookupRequest) (array.RecordReader, error) {
-	messages := append([][]byte{r.GetArrowIpc()}, r.GetMoreArrowIpc()...)
-	// Together they get the limit of one.
-	asked, err := (s.messageLimit() / arrowwire.Limit(len(messages))).NewReader(func() ([]byte, error) {
-		if len(messages) == 0 {
-			return nil, io.EOF
+func (s service) LookupMany(call grpc.BidiStreamingServer[tarnv1.LookupManyRequest, tarnv1.LookupManyResponse]) error {
+	ctx := call.Context()
+	return s.read(ctx, 0, func(ticket *admission.Ticket) error {
+		r, asked, err := receiveRows(s.messageLimit(), ticket, call.Recv)
+		if err != nil {
+			return err
 		}
-		next := messages[0]
-		messages = messages[1:]
-		return next, nil
-	}, func() {})
-	if err != nil {
-		return nil, err
-	}
-	keys, err := arrowwire.ReadAll(asked)
+		table, err := s.table(ctx, r.GetTable())
+		if err != nil {
+			return err
+		}
+		// The keys are held as they came, as one batch and as probes, and then come their rows.
+		const copies = 4
+		keys, err := gather(ctx, ticket, asked, int64(s.messageLimit()), copies, "Ask for fewer keys at a time")
+		if err != nil {
+			return err
+		}
+		rows, err := lookUp(ctx, table, asked.Schema(), keys)
+		if err != nil {
+			return err
+		}
+		defer rows.Release()
+		return arrowwire.EncodeAll(rows, func(message []byte, _ int64) error {
+			return ticket.Await(func() error { return call.Send(&tarnv1.LookupManyResponse{ArrowIpc: message}) })
+		})
+	})
+}
+
+func lookUp(ctx context.Context, table *engine.Table, columns *arrow.Schema, asked []arrow.RecordBatch) (array.RecordReader, error) {
+	keys, err := arrowwire.Concatenate(columns, asked)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +189,11 @@ func (s service) sendChanges(ctx context.Context, table *engine.Table, r *tarnv1
 		if r.ToOffset != nil && !r.GetFollow() {
 			to = ids.Offset(r.GetToOffset())
 		}
-		changes, end, err := table.ChangesUpTo(ctx, int(r.GetBucket()), *next, to)
+		var options []api.ChangeOption
+		if r.GetCommits() {
+			options = append(options, api.WithCommits)
+		}
+		changes, end, err := table.ChangesUpTo(ctx, int(r.GetBucket()), *next, to, options...)
 		if err != nil {
 			return err
 		}

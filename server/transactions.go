@@ -17,7 +17,8 @@ import (
 func (s service) Transact(stream grpc.BidiStreamingServer[tarnv1.TransactRequest, tarnv1.TransactResponse]) error {
 	ctx := stream.Context()
 	var result api.TransactionResult
-	err := s.writes.Run(func(ticket *admission.Ticket) error {
+	err := s.writes.Run(func(ticket *admission.Ticket) (err error) {
+		defer func() { sayAborted(ticket, err, stream, &tarnv1.TransactResponse{Aborted: true}) }()
 		writes := &transactionWrites{Server: s.Server, ctx: ctx, ticket: ticket, receive: stream.Recv}
 		if err := writes.peek(); err != nil {
 			return err
@@ -30,7 +31,6 @@ func (s service) Transact(stream grpc.BidiStreamingServer[tarnv1.TransactRequest
 		return err
 	})
 	if err != nil {
-		_ = stream.Send(&tarnv1.TransactResponse{Aborted: !errors.Is(err, errs.ErrInDoubt)}) // A client that has gone asks for the outcome.
 		return err
 	}
 	for _, table := range result.Tables {
@@ -43,6 +43,14 @@ func (s service) Transact(stream grpc.BidiStreamingServer[tarnv1.TransactRequest
 		return err
 	}
 	return stream.Send(response)
+}
+
+// sayAborted spares a client the question whether a call that has failed with err has committed. Only the call's
+// own goroutine can tell: one that is evicted may still be running when its handler returns.
+func sayAborted[M any](ticket *admission.Ticket, err error, stream interface{ Send(*M) error }, aborted *M) {
+	if err != nil && !errors.Is(err, errs.ErrInDoubt) {
+		_ = ticket.Await(func() error { return stream.Send(aborted) }) // A client that does not hear asks.
+	}
 }
 
 // transactionWrites cuts a call's messages into writes.
@@ -103,10 +111,7 @@ func (t *transactionWrites) next() (w api.TableWrite, err error) {
 		return w, err
 	}
 	rows, err := t.messageLimit().NewReader(t.rows, func() {})
-	if err == io.EOF {
-		err = errs.Invalidf("the write to table %s has no rows", w.Table)
-	}
-	w.Rows = &chargedRows{RecordReader: rows, ctx: t.ctx, ticket: t.ticket, seen: &t.seen, most: t.loadBytes()}
+	w.Rows = &chargedRows{RecordReader: expectRows(rows, asked.Rows), ctx: t.ctx, ticket: t.ticket, seen: &t.seen, most: t.loadBytes()}
 	return w, err
 }
 
@@ -122,4 +127,13 @@ func (s service) SettleTransaction(ctx context.Context, r *tarnv1.SettleTransact
 func (s service) GetPosition(ctx context.Context, r *tarnv1.GetPositionRequest) (*tarnv1.GetPositionResponse, error) {
 	value, err := s.engine.Position(ctx, r.GetNamespace(), r.GetSource())
 	return &tarnv1.GetPositionResponse{Value: value}, err
+}
+
+func (s service) GetSourcePosition(ctx context.Context, r *tarnv1.GetSourcePositionRequest) (*tarnv1.GetSourcePositionResponse, error) {
+	table, err := s.table(ctx, r.GetTable())
+	if err != nil {
+		return nil, err
+	}
+	value, err := table.SourcePosition(ctx, r.GetSource(), r.GetPartition())
+	return &tarnv1.GetSourcePositionResponse{Value: value}, err
 }

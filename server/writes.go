@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -79,7 +78,8 @@ func (s service) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, ta
 		if err != nil {
 			return err
 		}
-		parts, err := s.gather(ctx, ticket, rows)
+		limit := int64(min(tablet.MaxBatchBytes, s.config.MemoryBytes/16))
+		parts, err := gather(ctx, ticket, expectRows(rows, r.Rows), limit, writeCopies, "Use smaller batches, or a load")
 		if err != nil {
 			return err
 		}
@@ -97,9 +97,8 @@ func (s service) Write(stream grpc.ClientStreamingServer[tarnv1.WriteRequest, ta
 	return stream.SendAndClose(response)
 }
 
-// gather returns all of a call's rows, taking memory as they arrive.
-func (s service) gather(ctx context.Context, ticket *admission.Ticket, rows array.RecordReader) ([]arrow.RecordBatch, error) {
-	limit := int64(min(tablet.MaxBatchBytes, s.config.MemoryBytes/16))
+// gather returns all of a call's rows, taking memory for some copies of them as they arrive.
+func gather(ctx context.Context, ticket *admission.Ticket, rows array.RecordReader, limit, copies int64, advice string) ([]arrow.RecordBatch, error) {
 	var batches []arrow.RecordBatch
 	var total int64
 	for rows.Next() {
@@ -107,9 +106,9 @@ func (s service) gather(ctx context.Context, ticket *admission.Ticket, rows arra
 		size := util.TotalRecordSize(rows.RecordBatch()) + bytesPerRow*rows.RecordBatch().NumRows() + bytesPerBatch
 		total += size
 		if total > limit {
-			return nil, errs.Invalidf("the batch is past this server's limit of %d MB. Use smaller batches, or a load", limit>>20)
+			return nil, errs.Invalidf("the batch is past this server's limit of %d MB. %s", limit>>20, advice)
 		}
-		if err := ticket.Grow(ctx, writeCopies*total); err != nil {
+		if err := ticket.Grow(ctx, copies*total); err != nil {
 			return nil, err
 		}
 		batches = append(batches, rows.RecordBatch())
@@ -191,7 +190,12 @@ func (r *chargedRows) Err() error { return cmp.Or(r.err, r.RecordReader.Err()) }
 
 func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1.LoadResponse]) error {
 	ctx, committed := stream.Context(), false
-	err := s.writes.Run(func(ticket *admission.Ticket) error {
+	return s.writes.Run(func(ticket *admission.Ticket) (err error) {
+		defer func() {
+			if !committed {
+				sayAborted(ticket, err, stream, &tarnv1.LoadResponse{Aborted: true})
+			}
+		}()
 		r, rows, err := receiveRows(s.messageLimit(), ticket, stream.Recv)
 		if err != nil {
 			return err
@@ -214,7 +218,7 @@ func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1
 				_ = send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Committed: message})
 			}
 		}
-		result, err := s.load(ctx, ticket, r.GetTable(), rows, options)
+		result, err := s.load(ctx, ticket, r.GetTable(), expectRows(rows, r.Rows), options)
 		if err != nil {
 			return err
 		}
@@ -224,10 +228,6 @@ func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1
 		}
 		return send(&tarnv1.LoadResponse{AppliedRows: result.Rows(), TotalRows: result.Rows(), Result: message})
 	})
-	if err != nil && !committed && !errors.Is(err, errs.ErrInDoubt) {
-		_ = stream.Send(&tarnv1.LoadResponse{Aborted: true}) // A client that has gone asks for the outcome.
-	}
-	return err
 }
 
 func (s service) DeleteWhere(ctx context.Context, r *tarnv1.DeleteWhereRequest) (*tarnv1.DeleteWhereResponse, error) {

@@ -19,6 +19,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 )
@@ -92,9 +93,19 @@ func Write(ctx context.Context, table Table, options api.LoadOptions, open func(
 		return api.LoadResult{}, nil, err
 	}
 	defer rows.Release()
+	committed, announce := false, options.Committed
+	options.Committed = func(result api.LoadResult) {
+		committed = true
+		if announce != nil {
+			announce(result)
+		}
+	}
 	result, err := table.Load(ctx, rows, options)
-	if context.Cause(ctx) == errTooManyRefusals {
-		return result, nil, errTooManyRefusals
+	switch tooMany := context.Cause(ctx) == errTooManyRefusals; {
+	case tooMany && committed: // A server heard of the cancel too late.
+		return result, refused, errs.Written(errors.New("the table refused more than 100,000 of the rows, and only those are listed"), result.ID)
+	case tooMany && !errors.Is(err, errs.ErrInDoubt):
+		return result, nil, errs.Unwritten(errTooManyRefusals)
 	}
 	return result, refused, err
 }

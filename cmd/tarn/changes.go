@@ -40,7 +40,8 @@ func (a *app) changesCommand() *cobra.Command {
 		Short: "Print the changelog",
 		Long: `Print the changelog, bucket by bucket. Each record has the whole row, after the columns
 _op (+I insert, -U before an update, +U after it, -D delete), _bucket, _offset, and
-_rowid (the row version that the record makes or retracts).
+_rowid (the row version that the record makes or retracts). --commits adds _commit_time
+and _transaction, which are the same in all the records of a transaction.
 
 It starts at the oldest change that changelog.retention has kept, unless --from or --since says otherwise.`,
 		Example: `  tarn changes orders
@@ -55,6 +56,7 @@ It starts at the oldest change that changelog.retention has kept, unless --from 
 	flags.Var(timeFlag{&p.since}, "since", "start at this time, or this long ago")
 	command.MarkFlagsMutuallyExclusive("from", "since")
 	follow := flags.Bool("follow", false, "go on printing new changes until interrupted")
+	commits := flags.Bool("commits", false, "add each record's commit time and transaction id")
 	format := addFormatFlag(command)
 	command.RunE = a.does(func(ctx context.Context, args []string) error {
 		p.format = *format
@@ -67,6 +69,9 @@ It starts at the oldest change that changelog.retention has kept, unless --from 
 		pass := func() error {
 			return a.withDB(ctx, func(db *tarn.DB) error {
 				table, err := db.Table(ctx, args[0])
+				if err == nil && *commits {
+					table = table.WithCommits()
+				}
 				if err == nil {
 					err = p.printNew(ctx, table)
 				}

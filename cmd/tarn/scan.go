@@ -19,7 +19,7 @@ func (a *app) scanCommand() *cobra.Command {
   tarn scan orders --count
   tarn scan orders --as-of 10m                      # or '2026-03-01 09:30', or --snapshot ID
   tarn scan orders --at "$pin"                      # pin=$(tarn pin)
-  tarn scan 'orders$files' --where 'deleted > 0'    # also $snapshots and $tablets
+  tarn scan 'orders$files' --where 'deleted > 0'    # also $snapshots, $tablets and $transactions
   tarn scan orders -o parquet > orders.parquet`,
 		Args: takes(1, 1),
 	}

@@ -124,14 +124,15 @@ func (w *write) summarize(table string, result tarn.LoadResult) {
 	}
 }
 
-var errNotCommitted = errors.New("has not committed, and no earlier run of it will. Its id may be used again")
+var errNotCommitted = errors.New("has not committed, and no attempt so far will. Its id may be used again")
 
 func (a *app) settleCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "settle ID [NAMESPACE]",
 		Short: "Say whether the write with an id has committed",
 		Long: `Say whether the write with an id has committed in the last 48 hours. If it has not, the
-exit status is 3, and any attempt at it that is under way is aborted.`,
+exit status is 3, and any attempt that is on its way or under way is aborted. A command
+that is still running may make a new attempt, so stop it first.`,
 		Example:           "  tarn upsert orders monday.csv --id monday\n  tarn settle monday",
 		Args:              takes(1, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,

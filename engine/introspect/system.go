@@ -8,6 +8,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/schema"
@@ -26,9 +27,13 @@ var systemTables = map[string]systemTable{
 		"bucket int, acknowledged long, visible long, tiered long, indexed long, untiered_bytes long, untiered_seconds double",
 		(*Inspector).tabletRows,
 	},
+	"transactions": {
+		"id string, time timestamptz, state string, inserted long, updated long, deleted long, unchanged long, ignored long, replayed long, tables int",
+		(*Inspector).transactionRows,
+	},
 }
 
-// SystemTable returns how to read a table's $files, $snapshots or $tablets.
+// SystemTable returns how to read a table's $files, $snapshots, $tablets or $transactions.
 func SystemTable(kind string) (func(*Inspector) api.Reader, error) {
 	system, known := systemTables[kind]
 	if !known {
@@ -90,5 +95,33 @@ func (in *Inspector) tabletRows(ctx context.Context) (rows [][]schema.Value, err
 			int64(bucket), int64(s.Acknowledged), int64(s.Visible), int64(s.Tiered), int64(s.Indexed), s.UntieredBytes, s.UntieredSeconds,
 		})
 	}
+	return rows, err
+}
+
+// listedTransactions is how many that have ended $transactions shows.
+const listedTransactions = 1000
+
+// transactionRows has the oldest first, with their counts in this table. Only a commit has counts.
+func (in *Inspector) transactionRows(ctx context.Context) (rows [][]schema.Value, err error) {
+	ctx, _, leave, err := in.table.Lead(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer leave(&err)
+	uuid := in.table.Definition().UUID
+	ended, running, err := in.table.Commits.Recent(ctx, uuid, listedTransactions)
+	add := func(entries []commitlog.Entry, unlessCommitted string) {
+		slices.SortStableFunc(entries, func(a, b commitlog.Entry) int { return a.Time.Compare(b.Time) })
+		for _, e := range entries {
+			state, counts := unlessCommitted, make([]schema.Value, 6)
+			if e.Committed {
+				c := e.Tables[slices.IndexFunc(e.Tables, func(t commitlog.TableResult) bool { return t.UUID == uuid })]
+				state, counts = "committed", []schema.Value{c.Inserted, c.Updated, c.Deleted, c.Unchanged, c.Ignored, c.Replayed}
+			}
+			rows = append(rows, slices.Concat([]schema.Value{e.ID, e.Time.UnixMicro(), state}, counts, []schema.Value{int64(len(e.Tables))}))
+		}
+	}
+	add(ended, "aborted")
+	add(running, "running")
 	return rows, err
 }

@@ -149,6 +149,14 @@ func (h Handler) Changes(ctx context.Context, from, to ids.Offset, visit func(ta
 	return target.Changes(ctx, from, to, visit)
 }
 
+func (h Handler) Spans(ctx context.Context, from, to ids.Offset) ([]tablet.Span, error) {
+	target, err := h.reached(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	return target.Spans(ctx, from, to)
+}
+
 func (h Handler) Versions(ctx context.Context, codec *row.Codec, from ids.Offset, wanted *roaring64.Bitmap, visit func([][]byte, []ids.RowID) error) error {
 	target, err := h.confirmed(ctx)
 	if err != nil {

@@ -2,6 +2,7 @@ package read
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/base/stream"
@@ -21,20 +23,24 @@ import (
 )
 
 // changeFields are the columns that come before the table's own in a stream of changes.
-func changeFields(columns *schema.Schema) []schema.Field {
+func changeFields(columns *schema.Schema, commits bool) []schema.Field {
 	field := func(name string, kind schema.Kind) schema.Field {
 		return schema.Field{Name: unionread.FreeName(name, columns), Type: schema.Type{Kind: kind}, Required: true}
 	}
-	return []schema.Field{field("_op", schema.String), field("_bucket", schema.Int), field("_offset", schema.Long), field("_rowid", schema.Long)}
+	fields := []schema.Field{field("_op", schema.String), field("_bucket", schema.Int), field("_offset", schema.Long), field("_rowid", schema.Long)}
+	if commits {
+		fields = append(fields, field("_commit_time", schema.TimestampTZ), field("_transaction", schema.String))
+	}
+	return fields
 }
 
 // Changes returns a bucket's records from an offset up to end: the offset that is visible now.
-func (r *Reader) Changes(ctx context.Context, bucket int, from ids.Offset) (_ array.RecordReader, end ids.Offset, _ error) {
-	return r.ChangesUpTo(ctx, bucket, from, math.MaxUint64)
+func (r *Reader) Changes(ctx context.Context, bucket int, from ids.Offset, options ...api.ChangeOption) (_ array.RecordReader, end ids.Offset, _ error) {
+	return r.ChangesUpTo(ctx, bucket, from, math.MaxUint64, options...)
 }
 
 // ChangesUpTo is Changes, but ends no later than to.
-func (r *Reader) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offset) (_ array.RecordReader, end ids.Offset, _ error) {
+func (r *Reader) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offset, options ...api.ChangeOption) (_ array.RecordReader, end ids.Offset, _ error) {
 	ctx, leave, err := r.table.Gate.EnterLong(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -46,21 +52,35 @@ func (r *Reader) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offse
 	}
 	end = min(end, to)
 	v := r.table.Version() // Read after end, it knows the schema of every row before end.
-	leading := changeFields(v.Schema())
+	commits := slices.Contains(options, api.WithCommits)
+	leading := changeFields(v.Schema(), commits)
 	b := &changeBatcher{
 		Version: v, bucket: int32(bucket), schema: schema.ArrowSchema(slices.Concat(leading, v.Schema().Fields)),
 		leading: array.NewRecordBuilder(memory.DefaultAllocator, schema.ArrowSchema(leading)),
 	}
 	task := func(ctx context.Context, emit stream.Emit) error {
-		err := target.Changes(ctx, from, end, func(record tablet.Record) error {
+		visit := func(record tablet.Record) error {
 			b.add(record)
 			if b.rows.Full() {
 				return emit(b.take())
 			}
 			return nil
-		})
-		if err != nil {
-			return err
+		}
+		for next := from; next < end; {
+			to := end
+			if commits {
+				var err error
+				if b.spans, err = target.Spans(ctx, next, end); err != nil {
+					return err
+				} else if len(b.spans) == 0 {
+					return errs.Corruptf("the changelog of bucket %d lacks offsets %d to %d", bucket, next, end-1)
+				}
+				to = min(b.spans[len(b.spans)-1].End, end)
+			}
+			if err := target.Changes(ctx, next, to, visit); err != nil {
+				return err
+			}
+			next = to
 		}
 		return emit(b.take())
 	}
@@ -68,12 +88,12 @@ func (r *Reader) ChangesUpTo(ctx context.Context, bucket int, from, to ids.Offse
 }
 
 // Subscribe visits a bucket's records from an offset on, until ctx ends or visit fails.
-func (r *Reader) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error) error {
+func (r *Reader) Subscribe(ctx context.Context, bucket int, from ids.Offset, visit func(arrow.RecordBatch) error, options ...api.ChangeOption) error {
 	for {
 		if err := r.AwaitChanges(ctx, bucket, from); err != nil {
 			return err
 		}
-		changes, end, err := r.Changes(ctx, bucket, from)
+		changes, end, err := r.Changes(ctx, bucket, from, options...)
 		if err != nil {
 			return err
 		}
@@ -90,6 +110,8 @@ type changeBatcher struct {
 	schema  *arrow.Schema
 	leading *array.RecordBuilder
 	rows    row.Arena
+	// spans, if the commits are wanted, has those of the records to come.
+	spans []tablet.Span
 }
 
 func (b *changeBatcher) add(record tablet.Record) {
@@ -98,6 +120,18 @@ func (b *changeBatcher) add(record tablet.Record) {
 	b.leading.Field(2).(*array.Int64Builder).Append(int64(record.Offset))
 	b.leading.Field(3).(*array.Int64Builder).Append(int64(record.RowID))
 	b.rows.Add(b.Codec.Upgrade(record.Row))
+	if b.spans == nil {
+		return
+	}
+	for b.spans[0].End <= record.Offset {
+		b.spans = b.spans[1:]
+	}
+	span := &b.spans[0]
+	if span.ID == "" {
+		span.ID = fmt.Sprintf("%s%d-%d", api.GeneratedIDPrefix, b.bucket, span.Start)
+	}
+	b.leading.Field(4).(*array.TimestampBuilder).Append(arrow.Timestamp(span.Time.UnixMicro()))
+	b.leading.Field(5).(*array.StringBuilder).Append(span.ID)
 }
 
 func (b *changeBatcher) take() arrow.RecordBatch {

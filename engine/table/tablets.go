@@ -54,6 +54,7 @@ type Tablet interface {
 	// End returns the offset after the last acknowledged write.
 	End(ctx context.Context) (ids.Offset, error)
 	Await(ctx context.Context, offset ids.Offset) error
+	Spans(ctx context.Context, from, to ids.Offset) ([]tablet.Span, error)
 
 	// Status makes no request of a store, so that an idle table can be asked often. Only withIndex waits for readers.
 	Status(ctx context.Context, tiered ids.Offset, withIndex bool) (TabletState, error)

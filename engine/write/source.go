@@ -194,12 +194,19 @@ func (l *load) holdSource(ctx context.Context) error {
 	return nil
 }
 
-// SourcePosition returns what the table has stored for one partition of a change stream, or nil.
+// SourcePosition returns how far the table has come in one partition of a change stream, as change.Position stores it, or nil.
 func (w *Writer) SourcePosition(ctx context.Context, source string, partition uint32) ([]byte, error) {
 	if err := w.table.Gate.Enter(); err != nil {
 		return nil, err
 	}
 	defer w.table.Gate.Leave()
-	last, err := w.table.Anyone().At(0).LastWrite(ctx, positionWriter(source, partition))
-	return last.Position, err
+	l := &load{Writer: w}
+	l.Source, l.reached = source, map[uint32]*sourceProgress{}
+	progress, err := l.progressOf(ctx, partition)
+	if err != nil {
+		return nil, err
+	} else if position := change.Furthest(progress.positions); position != (change.Position{}) {
+		return position.Append(nil), nil
+	}
+	return nil, nil
 }

@@ -113,7 +113,10 @@ func (tx *transaction) name(request api.TransactionRequest) error {
 		return err
 	}
 	err := tx.findEarlier()
-	if request.Settled != nil {
+	// The commit would refuse the attempt, after all its work.
+	if err == nil && tx.earlier == nil && request.Settled != nil && *request.Settled < tx.Entry.Settled {
+		return errs.Newf(errs.ErrRetry, "transaction %s has been settled as aborted since this attempt began", request.ID)
+	} else if request.Settled != nil {
 		tx.Entry.Settled = *request.Settled
 	}
 	return err
@@ -176,7 +179,7 @@ func (tx *transaction) checkEarlier() error {
 	if tx.earlier.Digest == tx.Entry.Digest {
 		return nil
 	}
-	return errs.Invalidf("transaction %s was committed at %s, with other input. Give this write an id of its own", tx.Entry.ID, tx.earlier.Time.Format(time.RFC3339))
+	return errs.Invalidf("transaction %s was committed at %s, %s", tx.Entry.ID, tx.earlier.Time.Format(time.RFC3339), api.OtherInput)
 }
 
 func (tx *transaction) try() error {

@@ -37,7 +37,12 @@ var changelogColumns = [...]string{"_bucket", "_offset", "_rowid"}
 
 // describesChange reports whether a column of the input is about the change, and not part of the row.
 func (o *settings) describesChange(name string) bool {
-	return o.Changes != nil && o.debezium == nil && (foldName(name) == foldName(o.Changes.OpColumn) || slices.Contains(changelogColumns[:], name))
+	if o.Changes == nil || o.debezium != nil {
+		return false
+	}
+	// Other inputs may well have columns of their own with these names.
+	ofCommit := o.Changes.OpColumn == "_op" && (name == "_commit_time" || name == "_transaction")
+	return ofCommit || foldName(name) == foldName(o.Changes.OpColumn) || slices.Contains(changelogColumns[:], name)
 }
 
 func parseOp(word string) (change.Op, error) {
@@ -271,8 +276,7 @@ func (m *marker) setPosition(mark *change.Mark, batch *tracedBatch, i int) error
 	if !given {
 		return errs.Invalidf("a row has no value in %q, which is its position", batch.ColumnName(m.position))
 	}
-	const signBit = 1 << 63
-	mark.Position.Offset = uint64(offset) ^ signBit
+	mark.Position.Offset = uint64(offset) ^ change.SignBit
 	if m.in.opt.Changes.PositionColumn == "" {
 		partition := int64(0)
 		if m.partition >= 0 {

@@ -33,6 +33,12 @@ type Query struct {
 // NoRows is the Limit of a Query that wants only the schema. The root package and the wire do not take it.
 const NoRows = -1
 
+// ChangeOption adds columns to a stream of changes.
+type ChangeOption int
+
+// WithCommits adds _commit_time and _transaction.
+const WithCommits ChangeOption = 1
+
 // Reader is a table, or one of its system tables.
 type Reader interface {
 	Scan(ctx context.Context, query Query) (array.RecordReader, error)

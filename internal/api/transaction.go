@@ -64,6 +64,9 @@ const (
 // GeneratedIDPrefix starts the ids that Tarn makes up.
 const GeneratedIDPrefix = "auto-"
 
+// OtherInput is in the error for an id that has committed with other input.
+const OtherInput = "with other input. Give this write an id of its own"
+
 // NewID makes up a transaction's id.
 func NewID(random func() uint64) string {
 	return fmt.Sprintf("%s%016x%08x", GeneratedIDPrefix, random(), uint32(random()))

@@ -54,7 +54,7 @@ const (
 	IfNotStarted Retry = iota
 	// Repeat calls can be sent twice to no harm. A stream is repeated until its first reply.
 	Repeat
-	// ByCaller calls are left to their caller, which resumes them or does better to go on without.
+	// ByCaller calls are left to their caller, which sends them again or does better to go on without.
 	ByCaller
 )
 
@@ -97,6 +97,8 @@ var methods = map[string]Method{
 	tarnv1.RowService_Transact_FullMethodName:          {Role: WriteRole, Retry: ByCaller},
 	tarnv1.RowService_SettleTransaction_FullMethodName: {Role: WriteRole, Retry: Repeat, Draining: Accept},
 	tarnv1.RowService_GetPosition_FullMethodName:       {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_GetSourcePosition_FullMethodName: {Role: ReadRole, Retry: Repeat},
+	tarnv1.RowService_LookupMany_FullMethodName:        {Role: ReadRole, Retry: ByCaller},
 	tarnv1.RowService_DeleteWhere_FullMethodName:       {Role: WriteRole},
 	tarnv1.RowService_Lookup_FullMethodName:            {Role: ReadRole, Route: ToOwner, Retry: ByCaller},
 	tarnv1.RowService_Scan_FullMethodName:              {Role: ReadRole, Retry: ByCaller},

@@ -74,6 +74,9 @@ func Unwritten(err error) error {
 	return fmt.Errorf("%w%s%s", err, separator(err), NothingWritten)
 }
 
+// withoutPromise returns the message of one attempt, for a transaction that another may have committed.
+func withoutPromise(err error) string { return strings.TrimSuffix(err.Error(), ". "+NothingWritten) }
+
 // separator goes between an error and a further sentence. A message of several lines may end with a command to paste.
 func separator(err error) string {
 	if text := err.Error(); strings.Contains(text, "\n") {
@@ -98,7 +101,7 @@ const RunAgain = "Run the same write again with"
 
 // InDoubt returns the error of a transaction whose outcome could not be learnt. It has no other class, since a plain retry might apply it twice.
 func InDoubt(cause error, id string) error {
-	return Newf(ErrInDoubt, "%s. It is not known whether transaction %s has committed. %s --id %s, which applies it only if it has not", cause.Error(), id, RunAgain, id)
+	return Newf(ErrInDoubt, "%s. It is not known whether transaction %s has committed. %s --id %s, which applies it only if it has not", withoutPromise(cause), id, RunAgain, id)
 }
 
 // AfterCommit returns the error of the round that follows a transaction. It loses any class that would suggest writing again.
@@ -106,7 +109,7 @@ func AfterCommit(err error, id string) error {
 	if err == nil || strings.HasPrefix(err.Error(), "transaction "+id+" has committed") {
 		return err
 	}
-	failed := fmt.Errorf("transaction %s has committed, but is not in the lake yet: %s. Do not write it again: run tarn tier", id, err.Error())
+	failed := fmt.Errorf("transaction %s has committed, but is not in the lake yet: %s. Do not write it again: run tarn tier", id, withoutPromise(err))
 	if errors.Is(err, ErrCorrupt) {
 		return classed{failed, ErrCorrupt}
 	}

@@ -29,6 +29,9 @@ type Position struct {
 	Flags        Flags
 }
 
+// SignBit is flipped in the value of a position column, so that as an Offset it keeps its order.
+const SignBit = 1 << 63
+
 // Flags say how a position belongs to a snapshot.
 type Flags uint64
 

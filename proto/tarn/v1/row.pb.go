@@ -87,9 +87,11 @@ type WriteRequest struct {
 	// With a writer id, the batch is skipped unless sequence is above that
 	// writer's last, so it can be sent again after any error. Sequence numbers
 	// start at 1, and a writer sends the next only when the last has succeeded.
-	WriterId      string `protobuf:"bytes,3,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
-	Sequence      uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	ArrowIpc      []byte `protobuf:"bytes,5,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	WriterId string `protobuf:"bytes,3,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
+	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	ArrowIpc []byte `protobuf:"bytes,5,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	// How many rows all the messages have. With it, a call that ends early is refused.
+	Rows          *int64 `protobuf:"varint,6,opt,name=rows,proto3,oneof" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *WriteRequest) GetArrowIpc() []byte {
 	return nil
 }
 
+func (x *WriteRequest) GetRows() int64 {
+	if x != nil && x.Rows != nil {
+		return *x.Rows
+	}
+	return 0
+}
+
 type WriteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Counts        *WriteCounts           `protobuf:"bytes,1,opt,name=counts,proto3" json:"counts,omitempty"`
@@ -212,7 +221,7 @@ type WriteCounts struct {
 	Unchanged int64                  `protobuf:"varint,4,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	// Deletes that the option delete.behavior dropped.
 	Ignored int64 `protobuf:"varint,5,opt,name=ignored,proto3" json:"ignored,omitempty"`
-	// Rows that an earlier try had applied.
+	// Rows that the table had already, by their writer's sequence number or their source.
 	Replayed      int64 `protobuf:"varint,6,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -319,7 +328,9 @@ type LoadRequest struct {
 	// happened more often, however late it arrives. Without it, the count is taken when the attempt arrives.
 	Settled *uint32 `protobuf:"varint,15,opt,name=settled,proto3,oneof" json:"settled,omitempty"`
 	// Deletes every row, and reads none. It needs the role admin.
-	Truncate      bool `protobuf:"varint,16,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	Truncate bool `protobuf:"varint,16,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	// As in WriteRequest.
+	Rows          *int64 `protobuf:"varint,17,opt,name=rows,proto3,oneof" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +461,13 @@ func (x *LoadRequest) GetTruncate() bool {
 		return x.Truncate
 	}
 	return false
+}
+
+func (x *LoadRequest) GetRows() int64 {
+	if x != nil && x.Rows != nil {
+		return *x.Rows
+	}
+	return 0
 }
 
 type LoadResponse struct {
@@ -1190,6 +1208,112 @@ func (x *GetPositionResponse) GetValue() []byte {
 	return nil
 }
 
+type GetSourcePositionRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	Source string                 `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	// The _bucket of an input that was a changelog, and otherwise 0.
+	Partition     uint32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSourcePositionRequest) Reset() {
+	*x = GetSourcePositionRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSourcePositionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSourcePositionRequest) ProtoMessage() {}
+
+func (x *GetSourcePositionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSourcePositionRequest.ProtoReflect.Descriptor instead.
+func (*GetSourcePositionRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetSourcePositionRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *GetSourcePositionRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *GetSourcePositionRequest) GetPartition() uint32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+type GetSourcePositionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if there is none.
+	Value         []byte `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSourcePositionResponse) Reset() {
+	*x = GetSourcePositionResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSourcePositionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSourcePositionResponse) ProtoMessage() {}
+
+func (x *GetSourcePositionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSourcePositionResponse.ProtoReflect.Descriptor instead.
+func (*GetSourcePositionResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *GetSourcePositionResponse) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 type DeleteWhereRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
@@ -1204,7 +1328,7 @@ type DeleteWhereRequest struct {
 
 func (x *DeleteWhereRequest) Reset() {
 	*x = DeleteWhereRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	mi := &file_tarn_v1_row_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1340,7 @@ func (x *DeleteWhereRequest) String() string {
 func (*DeleteWhereRequest) ProtoMessage() {}
 
 func (x *DeleteWhereRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[15]
+	mi := &file_tarn_v1_row_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1353,7 @@ func (x *DeleteWhereRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWhereRequest.ProtoReflect.Descriptor instead.
 func (*DeleteWhereRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{15}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteWhereRequest) GetTable() string {
@@ -1276,7 +1400,7 @@ type DeleteWhereResponse struct {
 
 func (x *DeleteWhereResponse) Reset() {
 	*x = DeleteWhereResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	mi := &file_tarn_v1_row_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1412,7 @@ func (x *DeleteWhereResponse) String() string {
 func (*DeleteWhereResponse) ProtoMessage() {}
 
 func (x *DeleteWhereResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[16]
+	mi := &file_tarn_v1_row_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1425,7 @@ func (x *DeleteWhereResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWhereResponse.ProtoReflect.Descriptor instead.
 func (*DeleteWhereResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{16}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DeleteWhereResponse) GetResult() *LoadResult {
@@ -1318,16 +1442,14 @@ type LookupRequest struct {
 	Key    []string `protobuf:"bytes,2,rep,name=key,proto3" json:"key,omitempty"`
 	Prefix bool     `protobuf:"varint,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Or a batch of keys. Their rows come in the same order.
-	ArrowIpc []byte `protobuf:"bytes,4,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
-	// More keys, which are read at the same moment.
-	MoreArrowIpc  [][]byte `protobuf:"bytes,5,rep,name=more_arrow_ipc,json=moreArrowIpc,proto3" json:"more_arrow_ipc,omitempty"`
+	ArrowIpc      []byte `protobuf:"bytes,4,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[17]
+	mi := &file_tarn_v1_row_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1461,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[17]
+	mi := &file_tarn_v1_row_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1474,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{17}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LookupRequest) GetTable() string {
@@ -1383,9 +1505,99 @@ func (x *LookupRequest) GetArrowIpc() []byte {
 	return nil
 }
 
-func (x *LookupRequest) GetMoreArrowIpc() [][]byte {
+// LookupManyRequest's table is read from the first message only.
+type LookupManyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	ArrowIpc      []byte                 `protobuf:"bytes,2,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupManyRequest) Reset() {
+	*x = LookupManyRequest{}
+	mi := &file_tarn_v1_row_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupManyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupManyRequest) ProtoMessage() {}
+
+func (x *LookupManyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[20]
 	if x != nil {
-		return x.MoreArrowIpc
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupManyRequest.ProtoReflect.Descriptor instead.
+func (*LookupManyRequest) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *LookupManyRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *LookupManyRequest) GetArrowIpc() []byte {
+	if x != nil {
+		return x.ArrowIpc
+	}
+	return nil
+}
+
+type LookupManyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ArrowIpc      []byte                 `protobuf:"bytes,1,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupManyResponse) Reset() {
+	*x = LookupManyResponse{}
+	mi := &file_tarn_v1_row_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupManyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupManyResponse) ProtoMessage() {}
+
+func (x *LookupManyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_v1_row_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupManyResponse.ProtoReflect.Descriptor instead.
+func (*LookupManyResponse) Descriptor() ([]byte, []int) {
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *LookupManyResponse) GetArrowIpc() []byte {
+	if x != nil {
+		return x.ArrowIpc
 	}
 	return nil
 }
@@ -1399,7 +1611,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[18]
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1623,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[18]
+	mi := &file_tarn_v1_row_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1636,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{18}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LookupResponse) GetArrowIpc() []byte {
@@ -1459,7 +1671,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_tarn_v1_row_proto_msgTypes[19]
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1683,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[19]
+	mi := &file_tarn_v1_row_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1696,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{19}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Query) GetColumns() []string {
@@ -1555,7 +1767,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[20]
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1779,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[20]
+	mi := &file_tarn_v1_row_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1792,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{20}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ScanRequest) GetTable() string {
@@ -1613,7 +1825,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[21]
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1837,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[21]
+	mi := &file_tarn_v1_row_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1850,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{21}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ScanResponse) GetArrowIpc() []byte {
@@ -1660,7 +1872,7 @@ type PinRequest struct {
 
 func (x *PinRequest) Reset() {
 	*x = PinRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1884,7 @@ func (x *PinRequest) String() string {
 func (*PinRequest) ProtoMessage() {}
 
 func (x *PinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[22]
+	mi := &file_tarn_v1_row_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1897,7 @@ func (x *PinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinRequest.ProtoReflect.Descriptor instead.
 func (*PinRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{22}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PinRequest) GetNamespace() string {
@@ -1715,7 +1927,7 @@ type PinResponse struct {
 
 func (x *PinResponse) Reset() {
 	*x = PinResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	mi := &file_tarn_v1_row_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +1939,7 @@ func (x *PinResponse) String() string {
 func (*PinResponse) ProtoMessage() {}
 
 func (x *PinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[23]
+	mi := &file_tarn_v1_row_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1952,7 @@ func (x *PinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinResponse.ProtoReflect.Descriptor instead.
 func (*PinResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{23}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PinResponse) GetId() string {
@@ -1773,7 +1985,7 @@ type UnpinRequest struct {
 
 func (x *UnpinRequest) Reset() {
 	*x = UnpinRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	mi := &file_tarn_v1_row_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +1997,7 @@ func (x *UnpinRequest) String() string {
 func (*UnpinRequest) ProtoMessage() {}
 
 func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[24]
+	mi := &file_tarn_v1_row_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +2010,7 @@ func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinRequest.ProtoReflect.Descriptor instead.
 func (*UnpinRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{24}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UnpinRequest) GetId() string {
@@ -1816,7 +2028,7 @@ type UnpinResponse struct {
 
 func (x *UnpinResponse) Reset() {
 	*x = UnpinResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	mi := &file_tarn_v1_row_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +2040,7 @@ func (x *UnpinResponse) String() string {
 func (*UnpinResponse) ProtoMessage() {}
 
 func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[25]
+	mi := &file_tarn_v1_row_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +2053,7 @@ func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinResponse.ProtoReflect.Descriptor instead.
 func (*UnpinResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{25}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{29}
 }
 
 type CountRequest struct {
@@ -1854,7 +2066,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	mi := &file_tarn_v1_row_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2078,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[26]
+	mi := &file_tarn_v1_row_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2091,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{26}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CountRequest) GetTable() string {
@@ -1905,7 +2117,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[27]
+	mi := &file_tarn_v1_row_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2129,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[27]
+	mi := &file_tarn_v1_row_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2142,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{27}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CountResponse) GetRows() int64 {
@@ -1948,14 +2160,16 @@ type ReadChangesRequest struct {
 	// Waits for more at the end, until the call is cancelled.
 	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Without follow: the end_offset of an earlier call that this one goes on with.
-	ToOffset      *uint64 `protobuf:"varint,5,opt,name=to_offset,json=toOffset,proto3,oneof" json:"to_offset,omitempty"`
+	ToOffset *uint64 `protobuf:"varint,5,opt,name=to_offset,json=toOffset,proto3,oneof" json:"to_offset,omitempty"`
+	// Adds the columns _commit_time and _transaction after _rowid.
+	Commits       bool `protobuf:"varint,6,opt,name=commits,proto3" json:"commits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadChangesRequest) Reset() {
 	*x = ReadChangesRequest{}
-	mi := &file_tarn_v1_row_proto_msgTypes[28]
+	mi := &file_tarn_v1_row_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2181,7 @@ func (x *ReadChangesRequest) String() string {
 func (*ReadChangesRequest) ProtoMessage() {}
 
 func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[28]
+	mi := &file_tarn_v1_row_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2194,7 @@ func (x *ReadChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesRequest.ProtoReflect.Descriptor instead.
 func (*ReadChangesRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{28}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadChangesRequest) GetTable() string {
@@ -2018,6 +2232,13 @@ func (x *ReadChangesRequest) GetToOffset() uint64 {
 	return 0
 }
 
+func (x *ReadChangesRequest) GetCommits() bool {
+	if x != nil {
+		return x.Commits
+	}
+	return false
+}
+
 type ReadChangesResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	ArrowIpc []byte                 `protobuf:"bytes,1,opt,name=arrow_ipc,json=arrowIpc,proto3" json:"arrow_ipc,omitempty"`
@@ -2031,7 +2252,7 @@ type ReadChangesResponse struct {
 
 func (x *ReadChangesResponse) Reset() {
 	*x = ReadChangesResponse{}
-	mi := &file_tarn_v1_row_proto_msgTypes[29]
+	mi := &file_tarn_v1_row_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2043,7 +2264,7 @@ func (x *ReadChangesResponse) String() string {
 func (*ReadChangesResponse) ProtoMessage() {}
 
 func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[29]
+	mi := &file_tarn_v1_row_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2056,7 +2277,7 @@ func (x *ReadChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadChangesResponse.ProtoReflect.Descriptor instead.
 func (*ReadChangesResponse) Descriptor() ([]byte, []int) {
-	return file_tarn_v1_row_proto_rawDescGZIP(), []int{29}
+	return file_tarn_v1_row_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadChangesResponse) GetArrowIpc() []byte {
@@ -2090,7 +2311,7 @@ type TransactionResult_Table struct {
 
 func (x *TransactionResult_Table) Reset() {
 	*x = TransactionResult_Table{}
-	mi := &file_tarn_v1_row_proto_msgTypes[30]
+	mi := &file_tarn_v1_row_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2323,7 @@ func (x *TransactionResult_Table) String() string {
 func (*TransactionResult_Table) ProtoMessage() {}
 
 func (x *TransactionResult_Table) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_v1_row_proto_msgTypes[30]
+	mi := &file_tarn_v1_row_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,13 +2357,15 @@ var File_tarn_v1_row_proto protoreflect.FileDescriptor
 
 const file_tarn_v1_row_proto_rawDesc = "" +
 	"\n" +
-	"\x11tarn/v1/row.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\x01\n" +
+	"\x11tarn/v1/row.proto\x12\atarn.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x1b\n" +
 	"\twriter_id\x18\x03 \x01(\tR\bwriterId\x12\x1a\n" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12\x1b\n" +
-	"\tarrow_ipc\x18\x05 \x01(\fR\barrowIpc\"=\n" +
+	"\tarrow_ipc\x18\x05 \x01(\fR\barrowIpc\x12\x17\n" +
+	"\x04rows\x18\x06 \x01(\x03H\x00R\x04rows\x88\x01\x01B\a\n" +
+	"\x05_rows\"=\n" +
 	"\rWriteResponse\x12,\n" +
 	"\x06counts\x18\x01 \x01(\v2\x14.tarn.v1.WriteCountsR\x06counts\"\xb1\x01\n" +
 	"\vWriteCounts\x12\x1a\n" +
@@ -2151,7 +2374,7 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\adeleted\x18\x03 \x01(\x03R\adeleted\x12\x1c\n" +
 	"\tunchanged\x18\x04 \x01(\x03R\tunchanged\x12\x18\n" +
 	"\aignored\x18\x05 \x01(\x03R\aignored\x12\x1a\n" +
-	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\xc1\x03\n" +
+	"\breplayed\x18\x06 \x01(\x03R\breplayed\"\xe3\x03\n" +
 	"\vLoadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.tarn.v1.WriteModeR\x04mode\x12\x16\n" +
@@ -2168,9 +2391,11 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\fskip_refused\x18\f \x01(\bR\vskipRefused\x12\x0e\n" +
 	"\x02id\x18\x0e \x01(\tR\x02id\x12\x1d\n" +
 	"\asettled\x18\x0f \x01(\rH\x00R\asettled\x88\x01\x01\x12\x1a\n" +
-	"\btruncate\x18\x10 \x01(\bR\btruncateB\n" +
+	"\btruncate\x18\x10 \x01(\bR\btruncate\x12\x17\n" +
+	"\x04rows\x18\x11 \x01(\x03H\x01R\x04rows\x88\x01\x01B\n" +
 	"\n" +
-	"\b_settledJ\x04\b\x05\x10\x06J\x04\b\r\x10\x0eR\aload_idR\rearlier_tries\"\xf6\x01\n" +
+	"\b_settledB\a\n" +
+	"\x05_rowsJ\x04\b\x05\x10\x06J\x04\b\r\x10\x0eR\aload_idR\rearlier_tries\"\xf6\x01\n" +
 	"\fLoadResponse\x12!\n" +
 	"\fapplied_rows\x18\x01 \x01(\x03R\vappliedRows\x12\x1d\n" +
 	"\n" +
@@ -2230,6 +2455,12 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\"+\n" +
 	"\x13GetPositionResponse\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\"f\n" +
+	"\x18GetSourcePositionRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\rR\tpartition\"1\n" +
+	"\x19GetSourcePositionResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\"}\n" +
 	"\x12DeleteWhereRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x14\n" +
@@ -2238,13 +2469,17 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x0e\n" +
 	"\x02id\x18\x05 \x01(\tR\x02id\"B\n" +
 	"\x13DeleteWhereResponse\x12+\n" +
-	"\x06result\x18\x01 \x01(\v2\x13.tarn.v1.LoadResultR\x06result\"\x92\x01\n" +
+	"\x06result\x18\x01 \x01(\v2\x13.tarn.v1.LoadResultR\x06result\"l\n" +
 	"\rLookupRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x10\n" +
 	"\x03key\x18\x02 \x03(\tR\x03key\x12\x16\n" +
 	"\x06prefix\x18\x03 \x01(\bR\x06prefix\x12\x1b\n" +
-	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\x12$\n" +
-	"\x0emore_arrow_ipc\x18\x05 \x03(\fR\fmoreArrowIpc\"-\n" +
+	"\tarrow_ipc\x18\x04 \x01(\fR\barrowIpc\"F\n" +
+	"\x11LookupManyRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x1b\n" +
+	"\tarrow_ipc\x18\x02 \x01(\fR\barrowIpc\"1\n" +
+	"\x12LookupManyResponse\x12\x1b\n" +
+	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"-\n" +
 	"\x0eLookupResponse\x12\x1b\n" +
 	"\tarrow_ipc\x18\x01 \x01(\fR\barrowIpc\"\xe2\x01\n" +
 	"\x05Query\x12\x18\n" +
@@ -2278,14 +2513,15 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12$\n" +
 	"\x05query\x18\x02 \x01(\v2\x0e.tarn.v1.QueryR\x05query\"#\n" +
 	"\rCountResponse\x12\x12\n" +
-	"\x04rows\x18\x01 \x01(\x03R\x04rows\"\xab\x01\n" +
+	"\x04rows\x18\x01 \x01(\x03R\x04rows\"\xc5\x01\n" +
 	"\x12ReadChangesRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06bucket\x18\x02 \x01(\rR\x06bucket\x12\x1f\n" +
 	"\vfrom_offset\x18\x03 \x01(\x04R\n" +
 	"fromOffset\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\x12 \n" +
-	"\tto_offset\x18\x05 \x01(\x04H\x00R\btoOffset\x88\x01\x01B\f\n" +
+	"\tto_offset\x18\x05 \x01(\x04H\x00R\btoOffset\x88\x01\x01\x12\x18\n" +
+	"\acommits\x18\x06 \x01(\bR\acommitsB\f\n" +
 	"\n" +
 	"_to_offset\"r\n" +
 	"\x13ReadChangesResponse\x12\x1b\n" +
@@ -2298,16 +2534,19 @@ const file_tarn_v1_row_proto_rawDesc = "" +
 	"\x16WRITE_MODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12WRITE_MODE_PARTIAL\x10\x01\x12\x15\n" +
 	"\x11WRITE_MODE_DELETE\x10\x02\x12\x15\n" +
-	"\x11WRITE_MODE_UPDATE\x10\x032\x96\x06\n" +
+	"\x11WRITE_MODE_UPDATE\x10\x032\xbd\a\n" +
 	"\n" +
 	"RowService\x128\n" +
 	"\x05Write\x12\x15.tarn.v1.WriteRequest\x1a\x16.tarn.v1.WriteResponse(\x01\x127\n" +
 	"\x04Load\x12\x14.tarn.v1.LoadRequest\x1a\x15.tarn.v1.LoadResponse(\x010\x01\x12C\n" +
 	"\bTransact\x12\x18.tarn.v1.TransactRequest\x1a\x19.tarn.v1.TransactResponse(\x010\x01\x12Z\n" +
 	"\x11SettleTransaction\x12!.tarn.v1.SettleTransactionRequest\x1a\".tarn.v1.SettleTransactionResponse\x12H\n" +
-	"\vGetPosition\x12\x1b.tarn.v1.GetPositionRequest\x1a\x1c.tarn.v1.GetPositionResponse\x12H\n" +
+	"\vGetPosition\x12\x1b.tarn.v1.GetPositionRequest\x1a\x1c.tarn.v1.GetPositionResponse\x12Z\n" +
+	"\x11GetSourcePosition\x12!.tarn.v1.GetSourcePositionRequest\x1a\".tarn.v1.GetSourcePositionResponse\x12H\n" +
 	"\vDeleteWhere\x12\x1b.tarn.v1.DeleteWhereRequest\x1a\x1c.tarn.v1.DeleteWhereResponse\x12;\n" +
-	"\x06Lookup\x12\x16.tarn.v1.LookupRequest\x1a\x17.tarn.v1.LookupResponse0\x01\x125\n" +
+	"\x06Lookup\x12\x16.tarn.v1.LookupRequest\x1a\x17.tarn.v1.LookupResponse0\x01\x12I\n" +
+	"\n" +
+	"LookupMany\x12\x1a.tarn.v1.LookupManyRequest\x1a\x1b.tarn.v1.LookupManyResponse(\x010\x01\x125\n" +
 	"\x04Scan\x12\x14.tarn.v1.ScanRequest\x1a\x15.tarn.v1.ScanResponse0\x01\x126\n" +
 	"\x05Count\x12\x15.tarn.v1.CountRequest\x1a\x16.tarn.v1.CountResponse\x120\n" +
 	"\x03Pin\x12\x13.tarn.v1.PinRequest\x1a\x14.tarn.v1.PinResponse\x126\n" +
@@ -2327,7 +2566,7 @@ func file_tarn_v1_row_proto_rawDescGZIP() []byte {
 }
 
 var file_tarn_v1_row_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_tarn_v1_row_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_tarn_v1_row_proto_goTypes = []any{
 	(WriteMode)(0),                    // 0: tarn.v1.WriteMode
 	(*WriteRequest)(nil),              // 1: tarn.v1.WriteRequest
@@ -2345,24 +2584,28 @@ var file_tarn_v1_row_proto_goTypes = []any{
 	(*SettleTransactionResponse)(nil), // 13: tarn.v1.SettleTransactionResponse
 	(*GetPositionRequest)(nil),        // 14: tarn.v1.GetPositionRequest
 	(*GetPositionResponse)(nil),       // 15: tarn.v1.GetPositionResponse
-	(*DeleteWhereRequest)(nil),        // 16: tarn.v1.DeleteWhereRequest
-	(*DeleteWhereResponse)(nil),       // 17: tarn.v1.DeleteWhereResponse
-	(*LookupRequest)(nil),             // 18: tarn.v1.LookupRequest
-	(*LookupResponse)(nil),            // 19: tarn.v1.LookupResponse
-	(*Query)(nil),                     // 20: tarn.v1.Query
-	(*ScanRequest)(nil),               // 21: tarn.v1.ScanRequest
-	(*ScanResponse)(nil),              // 22: tarn.v1.ScanResponse
-	(*PinRequest)(nil),                // 23: tarn.v1.PinRequest
-	(*PinResponse)(nil),               // 24: tarn.v1.PinResponse
-	(*UnpinRequest)(nil),              // 25: tarn.v1.UnpinRequest
-	(*UnpinResponse)(nil),             // 26: tarn.v1.UnpinResponse
-	(*CountRequest)(nil),              // 27: tarn.v1.CountRequest
-	(*CountResponse)(nil),             // 28: tarn.v1.CountResponse
-	(*ReadChangesRequest)(nil),        // 29: tarn.v1.ReadChangesRequest
-	(*ReadChangesResponse)(nil),       // 30: tarn.v1.ReadChangesResponse
-	(*TransactionResult_Table)(nil),   // 31: tarn.v1.TransactionResult.Table
-	(*timestamppb.Timestamp)(nil),     // 32: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),       // 33: google.protobuf.Duration
+	(*GetSourcePositionRequest)(nil),  // 16: tarn.v1.GetSourcePositionRequest
+	(*GetSourcePositionResponse)(nil), // 17: tarn.v1.GetSourcePositionResponse
+	(*DeleteWhereRequest)(nil),        // 18: tarn.v1.DeleteWhereRequest
+	(*DeleteWhereResponse)(nil),       // 19: tarn.v1.DeleteWhereResponse
+	(*LookupRequest)(nil),             // 20: tarn.v1.LookupRequest
+	(*LookupManyRequest)(nil),         // 21: tarn.v1.LookupManyRequest
+	(*LookupManyResponse)(nil),        // 22: tarn.v1.LookupManyResponse
+	(*LookupResponse)(nil),            // 23: tarn.v1.LookupResponse
+	(*Query)(nil),                     // 24: tarn.v1.Query
+	(*ScanRequest)(nil),               // 25: tarn.v1.ScanRequest
+	(*ScanResponse)(nil),              // 26: tarn.v1.ScanResponse
+	(*PinRequest)(nil),                // 27: tarn.v1.PinRequest
+	(*PinResponse)(nil),               // 28: tarn.v1.PinResponse
+	(*UnpinRequest)(nil),              // 29: tarn.v1.UnpinRequest
+	(*UnpinResponse)(nil),             // 30: tarn.v1.UnpinResponse
+	(*CountRequest)(nil),              // 31: tarn.v1.CountRequest
+	(*CountResponse)(nil),             // 32: tarn.v1.CountResponse
+	(*ReadChangesRequest)(nil),        // 33: tarn.v1.ReadChangesRequest
+	(*ReadChangesResponse)(nil),       // 34: tarn.v1.ReadChangesResponse
+	(*TransactionResult_Table)(nil),   // 35: tarn.v1.TransactionResult.Table
+	(*timestamppb.Timestamp)(nil),     // 36: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 37: google.protobuf.Duration
 }
 var file_tarn_v1_row_proto_depIdxs = []int32{
 	0,  // 0: tarn.v1.WriteRequest.mode:type_name -> tarn.v1.WriteMode
@@ -2375,43 +2618,47 @@ var file_tarn_v1_row_proto_depIdxs = []int32{
 	9,  // 7: tarn.v1.TransactRequest.positions:type_name -> tarn.v1.Position
 	4,  // 8: tarn.v1.TransactRequest.write:type_name -> tarn.v1.LoadRequest
 	11, // 9: tarn.v1.TransactResponse.result:type_name -> tarn.v1.TransactionResult
-	32, // 10: tarn.v1.TransactionResult.time:type_name -> google.protobuf.Timestamp
+	36, // 10: tarn.v1.TransactionResult.time:type_name -> google.protobuf.Timestamp
 	3,  // 11: tarn.v1.TransactionResult.counts:type_name -> tarn.v1.WriteCounts
-	31, // 12: tarn.v1.TransactionResult.tables:type_name -> tarn.v1.TransactionResult.Table
+	35, // 12: tarn.v1.TransactionResult.tables:type_name -> tarn.v1.TransactionResult.Table
 	11, // 13: tarn.v1.SettleTransactionResponse.result:type_name -> tarn.v1.TransactionResult
 	7,  // 14: tarn.v1.DeleteWhereResponse.result:type_name -> tarn.v1.LoadResult
-	32, // 15: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
-	20, // 16: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
-	33, // 17: tarn.v1.PinRequest.term:type_name -> google.protobuf.Duration
-	32, // 18: tarn.v1.PinResponse.expires:type_name -> google.protobuf.Timestamp
-	20, // 19: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
+	36, // 15: tarn.v1.Query.as_of:type_name -> google.protobuf.Timestamp
+	24, // 16: tarn.v1.ScanRequest.query:type_name -> tarn.v1.Query
+	37, // 17: tarn.v1.PinRequest.term:type_name -> google.protobuf.Duration
+	36, // 18: tarn.v1.PinResponse.expires:type_name -> google.protobuf.Timestamp
+	24, // 19: tarn.v1.CountRequest.query:type_name -> tarn.v1.Query
 	3,  // 20: tarn.v1.TransactionResult.Table.counts:type_name -> tarn.v1.WriteCounts
 	1,  // 21: tarn.v1.RowService.Write:input_type -> tarn.v1.WriteRequest
 	4,  // 22: tarn.v1.RowService.Load:input_type -> tarn.v1.LoadRequest
 	8,  // 23: tarn.v1.RowService.Transact:input_type -> tarn.v1.TransactRequest
 	12, // 24: tarn.v1.RowService.SettleTransaction:input_type -> tarn.v1.SettleTransactionRequest
 	14, // 25: tarn.v1.RowService.GetPosition:input_type -> tarn.v1.GetPositionRequest
-	16, // 26: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
-	18, // 27: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
-	21, // 28: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
-	27, // 29: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
-	23, // 30: tarn.v1.RowService.Pin:input_type -> tarn.v1.PinRequest
-	25, // 31: tarn.v1.RowService.Unpin:input_type -> tarn.v1.UnpinRequest
-	29, // 32: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
-	2,  // 33: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
-	5,  // 34: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
-	10, // 35: tarn.v1.RowService.Transact:output_type -> tarn.v1.TransactResponse
-	13, // 36: tarn.v1.RowService.SettleTransaction:output_type -> tarn.v1.SettleTransactionResponse
-	15, // 37: tarn.v1.RowService.GetPosition:output_type -> tarn.v1.GetPositionResponse
-	17, // 38: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
-	19, // 39: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
-	22, // 40: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
-	28, // 41: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
-	24, // 42: tarn.v1.RowService.Pin:output_type -> tarn.v1.PinResponse
-	26, // 43: tarn.v1.RowService.Unpin:output_type -> tarn.v1.UnpinResponse
-	30, // 44: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
-	33, // [33:45] is the sub-list for method output_type
-	21, // [21:33] is the sub-list for method input_type
+	16, // 26: tarn.v1.RowService.GetSourcePosition:input_type -> tarn.v1.GetSourcePositionRequest
+	18, // 27: tarn.v1.RowService.DeleteWhere:input_type -> tarn.v1.DeleteWhereRequest
+	20, // 28: tarn.v1.RowService.Lookup:input_type -> tarn.v1.LookupRequest
+	21, // 29: tarn.v1.RowService.LookupMany:input_type -> tarn.v1.LookupManyRequest
+	25, // 30: tarn.v1.RowService.Scan:input_type -> tarn.v1.ScanRequest
+	31, // 31: tarn.v1.RowService.Count:input_type -> tarn.v1.CountRequest
+	27, // 32: tarn.v1.RowService.Pin:input_type -> tarn.v1.PinRequest
+	29, // 33: tarn.v1.RowService.Unpin:input_type -> tarn.v1.UnpinRequest
+	33, // 34: tarn.v1.RowService.ReadChanges:input_type -> tarn.v1.ReadChangesRequest
+	2,  // 35: tarn.v1.RowService.Write:output_type -> tarn.v1.WriteResponse
+	5,  // 36: tarn.v1.RowService.Load:output_type -> tarn.v1.LoadResponse
+	10, // 37: tarn.v1.RowService.Transact:output_type -> tarn.v1.TransactResponse
+	13, // 38: tarn.v1.RowService.SettleTransaction:output_type -> tarn.v1.SettleTransactionResponse
+	15, // 39: tarn.v1.RowService.GetPosition:output_type -> tarn.v1.GetPositionResponse
+	17, // 40: tarn.v1.RowService.GetSourcePosition:output_type -> tarn.v1.GetSourcePositionResponse
+	19, // 41: tarn.v1.RowService.DeleteWhere:output_type -> tarn.v1.DeleteWhereResponse
+	23, // 42: tarn.v1.RowService.Lookup:output_type -> tarn.v1.LookupResponse
+	22, // 43: tarn.v1.RowService.LookupMany:output_type -> tarn.v1.LookupManyResponse
+	26, // 44: tarn.v1.RowService.Scan:output_type -> tarn.v1.ScanResponse
+	32, // 45: tarn.v1.RowService.Count:output_type -> tarn.v1.CountResponse
+	28, // 46: tarn.v1.RowService.Pin:output_type -> tarn.v1.PinResponse
+	30, // 47: tarn.v1.RowService.Unpin:output_type -> tarn.v1.UnpinResponse
+	34, // 48: tarn.v1.RowService.ReadChanges:output_type -> tarn.v1.ReadChangesResponse
+	35, // [35:49] is the sub-list for method output_type
+	21, // [21:35] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
 	21, // [21:21] is the sub-list for extension extendee
 	0,  // [0:21] is the sub-list for field type_name
@@ -2422,17 +2669,18 @@ func file_tarn_v1_row_proto_init() {
 	if File_tarn_v1_row_proto != nil {
 		return
 	}
+	file_tarn_v1_row_proto_msgTypes[0].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[3].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[7].OneofWrappers = []any{}
 	file_tarn_v1_row_proto_msgTypes[8].OneofWrappers = []any{}
-	file_tarn_v1_row_proto_msgTypes[28].OneofWrappers = []any{}
+	file_tarn_v1_row_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_v1_row_proto_rawDesc), len(file_tarn_v1_row_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,8 +24,10 @@ const (
 	RowService_Transact_FullMethodName          = "/tarn.v1.RowService/Transact"
 	RowService_SettleTransaction_FullMethodName = "/tarn.v1.RowService/SettleTransaction"
 	RowService_GetPosition_FullMethodName       = "/tarn.v1.RowService/GetPosition"
+	RowService_GetSourcePosition_FullMethodName = "/tarn.v1.RowService/GetSourcePosition"
 	RowService_DeleteWhere_FullMethodName       = "/tarn.v1.RowService/DeleteWhere"
 	RowService_Lookup_FullMethodName            = "/tarn.v1.RowService/Lookup"
+	RowService_LookupMany_FullMethodName        = "/tarn.v1.RowService/LookupMany"
 	RowService_Scan_FullMethodName              = "/tarn.v1.RowService/Scan"
 	RowService_Count_FullMethodName             = "/tarn.v1.RowService/Count"
 	RowService_Pin_FullMethodName               = "/tarn.v1.RowService/Pin"
@@ -58,12 +60,16 @@ type RowServiceClient interface {
 	SettleTransaction(ctx context.Context, in *SettleTransactionRequest, opts ...grpc.CallOption) (*SettleTransactionResponse, error)
 	// GetPosition returns what the last transaction to name a source stored for it.
 	GetPosition(ctx context.Context, in *GetPositionRequest, opts ...grpc.CallOption) (*GetPositionResponse, error)
+	// GetSourcePosition returns how far a table has come in a change stream that was loaded with a source.
+	GetSourcePosition(ctx context.Context, in *GetSourcePositionRequest, opts ...grpc.CallOption) (*GetSourcePositionResponse, error)
 	// DeleteWhere deletes the rows that match a filter when the call starts,
 	// unless they are written meanwhile.
 	DeleteWhere(ctx context.Context, in *DeleteWhereRequest, opts ...grpc.CallOption) (*DeleteWhereResponse, error)
 	// Lookup returns the rows of some keys, leaving out the keys that have none.
 	Lookup(ctx context.Context, in *LookupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LookupResponse], error)
-	// Scan does a union read on the server. It also reads T$files, T$snapshots and T$tablets.
+	// LookupMany is Lookup for keys that take several messages. All are read at one moment.
+	LookupMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LookupManyRequest, LookupManyResponse], error)
+	// Scan does a union read on the server. It also reads T$files, T$snapshots, T$tablets and T$transactions.
 	Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanResponse], error)
 	Count(ctx context.Context, in *CountRequest, opts ...grpc.CallOption) (*CountResponse, error)
 	// Pin keeps all the tables of a namespace readable as they are now, for a term.
@@ -143,6 +149,16 @@ func (c *rowServiceClient) GetPosition(ctx context.Context, in *GetPositionReque
 	return out, nil
 }
 
+func (c *rowServiceClient) GetSourcePosition(ctx context.Context, in *GetSourcePositionRequest, opts ...grpc.CallOption) (*GetSourcePositionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSourcePositionResponse)
+	err := c.cc.Invoke(ctx, RowService_GetSourcePosition_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *rowServiceClient) DeleteWhere(ctx context.Context, in *DeleteWhereRequest, opts ...grpc.CallOption) (*DeleteWhereResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteWhereResponse)
@@ -172,9 +188,22 @@ func (c *rowServiceClient) Lookup(ctx context.Context, in *LookupRequest, opts .
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RowService_LookupClient = grpc.ServerStreamingClient[LookupResponse]
 
+func (c *rowServiceClient) LookupMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LookupManyRequest, LookupManyResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[4], RowService_LookupMany_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[LookupManyRequest, LookupManyResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RowService_LookupManyClient = grpc.BidiStreamingClient[LookupManyRequest, LookupManyResponse]
+
 func (c *rowServiceClient) Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[4], RowService_Scan_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[5], RowService_Scan_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -223,7 +252,7 @@ func (c *rowServiceClient) Unpin(ctx context.Context, in *UnpinRequest, opts ...
 
 func (c *rowServiceClient) ReadChanges(ctx context.Context, in *ReadChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadChangesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[5], RowService_ReadChanges_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &RowService_ServiceDesc.Streams[6], RowService_ReadChanges_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -265,12 +294,16 @@ type RowServiceServer interface {
 	SettleTransaction(context.Context, *SettleTransactionRequest) (*SettleTransactionResponse, error)
 	// GetPosition returns what the last transaction to name a source stored for it.
 	GetPosition(context.Context, *GetPositionRequest) (*GetPositionResponse, error)
+	// GetSourcePosition returns how far a table has come in a change stream that was loaded with a source.
+	GetSourcePosition(context.Context, *GetSourcePositionRequest) (*GetSourcePositionResponse, error)
 	// DeleteWhere deletes the rows that match a filter when the call starts,
 	// unless they are written meanwhile.
 	DeleteWhere(context.Context, *DeleteWhereRequest) (*DeleteWhereResponse, error)
 	// Lookup returns the rows of some keys, leaving out the keys that have none.
 	Lookup(*LookupRequest, grpc.ServerStreamingServer[LookupResponse]) error
-	// Scan does a union read on the server. It also reads T$files, T$snapshots and T$tablets.
+	// LookupMany is Lookup for keys that take several messages. All are read at one moment.
+	LookupMany(grpc.BidiStreamingServer[LookupManyRequest, LookupManyResponse]) error
+	// Scan does a union read on the server. It also reads T$files, T$snapshots, T$tablets and T$transactions.
 	Scan(*ScanRequest, grpc.ServerStreamingServer[ScanResponse]) error
 	Count(context.Context, *CountRequest) (*CountResponse, error)
 	// Pin keeps all the tables of a namespace readable as they are now, for a term.
@@ -306,11 +339,17 @@ func (UnimplementedRowServiceServer) SettleTransaction(context.Context, *SettleT
 func (UnimplementedRowServiceServer) GetPosition(context.Context, *GetPositionRequest) (*GetPositionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetPosition not implemented")
 }
+func (UnimplementedRowServiceServer) GetSourcePosition(context.Context, *GetSourcePositionRequest) (*GetSourcePositionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSourcePosition not implemented")
+}
 func (UnimplementedRowServiceServer) DeleteWhere(context.Context, *DeleteWhereRequest) (*DeleteWhereResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteWhere not implemented")
 }
 func (UnimplementedRowServiceServer) Lookup(*LookupRequest, grpc.ServerStreamingServer[LookupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Lookup not implemented")
+}
+func (UnimplementedRowServiceServer) LookupMany(grpc.BidiStreamingServer[LookupManyRequest, LookupManyResponse]) error {
+	return status.Error(codes.Unimplemented, "method LookupMany not implemented")
 }
 func (UnimplementedRowServiceServer) Scan(*ScanRequest, grpc.ServerStreamingServer[ScanResponse]) error {
 	return status.Error(codes.Unimplemented, "method Scan not implemented")
@@ -405,6 +444,24 @@ func _RowService_GetPosition_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RowService_GetSourcePosition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSourcePositionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RowServiceServer).GetSourcePosition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RowService_GetSourcePosition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RowServiceServer).GetSourcePosition(ctx, req.(*GetSourcePositionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _RowService_DeleteWhere_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteWhereRequest)
 	if err := dec(in); err != nil {
@@ -433,6 +490,13 @@ func _RowService_Lookup_Handler(srv interface{}, stream grpc.ServerStream) error
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RowService_LookupServer = grpc.ServerStreamingServer[LookupResponse]
+
+func _RowService_LookupMany_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RowServiceServer).LookupMany(&grpc.GenericServerStream[LookupManyRequest, LookupManyResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RowService_LookupManyServer = grpc.BidiStreamingServer[LookupManyRequest, LookupManyResponse]
 
 func _RowService_Scan_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ScanRequest)
@@ -526,6 +590,10 @@ var RowService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _RowService_GetPosition_Handler,
 		},
 		{
+			MethodName: "GetSourcePosition",
+			Handler:    _RowService_GetSourcePosition_Handler,
+		},
+		{
 			MethodName: "DeleteWhere",
 			Handler:    _RowService_DeleteWhere_Handler,
 		},
@@ -564,6 +632,12 @@ var RowService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Lookup",
 			Handler:       _RowService_Lookup_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "LookupMany",
+			Handler:       _RowService_LookupMany_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "Scan",

@@ -50,6 +50,7 @@ type Request struct {
 	//	*Request_LiveRows
 	//	*Request_BatchHeaders
 	//	*Request_Changes
+	//	*Request_FindSpans
 	//	*Request_Versions
 	//	*Request_OffsetAt
 	//	*Request_Measure
@@ -252,6 +253,15 @@ func (x *Request) GetChanges() *Range {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Changes); ok {
 			return x.Changes
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetFindSpans() *Range {
+	if x != nil {
+		if x, ok := x.Body.(*Request_FindSpans); ok {
+			return x.FindSpans
 		}
 	}
 	return nil
@@ -535,6 +545,10 @@ type Request_Changes struct {
 	Changes *Range `protobuf:"bytes,20,opt,name=changes,proto3,oneof"`
 }
 
+type Request_FindSpans struct {
+	FindSpans *Range `protobuf:"bytes,50,opt,name=find_spans,json=findSpans,proto3,oneof"`
+}
+
 type Request_Versions struct {
 	Versions *Versions `protobuf:"bytes,21,opt,name=versions,proto3,oneof"`
 }
@@ -659,6 +673,8 @@ func (*Request_BatchHeaders) isRequest_Body() {}
 
 func (*Request_Changes) isRequest_Body() {}
 
+func (*Request_FindSpans) isRequest_Body() {}
+
 func (*Request_Versions) isRequest_Body() {}
 
 func (*Request_OffsetAt) isRequest_Body() {}
@@ -728,6 +744,7 @@ type Reply struct {
 	//	*Reply_Masks
 	//	*Reply_Batch
 	//	*Reply_Records
+	//	*Reply_Spans
 	//	*Reply_Extent
 	//	*Reply_WrittenFiles
 	//	*Reply_TabletState
@@ -880,6 +897,15 @@ func (x *Reply) GetRecords() *Records {
 	if x != nil {
 		if x, ok := x.Body.(*Reply_Records); ok {
 			return x.Records
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetSpans() *Spans {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Spans); ok {
+			return x.Spans
 		}
 	}
 	return nil
@@ -1042,6 +1068,10 @@ type Reply_Records struct {
 	Records *Records `protobuf:"bytes,18,opt,name=records,proto3,oneof"`
 }
 
+type Reply_Spans struct {
+	Spans *Spans `protobuf:"bytes,40,opt,name=spans,proto3,oneof"`
+}
+
 type Reply_Extent struct {
 	Extent *Extent `protobuf:"bytes,19,opt,name=extent,proto3,oneof"`
 }
@@ -1111,6 +1141,8 @@ func (*Reply_Masks) isReply_Body() {}
 func (*Reply_Batch) isReply_Body() {}
 
 func (*Reply_Records) isReply_Body() {}
+
+func (*Reply_Spans) isReply_Body() {}
 
 func (*Reply_Extent) isReply_Body() {}
 
@@ -3116,6 +3148,50 @@ func (x *Records) GetRecords() []*Records_Record {
 	return nil
 }
 
+type Spans struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Spans         []*Spans_Span          `protobuf:"bytes,1,rep,name=spans,proto3" json:"spans,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Spans) Reset() {
+	*x = Spans{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Spans) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Spans) ProtoMessage() {}
+
+func (x *Spans) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Spans.ProtoReflect.Descriptor instead.
+func (*Spans) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Spans) GetSpans() []*Spans_Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
 type Versions struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Schema        int32                  `protobuf:"varint,1,opt,name=schema,proto3" json:"schema,omitempty"`
@@ -3127,7 +3203,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3215,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[34]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3228,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Versions) GetSchema() int32 {
@@ -3185,7 +3261,7 @@ type OffsetAt struct {
 
 func (x *OffsetAt) Reset() {
 	*x = OffsetAt{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3197,7 +3273,7 @@ func (x *OffsetAt) String() string {
 func (*OffsetAt) ProtoMessage() {}
 
 func (x *OffsetAt) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[35]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3210,7 +3286,7 @@ func (x *OffsetAt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetAt.ProtoReflect.Descriptor instead.
 func (*OffsetAt) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *OffsetAt) GetMoment() *timestamppb.Timestamp {
@@ -3229,7 +3305,7 @@ type Measure struct {
 
 func (x *Measure) Reset() {
 	*x = Measure{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3241,7 +3317,7 @@ func (x *Measure) String() string {
 func (*Measure) ProtoMessage() {}
 
 func (x *Measure) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[36]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3254,7 +3330,7 @@ func (x *Measure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measure.ProtoReflect.Descriptor instead.
 func (*Measure) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Measure) GetFrom() uint64 {
@@ -3274,7 +3350,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3286,7 +3362,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[37]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3299,7 +3375,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -3325,7 +3401,7 @@ type Await struct {
 
 func (x *Await) Reset() {
 	*x = Await{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3337,7 +3413,7 @@ func (x *Await) String() string {
 func (*Await) ProtoMessage() {}
 
 func (x *Await) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[38]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3350,7 +3426,7 @@ func (x *Await) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Await.ProtoReflect.Descriptor instead.
 func (*Await) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Await) GetOffset() uint64 {
@@ -3369,7 +3445,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3381,7 +3457,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[39]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3394,7 +3470,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Forget) GetWriters() map[string]*WriterState {
@@ -3414,7 +3490,7 @@ type WriteCut struct {
 
 func (x *WriteCut) Reset() {
 	*x = WriteCut{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3426,7 +3502,7 @@ func (x *WriteCut) String() string {
 func (*WriteCut) ProtoMessage() {}
 
 func (x *WriteCut) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[40]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3439,7 +3515,7 @@ func (x *WriteCut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteCut.ProtoReflect.Descriptor instead.
 func (*WriteCut) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WriteCut) GetCut() *Masks {
@@ -3465,7 +3541,7 @@ type WrittenFiles struct {
 
 func (x *WrittenFiles) Reset() {
 	*x = WrittenFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +3553,7 @@ func (x *WrittenFiles) String() string {
 func (*WrittenFiles) ProtoMessage() {}
 
 func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[41]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +3566,7 @@ func (x *WrittenFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles.ProtoReflect.Descriptor instead.
 func (*WrittenFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WrittenFiles) GetFiles() []*WrittenFiles_File {
@@ -3517,7 +3593,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3529,7 +3605,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[42]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3542,7 +3618,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -3641,7 +3717,7 @@ type Advance struct {
 
 func (x *Advance) Reset() {
 	*x = Advance{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3653,7 +3729,7 @@ func (x *Advance) String() string {
 func (*Advance) ProtoMessage() {}
 
 func (x *Advance) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[43]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3666,7 +3742,7 @@ func (x *Advance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advance.ProtoReflect.Descriptor instead.
 func (*Advance) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Advance) GetStep() string {
@@ -3693,7 +3769,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3705,7 +3781,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[44]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3718,7 +3794,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Status) GetTiered() uint64 {
@@ -3745,7 +3821,7 @@ type TabletState struct {
 
 func (x *TabletState) Reset() {
 	*x = TabletState{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3757,7 +3833,7 @@ func (x *TabletState) String() string {
 func (*TabletState) ProtoMessage() {}
 
 func (x *TabletState) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[45]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3770,7 +3846,7 @@ func (x *TabletState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletState.ProtoReflect.Descriptor instead.
 func (*TabletState) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *TabletState) GetStatus() *v1.TabletStatus {
@@ -3796,7 +3872,7 @@ type ListFiles struct {
 
 func (x *ListFiles) Reset() {
 	*x = ListFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3808,7 +3884,7 @@ func (x *ListFiles) String() string {
 func (*ListFiles) ProtoMessage() {}
 
 func (x *ListFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[46]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3821,7 +3897,7 @@ func (x *ListFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFiles.ProtoReflect.Descriptor instead.
 func (*ListFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{46}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListFiles) GetErasing() bool {
@@ -3844,7 +3920,7 @@ type TabletFiles struct {
 
 func (x *TabletFiles) Reset() {
 	*x = TabletFiles{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3856,7 +3932,7 @@ func (x *TabletFiles) String() string {
 func (*TabletFiles) ProtoMessage() {}
 
 func (x *TabletFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[47]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3869,7 +3945,7 @@ func (x *TabletFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TabletFiles.ProtoReflect.Descriptor instead.
 func (*TabletFiles) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{47}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *TabletFiles) GetFloor() uint64 {
@@ -3921,7 +3997,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3933,7 +4009,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[48]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3946,7 +4022,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{48}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Segment) GetNumber() uint32 {
@@ -4002,7 +4078,7 @@ type LogExpiry struct {
 
 func (x *LogExpiry) Reset() {
 	*x = LogExpiry{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4014,7 +4090,7 @@ func (x *LogExpiry) String() string {
 func (*LogExpiry) ProtoMessage() {}
 
 func (x *LogExpiry) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[49]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4027,7 +4103,7 @@ func (x *LogExpiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogExpiry.ProtoReflect.Descriptor instead.
 func (*LogExpiry) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{49}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LogExpiry) GetLast() *Segment {
@@ -4060,7 +4136,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4072,7 +4148,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[50]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4085,7 +4161,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{50}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Expired) GetRemoved() bool {
@@ -4104,7 +4180,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4116,7 +4192,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[51]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4129,7 +4205,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{51}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Checkpoint) GetInterval() *durationpb.Duration {
@@ -4150,7 +4226,7 @@ type Examine struct {
 
 func (x *Examine) Reset() {
 	*x = Examine{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4162,7 +4238,7 @@ func (x *Examine) String() string {
 func (*Examine) ProtoMessage() {}
 
 func (x *Examine) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[52]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4175,7 +4251,7 @@ func (x *Examine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examine.ProtoReflect.Descriptor instead.
 func (*Examine) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{52}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Examine) GetSnapshot() int64 {
@@ -4215,7 +4291,7 @@ type Examination struct {
 
 func (x *Examination) Reset() {
 	*x = Examination{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4227,7 +4303,7 @@ func (x *Examination) String() string {
 func (*Examination) ProtoMessage() {}
 
 func (x *Examination) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[53]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4240,7 +4316,7 @@ func (x *Examination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Examination.ProtoReflect.Descriptor instead.
 func (*Examination) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{53}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Examination) GetFindings() []*v1.Finding {
@@ -4309,7 +4385,7 @@ type RestoreSST struct {
 
 func (x *RestoreSST) Reset() {
 	*x = RestoreSST{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4321,7 +4397,7 @@ func (x *RestoreSST) String() string {
 func (*RestoreSST) ProtoMessage() {}
 
 func (x *RestoreSST) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[54]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4334,7 +4410,7 @@ func (x *RestoreSST) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreSST.ProtoReflect.Descriptor instead.
 func (*RestoreSST) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{54}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RestoreSST) GetFile() uint64 {
@@ -4360,7 +4436,7 @@ type Reopen struct {
 
 func (x *Reopen) Reset() {
 	*x = Reopen{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4372,7 +4448,7 @@ func (x *Reopen) String() string {
 func (*Reopen) ProtoMessage() {}
 
 func (x *Reopen) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[55]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4385,7 +4461,7 @@ func (x *Reopen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reopen.ProtoReflect.Descriptor instead.
 func (*Reopen) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{55}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Reopen) GetRestartAt() uint64 {
@@ -4407,7 +4483,7 @@ type CatalogRequest struct {
 
 func (x *CatalogRequest) Reset() {
 	*x = CatalogRequest{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4419,7 +4495,7 @@ func (x *CatalogRequest) String() string {
 func (*CatalogRequest) ProtoMessage() {}
 
 func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[56]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4432,7 +4508,7 @@ func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogRequest.ProtoReflect.Descriptor instead.
 func (*CatalogRequest) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{56}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *CatalogRequest) GetLive() bool {
@@ -4473,7 +4549,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4485,7 +4561,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[57]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4498,7 +4574,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{57}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Metadata) GetLocation() string {
@@ -4527,7 +4603,7 @@ type Part_Piece struct {
 
 func (x *Part_Piece) Reset() {
 	*x = Part_Piece{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4539,7 +4615,7 @@ func (x *Part_Piece) String() string {
 func (*Part_Piece) ProtoMessage() {}
 
 func (x *Part_Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[58]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4595,7 +4671,7 @@ type Batch_Share struct {
 
 func (x *Batch_Share) Reset() {
 	*x = Batch_Share{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[61]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4607,7 +4683,7 @@ func (x *Batch_Share) String() string {
 func (*Batch_Share) ProtoMessage() {}
 
 func (x *Batch_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[61]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4663,7 +4739,7 @@ type Records_Record struct {
 
 func (x *Records_Record) Reset() {
 	*x = Records_Record{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4675,7 +4751,7 @@ func (x *Records_Record) String() string {
 func (*Records_Record) ProtoMessage() {}
 
 func (x *Records_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[62]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4719,6 +4795,74 @@ func (x *Records_Record) GetRow() []byte {
 	return nil
 }
 
+type Spans_Span struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         uint64                 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           uint64                 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	Id            string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Spans_Span) Reset() {
+	*x = Spans_Span{}
+	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Spans_Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Spans_Span) ProtoMessage() {}
+
+func (x *Spans_Span) ProtoReflect() protoreflect.Message {
+	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Spans_Span.ProtoReflect.Descriptor instead.
+func (*Spans_Span) Descriptor() ([]byte, []int) {
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{34, 0}
+}
+
+func (x *Spans_Span) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Spans_Span) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Spans_Span) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Spans_Span) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 type WrittenFiles_File struct {
 	state           protoimpl.MessageState        `protogen:"open.v1"`
 	Path            string                        `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -4739,7 +4883,7 @@ type WrittenFiles_File struct {
 
 func (x *WrittenFiles_File) Reset() {
 	*x = WrittenFiles_File{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4751,7 +4895,7 @@ func (x *WrittenFiles_File) String() string {
 func (*WrittenFiles_File) ProtoMessage() {}
 
 func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[64]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4764,7 +4908,7 @@ func (x *WrittenFiles_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_File.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_File) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42, 0}
 }
 
 func (x *WrittenFiles_File) GetPath() string {
@@ -4866,7 +5010,7 @@ type WrittenFiles_Stats struct {
 
 func (x *WrittenFiles_Stats) Reset() {
 	*x = WrittenFiles_Stats{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[65]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4878,7 +5022,7 @@ func (x *WrittenFiles_Stats) String() string {
 func (*WrittenFiles_Stats) ProtoMessage() {}
 
 func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[65]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4891,7 +5035,7 @@ func (x *WrittenFiles_Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WrittenFiles_Stats.ProtoReflect.Descriptor instead.
 func (*WrittenFiles_Stats) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{41, 1}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42, 1}
 }
 
 func (x *WrittenFiles_Stats) GetMin() *Value {
@@ -4953,7 +5097,7 @@ type Value_Decimal struct {
 
 func (x *Value_Decimal) Reset() {
 	*x = Value_Decimal{}
-	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4965,7 +5109,7 @@ func (x *Value_Decimal) String() string {
 func (*Value_Decimal) ProtoMessage() {}
 
 func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
-	mi := &file_tarn_node_v1_node_proto_msgTypes[67]
+	mi := &file_tarn_node_v1_node_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4978,7 +5122,7 @@ func (x *Value_Decimal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Decimal.ProtoReflect.Descriptor instead.
 func (*Value_Decimal) Descriptor() ([]byte, []int) {
-	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{42, 0}
+	return file_tarn_node_v1_node_proto_rawDescGZIP(), []int{43, 0}
 }
 
 func (x *Value_Decimal) GetHigh() int64 {
@@ -4999,7 +5143,7 @@ var File_tarn_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\x86\x10\n" +
+	"\x17tarn/node/v1/node.proto\x12\ftarn.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tarn/v1/row.proto\x1a\x13tarn/v1/table.proto\"\xbc\x10\n" +
 	"\aRequest\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12/\n" +
 	"\arelease\x18\x02 \x01(\v2\x15.tarn.node.v1.ReleaseR\arelease\x12\x14\n" +
@@ -5020,6 +5164,8 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\tlive_rows\x18\x12 \x01(\v2\x16.tarn.node.v1.LiveRowsH\x00R\bliveRows\x12:\n" +
 	"\rbatch_headers\x18\x13 \x01(\v2\x13.tarn.node.v1.RangeH\x00R\fbatchHeaders\x12/\n" +
 	"\achanges\x18\x14 \x01(\v2\x13.tarn.node.v1.RangeH\x00R\achanges\x124\n" +
+	"\n" +
+	"find_spans\x182 \x01(\v2\x13.tarn.node.v1.RangeH\x00R\tfindSpans\x124\n" +
 	"\bversions\x18\x15 \x01(\v2\x16.tarn.node.v1.VersionsH\x00R\bversions\x125\n" +
 	"\toffset_at\x18\x16 \x01(\v2\x16.tarn.node.v1.OffsetAtH\x00R\boffsetAt\x121\n" +
 	"\ameasure\x18\x17 \x01(\v2\x15.tarn.node.v1.MeasureH\x00R\ameasure\x12+\n" +
@@ -5051,7 +5197,8 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x04hold\x18, \x01(\v2\x12.tarn.node.v1.HoldH\x00R\x04hold\x122\n" +
 	"\bend_hold\x18- \x01(\v2\x15.tarn.node.v1.EndHoldH\x00R\aendHold\x12+\n" +
 	"\x05owned\x18. \x01(\v2\x13.tarn.node.v1.OwnedH\x00R\x05ownedB\x06\n" +
-	"\x04body\"\xfb\t\n" +
+	"\x04body\"\xa8\n" +
+	"\n" +
 	"\x05Reply\x12\x18\n" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12#\n" +
 	"\rerror_classes\x18\x02 \x03(\rR\ferrorClasses\x12\x18\n" +
@@ -5065,7 +5212,8 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x06traced\x18\x0f \x01(\v2\x14.tarn.node.v1.TracedH\x00R\x06traced\x12+\n" +
 	"\x05masks\x18\x10 \x01(\v2\x13.tarn.node.v1.MasksH\x00R\x05masks\x12+\n" +
 	"\x05batch\x18\x11 \x01(\v2\x13.tarn.node.v1.BatchH\x00R\x05batch\x121\n" +
-	"\arecords\x18\x12 \x01(\v2\x15.tarn.node.v1.RecordsH\x00R\arecords\x12.\n" +
+	"\arecords\x18\x12 \x01(\v2\x15.tarn.node.v1.RecordsH\x00R\arecords\x12+\n" +
+	"\x05spans\x18( \x01(\v2\x13.tarn.node.v1.SpansH\x00R\x05spans\x12.\n" +
 	"\x06extent\x18\x13 \x01(\v2\x14.tarn.node.v1.ExtentH\x00R\x06extent\x12A\n" +
 	"\rwritten_files\x18\x14 \x01(\v2\x1a.tarn.node.v1.WrittenFilesH\x00R\fwrittenFiles\x12>\n" +
 	"\ftablet_state\x18\x15 \x01(\v2\x19.tarn.node.v1.TabletStateH\x00R\vtabletState\x12>\n" +
@@ -5245,7 +5393,14 @@ const file_tarn_node_v1_node_proto_rawDesc = "" +
 	"\x02op\x18\x01 \x01(\rR\x02op\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x15\n" +
 	"\x06row_id\x18\x03 \x01(\x04R\x05rowId\x12\x10\n" +
-	"\x03row\x18\x04 \x01(\fR\x03row\"N\n" +
+	"\x03row\x18\x04 \x01(\fR\x03row\"\xa7\x01\n" +
+	"\x05Spans\x12.\n" +
+	"\x05spans\x18\x01 \x03(\v2\x18.tarn.node.v1.Spans.SpanR\x05spans\x1an\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12.\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"N\n" +
 	"\bVersions\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\x05R\x06schema\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x16\n" +
@@ -5387,7 +5542,7 @@ func file_tarn_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_tarn_node_v1_node_proto_rawDescData
 }
 
-var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
+var file_tarn_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 70)
 var file_tarn_node_v1_node_proto_goTypes = []any{
 	(*Request)(nil),               // 0: tarn.node.v1.Request
 	(*Reply)(nil),                 // 1: tarn.node.v1.Reply
@@ -5423,150 +5578,156 @@ var file_tarn_node_v1_node_proto_goTypes = []any{
 	(*Range)(nil),                 // 31: tarn.node.v1.Range
 	(*Batch)(nil),                 // 32: tarn.node.v1.Batch
 	(*Records)(nil),               // 33: tarn.node.v1.Records
-	(*Versions)(nil),              // 34: tarn.node.v1.Versions
-	(*OffsetAt)(nil),              // 35: tarn.node.v1.OffsetAt
-	(*Measure)(nil),               // 36: tarn.node.v1.Measure
-	(*Extent)(nil),                // 37: tarn.node.v1.Extent
-	(*Await)(nil),                 // 38: tarn.node.v1.Await
-	(*Forget)(nil),                // 39: tarn.node.v1.Forget
-	(*WriteCut)(nil),              // 40: tarn.node.v1.WriteCut
-	(*WrittenFiles)(nil),          // 41: tarn.node.v1.WrittenFiles
-	(*Value)(nil),                 // 42: tarn.node.v1.Value
-	(*Advance)(nil),               // 43: tarn.node.v1.Advance
-	(*Status)(nil),                // 44: tarn.node.v1.Status
-	(*TabletState)(nil),           // 45: tarn.node.v1.TabletState
-	(*ListFiles)(nil),             // 46: tarn.node.v1.ListFiles
-	(*TabletFiles)(nil),           // 47: tarn.node.v1.TabletFiles
-	(*Segment)(nil),               // 48: tarn.node.v1.Segment
-	(*LogExpiry)(nil),             // 49: tarn.node.v1.LogExpiry
-	(*Expired)(nil),               // 50: tarn.node.v1.Expired
-	(*Checkpoint)(nil),            // 51: tarn.node.v1.Checkpoint
-	(*Examine)(nil),               // 52: tarn.node.v1.Examine
-	(*Examination)(nil),           // 53: tarn.node.v1.Examination
-	(*RestoreSST)(nil),            // 54: tarn.node.v1.RestoreSST
-	(*Reopen)(nil),                // 55: tarn.node.v1.Reopen
-	(*CatalogRequest)(nil),        // 56: tarn.node.v1.CatalogRequest
-	(*Metadata)(nil),              // 57: tarn.node.v1.Metadata
-	(*Part_Piece)(nil),            // 58: tarn.node.v1.Part.Piece
-	nil,                           // 59: tarn.node.v1.Found.TombstonesEntry
-	nil,                           // 60: tarn.node.v1.Masks.LakeEntry
-	(*Batch_Share)(nil),           // 61: tarn.node.v1.Batch.Share
-	(*Records_Record)(nil),        // 62: tarn.node.v1.Records.Record
-	nil,                           // 63: tarn.node.v1.Forget.WritersEntry
-	(*WrittenFiles_File)(nil),     // 64: tarn.node.v1.WrittenFiles.File
-	(*WrittenFiles_Stats)(nil),    // 65: tarn.node.v1.WrittenFiles.Stats
-	nil,                           // 66: tarn.node.v1.WrittenFiles.File.StatsEntry
-	(*Value_Decimal)(nil),         // 67: tarn.node.v1.Value.Decimal
-	(*v1.WriteCounts)(nil),        // 68: tarn.v1.WriteCounts
-	(*v1.CheckpointResponse)(nil), // 69: tarn.v1.CheckpointResponse
-	(*timestamppb.Timestamp)(nil), // 70: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 71: google.protobuf.Duration
-	(*v1.StoredRow)(nil),          // 72: tarn.v1.StoredRow
-	(*v1.TabletStatus)(nil),       // 73: tarn.v1.TabletStatus
-	(*v1.Finding)(nil),            // 74: tarn.v1.Finding
+	(*Spans)(nil),                 // 34: tarn.node.v1.Spans
+	(*Versions)(nil),              // 35: tarn.node.v1.Versions
+	(*OffsetAt)(nil),              // 36: tarn.node.v1.OffsetAt
+	(*Measure)(nil),               // 37: tarn.node.v1.Measure
+	(*Extent)(nil),                // 38: tarn.node.v1.Extent
+	(*Await)(nil),                 // 39: tarn.node.v1.Await
+	(*Forget)(nil),                // 40: tarn.node.v1.Forget
+	(*WriteCut)(nil),              // 41: tarn.node.v1.WriteCut
+	(*WrittenFiles)(nil),          // 42: tarn.node.v1.WrittenFiles
+	(*Value)(nil),                 // 43: tarn.node.v1.Value
+	(*Advance)(nil),               // 44: tarn.node.v1.Advance
+	(*Status)(nil),                // 45: tarn.node.v1.Status
+	(*TabletState)(nil),           // 46: tarn.node.v1.TabletState
+	(*ListFiles)(nil),             // 47: tarn.node.v1.ListFiles
+	(*TabletFiles)(nil),           // 48: tarn.node.v1.TabletFiles
+	(*Segment)(nil),               // 49: tarn.node.v1.Segment
+	(*LogExpiry)(nil),             // 50: tarn.node.v1.LogExpiry
+	(*Expired)(nil),               // 51: tarn.node.v1.Expired
+	(*Checkpoint)(nil),            // 52: tarn.node.v1.Checkpoint
+	(*Examine)(nil),               // 53: tarn.node.v1.Examine
+	(*Examination)(nil),           // 54: tarn.node.v1.Examination
+	(*RestoreSST)(nil),            // 55: tarn.node.v1.RestoreSST
+	(*Reopen)(nil),                // 56: tarn.node.v1.Reopen
+	(*CatalogRequest)(nil),        // 57: tarn.node.v1.CatalogRequest
+	(*Metadata)(nil),              // 58: tarn.node.v1.Metadata
+	(*Part_Piece)(nil),            // 59: tarn.node.v1.Part.Piece
+	nil,                           // 60: tarn.node.v1.Found.TombstonesEntry
+	nil,                           // 61: tarn.node.v1.Masks.LakeEntry
+	(*Batch_Share)(nil),           // 62: tarn.node.v1.Batch.Share
+	(*Records_Record)(nil),        // 63: tarn.node.v1.Records.Record
+	(*Spans_Span)(nil),            // 64: tarn.node.v1.Spans.Span
+	nil,                           // 65: tarn.node.v1.Forget.WritersEntry
+	(*WrittenFiles_File)(nil),     // 66: tarn.node.v1.WrittenFiles.File
+	(*WrittenFiles_Stats)(nil),    // 67: tarn.node.v1.WrittenFiles.Stats
+	nil,                           // 68: tarn.node.v1.WrittenFiles.File.StatsEntry
+	(*Value_Decimal)(nil),         // 69: tarn.node.v1.Value.Decimal
+	(*v1.WriteCounts)(nil),        // 70: tarn.v1.WriteCounts
+	(*v1.CheckpointResponse)(nil), // 71: tarn.v1.CheckpointResponse
+	(*timestamppb.Timestamp)(nil), // 72: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 73: google.protobuf.Duration
+	(*v1.StoredRow)(nil),          // 74: tarn.v1.StoredRow
+	(*v1.TabletStatus)(nil),       // 75: tarn.v1.TabletStatus
+	(*v1.Finding)(nil),            // 76: tarn.v1.Finding
 }
 var file_tarn_node_v1_node_proto_depIdxs = []int32{
-	3,  // 0: tarn.node.v1.Request.release:type_name -> tarn.node.v1.Release
-	4,  // 1: tarn.node.v1.Request.write:type_name -> tarn.node.v1.Write
-	19, // 2: tarn.node.v1.Request.last_write:type_name -> tarn.node.v1.LastWrite
-	21, // 3: tarn.node.v1.Request.lookup:type_name -> tarn.node.v1.Lookup
-	23, // 4: tarn.node.v1.Request.prefix:type_name -> tarn.node.v1.Prefix
-	25, // 5: tarn.node.v1.Request.trace:type_name -> tarn.node.v1.Trace
-	27, // 6: tarn.node.v1.Request.view:type_name -> tarn.node.v1.View
-	28, // 7: tarn.node.v1.Request.masks_from_ssts:type_name -> tarn.node.v1.MasksFromSSTs
-	30, // 8: tarn.node.v1.Request.live_rows:type_name -> tarn.node.v1.LiveRows
-	31, // 9: tarn.node.v1.Request.batch_headers:type_name -> tarn.node.v1.Range
-	31, // 10: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Range
-	34, // 11: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
-	35, // 12: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
-	36, // 13: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
-	38, // 14: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
-	39, // 15: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
-	40, // 16: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
-	43, // 17: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
-	44, // 18: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
-	46, // 19: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
-	2,  // 20: tarn.node.v1.Request.roll:type_name -> tarn.node.v1.Empty
-	49, // 21: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
-	51, // 22: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
-	52, // 23: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
-	54, // 24: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
-	55, // 25: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
-	56, // 26: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
-	2,  // 27: tarn.node.v1.Request.lead:type_name -> tarn.node.v1.Empty
-	5,  // 28: tarn.node.v1.Request.commit:type_name -> tarn.node.v1.Commit
-	10, // 29: tarn.node.v1.Request.claim:type_name -> tarn.node.v1.Claim
-	12, // 30: tarn.node.v1.Request.find_outcome:type_name -> tarn.node.v1.FindOutcome
-	6,  // 31: tarn.node.v1.Request.stage:type_name -> tarn.node.v1.Step
-	9,  // 32: tarn.node.v1.Request.finish:type_name -> tarn.node.v1.Finish
-	2,  // 33: tarn.node.v1.Request.seal:type_name -> tarn.node.v1.Empty
-	14, // 34: tarn.node.v1.Request.hold:type_name -> tarn.node.v1.Hold
-	16, // 35: tarn.node.v1.Request.end_hold:type_name -> tarn.node.v1.EndHold
-	17, // 36: tarn.node.v1.Request.owned:type_name -> tarn.node.v1.Owned
-	2,  // 37: tarn.node.v1.Reply.empty:type_name -> tarn.node.v1.Empty
-	68, // 38: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
-	20, // 39: tarn.node.v1.Reply.writer_state:type_name -> tarn.node.v1.WriterState
-	22, // 40: tarn.node.v1.Reply.found:type_name -> tarn.node.v1.Found
-	24, // 41: tarn.node.v1.Reply.rows:type_name -> tarn.node.v1.Rows
-	26, // 42: tarn.node.v1.Reply.traced:type_name -> tarn.node.v1.Traced
-	29, // 43: tarn.node.v1.Reply.masks:type_name -> tarn.node.v1.Masks
-	32, // 44: tarn.node.v1.Reply.batch:type_name -> tarn.node.v1.Batch
-	33, // 45: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
-	37, // 46: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
-	41, // 47: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
-	45, // 48: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
-	47, // 49: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
-	50, // 50: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
-	69, // 51: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
-	53, // 52: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
-	57, // 53: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
-	11, // 54: tarn.node.v1.Reply.commits:type_name -> tarn.node.v1.Commits
-	13, // 55: tarn.node.v1.Reply.outcome:type_name -> tarn.node.v1.Outcome
-	7,  // 56: tarn.node.v1.Reply.staged:type_name -> tarn.node.v1.Staged
-	15, // 57: tarn.node.v1.Reply.held:type_name -> tarn.node.v1.Held
-	18, // 58: tarn.node.v1.Reply.answer:type_name -> tarn.node.v1.Answer
-	4,  // 59: tarn.node.v1.Commit.writes:type_name -> tarn.node.v1.Write
-	4,  // 60: tarn.node.v1.Step.writes:type_name -> tarn.node.v1.Write
-	70, // 61: tarn.node.v1.Step.commits:type_name -> google.protobuf.Timestamp
-	68, // 62: tarn.node.v1.Staged.counts:type_name -> tarn.v1.WriteCounts
-	8,  // 63: tarn.node.v1.Staged.part:type_name -> tarn.node.v1.Part
-	58, // 64: tarn.node.v1.Part.unsynced:type_name -> tarn.node.v1.Part.Piece
-	8,  // 65: tarn.node.v1.Commits.parts:type_name -> tarn.node.v1.Part
-	71, // 66: tarn.node.v1.Hold.term:type_name -> google.protobuf.Duration
-	15, // 67: tarn.node.v1.EndHold.held:type_name -> tarn.node.v1.Held
-	70, // 68: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
-	59, // 69: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
-	72, // 70: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
-	70, // 71: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
-	60, // 72: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
-	70, // 73: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
-	61, // 74: tarn.node.v1.Batch.share:type_name -> tarn.node.v1.Batch.Share
-	62, // 75: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
-	70, // 76: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
-	63, // 77: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
-	29, // 78: tarn.node.v1.WriteCut.cut:type_name -> tarn.node.v1.Masks
-	64, // 79: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
-	67, // 80: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
-	73, // 81: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
-	48, // 82: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
-	70, // 83: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
-	48, // 84: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
-	70, // 85: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
-	71, // 86: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
-	74, // 87: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
-	20, // 88: tarn.node.v1.Forget.WritersEntry.value:type_name -> tarn.node.v1.WriterState
-	42, // 89: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
-	42, // 90: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
-	42, // 91: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
-	66, // 92: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
-	42, // 93: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
-	42, // 94: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
-	65, // 95: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
-	96, // [96:96] is the sub-list for method output_type
-	96, // [96:96] is the sub-list for method input_type
-	96, // [96:96] is the sub-list for extension type_name
-	96, // [96:96] is the sub-list for extension extendee
-	0,  // [0:96] is the sub-list for field type_name
+	3,   // 0: tarn.node.v1.Request.release:type_name -> tarn.node.v1.Release
+	4,   // 1: tarn.node.v1.Request.write:type_name -> tarn.node.v1.Write
+	19,  // 2: tarn.node.v1.Request.last_write:type_name -> tarn.node.v1.LastWrite
+	21,  // 3: tarn.node.v1.Request.lookup:type_name -> tarn.node.v1.Lookup
+	23,  // 4: tarn.node.v1.Request.prefix:type_name -> tarn.node.v1.Prefix
+	25,  // 5: tarn.node.v1.Request.trace:type_name -> tarn.node.v1.Trace
+	27,  // 6: tarn.node.v1.Request.view:type_name -> tarn.node.v1.View
+	28,  // 7: tarn.node.v1.Request.masks_from_ssts:type_name -> tarn.node.v1.MasksFromSSTs
+	30,  // 8: tarn.node.v1.Request.live_rows:type_name -> tarn.node.v1.LiveRows
+	31,  // 9: tarn.node.v1.Request.batch_headers:type_name -> tarn.node.v1.Range
+	31,  // 10: tarn.node.v1.Request.changes:type_name -> tarn.node.v1.Range
+	31,  // 11: tarn.node.v1.Request.find_spans:type_name -> tarn.node.v1.Range
+	35,  // 12: tarn.node.v1.Request.versions:type_name -> tarn.node.v1.Versions
+	36,  // 13: tarn.node.v1.Request.offset_at:type_name -> tarn.node.v1.OffsetAt
+	37,  // 14: tarn.node.v1.Request.measure:type_name -> tarn.node.v1.Measure
+	39,  // 15: tarn.node.v1.Request.await:type_name -> tarn.node.v1.Await
+	40,  // 16: tarn.node.v1.Request.forget:type_name -> tarn.node.v1.Forget
+	41,  // 17: tarn.node.v1.Request.write_cut:type_name -> tarn.node.v1.WriteCut
+	44,  // 18: tarn.node.v1.Request.advance:type_name -> tarn.node.v1.Advance
+	45,  // 19: tarn.node.v1.Request.status:type_name -> tarn.node.v1.Status
+	47,  // 20: tarn.node.v1.Request.list_files:type_name -> tarn.node.v1.ListFiles
+	2,   // 21: tarn.node.v1.Request.roll:type_name -> tarn.node.v1.Empty
+	50,  // 22: tarn.node.v1.Request.expire_log:type_name -> tarn.node.v1.LogExpiry
+	52,  // 23: tarn.node.v1.Request.checkpoint:type_name -> tarn.node.v1.Checkpoint
+	53,  // 24: tarn.node.v1.Request.examine:type_name -> tarn.node.v1.Examine
+	55,  // 25: tarn.node.v1.Request.restore_sst:type_name -> tarn.node.v1.RestoreSST
+	56,  // 26: tarn.node.v1.Request.reopen:type_name -> tarn.node.v1.Reopen
+	57,  // 27: tarn.node.v1.Request.serve_catalog:type_name -> tarn.node.v1.CatalogRequest
+	2,   // 28: tarn.node.v1.Request.lead:type_name -> tarn.node.v1.Empty
+	5,   // 29: tarn.node.v1.Request.commit:type_name -> tarn.node.v1.Commit
+	10,  // 30: tarn.node.v1.Request.claim:type_name -> tarn.node.v1.Claim
+	12,  // 31: tarn.node.v1.Request.find_outcome:type_name -> tarn.node.v1.FindOutcome
+	6,   // 32: tarn.node.v1.Request.stage:type_name -> tarn.node.v1.Step
+	9,   // 33: tarn.node.v1.Request.finish:type_name -> tarn.node.v1.Finish
+	2,   // 34: tarn.node.v1.Request.seal:type_name -> tarn.node.v1.Empty
+	14,  // 35: tarn.node.v1.Request.hold:type_name -> tarn.node.v1.Hold
+	16,  // 36: tarn.node.v1.Request.end_hold:type_name -> tarn.node.v1.EndHold
+	17,  // 37: tarn.node.v1.Request.owned:type_name -> tarn.node.v1.Owned
+	2,   // 38: tarn.node.v1.Reply.empty:type_name -> tarn.node.v1.Empty
+	70,  // 39: tarn.node.v1.Reply.write_result:type_name -> tarn.v1.WriteCounts
+	20,  // 40: tarn.node.v1.Reply.writer_state:type_name -> tarn.node.v1.WriterState
+	22,  // 41: tarn.node.v1.Reply.found:type_name -> tarn.node.v1.Found
+	24,  // 42: tarn.node.v1.Reply.rows:type_name -> tarn.node.v1.Rows
+	26,  // 43: tarn.node.v1.Reply.traced:type_name -> tarn.node.v1.Traced
+	29,  // 44: tarn.node.v1.Reply.masks:type_name -> tarn.node.v1.Masks
+	32,  // 45: tarn.node.v1.Reply.batch:type_name -> tarn.node.v1.Batch
+	33,  // 46: tarn.node.v1.Reply.records:type_name -> tarn.node.v1.Records
+	34,  // 47: tarn.node.v1.Reply.spans:type_name -> tarn.node.v1.Spans
+	38,  // 48: tarn.node.v1.Reply.extent:type_name -> tarn.node.v1.Extent
+	42,  // 49: tarn.node.v1.Reply.written_files:type_name -> tarn.node.v1.WrittenFiles
+	46,  // 50: tarn.node.v1.Reply.tablet_state:type_name -> tarn.node.v1.TabletState
+	48,  // 51: tarn.node.v1.Reply.tablet_files:type_name -> tarn.node.v1.TabletFiles
+	51,  // 52: tarn.node.v1.Reply.expired:type_name -> tarn.node.v1.Expired
+	71,  // 53: tarn.node.v1.Reply.checkpoint_result:type_name -> tarn.v1.CheckpointResponse
+	54,  // 54: tarn.node.v1.Reply.examination:type_name -> tarn.node.v1.Examination
+	58,  // 55: tarn.node.v1.Reply.metadata:type_name -> tarn.node.v1.Metadata
+	11,  // 56: tarn.node.v1.Reply.commits:type_name -> tarn.node.v1.Commits
+	13,  // 57: tarn.node.v1.Reply.outcome:type_name -> tarn.node.v1.Outcome
+	7,   // 58: tarn.node.v1.Reply.staged:type_name -> tarn.node.v1.Staged
+	15,  // 59: tarn.node.v1.Reply.held:type_name -> tarn.node.v1.Held
+	18,  // 60: tarn.node.v1.Reply.answer:type_name -> tarn.node.v1.Answer
+	4,   // 61: tarn.node.v1.Commit.writes:type_name -> tarn.node.v1.Write
+	4,   // 62: tarn.node.v1.Step.writes:type_name -> tarn.node.v1.Write
+	72,  // 63: tarn.node.v1.Step.commits:type_name -> google.protobuf.Timestamp
+	70,  // 64: tarn.node.v1.Staged.counts:type_name -> tarn.v1.WriteCounts
+	8,   // 65: tarn.node.v1.Staged.part:type_name -> tarn.node.v1.Part
+	59,  // 66: tarn.node.v1.Part.unsynced:type_name -> tarn.node.v1.Part.Piece
+	8,   // 67: tarn.node.v1.Commits.parts:type_name -> tarn.node.v1.Part
+	73,  // 68: tarn.node.v1.Hold.term:type_name -> google.protobuf.Duration
+	15,  // 69: tarn.node.v1.EndHold.held:type_name -> tarn.node.v1.Held
+	72,  // 70: tarn.node.v1.WriterState.time:type_name -> google.protobuf.Timestamp
+	60,  // 71: tarn.node.v1.Found.tombstones:type_name -> tarn.node.v1.Found.TombstonesEntry
+	74,  // 72: tarn.node.v1.Traced.row:type_name -> tarn.v1.StoredRow
+	72,  // 73: tarn.node.v1.Traced.tombstone:type_name -> google.protobuf.Timestamp
+	61,  // 74: tarn.node.v1.Masks.lake:type_name -> tarn.node.v1.Masks.LakeEntry
+	72,  // 75: tarn.node.v1.Batch.time:type_name -> google.protobuf.Timestamp
+	62,  // 76: tarn.node.v1.Batch.share:type_name -> tarn.node.v1.Batch.Share
+	63,  // 77: tarn.node.v1.Records.records:type_name -> tarn.node.v1.Records.Record
+	64,  // 78: tarn.node.v1.Spans.spans:type_name -> tarn.node.v1.Spans.Span
+	72,  // 79: tarn.node.v1.OffsetAt.moment:type_name -> google.protobuf.Timestamp
+	65,  // 80: tarn.node.v1.Forget.writers:type_name -> tarn.node.v1.Forget.WritersEntry
+	29,  // 81: tarn.node.v1.WriteCut.cut:type_name -> tarn.node.v1.Masks
+	66,  // 82: tarn.node.v1.WrittenFiles.files:type_name -> tarn.node.v1.WrittenFiles.File
+	69,  // 83: tarn.node.v1.Value.decimal:type_name -> tarn.node.v1.Value.Decimal
+	75,  // 84: tarn.node.v1.TabletState.status:type_name -> tarn.v1.TabletStatus
+	49,  // 85: tarn.node.v1.TabletFiles.segments:type_name -> tarn.node.v1.Segment
+	72,  // 86: tarn.node.v1.Segment.last:type_name -> google.protobuf.Timestamp
+	49,  // 87: tarn.node.v1.LogExpiry.last:type_name -> tarn.node.v1.Segment
+	72,  // 88: tarn.node.v1.LogExpiry.roll_before:type_name -> google.protobuf.Timestamp
+	73,  // 89: tarn.node.v1.Checkpoint.interval:type_name -> google.protobuf.Duration
+	76,  // 90: tarn.node.v1.Examination.findings:type_name -> tarn.v1.Finding
+	72,  // 91: tarn.node.v1.Spans.Span.time:type_name -> google.protobuf.Timestamp
+	20,  // 92: tarn.node.v1.Forget.WritersEntry.value:type_name -> tarn.node.v1.WriterState
+	43,  // 93: tarn.node.v1.WrittenFiles.File.partition:type_name -> tarn.node.v1.Value
+	43,  // 94: tarn.node.v1.WrittenFiles.File.first_key:type_name -> tarn.node.v1.Value
+	43,  // 95: tarn.node.v1.WrittenFiles.File.last_key:type_name -> tarn.node.v1.Value
+	68,  // 96: tarn.node.v1.WrittenFiles.File.stats:type_name -> tarn.node.v1.WrittenFiles.File.StatsEntry
+	43,  // 97: tarn.node.v1.WrittenFiles.Stats.min:type_name -> tarn.node.v1.Value
+	43,  // 98: tarn.node.v1.WrittenFiles.Stats.max:type_name -> tarn.node.v1.Value
+	67,  // 99: tarn.node.v1.WrittenFiles.File.StatsEntry.value:type_name -> tarn.node.v1.WrittenFiles.Stats
+	100, // [100:100] is the sub-list for method output_type
+	100, // [100:100] is the sub-list for method input_type
+	100, // [100:100] is the sub-list for extension type_name
+	100, // [100:100] is the sub-list for extension extendee
+	0,   // [0:100] is the sub-list for field type_name
 }
 
 func init() { file_tarn_node_v1_node_proto_init() }
@@ -5585,6 +5746,7 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Request_LiveRows)(nil),
 		(*Request_BatchHeaders)(nil),
 		(*Request_Changes)(nil),
+		(*Request_FindSpans)(nil),
 		(*Request_Versions)(nil),
 		(*Request_OffsetAt)(nil),
 		(*Request_Measure)(nil),
@@ -5622,6 +5784,7 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Reply_Masks)(nil),
 		(*Reply_Batch)(nil),
 		(*Reply_Records)(nil),
+		(*Reply_Spans)(nil),
 		(*Reply_Extent)(nil),
 		(*Reply_WrittenFiles)(nil),
 		(*Reply_TabletState)(nil),
@@ -5637,22 +5800,22 @@ func file_tarn_node_v1_node_proto_init() {
 		(*Reply_Answer)(nil),
 	}
 	file_tarn_node_v1_node_proto_msgTypes[4].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[36].OneofWrappers = []any{}
-	file_tarn_node_v1_node_proto_msgTypes[42].OneofWrappers = []any{
+	file_tarn_node_v1_node_proto_msgTypes[37].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[43].OneofWrappers = []any{
 		(*Value_Boolean)(nil),
 		(*Value_Integer)(nil),
 		(*Value_Real)(nil),
 		(*Value_Text)(nil),
 		(*Value_Decimal_)(nil),
 	}
-	file_tarn_node_v1_node_proto_msgTypes[55].OneofWrappers = []any{}
+	file_tarn_node_v1_node_proto_msgTypes[56].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tarn_node_v1_node_proto_rawDesc), len(file_tarn_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   68,
+			NumMessages:   70,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
