@@ -97,3 +97,32 @@ func ExampleWithPartial() {
 	// {"id":1,"name":"a","plan":"free"}
 	// {"id":2,"name":"b","plan":"pro"}
 }
+
+func ExampleDB_Begin() {
+	ctx := context.Background()
+	db, remove := scratchDB()
+	defer remove()
+
+	const orderColumns, stockColumns = "id long, item string", "item string, count long"
+	orders := must(db.CreateTable(ctx, "orders", tarn.TableSpec{Schema: must(tarn.ParseSchema(orderColumns)), Key: []string{"id"}}))
+	stock := must(db.CreateTable(ctx, "stock", tarn.TableSpec{
+		Schema: must(tarn.ParseSchema(stockColumns)), Key: []string{"item"},
+		Merge: "aggregate", Aggregates: map[string]string{"count": "sum"},
+	}))
+	must(stock.Upsert(ctx, batch(stockColumns, `[{"item": "lamp", "count": 5}]`)))
+
+	for range 2 { // The id makes the second commit harmless.
+		tx := db.Begin(tarn.TransactionOptions{ID: "order-7"})
+		tx.Upsert(orders, batch(orderColumns, `[{"id": 7, "item": "lamp"}]`))
+		tx.Upsert(stock, batch(stockColumns, `[{"item": "lamp", "count": -1}]`))
+		tx.SetPosition(tarn.Position{Source: "queue", Value: []byte("1042")})
+		fmt.Println("already committed:", must(tx.Commit(ctx)).AlreadyCommitted)
+	}
+	printRows(must(stock.Scan(ctx, tarn.Query{})))
+	fmt.Printf("%s\n", must(db.Position(ctx, "", "queue")))
+	// Output:
+	// already committed: false
+	// already committed: true
+	// {"count":4,"item":"lamp"}
+	// 1042
+}
