@@ -1,6 +1,8 @@
 package tablet
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +24,12 @@ import (
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/storage/extsort"
+	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/internal/storage/localdb"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/rowpos"
+	"github.com/tarn-db/tarn/tablet/changelog"
 	"github.com/tarn-db/tarn/tablet/checkpoint"
 	"github.com/tarn-db/tarn/tablet/kv"
 	"github.com/tarn-db/tarn/tablet/runs"
@@ -108,8 +112,12 @@ type fixture struct {
 	lake   atomic.Pointer[lakeSnapshot]
 	// elapsed is how far the clock has been moved.
 	elapsed atomic.Int64
-	commits commitLog
-	random  func() uint64
+	// owners counts those that a stored changelog has had. It is 0 for a changelog on the disk.
+	owners int
+	// treeBytes, if set, is how much the KV keeps in memory from the next restart on.
+	treeBytes int64
+	commits   commitLog
+	random    func() uint64
 }
 
 // lakeSnapshot stands in for what a round publishes. It has at most one data file.
@@ -143,7 +151,7 @@ func (f *fixture) newConfig() Config {
 		// A few small writes fill a segment, so most tests cross from one to the next.
 		SegmentBytes:       600,
 		Local:              localdb.Config{FS: f.disk, MemtableBytes: 256 << 10},
-		Tree:               runs.Config{FS: f.disk, BlockCache: rows, MemoryBytes: 1 << 20},
+		Tree:               runs.Config{FS: f.disk, BlockCache: rows, MemoryBytes: cmp.Or(f.treeBytes, 1<<20)},
 		Rows:               rows,
 		SSTs:               rowpos.Store{Store: f.bucket, Dir: "rowpos"},
 		Checkpoints:        checkpoint.Store{Store: f.bucket, Dir: "checkpoint"},
@@ -215,7 +223,35 @@ func (f *fixture) restartOn(disk *simdisk.Disk) {
 	f.disk.Watch(nil)
 	check(f.Close())
 	f.disk = disk
-	f.Tablet = must(Open(ctx, f.newConfig()))
+	if f.owners > 0 {
+		f.Tablet = f.takeOver()
+	} else {
+		f.Tablet = must(Open(ctx, f.newConfig()))
+	}
+}
+
+// newStoredFixture has its changelog in the bucket. Each restart is a takeover, with no local state.
+func newStoredFixture(t *testing.T, engine merge.Config) *fixture {
+	f := newFixture(t, engine)
+	f.owners = 1
+	f.reopen()
+	return f
+}
+
+func (f *fixture) takeOver() *Tablet {
+	f.owners++
+	config, node := f.newConfig(), fmt.Sprint("node", f.owners)
+	config.StateDir = "/" + node + "/state"
+	log := must(changelog.Take(ctx, fenced.Place{Store: f.bucket, Dir: "log", Writer: node}, f.disk, "/"+node+"/log", config.SegmentBytes))
+	check(ResolveLog(ctx, log, config))
+	return must(OpenOn(ctx, config, log))
+}
+
+// eachLog runs test on a changelog on the disk, and on a stored one.
+func eachLog(t *testing.T, engine merge.Config, test func(*fixture)) {
+	t.Parallel()
+	t.Run("local", func(t *testing.T) { test(newFixture(t, engine)) })
+	t.Run("stored", func(t *testing.T) { test(newStoredFixture(t, engine)) })
 }
 
 func (f *fixture) reopen() { f.restartOn(f.disk) }
@@ -290,16 +326,24 @@ func (f *fixture) inOneGroup(writes ...Write) ([]Counts, []error) {
 }
 
 // scan reads the KV in key order.
-func (f *fixture) scan() table {
-	cursor := must(f.Prefix(ctx, codec, nil, Now))
+func (f *fixture) scan() table { return f.scanAt(Now) }
+
+func (f *fixture) scanAt(at ids.Offset) table {
+	cursor := must(f.Prefix(ctx, codec, nil, at))
 	defer cursor.Close()
 	return drain(cursor)
 }
 
 func drain(cursor *Cursor) table {
 	all := table{}
+	var last []byte
 	check(cursor.Each(func(rows [][]byte) error {
 		for _, r := range rows {
+			key := codec.AppendKey(nil, r)
+			if bytes.Compare(key, last) <= 0 {
+				return fmt.Errorf("key %x follows %x", key, last)
+			}
+			last = key
 			all.add(r)
 		}
 		return nil
@@ -308,12 +352,14 @@ func drain(cursor *Cursor) table {
 }
 
 // lookup asks for the ids 1 to keys in one call.
-func (f *fixture) lookup(keys int) table {
+func (f *fixture) lookup(keys int) table { return f.lookupAt(keys, Now) }
+
+func (f *fixture) lookupAt(keys int, at ids.Offset) table {
 	var asked [][]byte
 	for id := range int64(keys) {
 		asked = append(asked, keyOf(id+1))
 	}
-	found := must(f.Lookup(ctx, codec, asked, Now, 0))
+	found := must(f.Lookup(ctx, codec, asked, at, 0))
 	defer found.Release()
 	all := table{}
 	for _, r := range found.Rows {
@@ -325,9 +371,11 @@ func (f *fixture) lookup(keys int) table {
 }
 
 // unionRead reads the lake and the changelog after it, under a view's masks.
-func (f *fixture) unionRead() table {
+func (f *fixture) unionRead() table { return f.unionReadAt(Now) }
+
+func (f *fixture) unionReadAt(at ids.Offset) table {
 	s := f.lake.Load()
-	masks := must(f.View(ctx, s.Base, s.Files, Now))
+	masks := must(f.View(ctx, s.Base, s.Files, at))
 	all := table{}
 	for position, r := range s.rows {
 		if masked := masks.Lake[s.Files[0]]; masked == nil || !masked.ContainsInt(position) {
@@ -396,6 +444,14 @@ func (f *fixture) expect(want table) {
 	f.same("a scan of the KV", f.scan(), want)
 	f.same("a union read", f.unionRead(), want)
 	f.same("the replayed changelog", f.replayed(), want)
+}
+
+// expectAt reads the tablet as it was at an offset that the lake has not passed.
+func (f *fixture) expectAt(at ids.Offset, keys int, want table) {
+	f.Helper()
+	f.same("an earlier batch lookup", f.lookupAt(keys, at), want)
+	f.same("an earlier scan of the KV", f.scanAt(at), want)
+	f.same("an earlier union read", f.unionReadAt(at), want)
 }
 
 func (f *fixture) same(what string, got, want table) {

@@ -207,6 +207,12 @@ func (t *Tablet) Checkpoint(ctx context.Context) (none api.CheckpointResult, err
 	if m.Applied, err = gen.kv.CopyTo(kvCopy); err != nil {
 		return none, err
 	}
+	if t.log.Stored() {
+		// The copy points at rows that may not have been uploaded, and which a later owner would put elsewhere.
+		if err := t.Seal(ctx); err != nil {
+			return none, err
+		}
+	}
 	return t.config.Checkpoints.Save(ctx, m, fsys, [][2]string{{treeDir, kvCopy}, {rowsDir, fsys.PathJoin(gen.dir, rowsDir)}})
 }
 

@@ -114,7 +114,8 @@ func findAll(in *kv.KV, asked [][]byte) ([]kv.Entry, error) {
 	return entries, err
 }
 
-// Lookup returns what each key holds at an offset that has been visible, or Now. It leaves out tombstones older than retention.
+// Lookup returns what each key holds at an offset that has been visible, or Now. Tombstones are those
+// that the keys have now, less those older than retention.
 func (t *Tablet) Lookup(ctx context.Context, codec *row.Codec, asked [][]byte, at ids.Offset, retention time.Duration) (Found, error) {
 	gen := t.acquire()
 	defer t.release(gen)
@@ -130,10 +131,10 @@ func (t *Tablet) Lookup(ctx context.Context, codec *row.Codec, asked [][]byte, a
 	unknown := map[string][]int{}
 	for i, e := range entries {
 		if !e.Live() || ids.Offset(e.RowID) >= at {
-			entries[i], unknown[string(asked[i])] = kv.Entry{}, append(unknown[string(asked[i])], i)
+			entries[i], unknown[string(asked[i])] = kv.Entry{Tombstone: e.Tombstone}, append(unknown[string(asked[i])], i)
 		}
 	}
-	found, err := t.fetch(gen, codec, entries, 0)
+	found, err := t.fetch(gen, codec, entries, retention)
 	if err != nil || len(unknown) == 0 {
 		return found, err
 	}

@@ -47,7 +47,8 @@ type Log struct {
 	// removed are the files of the segments that a rollback has dropped and failed to remove, oldest first.
 	removed []string
 	// mustRoll means that nothing may follow in the newest segment, which may end in garbage.
-	mustRoll bool
+	// undone means that the garbage has pending batches, which the next open would have to decide again.
+	mustRoll, undone bool
 	// stored is nil unless the log lies in an object store.
 	stored *remoteLog
 }
@@ -252,7 +253,7 @@ func (l *Log) startSegment() error {
 		return err
 	}
 	l.add(s)
-	l.mustRoll = false
+	l.mustRoll, l.undone = false, false
 	l.appended.Size = segmentHeaderBytes
 	l.noteSynced()
 	if l.stored != nil {
@@ -298,7 +299,12 @@ func (l *Log) Abandon() error {
 		}
 		_ = later.release() // Its bytes are not wanted.
 	}
+	if len(dropped) > 0 && l.mustRoll {
+		// A roll that has failed may have left the next file, which must not outlast those before it.
+		l.removed = append(l.removed, l.fs.PathJoin(l.dir, segmentName(list[len(list)-1].number+1)))
+	}
 	s.truncate(l.kept.Size)
+	l.undone = l.undone || l.pending
 	l.end, l.appended, l.pending, l.mustRoll = l.kept.offset, l.kept.segmentEnd, false, true
 	if len(l.lent) == 0 {
 		l.synced = l.appended

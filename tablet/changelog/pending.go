@@ -134,6 +134,11 @@ func (l *Log) Undo(share *Share) error {
 
 // Seal makes the log whole without its commit log: every batch is synced, and none is undecided. No batch may be pending.
 func (l *Log) Seal(ctx context.Context) error {
+	if l.undone {
+		if err := l.Roll(); err != nil {
+			return err
+		}
+	}
 	if !l.appended.Pending && l.appended == l.synced {
 		return l.Confirm(ctx)
 	} else if l.appended.Pending {

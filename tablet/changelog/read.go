@@ -3,6 +3,7 @@ package changelog
 import (
 	"context"
 	"errors"
+	"slices"
 	"sort"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -72,7 +73,11 @@ func (l *Log) BytesFrom(offset ids.Offset) (int64, error) {
 		return 0, nil
 	}
 	if offset = max(offset, list[0].base); known == nil || known.offset != offset {
+		// Past the committed batches, the next to be committed will start where they end.
 		last := list[len(list)-1]
+		if i := slices.IndexFunc(list, func(s *segment) bool { return s.readable.Load() < s.size.Load() }); i >= 0 {
+			last = list[i]
+		}
 		known = &measurement{framePos{offset, last.readable.Load()}, last.number}
 		err := l.walk(offset, func(c *cursor) (bool, error) {
 			if c.offset >= offset {
