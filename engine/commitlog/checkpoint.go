@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -112,19 +113,7 @@ func (l *Log) checkpoint(ctx context.Context, required string, seal Sealer) erro
 	if err != nil {
 		return err
 	}
-	const patience = time.Second
-	soon, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	err = parallel.Calls(len(tablets), true, func(i int) error {
-		t := tablets[i]
-		if t.UUID == required {
-			t.err = seal(ctx, t.Tablet)
-			return errs.Ignore(t.err, errs.ErrNotFound)
-		}
-		t.err = l.config.Seal(soon, t.Tablet)
-		return nil
-	})
-	if err != nil {
+	if err := l.sealAll(ctx, tablets, required, seal); err != nil {
 		return err
 	}
 	var written *changelog.Log
@@ -139,6 +128,29 @@ func (l *Log) checkpoint(ctx context.Context, required string, seal Sealer) erro
 	return errors.Join(written.Sweep(ctx), l.sweepArchives(ctx), l.sweepPins(ctx))
 }
 
+// sealAll fails only for the required table. Each other tablet gets a timeout of its own, or else those at the end
+// of a long list would never be sealed. One that is busy stands for its table, which a long transaction holds whole.
+func (l *Log) sealAll(ctx context.Context, tablets []*sealing, required string, seal Sealer) error {
+	const timeout = time.Second
+	var busy sync.Map
+	return parallel.Calls(len(tablets), true, func(i int) error {
+		t := tablets[i]
+		if t.UUID == required {
+			t.err = seal(ctx, t.Tablet)
+			return errs.Ignore(t.err, errs.ErrNotFound)
+		} else if _, skip := busy.Load(t.UUID); skip {
+			t.err = context.DeadlineExceeded
+			return nil
+		}
+		soon, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		if t.err = l.config.Seal(soon, t.Tablet); t.err != nil && soon.Err() != nil {
+			busy.Store(t.UUID, true)
+		}
+		return nil
+	})
+}
+
 // dropSealed reports whether any of the tablets had parts to drop.
 func (l *Log) dropSealed(tablets []*sealing) (changed bool) {
 	for _, sealed := range tablets {
@@ -149,7 +161,7 @@ func (l *Log) dropSealed(tablets []*sealing) (changed bool) {
 			l.state.forget(t.UUID, l.config.Env.Now())
 			changed = true
 		case sealed.err == nil:
-			t.Parts = t.Parts[slices.IndexFunc(t.Parts, func(p tablet.Part) bool { return p.Branch == sealed.last })+1:]
+			t.Parts = slices.Delete(t.Parts, 0, slices.IndexFunc(t.Parts, func(p tablet.Part) bool { return p.Branch == sealed.last })+1)
 			changed = true
 			if len(t.Parts) == 0 && t.Fence == 0 {
 				delete(l.state.Tablets, t.key())

@@ -12,9 +12,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/tablet/changelog"
@@ -46,9 +50,12 @@ type Log struct {
 	// due says that enough has been written for a checkpoint, and used that this process has begun a transaction.
 	due, used atomic.Bool
 	// stored says that the records lie in an object store.
-	stored        atomic.Bool
+	stored atomic.Bool
+	// checkpointing is held during a checkpoint. It guards swept, which is when expired archives were last removed.
 	checkpointing chan struct{}
-	pinFiles      pinCache
+	swept         time.Time
+
+	pinFiles pinCache
 
 	// mu guards these three, and is never held during I/O.
 	mu      sync.Mutex
@@ -63,9 +70,37 @@ type Log struct {
 	records *changelog.Log
 	state   *state
 	since   sinceCheckpoint
-	ids     idIndex
 	// forgotten counts the tables that this process has had the log Forget.
 	forgotten uint64
+	// last is the newest batch that the state has.
+	last    batchMark
+	indexes map[string]*index
+}
+
+// batchMark tells a batch from any that another log has at its offsets.
+type batchMark struct {
+	base, end ids.Offset
+	micros    int64
+	hash      uint64
+}
+
+func markOf(b *changelog.Batch) batchMark {
+	mark := batchMark{base: b.Base, end: b.End(), micros: b.Time.UnixMicro()}
+	for _, encoded := range b.Rows {
+		mark.hash = xxh3.HashSeed(encoded, mark.hash)
+	}
+	return mark
+}
+
+func (m batchMark) isIn(ctx context.Context, records *changelog.Log) (found bool) {
+	if m.end == 0 {
+		return false
+	}
+	err := records.Scan(ctx, m.base, m.base+1, changelog.WithRows, func(b *changelog.Batch) error {
+		found = markOf(b) == m
+		return nil
+	})
+	return found && err == nil
 }
 
 // session is one process's hold on a log. In a cluster each takeover starts another.
@@ -73,7 +108,7 @@ type session struct{ log, fence uint64 }
 
 // New does no I/O.
 func New(config Config) *Log {
-	l := &Log{config: config, running: map[uint64]*Attempt{}, turn: make(chan struct{}, 1), checkpointing: make(chan struct{}, 1)}
+	l := &Log{config: config, running: map[uint64]*Attempt{}, indexes: map[string]*index{}, turn: make(chan struct{}, 1), checkpointing: make(chan struct{}, 1)}
 	l.life, l.end = context.WithCancel(context.Background())
 	return l
 }
@@ -93,7 +128,7 @@ func (l *Log) unload() {
 	if l.records != nil {
 		_ = l.records.Close() // What was acknowledged has been synced.
 	}
-	l.records = nil
+	l.records, l.last = nil, batchMark{}
 }
 
 // withTurn runs do on a state that has every record.
@@ -119,7 +154,9 @@ func (l *Log) loaded(ctx context.Context, do func() error) error {
 		}
 		defer func() { _ = lock.Close() }() // It ends with the process at the latest.
 		if l.records != nil && l.records.Outdated() {
+			last := l.last
 			l.unload()
+			l.last = last // The state is sound so far, so processes that take turns read only each other's new records.
 		}
 	}
 	if l.records == nil {
@@ -143,8 +180,11 @@ func (l *Log) load(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	l.state, l.since = newState(), sinceCheckpoint{}
-	err = records.Scan(ctx, records.Start(), math.MaxUint64, changelog.WithRows, func(b *changelog.Batch) error {
+	from := l.last.end
+	if !l.last.isIn(ctx, records) {
+		from, l.state, l.since, l.last = records.Start(), newState(), sinceCheckpoint{}, batchMark{}
+	}
+	err = records.Scan(ctx, from, math.MaxUint64, changelog.WithRows, func(b *changelog.Batch) error {
 		for _, encoded := range b.Rows {
 			var r record
 			if err := json.Unmarshal(encoded, &r); err != nil {
@@ -153,12 +193,14 @@ func (l *Log) load(ctx context.Context) (err error) {
 			l.state.apply(r, b.Time)
 			l.since.note(r, b, len(encoded))
 		}
+		l.last = markOf(b)
 		return nil
 	})
 	if err == nil && records.End() > 0 && l.state.ID == 0 {
 		err = errs.Corruptf("its last checkpoint is missing")
 	}
 	if err != nil {
+		l.last = batchMark{}
 		return errors.Join(err, records.Close())
 	}
 	l.records = records
@@ -212,7 +254,7 @@ func (l *Log) write(ctx context.Context, decide func(context.Context) (*record, 
 	select {
 	case <-u.done:
 	case l.turn <- struct{}{}:
-		l.writeWaiting(context.WithoutCancel(ctx))
+		l.writeWaiting(l.life)
 		<-l.turn
 	case <-ctx.Done():
 		l.mu.Lock()
@@ -311,6 +353,7 @@ func (b *batch) store(ctx context.Context) error {
 		b.session.Store(nil)
 		return err
 	}
+	b.last = markOf(&b.Batch)
 	b.publish()
 	return nil
 }

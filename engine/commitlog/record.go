@@ -2,6 +2,7 @@ package commitlog
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -95,10 +96,10 @@ type state struct {
 	Positions map[string][]byte `json:"positions,omitempty"`
 	// Dropped has when each table was dropped, by UUID, for IDRetention.
 	Dropped map[string]time.Time `json:"dropped,omitempty"`
-	// Recent has the newest entries, and Archives names the files of the named ones before them. Both have the oldest first.
-	Recent   []Entry  `json:"recent,omitempty"`
-	Archives []string `json:"archives,omitempty"`
-	Pins     pinState `json:"pins,omitzero"`
+	// Recent has the newest entries, and Indexes names the files that find the named ones before them. Both have the oldest first.
+	Recent  []Entry  `json:"recent,omitempty"`
+	Indexes []string `json:"indexes,omitempty"`
+	Pins    pinState `json:"pins,omitzero"`
 
 	// named has the place in Recent of each id's last named entry.
 	named map[string]int
@@ -177,7 +178,7 @@ func (s *state) commit(c *Commit) {
 		s.Proposals[uuid] = c.Attempt
 	}
 	for _, position := range c.Positions {
-		s.Positions[position.Source] = position.Value
+		s.Positions[position.Source] = slices.Clone(position.Value)
 		if len(position.Value) == 0 {
 			delete(s.Positions, position.Source)
 		}

@@ -31,7 +31,7 @@ type Transaction struct {
 // Share is a transaction's part in one table.
 type Share struct {
 	Table *table.Table
-	// Evolved, if set, has the columns that the table gets. Base is the version that they were worked out from.
+	// Evolved, if set, has the columns that the table gets, and needs Apply. Base is the version that they were worked out from.
 	Base, Evolved *catalog.Version
 	// Writes are those of a small transaction, in order.
 	Writes []Write
