@@ -27,8 +27,6 @@ func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- st
 		return true, nil
 	default:
 	}
-	ask := time.NewTicker(askEvery)
-	defer ask.Stop()
 	for asked := (*branch)(nil); ; {
 		b := t.openBranch()
 		var orphaned <-chan struct{}
@@ -43,7 +41,7 @@ func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- st
 		case <-ctx.Done():
 			return false, context.Cause(ctx)
 		case <-orphaned:
-		case <-ask.C:
+		case <-t.config.Env.After(askEvery):
 		}
 		asked = b
 		if err := t.resolve(ctx, b); err != nil {

@@ -156,7 +156,7 @@ func (f *fixture) newConfig() Config {
 		SSTs:               rowpos.Store{Store: f.bucket, Dir: "rowpos"},
 		Checkpoints:        checkpoint.Store{Store: f.bucket, Dir: "checkpoint"},
 		Sort:               extsort.Config{MemoryBytes: 16 << 20},
-		Env:                env.Env{Now: f.now, Uint64: f.random},
+		Env:                env.Env{Now: f.now, After: time.After, Uint64: f.random},
 		Codec:              func() *row.Codec { return codec },
 		TombstoneRetention: func() time.Duration { return tombstoneRetention },
 		Seed:               func() Seed { return f.lake.Load().seed() },

@@ -24,7 +24,8 @@ type Held struct {
 
 // holds keep writes from becoming visible. visibleMu guards them.
 type holds struct {
-	until map[uint64]time.Time
+	// terms has, by reader, the end of its hold.
+	terms map[uint64]<-chan time.Time
 	// changed is closed when a hold ends, and when a write stops waiting. It is nil while nobody waits for that.
 	changed chan struct{}
 	// waiting says that a write is waiting to become visible.
@@ -59,10 +60,10 @@ func (t *Tablet) Hold(ctx context.Context, reader uint64, term time.Duration) (H
 		<-changed
 		t.visibleMu.Lock()
 	}
-	if t.holds.until == nil {
-		t.holds.until = map[uint64]time.Time{}
+	if t.holds.terms == nil {
+		t.holds.terms = map[uint64]<-chan time.Time{}
 	}
-	t.holds.until[reader] = time.Now().Add(term)
+	t.holds.terms[reader] = t.config.Env.After(term)
 	return Held{t.visible, t.log.Fence()}, nil
 }
 
@@ -70,7 +71,7 @@ func (t *Tablet) Hold(ctx context.Context, reader uint64, term time.Duration) (H
 func (t *Tablet) Release(reader uint64, held Held) (unchanged bool) {
 	t.visibleMu.Lock()
 	defer t.visibleMu.Unlock()
-	delete(t.holds.until, reader)
+	delete(t.holds.terms, reader)
 	t.holds.notify()
 	return held == Held{t.visible, t.log.Fence()} && (t.branch == nil || !t.branch.prepared)
 }
@@ -78,17 +79,19 @@ func (t *Tablet) Release(reader uint64, held Held) (unchanged bool) {
 // awaitHolds returns once no reader holds the tablet. The caller has the turn, and holds visibleMu.
 func (t *Tablet) awaitHolds() {
 	h := &t.holds
-	for reader, until := range h.until {
-		for h.waiting = true; !h.until[reader].IsZero() && time.Now().Before(until); {
+	for reader, ended := range h.terms {
+		h.waiting = true
+		for expired := false; !expired && h.terms[reader] != nil; {
 			changed := h.nextChange()
 			t.visibleMu.Unlock()
 			select {
 			case <-changed:
-			case <-time.After(time.Until(until)):
+			case <-ended:
+				expired = true
 			}
 			t.visibleMu.Lock()
 		}
-		delete(h.until, reader)
+		delete(h.terms, reader)
 	}
 	h.waiting = false
 	h.notify()

@@ -38,7 +38,7 @@ func TestBalanceIsEvenAndSettles(t *testing.T) {
 		for range 30 {
 			switch id := fmt.Sprint(1 + random.IntN(5)); random.IntN(4) {
 			case 0:
-				tables[id] = Table{Owners: make([]string, 1+random.IntN(9))}
+				tables[fmt.Sprint("space", random.IntN(3), ".t", id)] = Table{Owners: make([]string, 1+random.IntN(9))}
 			case 1:
 				delete(nodes, id)
 			default:
@@ -47,10 +47,17 @@ func TestBalanceIsEvenAndSettles(t *testing.T) {
 			maps.Copy(tables, balance(nodes, tables))
 			willing := slices.DeleteFunc(slices.Collect(maps.Keys(nodes)), func(id string) bool { return nodes[id].Draining })
 			var all []string
-			for _, table := range tables {
-				all = append(all, table.Owners...)
-				if unevenness(willing, table.Owners) > 1 || !slices.Contains(table.Owners, table.Coordinator) {
-					t.Fatalf("seed %d: %+v on %v", seed, table, willing)
+			state, owners := &State{Tables: tables}, map[string][]string{}
+			for name, table := range tables {
+				namespace := namespaceOf(name)
+				all, owners[namespace] = append(all, table.Owners...), append(owners[namespace], table.Owners...)
+				if unevenness(willing, table.Owners) > 1 || table.Coordinator != state.Coordinator(namespace) {
+					t.Fatalf("seed %d: %s of %+v on %v", seed, name, tables, willing)
+				}
+			}
+			for namespace, nodes := range owners {
+				if !slices.Contains(nodes, state.Coordinator(namespace)) {
+					t.Fatalf("seed %d: the coordinator of %s owns none of its tablets: %+v", seed, namespace, tables)
 				}
 			}
 			if unevenness(willing, all) > 1 || slices.ContainsFunc(all, func(id string) bool { return !slices.Contains(willing, id) }) {
@@ -74,6 +81,41 @@ func TestBalanceMovesLittle(t *testing.T) {
 		if got := fmt.Sprint(moved.Coordinator, " ", moved.Owners); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestANamespaceHasOneCoordinatorAndNamespacesAreSpread(t *testing.T) {
+	ctx, registry := t.Context(), NewMemory()
+	var m *Member
+	for _, id := range []string{"a", "b", "c"} {
+		m = NewMember(registry, Node{ID: id, Token: id}, time.Second)
+		check(m.Beat(ctx))
+	}
+	// Each table comes before the earlier ones by name, and must not take the namespace from their coordinator.
+	seats := map[string]string{}
+	for _, name := range []string{"z", "x.z", "y.z", "m", "x.m", "y.m", "a", "x.a", "y.a"} {
+		placed, namespace := must(m.Place(ctx, name, name, 3, "")), namespaceOf(name)
+		if seats[namespace] == "" {
+			seats[namespace] = placed.Coordinator
+		}
+		if got := must(m.Balance(ctx)).Coordinator(namespace); placed.Coordinator != seats[namespace] || got != seats[namespace] {
+			t.Fatalf("%s goes to %s, and its namespace from %s to %s", name, placed.Coordinator, seats[namespace], got)
+		}
+	}
+	if got := fmt.Sprint(slices.Sorted(maps.Values(seats))); got != "[a b c]" {
+		t.Errorf("three namespaces have the coordinators %s", got)
+	}
+	if got := m.Known().Coordinator("empty"); got != "" {
+		t.Errorf("a namespace with no table has the coordinator %s", got)
+	}
+}
+
+func TestBalanceFinishesTheMoveOfANamespace(t *testing.T) {
+	owners := []string{"a", "b"}
+	tables := map[string]Table{"t": {Coordinator: "b", Owners: owners}, "u": {Coordinator: "a", Owners: owners}}
+	moved := balance(map[string]Node{"a": {}, "b": {}}, tables)
+	if len(moved) != 1 || moved["u"].Coordinator != "b" {
+		t.Errorf("it moves %+v", moved)
 	}
 }
 

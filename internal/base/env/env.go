@@ -14,18 +14,20 @@ import (
 
 // Env is safe for concurrent use.
 type Env struct {
-	Now    func() time.Time
+	Now func() time.Time
+	// After times the waits that a tablet ends by itself.
+	After  func(time.Duration) <-chan time.Time
 	Uint64 func() uint64
 }
 
 // System returns the wall clock and the runtime's randomly seeded generator.
-func System() Env { return Env{Now: time.Now, Uint64: rand.Uint64} }
+func System() Env { return Env{Now: time.Now, After: time.After, Uint64: rand.Uint64} }
 
 // Seeded returns the wall clock and a repeatable generator.
 func Seeded(seed uint64) Env {
 	var mu sync.Mutex
 	source := rand.NewPCG(seed, seed)
-	return Env{Now: time.Now, Uint64: func() uint64 {
+	return Env{Now: time.Now, After: time.After, Uint64: func() uint64 {
 		mu.Lock()
 		defer mu.Unlock()
 		return source.Uint64()

@@ -6,9 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -36,9 +33,7 @@ type write struct {
 	// forwarded is set if only the coordinator can run it.
 	forwarded bool
 	request
-	// confirm, if set, is sent once the write has been acknowledged.
-	confirm request
-	events  []*event
+	events []*event
 }
 
 func (h *history) number() int {
@@ -84,9 +79,7 @@ func (h *history) send(w *write, then func(acknowledged bool)) {
 				e.end = end
 			}
 		})
-		if then(end != never); end != never && w.confirm != nil {
-			h.attempt("a receipt", "the receipt of "+w.what, func() error { return run(w.confirm) })
-		}
+		then(end != never)
 	})
 }
 
@@ -125,29 +118,18 @@ func (h *history) writeWithIdentity() {
 	})
 }
 
-// load keeps its id from try to try, and says when it has its result, as the client does.
+// load keeps its id from try to try, as the client does.
 func (h *history) load() {
 	h.persist(&h.loader, func() *write {
 		number, keys := h.number(), h.someKeys(keys)
-		batch, options := batchOf(columns, number, keys), api.LoadRequest{LoadOptions: api.LoadOptions{Partial: true, NoTier: !h.oneIn(3)}, ID: uint64(number)}
-		var result api.LoadReply
-		return h.propose(&write{kind: "a load", forwarded: true, request: func(t *engine.Table) (err error) {
-			result, err = t.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), options)
-			return err
-		}, confirm: func(t *engine.Table) error {
-			_, err := t.Loads.FinishLoad(result.Receipt)
-			return err
-		}}, number, keys)
+		options := api.LoadOptions{Partial: true, NoTier: true, ID: fmt.Sprint("load ", number)}
+		request := load(batchOf(columns, number, keys), api.LoadRequest{LoadOptions: options})
+		return h.propose(&write{kind: "a load", forwarded: true, request: request}, number, keys)
 	})
 }
 
-// loadOrTruncate gives a history only one of the two, since a truncate makes an unfinished load a new one.
-func (h *history) loadOrTruncate() {
-	if h.seed/4%2 == 0 {
-		h.load()
-	} else if h.oneIn(4) {
-		h.send(h.propose(&write{kind: "a truncate", forwarded: true, request: truncate}, 0, everyKey), func(bool) {})
-	}
+func (h *history) truncate() {
+	h.send(h.propose(&write{kind: "a truncate", forwarded: true, request: truncate}, 0, everyKey), func(bool) {})
 }
 
 func (h *history) saw(what string, found rows, began, end int64) {
@@ -225,7 +207,8 @@ func (h *history) requests() []action {
 	return []action{
 		{40, h.writeWithIdentity},
 		{8, func() { h.send(h.newWrite(anonymous), func(bool) {}) }},
-		{8, h.loadOrTruncate},
+		{7, h.load},
+		{1, h.truncate},
 		{8, func() { h.read("a get", (*node).do, get(h.IntN(keys))) }},
 		{4, func() { h.read("a prefix", (*node).forward, prefix(h.IntN(keys))) }},
 		{10, func() { h.read("a lookup", (*node).do, lookUp) }},

@@ -15,7 +15,7 @@ func TestAPausedDropSparesTheNextTableOfItsName(t *testing.T) {
 			// 2. B finishes the drop, and fills a table of that name.
 			s.evict(s.a.id)
 			check(s.b.member.Beat(ctx))
-			s.b.create(format, 1, nil)
+			s.b.create(tableName, format, 1, nil)
 			s.ok(converge(s.b))
 			s.ok(s.b.do(add(anonymous, 7, 0, 1)))
 			s.ok(s.b.do(tier))

@@ -69,7 +69,7 @@ func (h *history) breached() (err error) {
 	return err
 }
 
-// attempt runs a request, which may fail only so that it can be tried again. It returns when that ended, or never.
+// attempt runs a request, which may fail only so that it can be tried again, or in doubt. It returns when that ended, or never.
 func (h *history) attempt(kind, what string, run func() error) (end int64) {
 	err := run()
 	if err == nil {
@@ -77,7 +77,7 @@ func (h *history) attempt(kind, what string, run func() error) (end int64) {
 		return h.logf("%s is done", what)
 	}
 	h.count(kind + ", refused")
-	if h.logf("%s fails: %v", what, err); !errors.Is(err, errs.ErrRetry) {
+	if h.logf("%s fails: %v", what, err); !errors.Is(err, errs.ErrRetry) && !errors.Is(err, errs.ErrInDoubt) {
 		h.fail(fmt.Errorf("%s fails for good: %w", what, err))
 	}
 	return never
@@ -113,7 +113,7 @@ func (h *history) run() error {
 	for _, id := range nodeIDs[:3] {
 		check(h.launch(id).member.Beat(ctx))
 	}
-	h.alive()[0].create(laketest.Formats[h.seed%uint64(len(laketest.Formats))], 2+h.IntN(3), options)
+	h.alive()[0].create(tableName, laketest.Formats[h.seed%uint64(len(laketest.Formats))], 2+h.IntN(3), options)
 	check(converge(h.alive()...))
 	h.unleash()
 	actions := slices.Concat(h.requests(), h.maintenance(), h.faults())
@@ -143,7 +143,7 @@ func (h *history) auditTwice() {
 		began, err := h.logf("%s begins", what), converge(h.alive()...)
 		var found rows
 		if err == nil {
-			found, err = h.alive()[0].audit()
+			found, err = h.alive()[0].audit(tableName)
 		}
 		if err != nil {
 			h.fail(fmt.Errorf("%s: %w", what, err))

@@ -20,7 +20,12 @@ const (
 )
 
 // call is a request that leaves a node.
-type call struct{ from, to, op, key string }
+type call struct {
+	from, to, op, key string
+	// step is set if it is part of a commit. again, if set, delivers a copy of it.
+	step  step
+	again func()
+}
 
 func (c call) String() string { return fmt.Sprintf("%s → %s: %s %s", c.from, c.to, c.op, c.key) }
 
@@ -43,6 +48,8 @@ const (
 	answersLate  fate = "has a slow reply"
 	pausesBefore fate = "pauses its node"
 	pausesAfter  fate = "pauses its node once done"
+	// The call is answered, and a copy takes effect when it is released.
+	arrivesTwice fate = "arrives twice"
 )
 
 var errNoAnswer = errs.Newf(errs.ErrRetry, "no answer")
@@ -60,6 +67,8 @@ func (n *node) pass(ctx context.Context, c call, effect func(context.Context) er
 	case landsLate:
 		n.world.postpone(c, func() { _ = effect(context.Background()) })
 		return errNoAnswer
+	case arrivesTwice:
+		n.world.postpone(c, c.again)
 	case isSlow:
 		n.world.delay(c)
 	case pausesBefore:
@@ -131,7 +140,13 @@ func (p peers) visit(ctx context.Context, c call, serve func(context.Context, *n
 
 func (p peers) Call(ctx context.Context, id string, request []byte, visit func([]byte) error) error {
 	var replies [][]byte
-	err := p.visit(ctx, call{to: id, op: requestIn(request)}, func(ctx context.Context, to *node) error {
+	c := callOf(id, request)
+	c.again = func() {
+		if to := p.world.node(id); to != nil {
+			_ = to.receive(func() error { return to.Serve(context.Background(), request, func([]byte) error { return nil }) })
+		}
+	}
+	err := p.visit(ctx, c, func(ctx context.Context, to *node) error {
 		return to.Serve(ctx, request, func(reply []byte) error {
 			replies = append(replies, reply)
 			return nil

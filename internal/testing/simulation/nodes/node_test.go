@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,9 +108,11 @@ func (n *node) receive(serve func() error) error {
 type request func(*engine.Table) error
 
 // do runs a request on this very node.
-func (n *node) do(r request) error {
+func (n *node) do(r request) error { return n.doOn(tableName, r) }
+
+func (n *node) doOn(name string, r request) error {
 	return n.receive(func() error {
-		t, err := n.Table(ctx, tableName)
+		t, err := n.Table(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -118,12 +121,25 @@ func (n *node) do(r request) error {
 }
 
 // forward passes a request on to the node that this one takes for the coordinator, as the server does.
-func (n *node) forward(r request) error {
-	return n.do(func(t *engine.Table) error {
+func (n *node) forward(r request) error { return n.forwardOn(tableName, r) }
+
+func (n *node) forwardOn(name string, r request) error {
+	return n.doOn(name, func(t *engine.Table) error {
 		if err := t.Leadership.AwaitLeader(ctx); err != nil {
 			return err
 		} else if to := n.world.node(cluster.Placement(t).Coordinator); to != nil {
-			return to.do(r)
+			return to.doOn(name, r)
+		}
+		return errNoAnswer
+	})
+}
+
+// forwardToNamespace is forward for a call that names no table.
+func (n *node) forwardToNamespace(serve func(*node) error) error {
+	return n.receive(func() error {
+		id, err := n.NamespaceCoordinator(ctx, "")
+		if to := n.world.node(cmp.Or(id, n.id)); err == nil && to != nil {
+			return to.receive(func() error { return serve(to) })
 		}
 		return errNoAnswer
 	})
@@ -133,7 +149,11 @@ func (n *node) forward(r request) error {
 func (n *node) tick() error {
 	err := n.member.Beat(ctx)
 	_, unbalanced := n.member.Balance(ctx)
-	return errors.Join(err, unbalanced, n.Reconcile(ctx, tableName))
+	err = errors.Join(err, unbalanced)
+	for _, name := range n.world.tables {
+		err = errors.Join(err, n.Reconcile(ctx, name))
+	}
+	return err
 }
 
 // freezeView keeps from the node all that the registry learns from now on.

@@ -71,9 +71,13 @@ func remove(id api.Identity, keys ...int) request {
 
 func load(batch arrow.RecordBatch, options api.LoadRequest) request {
 	return func(t *engine.Table) error {
-		_, err := t.Load(ctx, must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch})), options)
+		_, err := t.Load(ctx, readerOf(batch), options)
 		return err
 	}
+}
+
+func readerOf(batch arrow.RecordBatch) array.RecordReader {
+	return must(array.NewRecordReader(batch.Schema(), []arrow.RecordBatch{batch}))
 }
 
 func tier(t *engine.Table) error {
@@ -82,7 +86,7 @@ func tier(t *engine.Table) error {
 }
 
 func truncate(t *engine.Table) error {
-	_, err := t.Truncate(ctx)
+	_, err := t.Load(ctx, nil, api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}, Truncate: true})
 	return err
 }
 
@@ -274,8 +278,8 @@ func (w *world) readLake(t *engine.Table) (rows, error) {
 }
 
 // audit returns the rows of a table that nobody is writing, if every way to read it agrees, before a round and after.
-func (n *node) audit() (want rows, _ error) {
-	if err := n.do(reader(lookUp).into(&want)); err != nil {
+func (n *node) audit(name string) (want rows, _ error) {
+	if err := n.doOn(name, reader(lookUp).into(&want)); err != nil {
 		return nil, fmt.Errorf("the lookup: %w", err)
 	}
 	agrees := func(read reader) request {
@@ -290,7 +294,7 @@ func (n *node) audit() (want rows, _ error) {
 		}
 	}
 	verify := func(t *engine.Table) error {
-		findings, err := n.world.node(cluster.Placement(t).Coordinator).Verify(ctx, tableName, api.VerifyOptions{})
+		findings, err := n.world.node(cluster.Placement(t).Coordinator).Verify(ctx, name, api.VerifyOptions{})
 		if len(findings) > 0 {
 			return fmt.Errorf("it finds %+v", findings)
 		}
@@ -303,7 +307,7 @@ func (n *node) audit() (want rows, _ error) {
 		{"the union read", agrees(scan)}, {"the changelog, replayed", agrees(replay)}, {"a round", tier},
 		{"the union read after a round", agrees(scan)}, {"the lake", agrees(n.world.readLake)}, {"verify", verify},
 	} {
-		if err := n.forward(step.request); err != nil {
+		if err := n.forwardOn(name, step.request); err != nil {
 			return nil, fmt.Errorf("%s: %w", step.what, err)
 		}
 	}

@@ -3,6 +3,7 @@ package nodes
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -12,12 +13,13 @@ import (
 	nodev1 "github.com/tarn-db/tarn/proto/tarn/node/v1"
 )
 
-// requestIn names a request between nodes.
-func requestIn(encoded []byte) string {
+// callOf describes a request between nodes.
+func callOf(to string, encoded []byte) call {
 	request := new(nodev1.Request)
 	check(proto.Unmarshal(encoded, request))
 	message := request.ProtoReflect()
-	return string(message.WhichOneof(message.Descriptor().Oneofs().ByName("body")).Name())
+	op := message.WhichOneof(message.Descriptor().Oneofs().ByName("body")).Name()
+	return call{to: to, op: string(op), key: fmt.Sprint(request.GetTable(), "/", request.GetBucket()), step: stepOfRequest(request)}
 }
 
 // remoteStore is a shared store, as one node reaches it.
@@ -44,7 +46,9 @@ func (s remoteStore) Put(ctx context.Context, key string, data []byte) error {
 
 func (s remoteStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
 	data = bytes.Clone(data)
-	return s.node.pass(ctx, s.call("PutIfAbsent", key), func(ctx context.Context) error { return s.Store.PutIfAbsent(ctx, key, data) })
+	c := s.call("PutIfAbsent", key)
+	c.step, c.again = stepOfPut(ctx, key, data), func() { _ = s.Store.PutIfAbsent(context.Background(), key, data) }
+	return s.node.pass(ctx, c, func(ctx context.Context) error { return s.Store.PutIfAbsent(ctx, key, data) })
 }
 
 // upload is one request, as it is for a small object on S3.

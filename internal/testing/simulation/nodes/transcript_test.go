@@ -26,7 +26,7 @@ func newTranscript(t *testing.T, format string, buckets int) *transcript {
 	t.Cleanup(w.close)
 	s := &transcript{t, w, w.launch("A"), w.launch("B"), w.launch("C")}
 	check(s.a.member.Beat(ctx))
-	s.a.create(format, buckets, nil)
+	s.a.create(tableName, format, buckets, nil)
 	s.ok(converge(s.a))
 	return s
 }
@@ -61,13 +61,15 @@ func (s *transcript) failOver(from, to *node) {
 
 // place says in the registry who is to coordinate, and who is to own each tablet. Each finds out at its next call.
 func (s *transcript) place(coordinator *node, owners ...*node) {
-	operator := membership.NewMember(s.registry.Load(), membership.Node{}, leaseTerm)
-	check(operator.Update(ctx, tableName, must(operator.Table(ctx, tableName)).UUID, func(t *membership.Table) {
+	s.reassign(tableName, func(t *membership.Table) {
 		t.Coordinator = coordinator.id
 		for bucket, owner := range owners {
 			t.Owners[bucket] = owner.id
 		}
-	}))
+	})
+	for _, name := range s.tables {
+		s.reassign(name, func(t *membership.Table) { t.Coordinator = coordinator.id })
+	}
 }
 
 func takeLead(t *engine.Table) error {
@@ -134,7 +136,7 @@ func objectsIn(s store.Store) map[string]bool {
 // expect audits the table through a node.
 func (s *transcript) expect(n *node, want string) {
 	s.Helper()
-	if got, err := n.audit(); err != nil || got.String() != want {
+	if got, err := n.audit(tableName); err != nil || got.String() != want {
 		s.Fatalf("node %s finds %q and the error %v, want %q", n.id, got, err, want)
 	}
 }

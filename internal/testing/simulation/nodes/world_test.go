@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -40,8 +41,9 @@ var (
 )
 
 const (
-	tableName = "t"
-	leaseTerm = time.Minute
+	// Most tests have only the first table.
+	tableName, otherTable = "t", "u"
+	leaseTerm             = time.Minute
 )
 
 func check(err error) {
@@ -63,12 +65,17 @@ type world struct {
 	registry        atomic.Pointer[membership.Memory]
 	tempDir         string
 	running         sync.WaitGroup
+	// tables changes only while no node's loops run.
+	tables []string
 
 	mu    sync.Mutex
 	nodes map[string]*node
 	// rule, if set, decides each call's fate.
 	rule func(call) fate
 	held []heldCall
+	// If holdsTimers, the nodes' timers go off only at fireTimers. Otherwise they go off early.
+	holdsTimers bool
+	timers      []chan time.Time
 }
 
 // heldCall is a request or a reply that is still on its way.
@@ -81,18 +88,44 @@ func newWorld(seed uint64, tempDir string) *world {
 	w := &world{env: env.Seeded(seed), tempDir: tempDir, nodes: map[string]*node{}}
 	began := time.Now()
 	w.env.Now = func() time.Time { return began.Add(time.Duration(w.elapsed.Add(int64(time.Millisecond)))) }
+	w.env.After = w.after
 	w.lake, w.changelog = store.NewMemory(w.env), store.NewMemory(w.env)
 	w.registry.Store(membership.NewMemory())
 	return w
 }
 
-// create makes the table. Each write adds a number to n and appends it to trail, so a row tells its own history.
-func (n *node) create(format string, buckets int, options map[string]string) {
+func (w *world) after(d time.Duration) <-chan time.Time {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.holdsTimers {
+		return time.After(d / 100)
+	}
+	timer := make(chan time.Time)
+	w.timers = append(w.timers, timer)
+	return timer
+}
+
+// fireTimers sets off all that have been started, and says whether to hold later ones.
+func (w *world) fireTimers(holds bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, timer := range w.timers {
+		close(timer)
+	}
+	w.timers, w.holdsTimers = nil, holds
+}
+
+// create makes a table. Each write adds a number to n and appends it to trail, so a row tells its own history.
+func (n *node) create(name, format string, buckets int, options map[string]string, more ...string) {
 	format, options = laketest.Spec(format, options)
-	must(n.Create(ctx, tableName, must(catalog.FromSpec(api.TableSpec{
-		Schema: schema.ArrowSchema(must(schema.ParseColumns("id long, part long, n long, trail string"))), Key: []string{"id", "part"}, BucketKey: "id",
+	declared := strings.Join(append([]string{"id long, part long, n long, trail string"}, more...), ", ")
+	must(n.Create(ctx, name, must(catalog.FromSpec(api.TableSpec{
+		Schema: schema.ArrowSchema(must(schema.ParseColumns(declared))), Key: []string{"id", "part"}, BucketKey: "id",
 		Merge: "aggregate", Aggregates: map[string]string{"n": "sum", "trail": "listagg"}, Format: format, Buckets: buckets, Options: options,
 	}))))
+	if !slices.Contains(n.world.tables, name) {
+		n.world.tables = append(n.world.tables, name)
+	}
 }
 
 func (w *world) close() {
@@ -195,6 +228,7 @@ func (w *world) release(chosen func(call) bool) (done []<-chan error) {
 func (w *world) heal() {
 	w.setRule(nil)
 	w.heals.Add(1)
+	w.fireTimers(false)
 	for _, n := range w.alive() {
 		n.frozenView.Store(nil)
 		n.resume()
@@ -246,6 +280,16 @@ func (w *world) copyRegistry() *membership.Memory {
 	return backup
 }
 
+// reassign changes a table in the registry, if that has it. Each node finds out at its next call.
+func (w *world) reassign(name string, change func(*membership.Table)) {
+	operator := membership.NewMember(w.registry.Load(), membership.Node{}, leaseTerm)
+	if uuid := must(operator.Table(ctx, name)).UUID; uuid != "" {
+		check(operator.Update(ctx, name, uuid, change))
+	}
+}
+
+func awaitNodes(t *engine.Table) error { return cluster.AwaitNodes(ctx, t) }
+
 // converge runs the nodes' loops until each of them reaches the coordinator and every tablet.
 func converge(nodes ...*node) error {
 	const mostTurns = 10
@@ -259,7 +303,9 @@ func converge(nodes ...*node) error {
 			err = errors.Join(err, n.tick())
 		}
 		for _, n := range nodes {
-			err = errors.Join(err, n.do(func(t *engine.Table) error { return cluster.AwaitNodes(ctx, t) }))
+			for _, name := range n.world.tables {
+				err = errors.Join(err, n.doOn(name, awaitNodes))
+			}
 		}
 		if err == nil {
 			return nil
