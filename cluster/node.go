@@ -134,6 +134,9 @@ func (n *Node) Reconcile(ctx context.Context, name string) error {
 			err = errors.Join(err, s.own(bucket).failure())
 		}
 	}
+	if !s.isMine(atCoordinator) {
+		err = errors.Join(err, s.releaseCommitLog(ctx))
+	}
 	return err
 }
 

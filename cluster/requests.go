@@ -2,7 +2,10 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -10,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/tablet"
@@ -26,7 +30,15 @@ func (r write) handle(ctx context.Context, h handler) (api.WriteResult, error) {
 }
 
 func (b bucket) Write(ctx context.Context, w table.Write) (api.WriteResult, error) {
-	return call(ctx, b, write(w))
+	return mayBeStored(call(ctx, b, write(w)))
+}
+
+// mayBeStored says so of a write that was passed on, and got no answer.
+func mayBeStored(counts api.WriteResult, err error) (api.WriteResult, error) {
+	if errors.Is(err, ErrUnanswered) && !strings.Contains(err.Error(), errs.NothingWritten) {
+		err = fmt.Errorf("%w. The write is not acknowledged, and may or may not be stored", err)
+	}
+	return counts, err
 }
 
 type lastWrite struct{ Writer string }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"path"
-	"slices"
 	"time"
 
 	"github.com/tarn-db/tarn/engine/table"
@@ -30,12 +29,27 @@ func (n *Node) OpenCommitLog(life context.Context, shared *table.Shared, namespa
 		return nil, unreachedf("node %s coordinates namespace %s", coordinator, namespace)
 	}
 	// The log that had these copies is closed.
-	dir := shared.FS.PathJoin(shared.Dir, CacheDir, namespace+"$transactions")
+	dir := commitLogCopies(shared, namespace)
 	if err := disk.RemoveAll(shared.FS, dir); err != nil {
 		return nil, err
 	}
 	place := fenced.Place{Store: shared.Logs, Dir: path.Join(shared.CommitsDirOf(namespace), "log"), Writer: n.config.Member.ID()}
 	return changelog.Take(life, place, shared.FS, dir, changelog.DefaultSegmentBytes)
+}
+
+func commitLogCopies(shared *table.Shared, namespace string) string {
+	return shared.FS.PathJoin(shared.Dir, CacheDir, namespace+"$transactions")
+}
+
+// releaseCommitLog lets go of a log that has moved. Its copies hold rows, which no gc on another node could erase.
+func (s *sharedTable) releaseCommitLog(ctx context.Context) error {
+	t, member := s.table, s.node.config.Member
+	namespace := t.Definition().Namespace
+	// A namespace's tables move one by one.
+	if !t.Commits.Opened() || member.Known().Coordinator(namespace) == member.ID() {
+		return nil
+	}
+	return t.Commits.Release(ctx, func() error { return disk.RemoveAll(t.Shared.FS, commitLogCopies(t.Shared, namespace)) })
 }
 
 // NamespaceCoordinator returns no node for a namespace that has no table.
@@ -51,9 +65,8 @@ func (s *sharedTable) coordinator() bucket { return bucket{s, atCoordinator, tab
 
 type commit table.Batch
 
-func (r commit) onceOnly() bool {
-	return !slices.ContainsFunc(r.Writes, func(w table.Write) bool { return w.Writer != "" })
-}
+// onceOnly holds for a writer's batch too: a second try that aborted would say that nothing was written, which it cannot know.
+func (commit) onceOnly() bool { return true }
 
 func (r commit) handle(ctx context.Context, h handler) (api.WriteResult, error) {
 	return h.shared.table.ServeBatch(ctx, table.Batch(r))
@@ -61,7 +74,7 @@ func (r commit) handle(ctx context.Context, h handler) (api.WriteResult, error) 
 
 // Commit sends a batch to the coordinator.
 func (s *sharedTable) Commit(ctx context.Context, batch table.Batch) (api.WriteResult, error) {
-	return call(ctx, s.coordinator(), commit(batch))
+	return mayBeStored(call(ctx, s.coordinator(), commit(batch)))
 }
 
 type claim struct {
@@ -90,8 +103,11 @@ func (r findOutcome) handle(ctx context.Context, h handler) (found outcome, err 
 	return found, err
 }
 
-// Outcome asks the coordinator.
+// Outcome asks the registry first, since a coordinator that has been replaced may never answer, or never decide.
 func (s *sharedTable) Outcome(ctx context.Context, bucket int, attempt, branch uint64) (tablet.Outcome, error) {
+	if err := s.Refresh(ctx); err != nil {
+		return tablet.Undecided, err
+	}
 	found, err := call(ctx, s.coordinator(), findOutcome{bucket, attempt, branch})
 	return found.Outcome, err
 }

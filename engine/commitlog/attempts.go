@@ -52,7 +52,8 @@ func (l *Log) isRunning(attempt uint64) bool {
 var (
 	// ErrCommitted refuses an attempt whose id another attempt has committed meanwhile.
 	ErrCommitted = errs.Newf(errs.ErrRetry, "another attempt at the transaction has committed")
-	errMoved     = errs.Newf(errs.ErrRetry, "a tablet, or the namespace's coordinator, moved to another node during the transaction")
+	// ErrMoved refuses an attempt that another, which begins afterwards, can replace.
+	ErrMoved = errs.Newf(errs.ErrRetry, "a tablet, or the namespace's coordinator, moved to another node during the transaction")
 )
 
 // Commit stores the record that decides an attempt. Any error but ErrInDoubt means that it has aborted.
@@ -61,11 +62,11 @@ func (l *Log) Commit(ctx context.Context, a *Attempt, c *Commit) error {
 	return l.write(ctx, func(ctx context.Context) (*record, error) {
 		// Another node may have had the log meanwhile, and told a tablet that the attempt had aborted.
 		if a.session != (session{l.state.ID, l.records.Fence()}) {
-			return nil, errMoved
+			return nil, ErrMoved
 		}
 		for _, part := range c.Parts {
 			if t := l.state.Tablets[part.key()]; t != nil && part.Fence < t.Fence {
-				return nil, errMoved
+				return nil, ErrMoved
 			}
 		}
 		return &record{Commit: c}, cmp.Or(l.checkIDs(ctx, c.Entries), l.checkPositions(c.Positions))

@@ -49,6 +49,7 @@ type Log struct {
 	session atomic.Pointer[session]
 	// due says that enough has been written for a checkpoint, and used that this process has begun a transaction.
 	due, used atomic.Bool
+	opened    atomic.Bool
 	// stored says that the records lie in an object store.
 	stored atomic.Bool
 	// checkpointing is held during a checkpoint. It guards swept, which is when expired archives were last removed.
@@ -131,6 +132,24 @@ func (l *Log) unload() {
 	l.records, l.last = nil, batchMark{}
 }
 
+// Opened reports whether this process has tried to open the records since it last released them.
+func (l *Log) Opened() bool { return l.opened.Load() }
+
+// Release closes the records until they are next needed, and calls closed before that.
+func (l *Log) Release(ctx context.Context, closed func() error) error {
+	select {
+	case l.turn <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	defer func() { <-l.turn }()
+	l.unload()
+	l.session.Store(nil)
+	err := closed()
+	l.opened.Store(err != nil)
+	return err
+}
+
 // withTurn runs do on a state that has every record.
 func (l *Log) withTurn(ctx context.Context, do func() error) error {
 	select {
@@ -176,6 +195,7 @@ func (l *Log) load(ctx context.Context) (err error) {
 			err = errs.Newf(ErrDamaged, "the commit log of namespace %s cannot be read: %w. Restore it from a backup, or run tarn recover on a table", l.config.Namespace, err)
 		}
 	}()
+	l.opened.Store(true)
 	records, err := l.config.Open(l.life)
 	if err != nil {
 		return err
@@ -276,7 +296,7 @@ func (l *Log) writeWaiting(ctx context.Context) {
 	if len(group) == 0 {
 		return
 	}
-	err := l.loaded(ctx, func() error {
+	store := func() error {
 		next := l.newBatch()
 		for _, u := range group {
 			var r *record
@@ -285,7 +305,12 @@ func (l *Log) writeWaiting(ctx context.Context) {
 			}
 		}
 		return next.store(ctx)
-	})
+	}
+	err := l.loaded(ctx, store)
+	if errors.Is(err, fenced.ErrFenced) && !errors.Is(err, ErrInDoubt) {
+		// Another node has had the log. This one may be the coordinator again.
+		err = l.loaded(ctx, store)
+	}
 	for _, u := range group {
 		// A refusal may rest on a record before it that was never stored.
 		u.err = cmp.Or(err, u.err)

@@ -93,6 +93,10 @@ func (c *Coordinator) Run(ctx context.Context, tx *Transaction) error {
 		return err
 	}
 	defer unlock()
+	// If another node has had the log, it is better learnt now than at the commit.
+	if err := c.Log.Refresh(ctx); err != nil {
+		return err
+	}
 	for _, s := range tx.Shares {
 		s.Table.LoadBegan.Store(new(c.Env.Now()))
 		defer s.Table.LoadBegan.Store(nil)
@@ -160,6 +164,9 @@ func (c *Coordinator) runGroup(group []*member) {
 	for _, m := range group {
 		m.err = err
 		if !decided {
+			m.err = c.attempt(m.ctx, m.Transaction)
+		}
+		if errors.Is(m.err, commitlog.ErrMoved) {
 			m.err = c.attempt(m.ctx, m.Transaction)
 		}
 		close(m.done)

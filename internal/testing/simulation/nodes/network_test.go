@@ -17,6 +17,7 @@ const (
 	theChangelog = "changelog"
 	theRegistry  = "registry"
 	theRound     = "round"
+	theClient    = "client"
 )
 
 // call is a request that leaves a node.

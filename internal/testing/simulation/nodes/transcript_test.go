@@ -136,8 +136,13 @@ func objectsIn(s store.Store) map[string]bool {
 // expect audits the table through a node.
 func (s *transcript) expect(n *node, want string) {
 	s.Helper()
-	if got, err := n.audit(tableName); err != nil || got.String() != want {
-		s.Fatalf("node %s finds %q and the error %v, want %q", n.id, got, err, want)
+	s.expectIn(tableName, n, want)
+}
+
+func (s *transcript) expectIn(name string, n *node, want string) {
+	s.Helper()
+	if got, err := n.audit(name); err != nil || got.String() != want {
+		s.Fatalf("in %s, node %s finds %q and the error %v, want %q", name, n.id, got, err, want)
 	}
 }
 
