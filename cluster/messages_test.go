@@ -29,6 +29,7 @@ import (
 	"github.com/tarn-db/tarn/lake"
 	nodev1 "github.com/tarn-db/tarn/proto/tarn/node/v1"
 	"github.com/tarn-db/tarn/snapshot"
+	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
@@ -65,11 +66,12 @@ func survives[V any](t *testing.T, envelope proto.Message) {
 
 func TestEveryFieldSurvivesTheWire(t *testing.T) {
 	for _, test := range []func(*testing.T, proto.Message){
-		survives[write], survives[lastWrite], survives[truncate], survives[lookup], survives[prefix], survives[trace], survives[view],
+		survives[write], survives[lastWrite], survives[lookup], survives[prefix], survives[trace], survives[view],
 		survives[masksFromSSTs], survives[liveRows], survives[batchHeaders], survives[changes], survives[versions], survives[findSpans], survives[offsetAt],
 		survives[measure], survives[await], survives[forget], survives[writeCut], survives[advance], survives[status], survives[listFiles],
 		survives[roll], survives[expireLog], survives[checkpoint], survives[examine], survives[restoreSST], survives[reopen],
-		survives[serveCatalog], survives[lead],
+		survives[serveCatalog], survives[lead], survives[commit], survives[claim], survives[findOutcome], survives[stage],
+		survives[finish], survives[seal], survives[hold], survives[endHold], survives[owned],
 	} {
 		test(t, new(nodev1.Request))
 	}
@@ -77,6 +79,7 @@ func TestEveryFieldSurvivesTheWire(t *testing.T) {
 		survives[empty], survives[api.WriteResult], survives[table.WriterState], survives[table.Found], survives[rows], survives[table.Traced],
 		survives[dv.Masks], survives[changelog.Batch], survives[records], survives[spans], survives[extent], survives[writtenFiles], survives[table.TabletState],
 		survives[table.TabletFiles], survives[expired], survives[api.CheckpointResult], survives[table.Examination], survives[lake.Metadata],
+		survives[tablet.Commits], survives[outcome], survives[tablet.Staged], survives[tablet.Held], survives[answer],
 	} {
 		test(t, new(nodev1.Reply))
 	}
