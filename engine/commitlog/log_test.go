@@ -150,7 +150,7 @@ func TestR17AClaimRefusesTheBranchesOfEarlierOwners(t *testing.T) {
 	must(l.Claim(ctx, left, 3))
 	checkpoint(l)
 	l = n.afterCrash()
-	wantError(t, under(3, 2), errMoved)
+	wantError(t, under(3, 2), ErrMoved)
 	check(under(5, 3))
 	wantEqual(t, "the other tablet's branches", branches(l, right), "[3]")
 }
@@ -215,7 +215,7 @@ func TestAProcessReadsOnlyWhatAnotherHasAdded(t *testing.T) {
 	for branch := range uint64(4) {
 		commitParts(n.start(), part(right, branch))
 	}
-	wantError(t, one.Commit(ctx, begun, &Commit{}), errMoved)
+	wantError(t, one.Commit(ctx, begun, &Commit{}), ErrMoved)
 	wantEqual(t, "branches", branches(one, left)+branches(one, right), "[][0 1 2 3]")
 }
 
