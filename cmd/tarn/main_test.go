@@ -98,7 +98,7 @@ func TestScriptsAgainstAServer(t *testing.T) {
 	scripts := []string{
 		"testdata/apply.txtar", "testdata/writes.txtar",
 		"testdata/maintain.txtar", "testdata/mistakes.txtar", "testdata/past.txtar", "testdata/semantics.txtar", "testdata/types.txtar",
-		"testdata/recover.txtar", "testdata/trace.txtar",
+		"testdata/recover.txtar", "testdata/trace.txtar", "testdata/pins.txtar",
 	}
 	if testing.Short() {
 		scripts = []string{"testdata/maintain.txtar", "testdata/recover.txtar"}
