@@ -219,22 +219,20 @@ func (h *history) requests() []action {
 	}
 }
 
+// lead sends a table's coordinator a request that changes no row.
+func (h *history) lead(kind, name string, r request) {
+	via := h.anyNode()
+	what := fmt.Sprint(kind, " of moment ", h.logf("%s of %s goes to %s", kind, name, via.id))
+	h.running.Go(func() { h.attempt(kind, what, func() error { return via.forwardOn(name, r) }) })
+}
+
 func (h *history) maintenance() []action {
-	lead := func(kind string, r request) {
-		via := h.anyNode()
-		what := fmt.Sprint(kind, " of moment ", h.logf("%s goes to %s", kind, via.id))
-		h.running.Go(func() { h.attempt(kind, what, func() error { return via.forward(r) }) })
-	}
+	lead := func(kind string, r request) { h.lead(kind, tableName, r) }
 	return []action{
 		{8, func() { lead("a round", tier) }},
 		{2, func() { lead("a compaction", compact) }},
 		{1, func() { lead("an alter", addColumn(fmt.Sprint("c", h.number()))) }},
 		{1, func() { lead("an alter", addDefault(fmt.Sprint("c", h.number()))) }},
-		{5, func() {
-			lead("a gc", func(t *engine.Table) error {
-				_, err := t.GC(ctx, api.GCOptions{})
-				return err
-			})
-		}},
+		{5, func() { lead("a gc", collectDue) }},
 	}
 }

@@ -21,6 +21,8 @@ type network struct {
 	fuse     int
 	ofWrites bool
 	backup   *membership.Memory
+	// ambush, if set, decides the fate of a commit's steps, unless a partition does.
+	ambush func(call) fate
 }
 
 var (
@@ -47,7 +49,9 @@ func (h *history) unleash() {
 		case h.cut[link{c.to, c.from}]:
 			h.count("a reply that a partition stops")
 			return losesWord
-		case h.trap != answered && h.fuse == 0:
+		case h.ambush != nil && c.step != "":
+			return h.ambush(c)
+		case h.trap != answered && h.fuse <= 0:
 			f, h.trap = h.trap, answered
 		case random.IntN(rarity) == 0:
 			f = fates[random.IntN(len(fates))]
@@ -76,6 +80,10 @@ func (h *history) setTrap() {
 func (h *history) partition() {
 	a := pick(h, h.alive()...).id
 	b := pick(h, slices.DeleteFunc(append(slices.Clone(nodeIDs), theLake, theChangelog, theRegistry), func(id string) bool { return id == a })...)
+	h.cutLinks(a, b)
+}
+
+func (h *history) cutLinks(a, b string) {
 	links := pick(h, []link{{a, b}}, []link{{b, a}}, []link{{a, b}, {b, a}})
 	h.logf("the links %v are cut", links)
 	h.count("a partition")
@@ -188,6 +196,7 @@ func (h *history) loseRegistry() {
 func (h *history) faults() []action {
 	return []action{
 		{25, h.tick},
+		{8, h.passTime},
 		{10, h.setTrap},
 		{12, h.releaseSome},
 		{2, h.partition},

@@ -20,7 +20,7 @@ import (
 var (
 	firstSeed  = flag.Uint64("seed", 0, "the seed of the first history")
 	seeds      = flag.Uint64("seeds", 24, "how many histories to run")
-	steps      = flag.Int("steps", 300, "how many steps a history has before it heals")
+	steps      = flag.Int("steps", 300, "how many steps a history has before it heals. One of transfers has a third, which do more")
 	stuckAfter = flag.Duration("stuck-after", 5*time.Minute, "how long a history may take before it counts as hung")
 	traced     = flag.Int("trace", 25, "how many lines of a failed history to print")
 )
@@ -32,6 +32,7 @@ type history struct {
 	seed uint64
 	network
 	clients
+	bank
 
 	// notes guards what requests record as they go. Each line of the trace is a moment.
 	notes  sync.Mutex
@@ -107,25 +108,43 @@ func (h *history) choose(actions []action) {
 	}
 }
 
-func (h *history) run() error {
-	// Every other pair of seeds keeps its whole changelog, so that all of it is replayed.
-	options := map[string]string{"snapshot.retention": "0s", "gc.grace": "0s", "changelog.retention": []string{"0s", "1000d"}[h.seed/2%2]}
+func (h *history) launchThree() {
 	for _, id := range nodeIDs[:3] {
 		check(h.launch(id).member.Beat(ctx))
 	}
-	h.alive()[0].create(tableName, laketest.Formats[h.seed%uint64(len(laketest.Formats))], 2+h.IntN(3), options)
+}
+
+// play takes steps among faults, and then heals those. It returns once every request has ended, so a deadlock is a hang.
+func (h *history) play(steps int, step func()) error {
 	check(converge(h.alive()...))
+	h.fireTimers(true)
 	h.unleash()
-	actions := slices.Concat(h.requests(), h.maintenance(), h.faults())
-	for step := 0; step < *steps && h.breached() == nil; step++ {
-		h.choose(actions)
+	for ; steps > 0 && h.breached() == nil; steps-- {
+		step()
 		settle()
 	}
 	h.logf("everything heals")
 	h.heal()
 	h.finishReads()
 	h.running.Wait()
-	if err := h.breached(); err != nil {
+	return h.breached()
+}
+
+func (h *history) evictTheDead() {
+	for _, id := range nodeIDs {
+		if h.node(id) == nil {
+			h.evict(id)
+		}
+	}
+}
+
+func (h *history) run() error {
+	// Every other pair of seeds keeps its whole changelog, so that all of it is replayed.
+	options := map[string]string{"snapshot.retention": "0s", "gc.grace": "0s", "changelog.retention": []string{"0s", "1000d"}[h.seed/2%2]}
+	h.launchThree()
+	h.alive()[0].create(tableName, laketest.Formats[h.seed%uint64(len(laketest.Formats))], 2+h.IntN(3), options)
+	actions := slices.Concat(h.requests(), h.maintenance(), h.faults())
+	if err := h.play(*steps, func() { h.choose(actions) }); err != nil {
 		return err
 	}
 	h.auditTwice()
@@ -150,31 +169,28 @@ func (h *history) auditTwice() {
 		}
 		h.saw(what, found, began, h.logf("%s ends", what))
 	}
-	for _, id := range nodeIDs {
-		if h.node(id) == nil {
-			h.evict(id)
-		}
-	}
+	h.evictTheDead()
 	audit("the audit")
 	h.startAfresh()
 	audit("the audit by a new node")
 }
 
-func TestR16Histories(t *testing.T) {
+// runHistories returns how often each thing has happened in them.
+func runHistories(t *testing.T, run func(*history) error) map[string]int {
 	const mostFailures = 5
 	if testing.Short() {
 		*seeds = min(*seeds, 4)
 	}
-	total, failures := map[string]int{}, 0
+	total, failures, tempDir := map[string]int{}, 0, t.TempDir()
 	for seed := *firstSeed; seed < *firstSeed+*seeds && failures < mostFailures; seed++ {
-		h := &history{world: newWorld(seed, t.TempDir()), Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, counts: total}
+		h := &history{world: newWorld(seed, tempDir), Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, counts: total}
 		watchdog := time.AfterFunc(*stuckAfter, func() {
 			debug.SetTraceback("all")
 			panic(fmt.Sprint("the history of seed ", seed, " hangs"))
 		})
-		if err := h.run(); err != nil {
+		if err := run(h); err != nil {
 			failures++
-			t.Errorf("seed %d: %v\nreplay: go test ./internal/testing/simulation/nodes -run Histories -seed %[1]d -seeds 1 -steps %[3]d -trace 9999 -count 10 -failfast", seed, err, *steps)
+			t.Errorf("seed %d: %v\nreplay: go test ./internal/testing/simulation/nodes -run %[4]s -seed %[1]d -seeds 1 -steps %[3]d -trace 9999 -count 10 -failfast", seed, err, *steps, t.Name())
 		}
 		h.close()
 		watchdog.Stop()
@@ -183,14 +199,23 @@ func TestR16Histories(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
 	}
-	// A cluster that refused everything would breach no rule, and nor would one that met no fault.
-	for _, name := range []string{
-		"a write, done", "a load, done", "a lookup, done", "a scan, done", "a held read, done", "a round, done", "a gc, done",
-		"a node crashes", "a node resumes", "a request that a partition stops", "a reply that a partition stops",
-		"a call that " + string(isSlow), "a call that " + string(losesWord), "a call that " + string(landsLate),
-	} {
+	return total
+}
+
+// wantSome fails unless each thing has happened. A cluster that refused everything would breach no rule, and nor would one that met no fault.
+func wantSome(t *testing.T, total map[string]int, names []string) {
+	t.Helper()
+	for _, name := range names {
 		if total["histories"] >= 16 && total[name] == 0 {
 			t.Errorf("no history had %s", name)
 		}
 	}
+}
+
+func TestR16Histories(t *testing.T) {
+	wantSome(t, runHistories(t, (*history).run), []string{
+		"a write, done", "a load, done", "a lookup, done", "a scan, done", "a held read, done", "a round, done", "a gc, done",
+		"a node crashes", "a node resumes", "a request that a partition stops", "a reply that a partition stops",
+		"a call that " + string(isSlow), "a call that " + string(losesWord), "a call that " + string(landsLate),
+	})
 }

@@ -26,6 +26,8 @@ type call struct {
 	// step is set if it is part of a commit. again, if set, delivers a copy of it.
 	step  step
 	again func()
+	// late is set while it is held, if nobody waits for it.
+	late bool
 }
 
 func (c call) String() string { return fmt.Sprintf("%s → %s: %s %s", c.from, c.to, c.op, c.key) }
@@ -66,9 +68,11 @@ func (n *node) pass(ctx context.Context, c call, effect func(context.Context) er
 	case fails:
 		return errNoAnswer
 	case landsLate:
+		c.late = true
 		n.world.postpone(c, func() { _ = effect(context.Background()) })
 		return errNoAnswer
 	case arrivesTwice:
+		c.late = true
 		n.world.postpone(c, c.again)
 	case isSlow:
 		n.world.delay(c)

@@ -95,6 +95,11 @@ func compact(t *engine.Table) error {
 	return err
 }
 
+func collectDue(t *engine.Table) error {
+	_, err := t.GC(ctx, api.GCOptions{})
+	return err
+}
+
 // collect is a gc that keeps nothing for any time.
 func collect(t *engine.Table) error {
 	_, err := t.GC(ctx, api.GCOptions{OlderThan: new(time.Duration(0))})
@@ -262,8 +267,21 @@ func (w *world) readLake(t *engine.Table) (rows, error) {
 	if t.Definition().Format != "iceberg" {
 		return scanLake(t)
 	}
-	open := func(context.Context) (iceio.IO, error) { return storeIO{w.lake}, nil }
-	table := must(icetable.NewFromLocation(ctx, nil, must(w.lakeTable(t).Head(ctx)).MetadataLocation, open, nil))
+	return scanIceberg(must(icetable.NewFromLocation(ctx, nil, must(w.lakeTable(t).Head(ctx)).MetadataLocation, w.openLake, nil)))
+}
+
+func (w *world) openLake(context.Context) (iceio.IO, error) { return storeIO{w.lake}, nil }
+
+// readLive does the same for the metadata that /live serves.
+func (w *world) readLive(t *engine.Table) (rows, error) {
+	live, err := t.LiveMetadata(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return scanIceberg(icetable.New(nil, must(icetable.ParseMetadataBytes(live.JSON)), live.Location, w.openLake, nil))
+}
+
+func scanIceberg(table *icetable.Table) (rows, error) {
 	_, batches, err := table.Scan().ToArrowRecords(ctx)
 	if err != nil {
 		return nil, err

@@ -85,6 +85,13 @@ func (x *transfer) batch(table string) arrow.RecordBatch {
 	return builder.NewRecordBatch()
 }
 
+func (x *transfer) rowCount() int64 {
+	if x.large {
+		return int64(len(x.legs)) + 1
+	}
+	return int64(len(x.legs))
+}
+
 func (x *transfer) options(table string) api.LoadOptions {
 	return api.LoadOptions{Partial: true, NoTier: true, Evolve: x.column != "" && table == x.legs[0].table}
 }

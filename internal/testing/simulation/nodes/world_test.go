@@ -228,11 +228,11 @@ func (w *world) release(chosen func(call) bool) (done []<-chan error) {
 func (w *world) heal() {
 	w.setRule(nil)
 	w.heals.Add(1)
-	w.fireTimers(false)
 	for _, n := range w.alive() {
 		n.frozenView.Store(nil)
 		n.resume()
 	}
+	w.fireTimers(false)
 	w.land()
 }
 
