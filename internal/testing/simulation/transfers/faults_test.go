@@ -102,12 +102,12 @@ func (h *history) linger() {
 // pass is called in a gap between two steps.
 func (p *process) pass(gap string) {
 	if p.linger(); !p.dead.Load() {
-		p.count(gap)
 		p.strike(gap)
 	}
 }
 
 func (p *process) strike(place string) {
+	p.count("passed at " + place)
 	planned := p.planned.Load()
 	if planned == nil {
 		return
@@ -152,6 +152,7 @@ func (p *process) judge(op simdisk.Op) simdisk.Fault {
 			p.linger()
 		}
 		p.watchLog(op)
+		p.watchBranches(op)
 		p.strike(anyOperation)
 	}
 	if p.dead.Load() {

@@ -52,6 +52,8 @@ type history struct {
 	// named has the transfers that have an id.
 	named []*transfer
 	pins  []*pin
+	// unheard marks the ids that a call may have settled, with no client hearing of it. An attempt that is in doubt settles its own.
+	unheard [mostTransfers]atomic.Bool
 }
 
 type line struct {
@@ -176,9 +178,13 @@ var calls = []call{
 	{1, (*client).loadLive},
 	{3, (*client).takePin},
 	{1, (*client).readSomePin},
+}
 
+// upkeep is costly, so only some histories have much of it.
+var upkeep = []call{
 	{2, (*client).round},
 	{1, (*client).collect},
+	{1, (*client).compact},
 	{2, (*client).checkpointLog},
 	{1, (*client).checkpointKV},
 }
@@ -187,6 +193,10 @@ func (h *history) run() {
 	var lots []func(*client)
 	for _, c := range calls {
 		lots = append(lots, slices.Repeat([]func(*client){c.run}, c.weight)...)
+	}
+	often := pick(h, 1, 1, 6)
+	for _, c := range upkeep {
+		lots = append(lots, slices.Repeat([]func(*client){c.run}, often*c.weight)...)
 	}
 	defer h.end()
 	for _, p := range h.processes {
@@ -247,6 +257,11 @@ func (h *history) restart() {
 		}
 	}
 	h.endFaults()
+	if !slices.ContainsFunc(h.processes, func(p *process) bool { return p.engine != nil }) && h.oneIn(8) {
+		h.logf("state/ is lost")
+		h.count("losses of state/")
+		check(h.disk.RemoveAll(dir + "/state"))
+	}
 	for _, p := range h.processes {
 		if p.engine == nil {
 			p.start()

@@ -194,6 +194,13 @@ func (c *client) collect() {
 	})
 }
 
+func (c *client) compact() {
+	c.maintain("a compaction", func(ctx context.Context, t *engine.Table) error {
+		_, err := t.Compact(ctx, api.CompactOptions{Full: true})
+		return err
+	})
+}
+
 func (c *client) checkpointLog() {
 	c.maintain("a checkpoint of the commit log", func(ctx context.Context, t *engine.Table) error { return t.Commits.Checkpoint(ctx, "", nil) })
 }

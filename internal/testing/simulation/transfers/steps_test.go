@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -83,7 +84,10 @@ func (p *process) watchLog(op simdisk.Op) {
 	}
 	var attempts []uint64
 	for _, match := range commitRecord.FindAllSubmatch(op.Data, -1) {
-		attempts = append(attempts, must(strconv.ParseUint(string(match[1]), 10, 64)))
+		// Opening the log writes its last records again.
+		if attempt := must(strconv.ParseUint(string(match[1]), 10, 64)); p.lastStep(attempt) == "prepare" {
+			attempts = append(attempts, attempt)
+		}
 	}
 	p.mu.Lock()
 	appended := p.appended
@@ -107,6 +111,24 @@ func (p *process) watchLog(op simdisk.Op) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.last, checkpoint)
+	}
+}
+
+const spills, rolls = "files that a branch's KV spilled to", "segments that a branch started"
+
+// watchBranches counts the files that transactions make before they commit. Only the stack tells them from others.
+func (p *process) watchBranches(op simdisk.Op) {
+	if op.Name != "create" || strings.HasPrefix(op.Path, dir+"/lake") {
+		return
+	}
+	callers := make([]uintptr, 32)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers)])
+	for frame, more := frames.Next(); more; frame, more = frames.Next() {
+		if strings.HasSuffix(frame.Function, "runs.(*Tree).spill") {
+			p.count(spills)
+		} else if strings.HasSuffix(frame.Function, "tablet.(*stepper).writeWhole") {
+			p.count(rolls)
+		}
 	}
 }
 

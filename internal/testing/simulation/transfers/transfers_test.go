@@ -61,23 +61,30 @@ func TestR17TransfersKeepOneSerialOrderUnderFaults(t *testing.T) {
 		}
 	}
 	checkGaps(t, total)
+	for _, name := range []string{spills, rolls} {
+		if total[name] == 0 && total["histories"] >= enoughToPass {
+			t.Errorf("no history had %s", name)
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(total)) {
-		if !strings.Contains(name, "/") {
+		if !strings.Contains(name, " at ") {
 			t.Logf("%9d %s", total[name], name)
 		}
 	}
 }
 
-// checkGaps prints how often each harm fell in each gap. A short run must pass through every gap, and a long one do every harm there.
+// A short run must pass through every gap, and a long one do every harm there.
+const enoughToPass, enoughToStrike = 100, 2000
+
+// checkGaps prints how often each harm fell in each gap.
 func checkGaps(t *testing.T, total map[string]int) {
-	const enoughToPass, enoughToStrike = 100, 2000
 	table := fmt.Sprintf("\n%-24s %8s", "gap", "passed")
 	for _, how := range harms {
 		table += fmt.Sprintf(" %10s", how)
 	}
-	for _, gap := range gaps {
-		table += fmt.Sprintf("\n%-24s %8d", gap, total[gap])
-		if total[gap] == 0 && total["histories"] >= enoughToPass {
+	for _, gap := range append(gaps, anyOperation) {
+		table += fmt.Sprintf("\n%-24s %8d", gap, total["passed at "+gap])
+		if total["passed at "+gap] == 0 && total["histories"] >= enoughToPass {
 			t.Errorf("no history passed the gap %s", gap)
 		}
 		for _, how := range harms {

@@ -262,6 +262,9 @@ func (c *client) send(t *transfer) {
 	what, called := fmt.Sprint("transfer ", t.number), c.begin("%v", t)
 	result, err := c.commit(c.calls.Load(), t, settled)
 	dead, returned := c.end(what, result, err)
+	if dead || err != nil && c.struck.Load() && !says(err, "settled as aborted") {
+		c.unheard[t.id].Store(true)
+	}
 	can := func(s *state) bool {
 		return !t.overflows() && s.committed[t.id] == 0 && (settled == nil || s.settled[t.id] == 0) && (t.expected == nil || s.position == *t.expected)
 	}
@@ -289,7 +292,7 @@ func (c *client) send(t *transfer) {
 	case says(err, "no longer at the position"):
 		refused("their position", func(s *state) bool { return s.position != *t.expected })
 	case says(err, "settled as aborted"):
-		refused("a settled id", func(s *state) bool { return s.settled[t.id] > 0 || c.counts["answers in doubt"] > 0 })
+		refused("a settled id", func(s *state) bool { return s.settled[t.id] > 0 || c.unheard[t.id].Load() })
 	case t.overflows() && errors.Is(err, errs.ErrInvalid):
 		c.count("transactions refused for a row")
 	case (t.mark != 0 || t.skips) && errors.Is(err, table.ErrAltered):
@@ -359,7 +362,7 @@ func (c *client) settleID(id uint8) {
 	result, err := c.engine.Settle(c.calls.Load(), "", idText(id))
 	dead, returned := c.end(what, result.Committed, err)
 	if c.excuse(what, err); dead || err != nil {
-		c.count("answers in doubt")
+		c.unheard[id].Store(true)
 		return
 	}
 	c.count("ids settled")
