@@ -126,6 +126,7 @@ type siege struct {
 	*testing.T
 	dir, log string
 	server   *exec.Cmd
+	address  string
 	db       *tarn.DB
 	tables   map[string]*tarn.Table
 	writers  []*killedWriter
@@ -152,7 +153,8 @@ func (s *siege) connect() {
 	for deadline := time.Now().Add(time.Minute); s.db == nil; time.Sleep(5 * time.Millisecond) {
 		log, err := os.ReadFile(s.log)
 		if address := listening.FindSubmatch(log); address != nil {
-			s.db, err = tarn.Connect(s.Context(), string(address[1]))
+			s.address = string(address[1])
+			s.db, err = tarn.Connect(s.Context(), s.address)
 		} else if time.Now().After(deadline) {
 			err = errors.New("the server does not start")
 		}

@@ -93,8 +93,10 @@ func (h *history) endFaults() {
 }
 
 // linger may let other goroutines run: for a moment, or until they have to wait.
-func (h *history) linger() {
-	for range pick(h, 0, 0, 0, 1, 1, 3, 20) {
+func (h *history) linger() { yield(pick(h, 0, 0, 0, 1, 1, 3, 20)) }
+
+func yield(times int) {
+	for range times {
 		runtime.Gosched()
 	}
 }

@@ -39,6 +39,8 @@ type history struct {
 	// These change only between phases.
 	disk      *simdisk.Disk
 	processes []*process
+	// neighbors has, for each account of a table, the next in its bucket.
+	neighbors [tables][accounts]int
 	// logLock stands for the file lock at which processes take turns.
 	logLock chan struct{}
 	faults
@@ -147,7 +149,15 @@ func (p *process) create(table int) {
 	}
 	spec.Format, spec.Options = laketest.Spec(h.format, map[string]string{"snapshot.retention": retention, "changelog.retention": retention, "gc.grace": "0s"})
 	h.logf("create %s: %s, %d buckets, retention %s", tableName(table), h.format, spec.Buckets, retention)
-	must(p.engine.Create(context.Background(), tableName(table), must(catalog.FromSpec(spec))))
+	v := must(p.engine.Create(context.Background(), tableName(table), must(catalog.FromSpec(spec)))).Version()
+	bucketOf := func(account int) int { return v.BucketOf(must(v.Probe([]any{int64(0), int64(account)}))) }
+	for account := range accounts {
+		next := (account + 1) % accounts
+		for bucketOf(next) != bucketOf(account) {
+			next = (next + 1) % accounts
+		}
+		h.neighbors[table][account] = next
+	}
 }
 
 // call is something that a client does.
@@ -158,6 +168,7 @@ type call struct {
 
 var calls = []call{
 	{16, (*client).writeBatch},
+	{6, (*client).writeSingleBuckets},
 	{6, (*client).load},
 	{20, (*client).transact},
 	{8, (*client).resend},

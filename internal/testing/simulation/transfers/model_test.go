@@ -16,7 +16,7 @@ const (
 	// markColumns is how many columns a table may gain.
 	markColumns = 4
 	// mostTransfers is above the number of any transfer.
-	mostTransfers = 128
+	mostTransfers = 256
 )
 
 // account is a row. marks has a bit for each added column in which it has a value.

@@ -212,7 +212,9 @@ func (w watchedTablet) Seal(ctx context.Context) error {
 func (w watchedTablet) Hold(ctx context.Context, reader uint64, term time.Duration) (tablet.Held, error) {
 	w.process.linger()
 	if w.process.oneIn(4) {
-		term = 0 // A hold that runs out must cost no more than a second try.
+		// A hold that runs out must cost no more than another try.
+		term = 0
+		defer yield(50)
 	}
 	return w.Tablet.Hold(ctx, reader, term)
 }

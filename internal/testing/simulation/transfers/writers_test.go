@@ -326,6 +326,21 @@ func (c *client) writeBatch() {
 			id = api.Identity{Writer: c.writer, Sequence: c.sequence}
 		}
 	}
+	c.sendBatch(t, id)
+}
+
+// writeSingleBuckets makes writes that no commit log orders, one after another. A read that has a later one must have the earlier.
+func (c *client) writeSingleBuckets() {
+	table := c.someTable()
+	for range 3 {
+		t, book, first := c.newTransfer(table), c.IntN(books), c.IntN(accounts)
+		t.entries = t.entries[:2]
+		t.entries[0].key, t.entries[1].key = book*accounts+first, book*accounts+c.neighbors[table][first]
+		c.sendBatch(t, api.Identity{})
+	}
+}
+
+func (c *client) sendBatch(t *transfer, id api.Identity) {
 	what, called := fmt.Sprint("batch ", t.number), c.begin("%v as a batch of %v", t, id)
 	var result api.WriteResult
 	err := c.with(t.entries[0].table, func(ctx context.Context, target *engine.Table) (err error) {
