@@ -14,7 +14,7 @@ import (
 
 // needsSteps reports whether the load cannot be handed to the tablets in one step, however few its rows.
 func (l *load) needsSteps() bool {
-	return l.share.Evolved != nil || l.truncation != nil || l.removal != nil || l.changesKeys || l.needsDryRun()
+	return l.share.Evolved != nil || l.truncates || l.removal != nil || l.changesKeys || l.needsDryRun()
 }
 
 // needsDryRun reports whether some rows are judged by the stored ones, in a way that the merge engine does not.
@@ -47,7 +47,7 @@ func (l *load) apply(ctx context.Context, a *txn.Attempt) error {
 			return err
 		}
 	}
-	if l.truncation != nil {
+	if l.truncates {
 		err := table.Each(l.table.Buckets(), txn.MostBucketsAtOnce, func(bucket int) error {
 			_, err := a.Write(ctx, &l.share.Share, bucket, table.Write{Truncates: true})
 			return err

@@ -25,8 +25,8 @@ type changes struct {
 	verifies bool
 	// changesKeys says that some rows change their keys, and rekeys that some of those must be checked.
 	changesKeys, rekeys bool
-	// truncation is set if the table is to be emptied before the spool is applied.
-	truncation *change.Mark
+	// truncates says that the table is to be emptied before the spool is applied.
+	truncates bool
 	// origin is the stored row of the last change.Origin, if it had one.
 	origin []byte
 	// lastDelete is the bucket of the last row, if that is a delete.
@@ -52,10 +52,10 @@ func (l *load) filter(ctx context.Context, batch row.Batch) (row.Batch, error) {
 		case !isNew:
 			l.skipped.Replayed++
 		case t.Op != change.Truncate:
-			if l.due == 0 && l.truncation != nil {
+			if l.due == 0 && l.truncates {
 				kept = slices.DeleteFunc(kept, func(r []byte) bool { return l.encoder.tagOf(r).Op != change.Origin }) // A new snapshot has begun.
 			}
-			kept = append(kept, t.appendTo(r))
+			kept = append(kept, tagged)
 			l.due++
 			l.verifies = l.verifies || t.Verifies()
 			l.changesKeys, l.lastDelete = l.changesKeys || t.Op == change.Arrive, nil
@@ -67,7 +67,7 @@ func (l *load) filter(ctx context.Context, batch row.Batch) (row.Batch, error) {
 			l.skipped.Ignored++
 		default:
 			// The rows before a truncation would leave no trace.
-			if err := l.startOver(t.Mark); err != nil {
+			if err := l.startOver(); err != nil {
 				return row.Batch{}, err
 			}
 			kept = kept[:0]
@@ -76,18 +76,18 @@ func (l *load) filter(ctx context.Context, batch row.Batch) (row.Batch, error) {
 	return row.Pack(kept), nil
 }
 
-func (l *load) startOver(truncation change.Mark) error {
+func (l *load) startOver() error {
 	if l.CheckTruncate != nil {
 		if err := l.CheckTruncate(); err != nil {
 			return err
 		}
 	}
 	l.emptySpool()
-	l.truncation = &truncation
+	l.truncates, l.lastDelete = true, nil
 	return nil
 }
 
-// isNew reports whether the table has yet to see an event. It leaves in t the position to store.
+// isNew reports whether the table has yet to see an event.
 func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err error) {
 	positioned := t.Position != change.Position{}
 	switch first := l.due == 0 && l.reached == nil; {
@@ -111,13 +111,23 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 	if err != nil {
 		return false, err
 	}
-	reached := progress.positions
-	if len(reached) > 1 && t.Op != change.Truncate {
-		reached = reached[l.encoder.BucketOf(r):][:1]
+	if len(progress.positions) > 1 && !t.Position.Is(change.Reread) {
+		if furthest := change.Furthest(progress.positions); t.Position.Follows(furthest) {
+			progress.moveAll(furthest)
+		}
 	}
-	given := t.Position
-	for i, last := range reached {
-		switch {
+	return l.advance(progress, r, t)
+}
+
+// advance moves a partition's position to an event, unless the table has had that.
+func (l *load) advance(progress *sourceProgress, r []byte, t *tag) (isNew bool, _ error) {
+	given, from, to := t.Position, 0, len(progress.positions)
+	if to > 1 && t.Op != change.Truncate {
+		from = l.encoder.BucketOf(r)
+		to = from + 1
+	}
+	for i := from; i < to; i++ {
+		switch last := progress.positions[i]; {
 		case !given.Follows(last):
 			if given.Diverges(last) {
 				return false, l.stopAt(t, change.ErrDiverged)
@@ -125,8 +135,8 @@ func (l *load) isNew(ctx context.Context, r []byte, t *tag) (isNew bool, err err
 		case given.Is(change.Reread) && l.encoder.accumulates():
 			return false, l.stopAt(t, errRereadSum)
 		default:
-			t.Position, isNew, progress.moved = t.Position.After(last), true, true
-			reached[i] = t.Position
+			progress.positions[i], isNew = given.After(last), true
+			progress.moved[i] = true
 		}
 	}
 	return isNew, nil

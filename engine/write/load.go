@@ -5,21 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/util"
-	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
-	"github.com/tarn-db/tarn/internal/data/change"
-	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/spool"
 )
@@ -110,9 +103,13 @@ func (l *load) gather(ctx context.Context, input array.RecordReader) error {
 		l.maintainer.AdoptBeforeWrite(ctx, l.share.term)
 	}
 	switch {
+	case l.Where != "" && (l.Truncate || !l.Update && !l.Delete):
+		return errs.Invalidf("only an update or a delete takes a filter")
 	case l.Truncate:
-		l.truncation, l.encoder = &change.Mark{Op: change.Truncate}, &encoder{Version: l.table.Version(), mode: api.Delete}
+		l.truncates, l.encoder = true, &encoder{Version: l.table.Version(), mode: api.Delete}
 		return nil
+	case input == nil && !l.Update && !l.Delete:
+		return errs.Invalidf("the write has no input")
 	case l.Update || !l.HasRows() || input == nil:
 		matches, err := l.openMatches(ctx, input)
 		if matches == nil {
@@ -135,17 +132,22 @@ func (l *load) gather(ctx context.Context, input array.RecordReader) error {
 
 // prepare makes the encoder, and works out the columns that the table gets.
 func (l *load) prepare(input *arrow.Schema) (err error) {
-	s := l.share
-	if l.Evolve {
+	s, repeated := l.share, l.tx.earlier != nil
+	if l.Evolve && !repeated {
 		s.Base = l.table.Version()
-		if s.Evolved, err = l.evolution(s.Base, input); err != nil || s.Evolved == s.Base {
+		if s.Evolved, err = l.evolution(s.Base, input); err != nil {
+			return err
+		} else if s.Evolved == s.Base {
 			s.Evolved = nil
 		}
 	}
-	if err != nil {
-		return err
-	}
 	e, err := newEncoder(cmp.Or(s.Evolved, l.table.Version()), input, l.Mode())
+	if err != nil && repeated {
+		if e = l.earlierEncoder(input); e == nil {
+			return l.tx.otherInput()
+		}
+		err = nil
+	}
 	if err != nil {
 		return err
 	}
@@ -161,114 +163,15 @@ func (l *load) prepare(input *arrow.Schema) (err error) {
 	return nil
 }
 
-// pipe runs produce beside consume, one batch ahead of it.
-func pipe(ctx context.Context, produce func() (row.Batch, error), consume func(row.Batch) error) error {
-	stages, ctx := errgroup.WithContext(ctx)
-	batches := make(chan row.Batch)
-	stages.Go(func() (err error) {
-		defer close(batches)
-		defer errs.CatchPanic(&err)
-		for ctx.Err() == nil {
-			batch, err := produce()
-			if err == io.EOF { // An input's own error may wrap io.EOF, and is not its end.
-				return nil
-			} else if err != nil {
-				return err
-			}
-			select {
-			case batches <- batch:
-			case <-ctx.Done():
+// earlierEncoder goes by the newest columns that the input fits, so that no alter keeps a committed input from being known again (R19).
+func (l *load) earlierEncoder(input *arrow.Schema) *encoder {
+	for d := *l.table.Definition(); len(d.Schemas) > 1; {
+		d.Schemas = d.Schemas[:len(d.Schemas)-1]
+		if v, err := l.table.NewVersion(&d); err == nil {
+			if e, err := newEncoder(v, input, l.Mode()); err == nil {
+				return e
 			}
 		}
-		return context.Cause(ctx)
-	})
-	stages.Go(func() error {
-		for batch := range batches {
-			if err := consume(batch); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return stages.Wait()
-}
-
-// validate spools the input, and adds it to the transaction's digest.
-func (l *load) validate(ctx context.Context, input array.RecordReader) (err error) {
-	// An id that a person chose may come again after the columns have changed. One that was made up comes again at once.
-	digest := newFingerprint(l.encoder, l.tx.Entry.ID != "" && !strings.HasPrefix(l.tx.Entry.ID, api.GeneratedIDPrefix))
-	var repeats *repeatCounter
-	// A stream is expected to repeat its keys, so they are not counted.
-	if l.alone && l.encoder.mode != mixed {
-		repeats = newRepeatCounter(l.table.Shared.TempDir)
-		defer func() { err = errors.Join(err, repeats.Close()) }()
 	}
-	err = pipe(ctx, func() (row.Batch, error) { return l.read(input) }, func(batch row.Batch) error {
-		digest.add(batch)
-		if l.tx.earlier != nil {
-			batch.Release()
-			return nil
-		}
-		return l.keep(ctx, batch, repeats)
-	})
-	// The rows that a filter matches are not what was asked for.
-	if l.encoder.expected < 0 {
-		_, _ = l.tx.digest.WriteString(digest.String())
-	}
-	if err == nil && repeats != nil {
-		l.repeatedKeys, err = repeats.Repeated()
-	}
-	return err
-}
-
-// keep takes over a batch, and spools the rows that are to be applied.
-func (l *load) keep(ctx context.Context, batch row.Batch, repeats *repeatCounter) (err error) {
-	if l.encoder.mode == mixed {
-		batch, err = l.filter(ctx, batch)
-	} else {
-		l.due += int64(len(batch.Rows))
-	}
-	if err != nil || len(batch.Rows) == 0 {
-		return err
-	}
-	if repeats != nil {
-		var key []byte
-		hashes := make([]uint64, len(batch.Rows))
-		for i, r := range batch.Rows {
-			key = l.encoder.Codec.AppendKey(key[:0], r)
-			hashes[i] = xxh3.Hash(key)
-		}
-		err = repeats.Add(hashes)
-	}
-	return errors.Join(err, l.spool.Add(batch))
-}
-
-// read returns the input's next rows.
-func (l *load) read(input array.RecordReader) (row.Batch, error) {
-	for l.unread > 0 || input.Next() {
-		// A large batch is taken in slices, so that its copies stay small.
-		whole := input.RecordBatch()
-		if l.unread == 0 {
-			l.unread = whole.NumRows()
-			l.slice = whole.NumRows()/(util.TotalRecordSize(whole)/int64(l.table.Shared.Limits.LoadBatchBytes)+1) + 1
-		}
-		first, n := whole.NumRows()-l.unread, min(l.unread, l.slice)
-		part := whole.NewSlice(first, first+n)
-		batch, err := l.encoder.encode(l.rows, part)
-		part.Release()
-		if bad, isRow := errors.AsType[*conform.RowError](err); isRow && l.Refused != nil {
-			l.Refused(int64(bad.Row), errs.Invalidf("column %q: %w", bad.Column, bad.Err))
-		}
-		l.rows += n
-		l.unread -= n
-		if err != nil || n > 0 {
-			return batch, err
-		}
-	}
-	if err := input.Err(); err == io.EOF { // As in pipe.
-		return row.Batch{}, io.ErrUnexpectedEOF
-	} else if err != nil {
-		return row.Batch{}, err
-	}
-	return row.Batch{}, io.EOF
+	return nil
 }

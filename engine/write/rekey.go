@@ -18,7 +18,7 @@ import (
 // checkArrivals refuses, before anything is written, a change of key that needs a value which the table lacks.
 // If the input itself writes one of the two keys first, the dry run has checked that row instead.
 func (l *load) checkArrivals(ctx context.Context) error {
-	if !l.rekeys || l.truncation != nil {
+	if !l.rekeys || l.truncates {
 		return nil
 	}
 	var key, origin []byte
@@ -97,7 +97,7 @@ func (l *load) findOrigin(ctx context.Context, key []byte) error {
 	}
 	defer found.Release()
 	l.origin = slices.Clone(found.Rows[0])
-	if l.origin == nil && l.truncation == nil {
+	if l.origin == nil && !l.truncates {
 		return l.findJustDeleted(ctx, l.table.Anyone().At(bucket), key)
 	}
 	return nil

@@ -59,7 +59,7 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 	case !empty && !disposable && !p.Is(change.Replaces):
 		return l.stopAt(t, errNewSnapshot)
 	default:
-		if err := l.restart(t.Mark, progress); err != nil {
+		if err := l.restart(p, progress); err != nil {
 			return err
 		}
 		empty = true
@@ -72,13 +72,14 @@ func (l *load) enterSnapshot(ctx context.Context, t *tag) error {
 }
 
 // restart has the table emptied before the snapshot that begins at this row.
-func (l *load) restart(first change.Mark, progress *sourceProgress) error {
-	start := first.Position.StartOfRun()
+func (l *load) restart(first change.Position, progress *sourceProgress) error {
+	start := first.StartOfRun()
 	start.Flags |= change.Alone
 	for _, last := range progress.positions {
 		start = start.After(last)
 	}
-	progress.positions, progress.moved, progress.restarted = []change.Position{start}, true, true
+	progress.moveAll(start)
+	progress.restarted = true
 	l.runs = map[uint64][]change.Position{}
-	return l.startOver(change.Mark{Op: change.Truncate, SourcePartition: first.SourcePartition, Position: start})
+	return l.startOver()
 }

@@ -64,10 +64,14 @@ func Transact(ctx context.Context, c *txn.Coordinator, request api.TransactionRe
 			}
 			asked.NoTier = true
 			if _, err := tx.add(w, asked.Rows, asked.LoadRequest, false); err != nil {
-				return fmt.Errorf("write %d, to table %s: %w", len(tx.loads), w.table.Definition().Name(), err)
+				return inWrite(len(tx.loads), w, err)
 			}
 		}
 	})
+}
+
+func inWrite(number int, w *Writer, err error) error {
+	return fmt.Errorf("write %d, to table %s: %w", number, w.table.Definition().Name(), err)
 }
 
 // run commits the loads that gather adds.
@@ -179,6 +183,10 @@ func (tx *transaction) checkEarlier() error {
 	if tx.earlier.Digest == tx.Entry.Digest {
 		return nil
 	}
+	return tx.otherInput()
+}
+
+func (tx *transaction) otherInput() error {
 	return errs.Invalidf("transaction %s was committed at %s, %s", tx.Entry.ID, tx.earlier.Time.Format(time.RFC3339), api.OtherInput)
 }
 
@@ -193,9 +201,11 @@ func (tx *transaction) try() error {
 		}
 	}
 	if errors.Is(err, errs.ErrInvalid) {
-		for _, l := range tx.loads {
-			if named := l.findRefused(tx.ctx); named != nil {
+		for i, l := range tx.loads {
+			if named := l.findRefused(tx.ctx); named != nil && l.alone {
 				return named
+			} else if named != nil {
+				return inWrite(i+1, l.Writer, named)
 			}
 		}
 	}

@@ -26,8 +26,6 @@ import (
 func (l *load) openMatches(ctx context.Context, input array.RecordReader) (_ array.RecordReader, err error) {
 	if strings.TrimSpace(l.Where) == "" {
 		return nil, errs.Invalidf("the filter is empty. To change every row, use the filter TRUE")
-	} else if !l.Update && !l.Delete {
-		return nil, errs.Invalidf("only an update or a delete takes a filter")
 	}
 	l.Evolve, l.DeleteMissing, l.SkipRefused, l.Source, l.Refused = false, false, false, "", nil
 	values := array.NewRecordBatch(arrow.NewSchema(nil, nil), nil, 1)

@@ -66,6 +66,9 @@ func (w *Writer) WriteParts(ctx context.Context, columns *arrow.Schema, parts []
 	defer w.table.Gate.Leave()
 	if err := checkIdentity(id); err != nil {
 		return api.WriteResult{}, err
+	} else if w.table.Definition().Truncating {
+		// The leader has yet to run FinishTruncate, which would take these rows too.
+		return api.WriteResult{}, errs.Newf(table.ErrUnreached, "the table is being truncated")
 	}
 	e, err := newEncoder(w.table.Version(), columns, mode)
 	if err != nil {
