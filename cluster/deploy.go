@@ -5,15 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/datadir"
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/checksummed"
+	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
 // Deploy returns the deployment of config's lake, whose changelogs must lie in this store.
@@ -27,7 +35,7 @@ func Deploy(ctx context.Context, config engine.Config, changelogs store.Store) (
 			return d, err
 		}
 		d = datadir.Deployment{ID: config.Env.UUID().String(), Location: changelogs.Location("")}
-		if d.Inherited, err = tierAll(ctx, config); err != nil {
+		if d.Inherited, err = inherit(ctx, config, changelogs, d.ID); err != nil {
 			if other, _ := datadir.ReadDeployment(ctx, config.Lake); other.ID != "" {
 				continue
 			}
@@ -39,8 +47,9 @@ func Deploy(ctx context.Context, config engine.Config, changelogs store.Store) (
 	}
 }
 
-// tierAll returns, by UUID, the offsets that the folder's tables have reached.
-func tierAll(ctx context.Context, config engine.Config) (offsets map[string][]ids.Offset, err error) {
+// inherit tiers the folder's tables, and copies their namespaces' ids and positions to a new deployment.
+// It returns, by UUID, the offsets that the tables have reached.
+func inherit(ctx context.Context, config engine.Config, changelogs store.Store, id string) (offsets map[string][]ids.Offset, err error) {
 	if err := datadir.CheckOwner(ctx, config.Dir, config.Lake); err != nil {
 		return nil, err
 	}
@@ -48,7 +57,7 @@ func tierAll(ctx context.Context, config engine.Config) (offsets map[string][]id
 	folder := engine.Open(config)
 	defer func() { err = errors.Join(err, folder.Close()) }()
 	names, err := folder.Tables(ctx)
-	offsets = map[string][]ids.Offset{}
+	offsets, logs := map[string][]ids.Offset{}, map[string]*commitlog.Log{}
 	for _, name := range names {
 		t, err := folder.Table(ctx, name)
 		if err == nil {
@@ -57,11 +66,27 @@ func tierAll(ctx context.Context, config engine.Config) (offsets map[string][]id
 		if err != nil {
 			return nil, fmt.Errorf("table %s must be tiered from the folder that has its changelog, so start the first node there: %w", name, err)
 		}
+		logs[t.Definition().Namespace] = t.Commits
 		for bucket := range t.Definition().Buckets {
 			offsets[t.Definition().UUID] = append(offsets[t.Definition().UUID], t.TieredOffset(bucket))
 		}
 	}
+	for _, namespace := range slices.Sorted(maps.Keys(logs)) {
+		if err := copyCommitLog(ctx, config, logs[namespace], changelogs, table.CommitsDirIn(id, namespace)); err != nil {
+			return nil, fmt.Errorf("the commit log of namespace %s cannot be copied: %w", namespace, err)
+		}
+	}
 	return offsets, err
+}
+
+// copyCommitLog writes where no node looks before the deployment is stored.
+func copyCommitLog(ctx context.Context, config engine.Config, from *commitlog.Log, changelogs store.Store, dir string) error {
+	place := fenced.Place{Store: changelogs, Dir: path.Join(dir, "log"), Writer: "deploy"}
+	to := commitlog.New(commitlog.Config{Store: changelogs, Dir: dir, Env: config.Env, Open: func(life context.Context) (*changelog.Log, error) {
+		return changelog.Take(life, place, vfs.NewMem(), "/log", changelog.DefaultSegmentBytes)
+	}})
+	defer to.Close()
+	return from.CopyTo(ctx, to)
 }
 
 // A standalone node has its changelogs in an object store, and shares no registry. It cannot hear of what a

@@ -90,7 +90,7 @@ func shared(t *engine.Table) *sharedTable { return t.Leadership.(*sharedTable) }
 
 // RepairMethod never closes a table, since other nodes have it open too.
 func (n *Node) RepairMethod() repair.Method {
-	return repair.Online{Reopen: func(ctx context.Context, term *table.Term, number int, restartAt *ids.Offset) error {
+	return repair.Online{RestartCommitLog: n.restartCommitLog, Reopen: func(ctx context.Context, term *table.Term, number int, restartAt *ids.Offset) error {
 		return send(ctx, term.At(number).(bucket), reopen{restartAt})
 	}}
 }

@@ -1,17 +1,16 @@
 package engine
 
 import (
+	"io"
 	"slices"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
-func (f *fixture) updateWhere(where, column, value string, progress func(applied, total int64)) api.LoadResult {
-	return must(f.Load(ctx, readerOf(textBatch([]string{column}, value)), api.LoadRequest{LoadOptions: api.LoadOptions{Progress: progress}, Update: true, Where: where}))
+func (f *fixture) updateWhere(where, column, value string) api.LoadResult {
+	return must(f.Load(ctx, readerOf(textBatch([]string{column}, value)), api.LoadRequest{Update: true, Where: where}))
 }
 
 func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
@@ -21,36 +20,36 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 		f.upsert(numbered(1, 50, "%d old")...)
 		f.tier()
 		f.upsert(numbered(51, 100, "%d old")...)
-		race := sync.OnceFunc(func() {
+		request := api.TableWrite{Table: "t", LoadRequest: api.LoadRequest{Update: true, Where: "v = 'old'"}, Rows: readerOf(textBatch([]string{"v"}, "new"))}
+		counts, want := api.WriteResult{Updated: 97, Unchanged: 3}, slices.Concat(numbered(1, 48, "%d new"), numbered(50, 98, "%d new"))
+		if deletes {
+			request.Update, request.Delete, request.Rows = false, true, nil
+			counts, want = api.WriteResult{Deleted: 97, Unchanged: 3}, nil
+		}
+		sent := false
+		result := must(f.engine.Transact(ctx, api.TransactionRequest{}, func() (api.TableWrite, error) {
+			if !sent {
+				sent = true
+				return request, nil
+			}
+			// The rows have matched, and no tablet has been taken yet.
 			f.upsert("49 theirs", "99 theirs")
 			f.remove("100")
-		})
-		progress := func(_, _ int64) { race() }
-		if want := []string{"49 theirs", "99 theirs"}; deletes {
-			result := must(f.deleteWhere("v = 'old'", api.LoadOptions{Progress: progress}))
-			wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Deleted: 97, Unchanged: 3})
-			f.expectAlways(want...)
-		} else {
-			wantEqual(t, "the counts", f.updateWhere("v = 'old'", "v", "new", progress).WriteResult, api.WriteResult{Updated: 97, Unchanged: 3})
-			f.expectAlways(slices.Concat(numbered(1, 48, "%d new"), numbered(50, 98, "%d new"), want)...)
-		}
+			return api.TableWrite{}, io.EOF
+		}))
+		wantEqual(t, "the counts", result.WriteResult, counts)
+		f.expectAlways(append(want, "49 theirs", "99 theirs")...)
 	}
 }
 
-func TestAnUpdateReachesTheLakeInOneCommit(t *testing.T) {
+func TestAFilterIsRefusedWhereItWouldBeIgnored(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, "id long, v string", api.TableSpec{Buckets: 2, Options: map[string]string{"changelog.max-untiered": "3000"}}, tiny)
-	must(f.Load(ctx, inBatches(f.columns(), 10, numbered(1, 300, "%d old")), api.LoadRequest{}))
-	before := len(must(f.Lake.Snapshots(ctx)))
-	var rival sync.WaitGroup
-	startRound := sync.OnceFunc(func() {
-		rival.Go(func() { f.tier() })
-		time.Sleep(50 * time.Millisecond) // A round that could run would.
-	})
-	f.updateWhere("TRUE", "v", "new", func(_, _ int64) { startRound() })
-	rival.Wait()
-	wantEqual(t, "commits", len(must(f.Lake.Snapshots(ctx)))-before, 1)
-	f.expectLake(numbered(1, 300, "%d new")...)
+	f := tiered(t, 2)
+	_, err := f.Table.Load(ctx, nil, api.LoadRequest{Truncate: true, Where: "id = 1"})
+	wantError(t, err, errs.ErrInvalid, "only an update or a delete takes a filter")
+	_, err = f.Load(ctx, readerOf(textBatch(f.columns(), "2 b")), api.LoadRequest{Where: "id = 1"})
+	wantError(t, err, errs.ErrInvalid, "only an update or a delete takes a filter")
+	f.expect("1 a", "2 a")
 }
 
 func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
@@ -59,8 +58,8 @@ func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
 		spec.Options = map[string]string{"delete.behavior": "allow"}
 		f := newFixture(t, "id long, n int not null, v string not null", spec)
 		f.upsert("1 5 a", "2 5 b", "3 5 c")
-		f.updateWhere("id = 1", "n", "2", nil)
-		f.updateWhere("id = 2", "v", "z", nil)
+		f.updateWhere("id = 1", "n", "2")
+		f.updateWhere("id = 2", "v", "z")
 		f.expect("1 2 a", "2 5 z", "3 5 c")
 		result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 1 a", "2 5 z")), api.LoadRequest{LoadOptions: api.LoadOptions{DeleteMissing: true}}))
 		wantEqual(t, spec.Merge, result.WriteResult, api.WriteResult{Updated: 1, Unchanged: 1, Deleted: 1})

@@ -50,6 +50,7 @@ func TestPaimon(t *testing.T) {
 		TestR13DamageThatLosesNothing, TestRecoveryKeepsTheOnlySourceOfRows, TestCopiedFolderStandsAloneAndSparesTheOriginal,
 		TestADefaultIsWrittenIntoTheFiles, TestNoFailureShowsADefaultBeforeItIsInTheFiles, TestBackfillFillsWhatItAdopts, TestBackfillFillsARewriteThatLeftTheColumnOut,
 		TestCompactionIsACommitOfItsOwn, TestAnotherEnginesUncommittedFileStaysForThreeDays,
+		TestR17EveryFaultLeavesAllOrNothing, TestR18NothingWaitsForALongLoadOrSeesIt, TestR19AnIDIsAppliedOnce, TestErasureReachesTheCommitLogAndAbortedRows,
 	)
 }
 

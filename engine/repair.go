@@ -13,18 +13,30 @@ import (
 
 // Verify is repair.Verify, by the table's name.
 func (e *Engine) Verify(ctx context.Context, name string, options api.VerifyOptions) ([]api.Finding, error) {
-	return repair.Verify(ctx, e.opener(name), options)
+	target, err := e.repairTarget(name)
+	if err != nil {
+		return nil, err
+	}
+	return repair.Verify(ctx, target, options)
 }
 
 // Recover is repair.Recover, by the table's name.
 func (e *Engine) Recover(ctx context.Context, name string, options api.RecoverOptions) (api.RecoverResult, error) {
-	return repair.Recover(ctx, e.opener(name), options)
+	target, err := e.repairTarget(name)
+	if err != nil {
+		return api.RecoverResult{}, err
+	}
+	return repair.Recover(ctx, target, options)
 }
 
-// opener uses the open table, unless that does not open or an exclusive one is asked for.
-func (e *Engine) opener(name string) repair.Opener {
+// repairTarget uses the open table, unless that does not open or an exclusive one is asked for.
+func (e *Engine) repairTarget(name string) (repair.Target, error) {
+	parsed, err := catalog.ParseName(name)
+	if err != nil {
+		return repair.Target{}, err
+	}
 	method := e.host.RepairMethod()
-	return func(ctx context.Context, exclusive bool, do func(context.Context, repair.Subject) error) (err error) {
+	open := func(ctx context.Context, exclusive bool, do func(context.Context, repair.Subject) error) (err error) {
 		if exclusive {
 			return e.withExclusive(ctx, name, do)
 		}
@@ -41,6 +53,7 @@ func (e *Engine) opener(name string) repair.Opener {
 		defer leave(&err)
 		return do(ctx, repair.Subject{Term: term, Maintainer: t.Maintainer, Method: method})
 	}
+	return repair.Target{Name: parsed, Shared: e.Shared, Commits: e.coordinator(parsed.Namespace).Log, Method: method, Open: open}, nil
 }
 
 // withExclusive closes a table, and runs do on a private one, which opens despite damage.
@@ -65,7 +78,7 @@ func (e *Engine) withExclusive(ctx context.Context, text string, do func(context
 		defer func() { err = errors.Join(err, errs.Ignore(t.close(), errs.ErrCorrupt)) }()
 		stale, err := local.OpenDamaged(ctx, t.Table)
 		for bucket := 0; err == nil && d.Recovering && bucket < d.Buckets; bucket++ {
-			err = repair.FinishReplacing(t.TabletConfig(bucket))
+			err = repair.FinishReplacing(ctx, t.Table, bucket)
 		}
 		if err != nil {
 			return err

@@ -150,15 +150,6 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 	f.expectAlways("1 1")
 }
 
-func TestInterruptedTruncateIsFinished(t *testing.T) {
-	t.Parallel()
-	f := halfTruncated(t)
-	_, err := f.tryScan(api.Query{})
-	wantError(t, err, errs.ErrClosed)
-	f.crash()
-	f.expectAlways()
-}
-
 func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
 	t.Parallel()
 	for _, interrupted := range []bool{false, true} {

@@ -105,7 +105,7 @@ func (t *Tablet) copyTrailingBatches(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err == nil && (trailing || t.log.NewestStart() < t.log.End()) {
+	if err == nil && (trailing || t.log.NewestStart() < t.log.End() || t.log.EndsInGarbage()) {
 		err = t.log.Roll()
 	}
 	for i := 0; i < len(batches) && err == nil; i++ {

@@ -136,5 +136,13 @@ func (l *Log) BranchOutcome(ctx context.Context, t Tablet, attempt, branch uint6
 
 // ProposalOutcome says what has become of the definition that an attempt has proposed for a table.
 func (l *Log) ProposalOutcome(ctx context.Context, uuid string, attempt uint64) (tablet.Outcome, error) {
-	return l.outcome(ctx, l.isRunning(attempt), func() bool { return l.state.Proposals[uuid] == attempt })
+	missing := false
+	outcome, err := l.outcome(ctx, l.isRunning(attempt), func() bool {
+		missing = l.state.ID == 0 // An attempt proposes only once its log exists.
+		return l.state.Proposals[uuid] == attempt
+	})
+	if missing {
+		return tablet.Undecided, l.errMissing()
+	}
+	return outcome, err
 }

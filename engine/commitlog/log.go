@@ -163,6 +163,18 @@ func (l *Log) withTurn(ctx context.Context, do func() error) error {
 
 // loaded is withTurn for a caller that has the turn.
 func (l *Log) loaded(ctx context.Context, do func() error) error {
+	return l.locked(ctx, func() error {
+		if l.records == nil {
+			if err := l.load(ctx); err != nil {
+				return err
+			}
+		}
+		return do()
+	})
+}
+
+// locked runs do while other processes are kept out. Any records that are loaded then are current.
+func (l *Log) locked(ctx context.Context, do func() error) error {
 	if l.life.Err() != nil {
 		return errs.Newf(errs.ErrClosed, "the tables have been closed")
 	}
@@ -176,11 +188,6 @@ func (l *Log) loaded(ctx context.Context, do func() error) error {
 			last := l.last
 			l.unload()
 			l.last = last // The state is sound so far, so processes that take turns read only each other's new records.
-		}
-	}
-	if l.records == nil {
-		if err := l.load(ctx); err != nil {
-			return err
 		}
 	}
 	return do()

@@ -1,21 +1,18 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
+	"path"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
-	"github.com/tarn-db/tarn/internal/storage/disk"
-	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/snapshot/retention"
 	"github.com/tarn-db/tarn/tablet/changelog"
@@ -158,7 +155,19 @@ func (m *Maintainer) Collect(ctx context.Context, term *table.Term, policy reten
 			err = errors.Join(err, removeAside(ctx, m.table, aside.Name))
 		}
 	}
-	return plan, err
+	return plan, cmp.Or(err, removeLoadNotes(ctx, m.table))
+}
+
+// removeLoadNotes removes the empty files by which earlier releases resumed their loads.
+func removeLoadNotes(ctx context.Context, t *table.Table) error {
+	logs, dir := t.Shared.Logs, t.Shared.LogsDirOf(t.Definition())
+	entries, err := logs.List(ctx, dir)
+	for _, entry := range entries {
+		if entry.IsDir && slices.Contains([]string{"loads", "loads-taken", "loads-retried"}, entry.Name) {
+			err = errors.Join(err, logs.DeleteAll(ctx, path.Join(dir, entry.Name)))
+		}
+	}
+	return err
 }
 
 // cleanIndexes finishes any cleanup of removed files' entries that a crash cut short (R11).
@@ -185,39 +194,4 @@ func expireLog(ctx context.Context, target table.Tablet, policy retention.Policy
 		decisions[i].Keep = retention.Leased
 	}
 	return err
-}
-
-// listAside lists, by location, what recoveries have set aside.
-func listAside(ctx context.Context, t *table.Table) (found []retention.Object, err error) {
-	s, d := t.Shared, t.Definition()
-	err = s.Store.Walk(ctx, t.AsideDir(), func(key string, e store.Entry) error {
-		found = append(found, retention.Object{Key: s.Store.Location(key), Bytes: e.Bytes, Modified: e.Modified})
-		return nil
-	})
-	fsys := s.FS
-	dirs := []string{s.LocalDir("changelog", d), s.LocalDir("state", d)}
-	for bucket := range d.Buckets {
-		dirs = append(dirs, fsys.PathJoin(dirs[1], strconv.Itoa(bucket)))
-	}
-	for _, dir := range dirs {
-		names, failed := disk.List(fsys, dir)
-		for _, name := range names {
-			var millis int64
-			// The others are what a recovery that was killed was working on.
-			if _, unparsed := fmt.Sscanf(name, disk.AsidePrefix+"%d-", &millis); unparsed == nil || name == table.ScratchDir || strings.HasSuffix(name, table.ReplacementSuffix) {
-				size, unread := disk.Size(fsys, fsys.PathJoin(dir, name))
-				found = append(found, retention.Object{Key: fsys.PathJoin(dir, name), Bytes: size, Modified: time.UnixMilli(millis)})
-				err = errors.Join(err, unread)
-			}
-		}
-		err = errors.Join(err, failed)
-	}
-	return found, err
-}
-
-func removeAside(ctx context.Context, t *table.Table, location string) error {
-	if key, err := t.Shared.Store.Key(location); err == nil && strings.HasPrefix(key, t.AsideDir()+"/") {
-		return t.Shared.Store.Delete(ctx, key)
-	}
-	return disk.RemoveAll(t.Shared.FS, location)
 }

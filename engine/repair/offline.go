@@ -1,12 +1,14 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/local"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
@@ -23,6 +25,10 @@ import (
 type Offline struct{}
 
 func (Offline) ClosesTables() bool { return true }
+
+func (Offline) commitLogFiles(shared *table.Shared, namespace string) commitlog.Files {
+	return commitlog.FolderFiles{FS: shared.FS, Dir: shared.LocalCommitLog(namespace)}
+}
 
 func (s *session) localTablets() *local.Tablets { return s.Tablets.(*local.Tablets) }
 
@@ -58,7 +64,17 @@ func (s *session) diagnoseUnopened(ctx context.Context, d *diagnosis, bucket int
 }
 
 func (b *bucketDiagnosis) examineLog(ctx context.Context, config tablet.Config, reached ids.Offset) error {
+	commits, err := config.Commits(ctx, 0)
+	if err != nil {
+		return err
+	}
 	remains, err := changelog.Examine(ctx, config.Local.FS, config.LogDir, config.Tiered)
+	for _, part := range commits.Parts {
+		if last := remains.Last; part.Branch == last.Branch && part.End == last.End {
+			remains.KeepLast()
+		}
+		reached = max(reached, part.End)
+	}
 	remains.Known = max(remains.Known, reached)
 	b.remains = &remains
 	return err
@@ -119,18 +135,12 @@ func (s *session) planLocal(bucket int, b bucketDiagnosis) (steps []step) {
 	case b.unfinished:
 		add("Start the changelog of bucket %d again", s.restartLog)
 	case remains != nil:
-		var losses []string
-		if remains.Known > remains.End {
-			losses = append(losses, fmt.Sprintf("Bucket %d loses offsets %d to %d, and any after them", bucket, remains.End, remains.Known-1))
-		} else if remains.Open {
-			losses = append(losses, fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, remains.End))
-		}
 		kept := "none"
 		if remains.Start < remains.End {
 			kept = fmt.Sprintf("offsets %d to %d", remains.Start, remains.End-1)
 		}
 		add("Set the changelog of bucket %d aside, and go on from the last snapshot with "+kept+" of it",
-			func(ctx context.Context, bucket int) error { return s.replaceLog(ctx, bucket, *remains) }, losses...)
+			func(ctx context.Context, bucket int) error { return s.replaceLog(ctx, bucket, *remains) }, lossesOf(bucket, *remains)...)
 	case b.KV:
 		var losses []string
 		if b.Differs {
@@ -147,9 +157,27 @@ func (s *session) planLocal(bucket int, b bucketDiagnosis) (steps []step) {
 	return steps
 }
 
+func lossesOf(bucket int, remains changelog.Salvageable) (losses []string) {
+	if remains.Known > remains.End {
+		losses = append(losses, fmt.Sprintf("Bucket %d loses offsets %d to %d, and any after them", bucket, remains.End, remains.Known-1))
+	} else if remains.Open {
+		losses = append(losses, fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, remains.End))
+	}
+	if last := remains.Last; last.Branch != 0 {
+		losses = append(losses, fmt.Sprintf("Bucket %d loses its share of transaction %s, which is not known to be committed and whole", bucket, cmp.Or(last.ID, "(its id is lost)")))
+	}
+	if remains.Gapped {
+		losses = append(losses, fmt.Sprintf("Bucket %d loses a batch without rows, which may have held a source's position, a writer's sequence number or tombstones", bucket))
+	}
+	if len(losses) > 0 {
+		losses = append(losses, lostWholeness)
+	}
+	return losses
+}
+
 func (s *session) planRewrite(ctx context.Context, d *diagnosis) (step, error) {
 	m := step{
-		text:      "Write the whole table again, by key, under fresh offsets. Leases, checkpoints and subscribers' offsets become void",
+		text:      "Write the whole table again, by key, under fresh offsets. Leases, pins, checkpoints and subscribers' offsets become void",
 		exclusive: true, final: true, apply: func(ctx context.Context) error { return s.rewriteAll(ctx, d) },
 	}
 	for bucket, b := range d.buckets {
@@ -178,7 +206,8 @@ func (s *session) markRecovering(ctx context.Context, recovering bool) error {
 		return nil
 	}
 	// A recovery that was killed may have left a changelog's new name unsynced.
-	if err := disk.MakeDir(s.Shared.FS, s.Shared.FS.PathJoin(s.Shared.LocalDir("changelog", s.Definition()), "loads")); err != nil {
+	dir := s.Shared.LocalDir("changelog", s.Definition())
+	if err := errors.Join(disk.MakeDir(s.Shared.FS, dir), disk.SyncDir(s.Shared.FS, dir)); err != nil {
 		return err
 	}
 	return s.Redefine(ctx, func(d *catalog.Definition) error {
@@ -221,19 +250,24 @@ func (s *session) replaceLog(ctx context.Context, bucket int, remains changelog.
 			return err
 		}
 	}
-	return FinishReplacing(config)
+	return FinishReplacing(ctx, s.Table, bucket)
 }
 
 func replacementOf(config tablet.Config) string { return config.LogDir + table.ReplacementSuffix }
 
 // FinishReplacing moves a recovered changelog into place, if the old one has been set aside.
-func FinishReplacing(config tablet.Config) error {
+func FinishReplacing(ctx context.Context, t *table.Table, bucket int) error {
+	config := t.TabletConfig(bucket)
 	fsys, next := config.Local.FS, replacementOf(config)
 	old, err := disk.List(fsys, config.LogDir)
 	if err != nil {
 		return err
 	}
 	if recovered, err := disk.List(fsys, next); err != nil || len(old) > 0 || len(recovered) == 0 {
+		return err
+	}
+	// The commit log's parts name places in the old changelog.
+	if err := t.Commits.Abandon(ctx, t.InLog(bucket)); err != nil {
 		return err
 	}
 	if err := errors.Join(disk.RemoveAll(fsys, config.LogDir), fsys.Rename(next, config.LogDir)); err != nil {

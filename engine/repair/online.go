@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -18,6 +19,12 @@ import (
 type Online struct {
 	// Reopen has a bucket's owner do that. With restartAt, the changelog then starts again at that offset.
 	Reopen func(ctx context.Context, term *table.Term, bucket int, restartAt *ids.Offset) error
+	// RestartCommitLog is commitlog.StoredFiles' Restart, for a namespace.
+	RestartCommitLog func(ctx context.Context, shared *table.Shared, namespace string, at ids.Offset) error
+}
+
+func (o Online) commitLogFiles(shared *table.Shared, namespace string) commitlog.Files {
+	return commitlog.StoredFiles{Restart: func(ctx context.Context, at ids.Offset) error { return o.RestartCommitLog(ctx, shared, namespace, at) }}
 }
 
 func (Online) ClosesTables() bool { return false }
@@ -50,7 +57,7 @@ func (o Online) plan(ctx context.Context, s *session, d *diagnosis) (steps []ste
 			steps = append(steps, s.restoreSSTs(bucket, b.SSTs))
 		case b.lostLog:
 			add(fmt.Sprintf("Start the changelog of bucket %d again, from the last snapshot", bucket), func(ctx context.Context) error { return o.restartLog(ctx, s, bucket) },
-				fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, s.TieredOffset(bucket)))
+				fmt.Sprintf("Bucket %d loses whatever was written from offset %d on", bucket, s.TieredOffset(bucket)), lostWholeness)
 		case b.LogDamaged:
 			add(fmt.Sprintf("Tier the table, and let the changelog of bucket %d expire up to there", bucket), func(ctx context.Context) error { return s.expireDamagedLog(ctx, bucket) })
 		case (b.KV || b.Index) && len(b.Files) == 0:
@@ -72,6 +79,10 @@ func (o Online) restartLog(ctx context.Context, s *session, bucket int) error {
 	}
 	// The lost offsets will be used again, and a new version voids every node's cache of them.
 	if err := s.Redefine(ctx, func(*catalog.Definition) error { return nil }); err != nil {
+		return err
+	}
+	// The commit log's parts name places in the old changelog.
+	if err := s.Commits.Abandon(ctx, s.InLog(bucket)); err != nil {
 		return err
 	}
 	return o.Reopen(ctx, s.Term, bucket, new(s.TieredOffset(bucket)))

@@ -5,10 +5,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/maintain"
 	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -23,13 +25,22 @@ type Subject struct {
 	Stale error
 }
 
-// Opener runs do on a table. With exclusive, it closes the table for everyone else first.
-type Opener func(ctx context.Context, exclusive bool, do func(context.Context, Subject) error) error
+// Target is a table that may not open.
+type Target struct {
+	Name   catalog.Name
+	Shared *table.Shared
+	// Commits is its namespace's. The table may need it to open, so it is examined first.
+	Commits *commitlog.Log
+	Method  Method
+	// Open runs do on the table. With exclusive, it closes the table for everyone else first.
+	Open func(ctx context.Context, exclusive bool, do func(context.Context, Subject) error) error
+}
 
 // Method is Offline or Online.
 type Method interface {
 	// ClosesTables reports whether it can use, and may ask for, an exclusive table. Only those open despite damage.
 	ClosesTables() bool
+	commitLogFiles(shared *table.Shared, namespace string) commitlog.Files
 	diagnoseTablet(ctx context.Context, s *session, d *diagnosis, readable *snapshot.Readable, bucket int) error
 	// plan lists the steps in order. It changes nothing.
 	plan(ctx context.Context, s *session, d *diagnosis) ([]step, error)
@@ -56,7 +67,7 @@ type step struct {
 
 // Recover mends a table. It can be interrupted, and run again. If it must move
 // the table's files it closes the table, and handles of it then fail with ErrClosed.
-func Recover(ctx context.Context, open Opener, options api.RecoverOptions) (api.RecoverResult, error) {
+func Recover(ctx context.Context, target Target, options api.RecoverOptions) (api.RecoverResult, error) {
 	if options.Adopt && options.Revert {
 		return api.RecoverResult{}, errs.Invalidf("another engine's change can be adopted or reverted, not both")
 	}
@@ -66,7 +77,11 @@ func Recover(ctx context.Context, open Opener, options api.RecoverOptions) (api.
 	for range mostPasses {
 		exclusive := r.needsExclusive
 		r.again, r.needsExclusive = false, false
-		if err := open(ctx, exclusive, r.pass); err != nil || !r.again {
+		damaged, err := r.passOverCommits(ctx, target)
+		if err == nil && !damaged {
+			err = target.Open(ctx, exclusive, r.pass)
+		}
+		if err != nil || !r.again {
 			return r.RecoverResult, err
 		}
 	}
@@ -76,8 +91,9 @@ func Recover(ctx context.Context, open Opener, options api.RecoverOptions) (api.
 type recovery struct {
 	api.RecoverOptions
 	api.RecoverResult
-	again, needsExclusive, begun bool
-	rebuilt                      map[int]bool
+	// begun is set once a step has run, and resumed once one has on the table itself.
+	again, needsExclusive, begun, resumed bool
+	rebuilt                               map[int]bool
 }
 
 func appendNew(list []string, texts ...string) []string {
@@ -90,7 +106,7 @@ func appendNew(list []string, texts ...string) []string {
 }
 
 func (r *recovery) pass(ctx context.Context, subject Subject) error {
-	s := &session{Subject: subject, resumed: r.begun, rebuilt: r.rebuilt}
+	s := &session{Subject: subject, resumed: r.resumed, rebuilt: r.rebuilt}
 	if r.Adopt {
 		s.outside = snapshot.Accept
 	} else if r.Revert {
@@ -109,21 +125,31 @@ func (r *recovery) pass(ctx context.Context, subject Subject) error {
 		}
 		r.again = false
 	}
-	for _, f := range d.findings {
-		r.Problems = appendNew(r.Problems, f.Text)
-	}
-	accepted := len(r.Losses)
-	for _, m := range steps {
-		r.Steps, r.Losses = appendNew(r.Steps, m.text), appendNew(r.Losses, m.losses...)
-	}
 	switch {
-	case err != nil || r.DryRun || len(r.Losses) > accepted && (r.begun || !r.AcceptLoss):
+	case !r.admit(d.findings, steps) || err != nil:
 		return err
 	case len(steps) == 0 && d.stopped:
 		return s.Snapshot.Adopter.Blocked(ctx, s.Term)
 	case len(steps) == 0 && len(d.findings) > 0:
 		return errs.Corruptf("%s. Tarn cannot mend that: restore the file from a backup", d.findings[0].Text)
 	}
+	r.resumed = true
+	return r.apply(ctx, steps)
+}
+
+// admit adds a plan to the result, and reports whether it may be carried out. Consent covers only the losses of the first plan.
+func (r *recovery) admit(findings table.Findings, steps []step) bool {
+	for _, f := range findings {
+		r.Problems = appendNew(r.Problems, f.Text)
+	}
+	accepted := len(r.Losses)
+	for _, m := range steps {
+		r.Steps, r.Losses = appendNew(r.Steps, m.text), appendNew(r.Losses, m.losses...)
+	}
+	return !r.DryRun && (len(r.Losses) == accepted || !r.begun && r.AcceptLoss)
+}
+
+func (r *recovery) apply(ctx context.Context, steps []step) error {
 	r.Done, r.again, r.begun = len(steps) == 0, len(steps) > 0, true
 	for _, m := range steps {
 		report(r.Progress, m.text)

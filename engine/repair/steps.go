@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 
+	"github.com/tarn-db/tarn/engine/table"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
@@ -123,12 +124,20 @@ func (s *session) repairFiles(d *diagnosis) step {
 
 // copyAside keeps a copy of an object, if it exists.
 func (s *session) copyAside(ctx context.Context, key string) error {
-	object, err := s.Store.Open(ctx, key)
+	return copyObject(ctx, s.Store, key, s.Store, asideKey(s.Shared, s.AsideDir(), key))
+}
+
+func asideKey(shared *table.Shared, dir, key string) string {
+	return path.Join(dir, fmt.Sprintf("%08x-%s", uint32(shared.Env.Uint64()), path.Base(key)))
+}
+
+func copyObject(ctx context.Context, from store.Store, key string, to store.Store, newKey string) error {
+	object, err := from.Open(ctx, key)
 	if err != nil {
 		return errs.Ignore(err, fs.ErrNotExist)
 	}
 	defer func() { _ = object.Close() }()
-	copied, err := s.Store.Create(ctx, path.Join(s.AsideDir(), fmt.Sprintf("%08x-%s", uint32(s.Shared.Env.Uint64()), path.Base(key))))
+	copied, err := to.Create(ctx, newKey)
 	if err != nil {
 		return err
 	}

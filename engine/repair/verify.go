@@ -16,10 +16,14 @@ import (
 )
 
 // Verify checks a table's parts against one another, beside any reads and writes. It mends nothing.
-func Verify(ctx context.Context, open Opener, options api.VerifyOptions) (findings []api.Finding, err error) {
-	err = open(ctx, false, func(ctx context.Context, subject Subject) error {
+func Verify(ctx context.Context, target Target, options api.VerifyOptions) ([]api.Finding, error) {
+	damage, findings, err := target.examineCommits(ctx)
+	if err != nil || damage.Unreadable {
+		return findings, err
+	}
+	err = target.Open(ctx, false, func(ctx context.Context, subject Subject) error {
 		d, err := (&session{Subject: subject}).diagnose(ctx, options.Progress)
-		findings = d.findings
+		findings = append(findings, d.findings...)
 		return err
 	})
 	return findings, err

@@ -92,4 +92,7 @@ const (
 )
 
 // AsideDir is a folder of Store.
-func (t *Table) AsideDir() string { return path.Join(catalog.Dir(t.Definition().Name()), "set-aside") }
+func (t *Table) AsideDir() string { return AsideDirOf(t.Definition().Name()) }
+
+// AsideDirOf is AsideDir for a table that is not open.
+func AsideDirOf(name catalog.Name) string { return path.Join(catalog.Dir(name), "set-aside") }

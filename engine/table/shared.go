@@ -113,7 +113,12 @@ const commitsDir = "transactions"
 
 // CommitsDirOf is the folder of a namespace's commit log, in Logs.
 func (s *Shared) CommitsDirOf(namespace string) string {
-	return path.Join(s.ChangelogsDir, namespace, commitsDir)
+	return CommitsDirIn(s.ChangelogsDir, namespace)
+}
+
+// CommitsDirIn is CommitsDirOf for any ChangelogsDir.
+func CommitsDirIn(changelogsDir, namespace string) string {
+	return path.Join(changelogsDir, namespace, commitsDir)
 }
 
 // LocalCommitLog is where that log's records lie on one machine.

@@ -34,7 +34,7 @@ type Segment struct {
 	Trailing bool
 }
 
-// Segments lists the log's files. It leaves out the newest if that has no batch or, unless
+// Segments lists the log's files. It leaves out the newest if that holds nothing or, unless
 // blank is set, no record. No append may be running.
 func (l *Log) Segments(blank bool) (segments []Segment) {
 	list := l.list()
@@ -42,7 +42,7 @@ func (l *Log) Segments(blank bool) (segments []Segment) {
 		end, last := l.kept.offset, l.kept.segmentEnd
 		if i < len(list)-1 {
 			end, last = list[i+1].base, list[i+1].previous
-		} else if end == s.base && (!blank || last.Size == segmentHeaderBytes) {
+		} else if end == s.base && (!blank || last.Size == segmentHeaderBytes && !l.EndsInGarbage()) {
 			break
 		}
 		path := s.path
@@ -53,6 +53,9 @@ func (l *Log) Segments(blank bool) (segments []Segment) {
 	}
 	return segments
 }
+
+// EndsInGarbage reports whether the newest file may hold bytes past its last batch, such as an aborted transaction's rows.
+func (l *Log) EndsInGarbage() bool { return l.mustRoll }
 
 // NewestStart returns the offset at which the newest segment starts.
 func (l *Log) NewestStart() ids.Offset {

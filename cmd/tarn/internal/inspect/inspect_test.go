@@ -45,6 +45,13 @@ func TestMalformedFilesAreDamage(t *testing.T) {
 	}
 }
 
+func TestAnArchiveOfIDsIsPrinted(t *testing.T) {
+	out, err := printed(t, checksummed.Format{Kind: "transactions", Version: 1}.Encode([]byte(`[{"id":"night-7"}]`)))
+	if err != nil || !strings.Contains(out, "kind transactions") || !strings.Contains(out, `"id": "night-7"`) {
+		t.Errorf("printed %q, and failed with %v", out, err)
+	}
+}
+
 func TestAFailedOutputIsReported(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "stored")
 	if err := os.WriteFile(path, checksummed.Format{Kind: "chores", Version: 1}.Encode([]byte("{}")), 0o600); err != nil {

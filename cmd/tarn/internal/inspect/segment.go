@@ -1,10 +1,14 @@
 package inspect
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
+	"encoding/json"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tarn-db/tarn/engine/datadir"
@@ -17,18 +21,17 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// segment prints a file of a changelog or of a row store.
+// segment prints a file of a changelog, of a row store or of a commit log.
 func (in *inspection) segment() error {
-	var rows rowPrinter
+	rows := sync.OnceValue(in.findTable)
 	header := func(base ids.Offset) {
 		in.printf("log segment from offset %d, %d bytes\n", base, in.size)
-		rows = in.findTable()
 	}
 	return changelog.Inspect(in.file, in.path, header, func(at int64, b *changelog.Batch) error {
 		if b == nil {
 			in.printf("byte %d: sync mark\n", at)
-		} else {
-			in.batch(at, b, rows)
+		} else if !in.commitRecords(at, b) {
+			in.batch(at, b, rows())
 		}
 		return cmp.Or(in.ctx.Err(), in.out.Flush())
 	})
@@ -41,6 +44,9 @@ func (in *inspection) batch(at int64, b *changelog.Batch, rows rowPrinter) {
 	}
 	if b.Emptied {
 		in.printf(", ends a truncate")
+	}
+	if b.Share != nil {
+		in.share(b.Share)
 	}
 	in.printf("\n")
 	made, retracted := 0, 0
@@ -59,6 +65,30 @@ func (in *inspection) batch(at int64, b *changelog.Batch, rows rowPrinter) {
 	for _, r := range b.Revived {
 		in.printf("  revived %s\n", rows.text(r))
 	}
+}
+
+func (in *inspection) share(s *changelog.Share) {
+	if s.ID != "" {
+		in.printf(", transaction %q", s.ID)
+	}
+	in.printf(", branch %d from offset %d, commit log %d", s.Branch, s.Start(), s.Log)
+	if !s.Timed {
+		in.printf(", staged before its commit")
+	}
+}
+
+// commitRecords prints a batch of a commit log, and reports whether it was one.
+func (in *inspection) commitRecords(at int64, b *changelog.Batch) bool {
+	if len(b.Rows) == 0 || len(b.Rows) != len(b.Ops) || slices.ContainsFunc(b.Rows, func(r []byte) bool { return !bytes.HasPrefix(r, []byte(`{"`)) || !json.Valid(r) }) {
+		return false
+	}
+	in.printf("byte %d: records of a commit log, of %s\n", at, b.Time.UTC().Format(time.RFC3339Nano))
+	for i, record := range b.Rows {
+		var indented bytes.Buffer
+		_ = json.Indent(&indented, record, "  ", "  ") // It is valid.
+		in.printf("  %d %s\n", b.Base+ids.Offset(i), &indented)
+	}
+	return true
 }
 
 // rowPrinter spells stored rows as JSON, in the table's newest columns. Without a codec it gives their bytes.
