@@ -36,6 +36,8 @@ func (t *Table) Load(ctx context.Context, input array.RecordReader, options api.
 	if l.result == nil {
 		return api.LoadResult{ID: l.id}, err
 	}
+	// If the commit was not heard of at once, nor perhaps were some of the rows that it left out.
+	l.result.AlreadyCommitted = l.result.AlreadyCommitted || options.SkipRefused && !l.announced
 	l.announce()
 	if options.Evolve {
 		_ = t.refresh(ctx) // The next read learns the new columns too.

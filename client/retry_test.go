@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -115,12 +116,12 @@ func TestHistoryIsLinearizableThroughDropsAndRestarts(t *testing.T) {
 	}
 }
 
-func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
+func TestR19LoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 	t.Parallel()
 	const rows = 600
 	r := servertest.Start(t, server.Config{Adjust: func(c *engine.Config) { c.Limits.LoadBatchBytes = 2 << 10 }})
 	table := r.Create(servertest.Summing(2))
-	var loads, replayed int64
+	var loads, recognised int64
 	load := func(options tarn.LoadOptions) {
 		t.Helper()
 		var batches []arrow.RecordBatch
@@ -129,9 +130,18 @@ func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 		}
 		input, err := array.NewRecordReader(servertest.PairSchema, batches)
 		r.OK(err)
+		// Every other load has an id of its own, and the rest one that the client makes up.
+		if loads++; loads%2 == 0 {
+			options.ID = fmt.Sprint("load-", loads)
+		}
+		announced := 0
+		options.Committed = func(tarn.LoadResult) { announced++ }
 		result, err := table.Load(r.Ctx, input, options)
-		r.OK(err)
-		loads, replayed = loads+1, replayed+result.Replayed
+		if r.OK(err); result.Rows() != rows || announced != 1 || result.AlreadyCommitted && options.ID == "" {
+			t.Fatalf("load %d gave %+v, and was announced %d times", loads, result, announced)
+		} else if result.AlreadyCommitted {
+			recognised++
+		}
 		r.Relay.ToClient.Store(0)
 		r.WantRows(table, servertest.PairMap(0, rows, loads))
 	}
@@ -139,8 +149,8 @@ func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 		r.Relay.ToServer.Store(bytes)
 		load(tarn.LoadOptions{})
 	}
-	// These fall in the progress reports, the result, and the reply to FinishLoad.
-	for bytes := int64(1); bytes < 450; bytes += 20 {
+	// These fall in the progress reports and the result.
+	for bytes := int64(1); bytes < 450; bytes += 10 {
 		r.Relay.ToClient.Store(bytes)
 		load(tarn.LoadOptions{})
 	}
@@ -159,8 +169,8 @@ func TestLoadIsAppliedOnceWhereverItsConnectionBreaks(t *testing.T) {
 			}})
 		}
 	}
-	if replayed == 0 {
-		t.Error("no load had to be resumed")
+	if recognised == 0 {
+		t.Error("no answer was lost")
 	}
 }
 

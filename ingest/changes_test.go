@@ -40,6 +40,24 @@ func TestPositionsOfBucketsAndOfAColumn(t *testing.T) {
 	wantRows(t, table, "1 15", "2 15")
 }
 
+func TestASourcesPositionCanBeReadBack(t *testing.T) {
+	t.Parallel()
+	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
+		table := create(db, "id long, n long", sums)
+		bySeq := FileOptions{Changes: &ChangeFormat{OpColumn: "op", PositionColumn: "seq"}}
+		wantEqual(t, "the position of a new source", must(table.SourcePosition(ctx, "s", 0)), nil)
+		must(load(table, "op,seq,id,n\nc,-9,1,1\nc,-7,2,2\n", bySeq, tarn.LoadOptions{Source: "s"}))
+		_, err := load(table, "op,seq,id,n\nc,8,1,1\nc,9,2,9223372036854775807\n", bySeq, tarn.LoadOptions{Source: "s"})
+		wantError(t, err, tarn.ErrInvalid)
+		wantEqual(t, "the position", must(table.SourcePosition(ctx, "s", 0)).Column, -7)
+
+		const changes = "_op,_bucket,_offset,_rowid,_commit_time,_transaction,id,n\n+I,3,41,41,2026-01-01 00:00:00,x,1,4\n"
+		must(load(table, changes, FileOptions{Changes: &ChangeFormat{OpColumn: "_op"}}, tarn.LoadOptions{Source: "log", Evolve: true}))
+		wantEqual(t, "the position in a changelog", must(table.SourcePosition(ctx, "log", 3)).Column, 41)
+		wantRows(t, table, "1 5", "2 2")
+	})
+}
+
 // applyStream loads each chunk of a stream that comes a byte at a time.
 func applyStream(table *tarn.Table, content string, files FileOptions, options tarn.LoadOptions) (lines int64, err error) {
 	files.Stdin, options.NoTier = iotest.OneByteReader(strings.NewReader(content)), true

@@ -61,6 +61,8 @@ def test_flight_writes_and_reads(server, page):
     run(server, page, READ)
     assert page["upserted"] == {"inserted": 3, "updated": 0, "deleted": 0, "unchanged": 0, "ignored": 0}
     assert page["deleted"]["deleted"] == 1
+    assert (page["first"]["id"], page["first"]["already_committed"]) == ("order-1", False)
+    assert page["again"] == page["first"] | {"already_committed": True}
     assert page["still_open"].to_pylist() == [{"id": 1, "total": 9.5}]
     assert page["tables"] == [[b"default", b"orders"]]
     assert page["columns"] == ["id", "status", "total"]
@@ -82,6 +84,21 @@ def test_flight_errors_write_nothing(page):
         get(page, table="missing")
     with pytest.raises(pa.ArrowInvalid, match="filter"):
         get(page, filter="id = 1")
+    assert sorted(get(page)["id"].to_pylist()) == [1, 2]
+
+
+def test_a_put_that_states_its_rows_is_refused_after_an_exception(page):
+    rows = page["rows"].set_column(0, "id", pa.array([7, 8, 9]))
+    command = flight.FlightDescriptor.for_command(json.dumps({"table": "orders", "rows": 6}))
+    writer, _ = page["client"].do_put(command, rows.schema)
+
+    def fail_halfway():
+        with writer:
+            writer.write_table(rows)
+            raise ZeroDivisionError
+
+    with pytest.raises(pa.ArrowInvalid, match="ended after 3 of the 6 rows"):
+        fail_halfway()
     assert sorted(get(page)["id"].to_pylist()) == [1, 2]
 
 

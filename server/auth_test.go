@@ -98,7 +98,7 @@ var authMethods = map[string][4]string{
 		"ListTables DescribeTable GetStatus ListFiles ListSnapshots GetStorage FindOffset TraceKey", "",
 		"CreateTable AlterTable TruncateTable DropTable Tier PauseTiering Compact Checkpoint CollectGarbage Verify Recover",
 	},
-	"tarn.v1.RowService":    {"Lookup Scan Count ReadChanges", "Write Load FinishLoad DeleteWhere"},
+	"tarn.v1.RowService":    {"Lookup LookupMany Scan Count ReadChanges GetPosition GetSourcePosition", "Write Load Transact SettleTransaction DeleteWhere"},
 	"tarn.v1.TabletService": {"GetLakeDvSnapshot AcquireLease RenewLease ReleaseLease ReadTail", "", "Prepare Switch"},
 	"arrow.flight.protocol.FlightService": {
 		"Handshake ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoExchange DoAction ListActions", "DoPut",
@@ -187,6 +187,12 @@ func TestAuthThroughTheClient(t *testing.T) {
 	}
 	if err := reader.DropTable(ctx, "t"); !errors.Is(err, errs.ErrDenied) {
 		t.Errorf("a reader dropping a table: %v", err)
+	}
+	writer := authMust(connect(authWriter))
+	tx := writer.Begin(tarn.TransactionOptions{})
+	tx.Truncate(authMust(writer.Table(ctx, "t")))
+	if _, err := tx.Commit(ctx); !errors.Is(err, errs.ErrDenied) {
+		t.Errorf("a writer truncating in a transaction: %v", err)
 	}
 	stranger, err := connect("unknown-0123456789")
 	if err == nil {

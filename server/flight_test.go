@@ -256,6 +256,38 @@ func TestFlightSurvivesDamage(t *testing.T) {
 	}
 }
 
+func TestR19APutIsKnownByItsID(t *testing.T) {
+	t.Parallel()
+	r := flightStart(t)
+	named := flightCommand(`{"table": "t", "id": "x"}`)
+	for _, already := range []bool{false, true} {
+		want := fmt.Sprintf(`{"already_committed":%t,"deleted":0,"id":"x","ignored":0,"inserted":1,"unchanged":0,"updated":0}`, already)
+		if got, err := r.put(named, flightRows(flightColumns, `[{"id": 1}]`)); got != want {
+			t.Errorf("got %s, %v, want %s", got, err, want)
+		}
+	}
+	for _, descriptor := range []*flight.FlightDescriptor{named, flightCommand(`{"table": "t", "id": ""}`), flightCommand(`{"table": "t", "id": 7}`)} {
+		if _, err := r.put(descriptor, flightRows(flightColumns, `[{"id": 2}]`)); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("%s gave %v", descriptor.GetCmd(), err)
+		}
+	}
+	r.expect(`{"table": "t", "columns": ["id"]}`, `{"id":1}`)
+}
+
+func TestR17APutHasTheRowsThatItStates(t *testing.T) {
+	t.Parallel()
+	r := flightStart(t)
+	rows := flightEncode([]arrow.RecordBatch{flightBatch(flightColumns, `[{"id": 1}]`), flightBatch(flightColumns, `[{"id": 2}]`)})
+	for _, stated := range []int{-1, 0, 1, 3} {
+		if _, err := r.put(flightCommand(fmt.Sprintf(`{"table": "t", "rows": %d}`, stated)), rows); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("two rows for %d gave %v", stated, err)
+		}
+	}
+	r.expect(`{"table": "t"}`)
+	flightMust(r.put(flightCommand(`{"table": "t", "rows": 2}`), rows))
+	r.expect(`{"table": "t", "columns": ["id"]}`, `{"id":1}`, `{"id":2}`)
+}
+
 func TestFlightPutThatIsCancelledWritesNothing(t *testing.T) {
 	t.Parallel()
 	r := flightStart(t)

@@ -63,6 +63,8 @@ type transactionWrites struct {
 	peeked *tarnv1.TransactRequest
 	// seen is the size of the rows so far.
 	seen int64
+	// begun says that a write has.
+	begun bool
 }
 
 func (t *transactionWrites) peek() (err error) {
@@ -96,8 +98,11 @@ func (t *transactionWrites) rows() ([]byte, error) {
 func (t *transactionWrites) next() (w api.TableWrite, err error) {
 	// A truncate, or a delete that has a filter, reads none of its rows.
 	for err == nil {
-		_, err = t.rows()
+		if _, err = t.rows(); err == nil && !t.begun {
+			err = errs.Invalidf("a transaction's rows come after a write, which names their table")
+		}
 	}
+	t.begun = true
 	if err != io.EOF || t.peeked.GetWrite() == nil {
 		return w, err
 	}

@@ -96,7 +96,7 @@ func TestScripts(t *testing.T) {
 func TestScriptsAgainstAServer(t *testing.T) {
 	t.Parallel()
 	scripts := []string{
-		"testdata/apply.txtar", "testdata/writes.txtar",
+		"testdata/apply.txtar", "testdata/writes.txtar", "testdata/transactions.txtar",
 		"testdata/maintain.txtar", "testdata/mistakes.txtar", "testdata/past.txtar", "testdata/semantics.txtar", "testdata/types.txtar",
 		"testdata/recover.txtar", "testdata/trace.txtar", "testdata/pins.txtar",
 	}
@@ -127,7 +127,7 @@ func TestDocumentedSessions(t *testing.T) {
 	if _, err := exec.LookPath("sh"); err != nil {
 		t.Skip("there is no shell")
 	}
-	for _, page := range []string{"../../README.md", "../../docs/tables.md", "../../docs/maintenance.md"} {
+	for _, page := range []string{"../../README.md", "../../docs/tables.md", "../../docs/maintenance.md", "../../docs/transactions.md"} {
 		text, err := os.ReadFile(page)
 		blocks := regexp.MustCompile("(?s)```console\n(.*?)```").FindAllSubmatch(text, -1)
 		if len(blocks) == 0 {
