@@ -98,7 +98,7 @@ var authMethods = map[string][4]string{
 		"ListTables DescribeTable GetStatus ListFiles ListSnapshots GetStorage FindOffset TraceKey", "",
 		"CreateTable AlterTable TruncateTable DropTable Tier PauseTiering Compact Checkpoint CollectGarbage Verify Recover",
 	},
-	"tarn.v1.RowService":    {"Lookup LookupMany Scan Count ReadChanges GetPosition GetSourcePosition", "Write Load Transact SettleTransaction DeleteWhere"},
+	"tarn.v1.RowService":    {"Lookup LookupMany Scan Count ReadChanges GetPosition GetSourcePosition Pin Unpin", "Write Load Transact SettleTransaction DeleteWhere"},
 	"tarn.v1.TabletService": {"GetLakeDvSnapshot AcquireLease RenewLease ReleaseLease ReadTail", "", "Prepare Switch"},
 	"arrow.flight.protocol.FlightService": {
 		"Handshake ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoExchange DoAction ListActions", "DoPut",

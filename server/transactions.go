@@ -2,13 +2,15 @@ package server
 
 import (
 	"context"
-	"errors"
 	"io"
 
 	grpc "google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/rpc"
 	"github.com/tarn-db/tarn/internal/rpc/wire"
 	tarnv1 "github.com/tarn-db/tarn/proto/tarn/v1"
 	"github.com/tarn-db/tarn/server/admission"
@@ -48,7 +50,10 @@ func (s service) Transact(stream grpc.BidiStreamingServer[tarnv1.TransactRequest
 // sayAborted spares a client the question whether a call that has failed with err has committed. Only the call's
 // own goroutine can tell: one that is evicted may still be running when its handler returns.
 func sayAborted[M any](ticket *admission.Ticket, err error, stream interface{ Send(*M) error }, aborted *M) {
-	if err != nil && !errors.Is(err, errs.ErrInDoubt) {
+	switch status.Code(rpc.ToStatus(err)) {
+	case codes.OK, codes.Aborted: // The second is ErrInDoubt's.
+	case codes.InvalidArgument, codes.NotFound, codes.PermissionDenied: // These say so themselves.
+	default:
 		_ = ticket.Await(func() error { return stream.Send(aborted) }) // A client that does not hear asks.
 	}
 }

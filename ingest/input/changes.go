@@ -35,13 +35,20 @@ type Changes struct {
 // The columns that "tarn changes" prints beside its operation column.
 var changelogColumns = [...]string{"_bucket", "_offset", "_rowid"}
 
+// commitColumns are those that "tarn changes --commits" adds. An input that is not from there may have its own of these names.
+func (o *settings) commitColumns() []schema.Field {
+	if o.Changes.OpColumn != "_op" {
+		return nil
+	}
+	return []schema.Field{{Name: "_commit_time", Type: schema.Type{Kind: schema.TimestampTZ}}, {Name: "_transaction", Type: schema.Type{Kind: schema.String}}}
+}
+
 // describesChange reports whether a column of the input is about the change, and not part of the row.
 func (o *settings) describesChange(name string) bool {
 	if o.Changes == nil || o.debezium != nil {
 		return false
 	}
-	// Other inputs may well have columns of their own with these names.
-	ofCommit := o.Changes.OpColumn == "_op" && (name == "_commit_time" || name == "_transaction")
+	ofCommit := slices.ContainsFunc(o.commitColumns(), func(f schema.Field) bool { return f.Name == name })
 	return ofCommit || foldName(name) == foldName(o.Changes.OpColumn) || slices.Contains(changelogColumns[:], name)
 }
 
@@ -95,6 +102,11 @@ func (in *Input) changeRead(read Read) (Read, error) {
 			names[i] = "_" + names[i]
 		}
 		add(names[i], schema.Long)
+	}
+	for _, f := range in.opt.commitColumns() {
+		if matcher.Index(f.Name) < 0 {
+			add(f.Name, f.Type.Kind)
+		}
 	}
 	if in.opt.Changes.PositionColumn == "" {
 		read.partitionName, read.positionName = names[0], names[1]

@@ -12,6 +12,21 @@ import (
 
 // This file has both directions for the values whose messages have another shape than they do.
 
+// A message's optional bytes are absent if they are nil, and may else be empty.
+func init() {
+	Register(func(optional *[]byte) ([]byte, error) {
+		if optional == nil {
+			return nil, nil
+		}
+		return append([]byte{}, *optional...), nil
+	}, func(field []byte) (*[]byte, error) {
+		if field == nil {
+			return nil, nil
+		}
+		return &field, nil
+	})
+}
+
 // ModeOf refuses a mode that this release does not know.
 func ModeOf(mode tarnv1.WriteMode) (api.Mode, error) {
 	if _, known := tarnv1.WriteMode_name[int32(mode)]; !known {

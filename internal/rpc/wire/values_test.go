@@ -59,6 +59,19 @@ func TestALoadKeepsItsModeAndWhetherItTiers(t *testing.T) {
 	}
 }
 
+func TestToExpectNoPositionIsNotToExpectNothing(t *testing.T) {
+	for _, expected := range []*[]byte{nil, new([]byte), new([]byte("a"))} {
+		message, sending := wire.To[tarnv1.Position](api.Position{Expected: expected})
+		encoded, encoding := proto.Marshal(message)
+		decoding := proto.Unmarshal(encoded, message)
+		got, receiving := wire.From[api.Position](message)
+		err := errors.Join(sending, encoding, decoding, receiving)
+		if err != nil || (got.Expected == nil) != (expected == nil) || expected != nil && string(*got.Expected) != string(*expected) {
+			t.Errorf("%v came back as %v: %v", expected, got.Expected, err)
+		}
+	}
+}
+
 func TestAQueryForTheYearOneIsNotForThePresent(t *testing.T) {
 	query, err := wire.QueryOf(&tarnv1.Query{AsOf: timestamppb.New(time.Time{}), Limit: api.NoRows})
 	if err != nil || query.AsOf.IsZero() || query.Limit != 0 {

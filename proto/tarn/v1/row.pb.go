@@ -479,7 +479,7 @@ type LoadResponse struct {
 	Refusal *Refusal `protobuf:"bytes,4,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// Sent as soon as the load has committed, before any round.
 	Committed *LoadResult `protobuf:"bytes,5,opt,name=committed,proto3" json:"committed,omitempty"`
-	// Comes before an error that has certainly written nothing.
+	// Comes before an error that has certainly written nothing, unless its code says so: INVALID_ARGUMENT, NOT_FOUND or PERMISSION_DENIED.
 	Aborted       bool `protobuf:"varint,6,opt,name=aborted,proto3" json:"aborted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
