@@ -210,7 +210,7 @@ func TestTokensAndOrigins(t *testing.T) {
 	}
 	r.want(r.ask("GET "+liveTable, "", "Authorization", "Bearer "+reader), 200)
 	r.want(r.ask("POST "+lakeTable, `{"requirements":[],"updates":[]}`, "Authorization", "Bearer "+writer), 403, "role admin")
-	if got, want := must(r.db.Endpoints(t.Context())), (tarn.Endpoints{Live: r.url + "/live", Lake: r.url + "/lake", NeedsToken: true}); got != want {
+	if got, want := must(r.db.Endpoints(t.Context())), (tarn.Endpoints{Live: r.url + "/live", Lake: r.url + "/lake", Pins: r.url + "/pins", NeedsToken: true}); got != want {
 		t.Fatalf("the endpoints are %+v, want %+v", got, want)
 	}
 }
