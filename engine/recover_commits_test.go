@@ -161,8 +161,9 @@ func TestAMissingCommitLogStopsOnlyTheTablesThatNeedIt(t *testing.T) {
 	must(l.increment("second", numbered(1, 12, "%d 1")...))
 	l.stopOn(l.afterKill(), func() { check(l.disk.RemoveAll(commitLogDir)) })
 	l.same("u", l.rowsOf("u"), numbered(1, 12, "%d 1")...)
-	wantEqual(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "changelog")
-	l.recoverWithLoss("t", "its share of transaction second")
+	wantEqual(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
+	wantEqual(t, "verify of u finds it too", strings.Contains(l.findings("u"), "commit log of namespace default is missing"), true)
+	l.recoverWithLoss("t", "Their ids are forgotten", "its share of transaction second")
 	l.same("the rows", l.rows(), afterTransfers(1)...)
 }
 
@@ -212,7 +213,7 @@ func (f *fixture) logDir(bucket int) string { return f.TabletConfig(bucket).LogD
 func TestALostChangelogTakesItsPartsOutOfTheCommitLog(t *testing.T) {
 	t.Parallel()
 	f := newCounter(t, 1)
-	f.createBeside("u")
+	f.createTwin("u")
 	must(f.transact(ctx, api.TransactionRequest{ID: "a"}, api.TableWrite{Table: "t", Rows: f.pairs("1 1", "2 1")}, api.TableWrite{Table: "u", Rows: f.pairs("1 1")}))
 	pin := must(f.engine.Pin(ctx, "", api.PinOptions{})).ID
 	f.stopOn(f.afterPowerLoss(), func() { check(errors.Join(f.disk.RemoveAll(f.logDir(0)), f.disk.RemoveAll("/data/state"))) })

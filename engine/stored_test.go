@@ -51,7 +51,12 @@ func writeStoredTable(t *testing.T) *fixture {
 	f.tier()
 	must(f.Checkpoint(ctx))
 	f.upsert(storedRows[0], storedRows[3])
-	must(f.try(api.Delete, "id region version", "5 south 4"))
+	request := api.TransactionRequest{ID: "stored", Positions: []api.Position{{Source: "s", Value: []byte("reached")}}}
+	deletes := api.TableWrite{Table: "t", Rows: readerOf(f.typed(textBatch([]string{"id", "region", "version"}, "5 south 4")))}
+	deletes.Delete = true
+	must(f.transact(ctx, request, deletes))
+	// The last rows are then in the commit log alone.
+	f.stopOn(f.afterPowerLoss(), func() {})
 	check(f.engine.Close())
 	return f
 }
@@ -95,6 +100,10 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 				rows[i] = strings.Replace(rows[i], "null 7", "null null", 1)
 			}
 			f.expectRows(rows...)
+			if !strings.HasSuffix(archive, "-1.zip") {
+				wantEqual(t, "the position", f.position(), "reached")
+				wantEqual(t, "the id has committed", must(f.engine.Settle(ctx, "", "stored")).Committed, true)
+			}
 			wantEqual(t, "rows in the lake", len(f.lakeRows()), 4)
 			wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), api.Upsert, api.Identity{Writer: "writer", Sequence: 5})).Replayed, 1)
 			wantEqual(t, "rows below their tombstones", f.upsert("5 south 3 null null null 1", "7 north 3 null null null 1").Unchanged, 2)

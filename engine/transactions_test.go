@@ -293,10 +293,16 @@ func TestR19EqualIncrementsCountTwiceUnlessTheyShareAnID(t *testing.T) {
 
 func TestR19AnIDIsKnownAfterAnAlter(t *testing.T) {
 	t.Parallel()
+	for _, id := range []string{"chosen", api.GeneratedIDPrefix + "1"} {
+		testAnIDAfterAlters(t, id)
+	}
+}
+
+func testAnIDAfterAlters(t *testing.T, id string) {
 	f := newFixture(t, "id long, n int, v string", api.TableSpec{Buckets: 2, Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}})
 	load := func(v string) (api.LoadResult, error) {
 		input := f.typed(textBatch([]string{"id", "n", "v", "w"}, numbered(1, 4, "%d 1 x "+v)...))
-		return f.Table.Load(ctx, readerOf(input), api.LoadRequest{LoadOptions: api.LoadOptions{ID: "a", Evolve: true}})
+		return f.Table.Load(ctx, readerOf(input), api.LoadRequest{LoadOptions: api.LoadOptions{ID: id, Evolve: true}})
 	}
 	must(load("y"))
 	for _, change := range []catalog.Alteration{
@@ -352,7 +358,7 @@ func TestErasureReachesTheCommitLogAndAbortedRows(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, "id string, v string", api.TableSpec{Buckets: 2}, Limits{LoadBatchBytes: 400 << 10})
-			f.createBeside("u")
+			f.createTwin("u")
 			must(f.transact(ctx, api.TransactionRequest{ID: "a"},
 				api.TableWrite{Table: "t", Rows: readerOf(textBatch(f.columns(), committed+" a", "k a"))}, api.TableWrite{Table: "u", Rows: readerOf(textBatch(f.columns(), "k a"))}))
 			wantEqual(t, "the commit log has the key", strings.Contains(fmt.Sprint(f.tracesOf(committed)), "/transactions/"), true)

@@ -19,15 +19,15 @@ type ledger struct{ *fixture }
 func newLedger(t *testing.T) ledger {
 	spec := api.TableSpec{Buckets: 3, Merge: "aggregate", Aggregates: map[string]string{"n": "sum"}, Options: map[string]string{"delete.behavior": "allow"}}
 	l := ledger{newFixture(t, "id long, n int", spec, tiny)}
-	l.createBeside("u")
+	l.createTwin("u")
 	l.upsert(numbered(1, 6, "%d 1")...)
 	l.tier()
 	l.upsert(numbered(7, 12, "%d 1")...)
 	return l
 }
 
-// createBeside makes another table like t.
-func (f *fixture) createBeside(name string) {
+// createTwin makes another table like t.
+func (f *fixture) createTwin(name string) {
 	must(f.engine.Create(ctx, name, f.Definition().Describe()))
 }
 

@@ -73,6 +73,8 @@ type Entry struct {
 // TableResult is what a transaction did to one table.
 type TableResult struct {
 	UUID string `json:"uuid"`
+	// Schema is the id of the columns that its input was read under.
+	Schema int `json:"schema,omitempty"`
 	api.TableResult
 }
 

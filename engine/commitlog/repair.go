@@ -15,8 +15,10 @@ import (
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
-// Damage is what is wrong with a log. It is zero if nothing is.
+// Damage is what is wrong with a log, if anything.
 type Damage struct {
+	// Absent says that there is no log, which is no damage unless one is needed.
+	Absent bool
 	// Records is why the records cannot be read from their files, or nil.
 	Records error
 	// Unreadable says that this process does not have them in memory either, so that no table of the namespace opens.
@@ -153,6 +155,7 @@ func (l *Log) examine(ctx context.Context, files Files, needed bool) (d Damage, 
 	} else if err != nil {
 		return d, r, err
 	}
+	d.Absent = l.state.ID == 0
 	r = remains{state: l.state, whole: true, end: l.records.End()}
 	if err := l.records.Check(ctx, l.records.End()); errors.Is(err, errs.ErrCorrupt) {
 		d.Records = errs.Newf(ErrDamaged, "the commit log of namespace %s is damaged: %w", l.config.Namespace, err)

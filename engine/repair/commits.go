@@ -19,7 +19,7 @@ const lostWholeness = "A transaction that loses its share of a bucket keeps its 
 type commitLogDamage struct {
 	commitlog.Damage
 	files commitlog.Files
-	// needed says that the table has proposed columns, which only the log can conclude.
+	// needed says that the table has used the log: it has proposed columns, or its changelog has a share of a transaction.
 	needed bool
 }
 
@@ -30,6 +30,11 @@ func (t Target) examineCommits(ctx context.Context) (d commitLogDamage, findings
 	}
 	d.files, d.needed = t.Method.commitLogFiles(t.Shared, t.Name.Namespace), definition.Proposal != nil
 	d.Damage, err = t.Commits.Examine(ctx, d.files, d.needed)
+	if err == nil && d.Absent {
+		if d.needed, err = t.Method.hasShares(ctx, t.Shared, definition); d.needed {
+			d.Damage, err = t.Commits.Examine(ctx, d.files, d.needed)
+		}
+	}
 	if d.Records != nil {
 		findings.Add("transactions", d.Records.Error())
 	}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
+	"strconv"
 
 	"github.com/tarn-db/tarn/engine/commitlog"
 	"github.com/tarn-db/tarn/engine/local"
@@ -28,6 +30,23 @@ func (Offline) ClosesTables() bool { return true }
 
 func (Offline) commitLogFiles(shared *table.Shared, namespace string) commitlog.Files {
 	return commitlog.FolderFiles{FS: shared.FS, Dir: shared.LocalCommitLog(namespace)}
+}
+
+func (Offline) hasShares(ctx context.Context, shared *table.Shared, d *catalog.Definition) (bool, error) {
+	errFound := errors.New("found")
+	for bucket := range d.Buckets {
+		err := changelog.Undamaged(ctx, shared.FS, shared.FS.PathJoin(shared.LocalDir("changelog", d), strconv.Itoa(bucket)), func(b *changelog.Batch) error {
+			if b.Share != nil {
+				return errFound
+			}
+			return nil
+		})
+		// Another process may hold the table, and remove or cut its files.
+		if err := errs.Ignore(err, fs.ErrNotExist, errs.ErrCorrupt); err != nil {
+			return errors.Is(err, errFound), errs.Ignore(err, errFound)
+		}
+	}
+	return false, nil
 }
 
 func (s *session) localTablets() *local.Tablets { return s.Tablets.(*local.Tablets) }

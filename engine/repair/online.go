@@ -27,6 +27,11 @@ func (o Online) commitLogFiles(shared *table.Shared, namespace string) commitlog
 	return commitlog.StoredFiles{Restart: func(ctx context.Context, at ids.Offset) error { return o.RestartCommitLog(ctx, shared, namespace, at) }}
 }
 
+// hasShares cannot look, since only its owner reads a stored changelog.
+func (Online) hasShares(context.Context, *table.Shared, *catalog.Definition) (bool, error) {
+	return false, nil
+}
+
 func (Online) ClosesTables() bool { return false }
 
 func (Online) diagnoseTablet(ctx context.Context, s *session, d *diagnosis, readable *snapshot.Readable, bucket int) error {

@@ -41,6 +41,8 @@ type Method interface {
 	// ClosesTables reports whether it can use, and may ask for, an exclusive table. Only those open despite damage.
 	ClosesTables() bool
 	commitLogFiles(shared *table.Shared, namespace string) commitlog.Files
+	// hasShares reports whether the changelog of a table that is not open is seen to name a commit log.
+	hasShares(ctx context.Context, shared *table.Shared, d *catalog.Definition) (bool, error)
 	diagnoseTablet(ctx context.Context, s *session, d *diagnosis, readable *snapshot.Readable, bucket int) error
 	// plan lists the steps in order. It changes nothing.
 	plan(ctx context.Context, s *session, d *diagnosis) ([]step, error)

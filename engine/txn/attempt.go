@@ -217,7 +217,8 @@ func (a *Attempt) entries(now time.Time, committed bool) []commitlog.Entry {
 // Result names the share's table beside some counts.
 func (s *Share) Result(counts api.WriteResult) commitlog.TableResult {
 	d := s.Table.Definition()
-	return commitlog.TableResult{UUID: d.UUID, TableResult: api.TableResult{Table: d.Name().String(), WriteResult: counts}}
+	schema := cmp.Or(s.Evolved, s.Base, s.Table.Version()).Schema().ID
+	return commitlog.TableResult{UUID: d.UUID, Schema: schema, TableResult: api.TableResult{Table: d.Name().String(), WriteResult: counts}}
 }
 
 // finish tells the tablets how the attempt has ended. It cannot fail: a tablet that does not hear asks the log.

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/util"
 	"github.com/zeebo/xxh3"
 
-	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/row"
@@ -18,8 +16,7 @@ import (
 
 // validate spools the input, and adds it to the transaction's digest.
 func (l *load) validate(ctx context.Context, input array.RecordReader) (err error) {
-	// An id that a person chose may come again after the columns have changed. One that was made up comes again at once.
-	digest := newFingerprint(l.encoder, l.tx.Entry.ID != "" && !strings.HasPrefix(l.tx.Entry.ID, api.GeneratedIDPrefix))
+	digest := newFingerprint(l.encoder, l.tx.needsLastingDigest())
 	var repeats *repeatCounter
 	// A stream is expected to repeat its keys, so they are not counted.
 	if l.alone && l.encoder.mode != mixed {

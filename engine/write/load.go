@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/engine/txn"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/row"
 	"github.com/tarn-db/tarn/internal/storage/spool"
 )
@@ -130,23 +131,13 @@ func (l *load) gather(ctx context.Context, input array.RecordReader) error {
 	return l.planSourceWrites(ctx)
 }
 
-// prepare makes the encoder, and works out the columns that the table gets.
+// prepare makes the encoder.
 func (l *load) prepare(input *arrow.Schema) (err error) {
-	s, repeated := l.share, l.tx.earlier != nil
-	if l.Evolve && !repeated {
-		s.Base = l.table.Version()
-		if s.Evolved, err = l.evolution(s.Base, input); err != nil {
-			return err
-		} else if s.Evolved == s.Base {
-			s.Evolved = nil
-		}
-	}
-	e, err := newEncoder(cmp.Or(s.Evolved, l.table.Version()), input, l.Mode())
-	if err != nil && repeated {
-		if e = l.earlierEncoder(input); e == nil {
-			return l.tx.otherInput()
-		}
-		err = nil
+	var e *encoder
+	if l.tx.earlier != nil {
+		e, err = l.repeatEncoder(input)
+	} else {
+		e, err = l.evolvingEncoder(input)
 	}
 	if err != nil {
 		return err
@@ -163,15 +154,38 @@ func (l *load) prepare(input *arrow.Schema) (err error) {
 	return nil
 }
 
-// earlierEncoder goes by the newest columns that the input fits, so that no alter keeps a committed input from being known again (R19).
-func (l *load) earlierEncoder(input *arrow.Schema) *encoder {
-	for d := *l.table.Definition(); len(d.Schemas) > 1; {
-		d.Schemas = d.Schemas[:len(d.Schemas)-1]
-		if v, err := l.table.NewVersion(&d); err == nil {
-			if e, err := newEncoder(v, input, l.Mode()); err == nil {
-				return e
-			}
+// evolvingEncoder also works out the columns that the table gets.
+func (l *load) evolvingEncoder(input *arrow.Schema) (_ *encoder, err error) {
+	s := l.share
+	if l.Evolve {
+		s.Base = l.table.Version()
+		if s.Evolved, err = l.evolution(s.Base, input); err != nil {
+			return nil, err
+		} else if s.Evolved == s.Base {
+			s.Evolved = nil
 		}
 	}
-	return nil
+	return newEncoder(cmp.Or(s.Evolved, l.table.Version()), input, l.Mode())
+}
+
+// repeatEncoder is for an id that has committed. It goes by the newest columns that the input fits, so that no alter
+// keeps that from being known again (R19). A digest that is not lasting holds only under the columns of its commit.
+func (l *load) repeatEncoder(input *arrow.Schema) (*encoder, error) {
+	d := *l.table.Definition()
+	for _, earlier := range l.tx.earlier.Tables {
+		if earlier.UUID == d.UUID && !l.tx.needsLastingDigest() {
+			d.Schemas = d.Schemas[:min(earlier.Schema+1, len(d.Schemas))]
+		}
+	}
+	for ; len(d.Schemas) > 0; d.Schemas = d.Schemas[:len(d.Schemas)-1] {
+		v, err := l.table.NewVersion(&d)
+		if err != nil {
+			return nil, err
+		}
+		v.Options.Deletes = catalog.AllowDeletes // Whatever the table allows by now, nothing will be written.
+		if e, err := newEncoder(v, input, l.Mode()); err == nil {
+			return e, nil
+		}
+	}
+	return nil, l.tx.otherInput()
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -124,6 +125,11 @@ func (tx *transaction) name(request api.TransactionRequest) error {
 		tx.Entry.Settled = *request.Settled
 	}
 	return err
+}
+
+// needsLastingDigest is true of an id that a person chose, whose input may come again in other types. That of one that was made up takes less time.
+func (tx *transaction) needsLastingDigest() bool {
+	return tx.Entry.ID != "" && !strings.HasPrefix(tx.Entry.ID, api.GeneratedIDPrefix)
 }
 
 func (tx *transaction) findEarlier() error {
