@@ -48,7 +48,7 @@ func (f *fixture) refusedAt(pin string, class error, phrases ...string) {
 	}
 }
 
-func (f *fixture) createBeside(name string) *Table {
+func (f *fixture) createOfStrings(name string) *Table {
 	spec := api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("id string, v string"))), Key: []string{"id"}, Buckets: 2}
 	return must(f.engine.Create(ctx, name, must(catalog.FromSpec(spec))))
 }
@@ -186,7 +186,7 @@ func TestR18PinsAreStagedOnDemandAndShared(t *testing.T) {
 func TestR18PinsHoldWholeTransactions(t *testing.T) {
 	t.Parallel()
 	f := newPairs(t, api.TableSpec{Buckets: 2})
-	other := f.createBeside("u")
+	other := f.createOfStrings("u")
 	write := func(version int) error {
 		tables := []string{"t", "u"}
 		_, err := f.engine.Transact(ctx, api.TransactionRequest{}, func() (w api.TableWrite, _ error) {
@@ -247,8 +247,8 @@ func TestR18ScanOutlivesItsPin(t *testing.T) {
 func TestR18BadPinsAreRefused(t *testing.T) {
 	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
-	f.createBeside("sales.t")
-	f.createBeside("gone")
+	f.createOfStrings("sales.t")
+	f.createOfStrings("gone")
 	pin := f.pin()
 	for _, term := range []time.Duration{-time.Second, api.LongestPinTerm + time.Second} {
 		_, err := f.engine.Pin(ctx, "", api.PinOptions{Term: term})
@@ -284,10 +284,30 @@ func TestR18BadPinsAreRefused(t *testing.T) {
 	check(f.engine.Drop(ctx, "gone"))
 	_, err = scan("gone")
 	wantError(t, err, errs.ErrNotFound, "gone")
-	f.createBeside("gone")
+	f.createOfStrings("gone")
 	_, err = scan("gone")
 	wantError(t, err, errs.ErrNotFound, "made after pin")
 	f.expectAt(pin)
+}
+
+// A recovery that loses the changelog gives its offsets to other rows.
+func TestR18RecoveryTakesATableOutOfItsPins(t *testing.T) {
+	t.Parallel()
+	f := newPairs(t, api.TableSpec{Buckets: 1})
+	other := f.createOfStrings("u").Definition().Table
+	f.upsert("1 a")
+	f.tier()
+	f.upsert("2 a")
+	pin := f.pin()
+	f.reopen(func() {
+		check(f.disk.RemoveAll("/data/changelog/default/t." + f.Definition().UUID))
+		check(f.disk.RemoveAll("/data/state"))
+	})
+	f.recover(api.RecoverOptions{AcceptLoss: true})
+	f.upsert("3 b")
+	f.refusedAt(pin, errs.ErrInvalid, "has been recovered")
+	must(must(f.engine.Table(ctx, other)).Count(ctx, api.Query{At: pin}))
+	f.expectAt(f.pin(), "1 a", "3 b")
 }
 
 func TestR18PinsAreBounded(t *testing.T) {
