@@ -9,6 +9,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/tarn-db/tarn/dv"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
@@ -18,8 +19,8 @@ import (
 // Rewrite is the step of a compaction after which its files wait for a round.
 const Rewrite Step = "rewrite"
 
-// ErrAbandoned means that another engine, or a backfill, rewrote files while a compaction ran.
-var ErrAbandoned = errs.Newf(errs.ErrRetry, "the table's files were rewritten during the compaction, by another engine or for a new default. Compact again")
+// ErrAbandoned means that another engine, an earlier compaction or a backfill rewrote files while a compaction ran.
+var ErrAbandoned = errs.Newf(errs.ErrRetry, "the table's files were rewritten during the compaction, by another engine, by an earlier compaction or for a new default. Compact again")
 
 // compaction is rewritten files that wait for a round. They hold the rows that
 // were live in their inputs in the snapshot from, which stays leased.
@@ -79,7 +80,10 @@ func (c *Compactor) Compact(ctx context.Context, term Term, effort Effort, round
 		return api.CompactResult{}, err
 	}
 	defer unlock()
-	if c.BackfillDue() {
+	// A commit that a crash has kept from becoming readable may have rewritten the same files.
+	if head, err := c.storage.Lake.Head(ctx); err != nil {
+		return api.CompactResult{}, err
+	} else if c.BackfillDue() || unfinished(head, c.leases.Readable()) {
 		if _, err := round(ctx); err != nil {
 			return api.CompactResult{}, err
 		}
@@ -202,12 +206,36 @@ func (c *Compactor) joinable(from *Readable, adopts bool) *compaction {
 	return nil
 }
 
+// wouldDouble reports whether a compaction has rows that are live in other files than its inputs. That happens if
+// the commit of an earlier one, which had seemed to fail, has landed since. An input that has merely lost all its rows is harmless.
+func (r *round) wouldDouble(ctx context.Context, job *compaction) (bool, error) {
+	files, err := r.filesOf(ctx, r.from, r.settings.Codec.Schema)
+	if err != nil {
+		return false, err
+	}
+	var extraRows int64
+	missing := len(job.inputs)
+	for _, file := range files {
+		if job.inputs[file.Path] {
+			missing, extraRows = missing-1, extraRows-(file.Rows-file.Deletes.Rows)
+		}
+	}
+	if missing == 0 {
+		return false, nil
+	}
+	dead, err := r.deadSince(ctx, job.from, r.from.cuts(), job.outputs)
+	for _, file := range job.outputs {
+		extraRows += file.Rows
+	}
+	return extraRows > dv.LakeDV(dead).Count(), err
+}
+
 // joinCompaction adds the outputs, without the rows that were retracted since they were read.
 func (r *round) joinCompaction(ctx context.Context) error {
 	if r.job == nil {
 		return nil
 	}
-	dead, err := r.deadSince(ctx, r.job.from, r.job.outputs)
+	dead, err := r.deadSince(ctx, r.job.from, r.cuts, r.job.outputs)
 	if err != nil {
 		return err
 	}
@@ -228,18 +256,18 @@ func (r *round) joinCompaction(ctx context.Context) error {
 	return nil
 }
 
-// deadSince locates, in files that the index lacks, what was retracted from a snapshot to the cut.
-func (r *round) deadSince(ctx context.Context, since *Readable, files []ownFile) (map[ids.FileID]*roaring.Bitmap, error) {
+// deadSince locates, in files that the index lacks, what was retracted from a snapshot to some cuts.
+func (r *round) deadSince(ctx context.Context, since *Readable, cuts []dv.Masks, files []ownFile) (map[ids.FileID]*roaring.Bitmap, error) {
 	byBucket := map[int][]ids.FileID{}
 	for _, file := range files {
 		byBucket[file.Bucket] = append(byBucket[file.Bucket], file.listed.ID)
 	}
 	dead := map[ids.FileID]*roaring.Bitmap{}
-	for bucket := range r.cuts {
+	for bucket := range cuts {
 		if len(byBucket[bucket]) == 0 {
 			continue
 		}
-		masks, err := r.term.Tablet(bucket).MasksFromSSTs(ctx, since.Bases[bucket].Tiered, r.cuts[bucket].End, byBucket[bucket])
+		masks, err := r.term.Tablet(bucket).MasksFromSSTs(ctx, since.Bases[bucket].Tiered, cuts[bucket].End, byBucket[bucket])
 		if err != nil {
 			return nil, err
 		}

@@ -81,6 +81,43 @@ func TestR9CompactionJoinsOnceWhenACommitsAnswerIsLost(t *testing.T) {
 	})
 }
 
+func TestR9CompactionAfterOneThatACrashCutShortDoublesNoRow(t *testing.T) {
+	afterEachStep(t, func(f *fixture, step snapshot.Step) {
+		f.tierEach("1 a", "2 a")
+		_, err := f.compactWhile(func() { f.once(step, func() error { return errInjected }) })
+		f.wantError(err, errInjected)
+		f.crash()
+		f.compact()
+		f.wantSame("files", f.shape(), "2-0")
+		f.wantAlways("1 a", "2 a")
+	})
+}
+
+func TestR9CompactionGivesWayToAnEarlierOneThatLandsLate(t *testing.T) {
+	eachFormat(t, func(f *fixture) {
+		f.tierEach("1 a", "2 a")
+		late := &commitDelayed{Table: f.config.Lake}
+		f.Storage.Lake = late
+		_, err := f.compactWhile(func() {})
+		f.wantError(err, errInjected)
+		f.Storage.Lake = f.config.Lake
+		_, err = f.compactWhile(func() { must(late.Table.Commit(ctx, lake.Unguarded, late.commit)) })
+		f.wantError(err, snapshot.ErrAbandoned)
+		f.wantAlways("1 a", "2 a")
+	})
+}
+
+// commitDelayed is a lake table whose commits fail, and can still land.
+type commitDelayed struct {
+	lake.Table
+	commit lake.Commit
+}
+
+func (t *commitDelayed) Commit(_ context.Context, _ lake.Guard, commit lake.Commit) (lake.Snapshot, error) {
+	t.commit = commit
+	return lake.Snapshot{}, errInjected
+}
+
 // answerLost is a lake table whose commits land, and then fail.
 type answerLost struct{ lake.Table }
 

@@ -52,7 +52,9 @@ func (r *round) chooseWork(ctx context.Context, compactor *Compactor) (more bool
 	// Another engine's commit must be settled first, at a cut that has its deletes.
 	settles := r.adopting || r.restores
 	if r.job == nil {
-		r.job = compactor.joinable(r.from, len(r.adopted) > 0)
+		if r.job, err = r.waitingJob(ctx, compactor); err != nil {
+			return false, err
+		}
 	}
 	switch {
 	case r.job == nil:
@@ -65,10 +67,33 @@ func (r *round) chooseWork(ctx context.Context, compactor *Compactor) (more bool
 	}
 	// The attempt after a backfill tells a waiting compaction that it is void.
 	more = r.moved() || r.job.is(backfilling)
-	for bucket, base := range r.from.Bases {
-		r.cuts[bucket] = dv.At(base.Tiered)
-	}
+	r.cuts = r.from.cuts()
 	return more, nil
+}
+
+// waitingJob returns the compaction that can join the round, or nil.
+func (r *round) waitingJob(ctx context.Context, compactor *Compactor) (*compaction, error) {
+	job := compactor.joinable(r.from, len(r.adopted) > 0)
+	if job == nil {
+		return nil, nil
+	}
+	doubles, err := r.wouldDouble(ctx, job)
+	if err != nil {
+		return nil, err
+	} else if doubles {
+		job.outcome.Store(jobAbandoned)
+		return nil, nil
+	}
+	return job, nil
+}
+
+// cuts returns those that add nothing to the snapshot.
+func (r *Readable) cuts() []dv.Masks {
+	cuts := make([]dv.Masks, len(r.Bases))
+	for bucket, base := range r.Bases {
+		cuts[bucket] = dv.At(base.Tiered)
+	}
+	return cuts
 }
 
 // run takes a round from its cut to its commit.
@@ -232,7 +257,7 @@ func (r *round) maskOldFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	deadInAdopted, err := r.deadSince(ctx, r.from, r.adopted)
+	deadInAdopted, err := r.deadSince(ctx, r.from, r.cuts, r.adopted)
 	if err != nil {
 		return err
 	}
