@@ -172,6 +172,9 @@ func (l *load) evolvingEncoder(input *arrow.Schema) (_ *encoder, err error) {
 // keeps that from being known again (R19). A digest that is not lasting holds only under the columns of its commit.
 func (l *load) repeatEncoder(input *arrow.Schema) (*encoder, error) {
 	d := *l.table.Definition()
+	if d.Proposal != nil { // The commit may have added columns that a failure has kept from being concluded.
+		d = *d.Concluded(true)
+	}
 	for _, earlier := range l.tx.earlier.Tables {
 		if earlier.UUID == d.UUID && !l.tx.needsLastingDigest() {
 			d.Schemas = d.Schemas[:min(earlier.Schema+1, len(d.Schemas))]

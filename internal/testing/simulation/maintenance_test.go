@@ -33,7 +33,20 @@ func (h *history) unlessOutrun(err error) error {
 	return err
 }
 
-func (h *history) compact() { h.compactFiles(h.oneIn(2)) }
+func (h *history) compact() {
+	if !h.oneIn(3) {
+		h.compactFiles(h.oneIn(2))
+		return
+	}
+	// One that nobody asked for has no round before it.
+	h.logf("compact at once")
+	if h.attempt("compact", func() error {
+		_, err := h.table.RunCompaction(ctx, h.table.Leadership.Term(), snapshot.Full)
+		return h.unlessOutrun(err)
+	}) {
+		h.checkLake()
+	}
+}
 
 func (h *history) compactFiles(full bool) {
 	h.logf("compact, full %v", full)

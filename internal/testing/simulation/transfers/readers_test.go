@@ -14,6 +14,7 @@ import (
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
 
@@ -196,7 +197,7 @@ func (c *client) collect() {
 
 func (c *client) compact() {
 	c.maintain("a compaction", func(ctx context.Context, t *engine.Table) error {
-		_, err := t.Compact(ctx, api.CompactOptions{Full: true})
+		_, err := t.RunCompaction(ctx, t.Leadership.Term(), snapshot.Full)
 		return err
 	})
 }
