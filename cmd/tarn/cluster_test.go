@@ -46,7 +46,7 @@ func startCluster(t *testing.T, script *testscript.Env) error {
 func TestScriptsAgainstACluster(t *testing.T) {
 	scripts := []string{"testdata/cluster/cluster.txtar"}
 	if !testing.Short() {
-		scripts = append(scripts, "testdata/maintain.txtar", "testdata/past.txtar", "testdata/pins.txtar", "testdata/semantics.txtar", "testdata/trace.txtar")
+		scripts = append(scripts, "testdata/maintain.txtar", "testdata/past.txtar", "testdata/pins.txtar", "testdata/semantics.txtar", "testdata/trace.txtar", "testdata/transactions.txtar")
 	}
 	testscript.Run(t, testscript.Params{Files: scripts, Cmds: scriptCommands, Setup: func(script *testscript.Env) error { return startCluster(t, script) }})
 }

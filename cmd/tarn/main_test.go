@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -44,11 +45,15 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 		}
 		ts.Setenv(args[0], files[len(files)-1])
 	},
-	// flip FILE N changes a bit of that byte, counted from the end if it is negative.
+	// flip FILE N changes a bit of that byte, counted from the end if it is negative. N may also be text to find.
 	"flip": func(ts *testscript.TestScript, _ bool, args []string) {
 		content := []byte(ts.ReadFile(args[0]))
 		at, err := strconv.Atoi(args[1])
-		ts.Check(err)
+		if err != nil {
+			if at = bytes.LastIndex(content, []byte(args[1])); at < 0 {
+				ts.Fatalf("%s lacks %q", args[0], args[1])
+			}
+		}
 		content[(at+len(content))%len(content)] ^= 1
 		ts.Check(os.WriteFile(ts.MkAbs(args[0]), content, 0o600))
 	},

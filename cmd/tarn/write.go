@@ -104,7 +104,7 @@ func (w *write) summarize(table string, result tarn.LoadResult) {
 		line += fmt.Sprintf(". Skipped %s: see %s", plural(files.rejects.count, "bad row"), files.rejects.path)
 	}
 	if files != nil && files.rejects.path != "" && (result.Replayed > 0 || result.AlreadyCommitted) {
-		line += ". Rows that the merge engine refused in an earlier run are not listed"
+		line += ". Rows that the merge engine refused in an earlier try may not be listed"
 	}
 	if files != nil && files.infinite > 0 {
 		line += fmt.Sprintf(". Stored %s as the first or last instant of the years 1 to 9999", plural(files.infinite, "infinite value"))

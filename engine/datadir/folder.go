@@ -121,10 +121,19 @@ func (f *Folder) lock(ctx context.Context, name catalog.Name) (io.Closer, error)
 
 // LockCommitLog keeps other processes off a namespace's commit log until the result is closed. Each holds it for about one sync.
 func (f *Folder) LockCommitLog(ctx context.Context, namespace string) (io.Closer, error) {
+	if err := f.pair(ctx); err != nil {
+		return nil, err
+	}
 	lock := flock.New(filepath.Join(f.Dir, locksDir, namespace+".commits"))
 	_, err := lock.TryLockContext(ctx, time.Millisecond)
-	if errors.Is(err, fs.ErrNotExist) {
+	if !errors.Is(err, fs.ErrNotExist) {
+		return lock, err
+	} else if f.Lake == nil && !exists(ownLake(f.Dir)) {
 		return nil, errs.Newf(errs.ErrNotFound, "the folder %s has no tables", f.Dir)
+	}
+	// The folder is new to its lake, or has been restored without its locks.
+	if err = disk.MakeDir(vfs.Default, filepath.Join(f.Dir, locksDir)); err == nil {
+		_, err = lock.TryLockContext(ctx, time.Millisecond)
 	}
 	return lock, err
 }
