@@ -21,9 +21,12 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/storage/store"
 )
 
 const flightColumns = "id long, name string, n long"
@@ -52,7 +55,14 @@ type flightRig struct {
 }
 
 func flightStart(t *testing.T) flightRig {
-	s := flightMust(Start(Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}))
+	r := flightServe(t, Config{})
+	r.createTable()
+	return r
+}
+
+func flightServe(t *testing.T, config Config) flightRig {
+	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", slog.New(slog.DiscardHandler)
+	s := flightMust(Start(config))
 	conn := flightMust(grpc.NewClient(s.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	t.Cleanup(func() {
 		_ = conn.Close()
@@ -60,8 +70,11 @@ func flightStart(t *testing.T) flightRig {
 			t.Error(err)
 		}
 	})
-	flightMust(s.engine.Create(t.Context(), "t", flightMust(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(flightMust(schema.ParseColumns(flightColumns))), Key: []string{"id"}, Buckets: 1}))))
 	return flightRig{t, s, flight.NewClientFromConn(conn, nil)}
+}
+
+func (r flightRig) createTable() {
+	flightMust(r.server.engine.Create(r.Context(), "t", flightMust(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(flightMust(schema.ParseColumns(flightColumns))), Key: []string{"id"}, Buckets: 1}))))
 }
 
 func flightBatch(columns, rows string) arrow.RecordBatch {
@@ -288,23 +301,46 @@ func TestR17APutHasTheRowsThatItStates(t *testing.T) {
 	r.expect(`{"table": "t", "columns": ["id"]}`, `{"id":1}`, `{"id":2}`)
 }
 
-func TestFlightPutThatIsCancelledWritesNothing(t *testing.T) {
-	t.Parallel()
-	r := flightStart(t)
+// cancelPut leaves a put once one of the servers is working on it, and returns when that has ended.
+func (r flightRig) cancelPut(servers ...*Server) {
 	awaitHolding := func(want bool) {
-		for deadline := time.Now().Add(time.Minute); (r.server.writes.Used() > 0) != want; time.Sleep(time.Millisecond) {
+		holding := func(s *Server) bool { return s.writes.Used() > 0 }
+		for deadline := time.Now().Add(time.Minute); slices.ContainsFunc(servers, holding) != want; time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
-				t.Fatalf("writes hold %d bytes", r.server.writes.Used())
+				r.Fatalf("that a write holds memory is still %t", !want)
 			}
 		}
 	}
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	r.begin(ctx, flightPath, flightRows(flightColumns, `[{"id": 1}]`))
 	awaitHolding(true)
 	cancel()
 	awaitHolding(false)
+}
+
+func TestFlightPutThatIsCancelledWritesNothing(t *testing.T) {
+	t.Parallel()
+	r := flightStart(t)
+	r.cancelPut(r.server)
 	r.expect(`{"table": "t"}`)
+}
+
+func TestR17ANodeThatForwardsAPutDoesNotEndItForItsClient(t *testing.T) {
+	t.Parallel()
+	config := Config{Lake: t.TempDir(), Cluster: ClusterConfig{Changelog: store.NewMemory(env.System()), Registry: membership.NewMemory()}}
+	var nodes [2]flightRig
+	for i := range nodes {
+		config.Cluster.NodeID = fmt.Sprint("n", i)
+		nodes[i] = flightServe(t, config)
+	}
+	nodes[0].createTable()
+	// One of them is not the coordinator.
+	for _, r := range nodes {
+		r.expect(`{"table": "t"}`)
+		r.cancelPut(nodes[0].server, nodes[1].server)
+		r.expect(`{"table": "t"}`)
+	}
 }
 
 func TestFlightSplitsLargeBatches(t *testing.T) {

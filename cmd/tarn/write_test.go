@@ -4,8 +4,16 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/testing/servertest"
+	"github.com/tarn-db/tarn/server"
 )
 
 // interrupter is a standard error that interrupts its command once it has been told something.
@@ -77,5 +85,36 @@ func TestAStreamThatFailsSaysWhatItHadApplied(t *testing.T) {
 	status := run(t.Context(), args, io.MultiReader(strings.NewReader("op,id\nc,1\n"), stdin), stdout, &stderr)
 	if said := stderr.String(); status != exitFailed || !strings.Contains(said, "Earlier batches were applied: 1 inserted") || strings.Contains(said, "Nothing") {
 		t.Errorf("it exited with %d, and said:\n%s", status, said)
+	}
+}
+
+func TestR19AWriteInDoubtPrintsTheIDToRunAgainWith(t *testing.T) {
+	var armed atomic.Pointer[servertest.Relay]
+	r := servertest.Start(t, server.Config{Adjust: func(c *engine.Config) {
+		// The server is cut off once it has the whole input, and begins to write it.
+		c.FS = errorfs.Wrap(c.FS, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if relay := armed.Load(); relay != nil && op.Kind.ReadOrWrite() == errorfs.OpIsWrite && strings.Contains(op.Path, "changelog") {
+				_ = relay.Close()
+				relay.Drop()
+			}
+			return nil
+		}))
+	}})
+	r.Put(r.Create(servertest.Summing(1)), 0, 1, 1)
+	armed.Store(r.Relay)
+	call := func(args ...string) (int, string) {
+		var said strings.Builder
+		return run(t.Context(), args, strings.NewReader("id,v\n0,10\n"), &said, &said), said.String()
+	}
+	status, said := call("upsert", "t", "-", "--server", r.Relay.Addr().String(), "--retry-for", "0s")
+	id := regexp.MustCompile(`--id ([-\w]+)`).FindStringSubmatch(said)
+	if status != exitInDoubt || id == nil || strings.Contains(said, "Nothing was written") {
+		t.Fatalf("it exited with %d, and said:\n%s", status, said)
+	}
+	if status, said := call("upsert", "t", "-", "--server", r.Server.Addr(), "--id", id[1]); status != 0 {
+		t.Fatal(said)
+	}
+	if _, said := call("get", "t", "0", "--server", r.Server.Addr()); said != "id,v\n0,11\n" {
+		t.Errorf("the row is %s", said)
 	}
 }
