@@ -57,6 +57,9 @@ const (
 	afterChangelogPut  moment = "changelog-stored"
 	beforeChangelogPut moment = "changelog-put"
 	beforeCommitPut    moment = "commit-put"
+	// These are at the record that decides a transaction.
+	beforeRecordPut moment = "record-put"
+	afterRecordPut  moment = "record-stored"
 )
 
 // trapFile is made by a test. The one node that it catches renames it, and sends itself the signal.
@@ -91,6 +94,17 @@ func (c nodeConfig) pass(at moment) {
 	}
 }
 
+// atObject passes one moment at an object of a tablet's changelog, and another at one that commits a transaction.
+func (c nodeConfig) atObject(ofTablet, ofCommit moment) func(key string, data []byte) {
+	return func(key string, data []byte) {
+		if !strings.Contains(key, "/transactions/") {
+			c.pass(ofTablet)
+		} else if bytes.Contains(data, []byte(`{"commit":`)) {
+			c.pass(ofCommit)
+		}
+	}
+}
+
 const roundsEnded = "no round is running"
 
 // noteRoundsEnd watches the stacks, since a server logs nothing of a round that it gives up along with its table.
@@ -105,12 +119,12 @@ func noteRoundsEnd() {
 // trappedStore calls before and after around each conditional write.
 type trappedStore struct {
 	*store.S3
-	before, after func(key string)
+	before, after func(key string, data []byte)
 }
 
 func (s trappedStore) PutIfAbsent(ctx context.Context, key string, data []byte) error {
-	s.before(key)
-	defer s.after(key)
+	s.before(key, data)
+	defer s.after(key, data)
 	// A request that is on its way cannot be called back.
 	return s.S3.PutIfAbsent(context.WithoutCancel(ctx), key, data)
 }
@@ -131,18 +145,18 @@ func serve(encoded string) error {
 		Cluster: server.ClusterConfig{
 			NodeID: c.ID, NodeTerm: nodeTerm, FlushInterval: flushInterval,
 			Etcd:      etcd.Config{Endpoints: []string{c.Etcd}},
-			Changelog: trappedStore{changelog, func(string) { c.pass(beforeChangelogPut) }, func(string) { c.pass(afterChangelogPut) }},
+			Changelog: trappedStore{changelog, c.atObject(beforeChangelogPut, beforeRecordPut), c.atObject(afterChangelogPut, afterRecordPut)},
 		},
 		Adjust: func(config *engine.Config) {
 			config.AfterStep = func(step snapshot.Step) error {
 				c.pass(moment(step))
 				return nil
 			}
-			config.Lake = trappedStore{config.Lake.(*store.S3), func(key string) {
+			config.Lake = trappedStore{config.Lake.(*store.S3), func(key string, _ []byte) {
 				if strings.HasSuffix(key, ".metadata.json") {
 					c.pass(beforeCommitPut)
 				}
-			}, func(string) {}}
+			}, func(string, []byte) {}}
 		},
 	})
 	if err != nil {

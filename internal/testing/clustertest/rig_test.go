@@ -193,15 +193,18 @@ func (r *rig) persist(call func(context.Context) error) {
 	r.ok(err)
 }
 
-// create starts the nodes, and makes a table that has a sum and a register for each key, and is tiered all the time.
+// tableSpec has a sum and a register for each key, and is tiered all the time.
+var tableSpec = tarn.TableSpec{
+	Schema: columns, Key: []string{"id"}, Buckets: buckets, Merge: "aggregate", Aggregates: map[string]string{"total": "sum", "latest": "last"},
+	Options: map[string]string{"tier.interval": "250ms", "tier.min-rows": "1"},
+}
+
+// create starts the nodes, and makes the table.
 func (r *rig) create() {
 	r.ok(r.start(r.nodes...))
-	db, spec := r.connect(), tarn.TableSpec{
-		Schema: columns, Key: []string{"id"}, Buckets: buckets, Merge: "aggregate", Aggregates: map[string]string{"total": "sum", "latest": "last"},
-		Options: map[string]string{"tier.interval": "250ms", "tier.min-rows": "1"},
-	}
+	db := r.connect()
 	r.persist(func(ctx context.Context) error {
-		if _, err := db.CreateTable(ctx, tableName, spec); !errors.Is(err, tarn.ErrExists) {
+		if _, err := db.CreateTable(ctx, tableName, tableSpec); !errors.Is(err, tarn.ErrExists) {
 			return err
 		}
 		return nil

@@ -1,15 +1,10 @@
 package nodes
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
-	"time"
-
-	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
@@ -30,307 +25,6 @@ type bank struct {
 // addedColumns stands for a key, whose trail has the transfers that have added a column to the table.
 const addedColumns = -1
 
-// payment is a transfer, and all that its sender has heard of it.
-type payment struct {
-	transfer
-	kind string
-	// send makes an attempt through a node.
-	send func(via *node, settled uint32) (api.TransactionResult, error)
-	// repeatable says that it may be sent again, and named that its outcome can be asked for.
-	repeatable, named bool
-	attempts          []*attempt
-	// settled is how often the sender knows it to have been settled as aborted, and end when it first heard of a commit.
-	settled uint32
-	end     int64
-}
-
-type attempt struct {
-	began   int64
-	settled uint32
-	// futile says that the sender has been told that the attempt has applied nothing, and never will.
-	futile bool
-}
-
-func (p *payment) String() string { return fmt.Sprint(p.kind, " ", p.id, " ", p.legs) }
-
-func (p *payment) operation() *operation {
-	o := &operation{what: p.String(), began: never, end: p.end, legs: p.legs, aborted: true}
-	if p.column != "" {
-		o.legs = append(slices.Clip(o.legs), leg{account{p.legs[0].table, addedColumns}, p.legs[0].amount})
-	}
-	for _, a := range p.attempts {
-		if !a.futile && a.settled >= p.settled {
-			o.began, o.aborted = min(o.began, a.began), false
-		}
-	}
-	return o
-}
-
-func (h *history) accountsOf(tables ...string) (accounts []account) {
-	for _, name := range tables {
-		for _, key := range everyKey {
-			accounts = append(accounts, account{name, key})
-		}
-	}
-	return accounts
-}
-
-// newPayment moves a new number between one pair of the accounts, or more.
-func (h *history) newPayment(kind string, accounts []account) *payment {
-	number := h.number()
-	p := &payment{transfer: transfer{id: fmt.Sprint("id-", number)}, kind: kind, end: never}
-	for i, n := range h.Perm(len(accounts))[:2*(1+h.IntN(min(len(accounts)/2, 3)))] {
-		p.legs = append(p.legs, leg{accounts[n], []int{number, -number}[i%2]})
-	}
-	return p
-}
-
-// transaction is over both tables, or else a load of one.
-func (h *history) transaction(asLoad bool) *payment {
-	p, run := (*payment)(nil), (*transfer).transact
-	if asLoad {
-		p, run = h.newPayment("a load", h.accountsOf(pick(h, h.tables...))), (*transfer).load
-	} else {
-		p = h.newPayment("a transaction", h.accountsOf(h.tables...))
-	}
-	p.repeatable, p.named = true, true
-	p.send = func(via *node, settled uint32) (result api.TransactionResult, err error) {
-		err = via.forwardToNamespace(func(n *node) (err error) {
-			result, err = run(&p.transfer, n, &settled)
-			return err
-		})
-		return result, err
-	}
-	return p
-}
-
-// batch goes to any node, with a writer's id or without.
-func (h *history) batch(oneBucket bool) *payment {
-	name, kind := pick(h, h.tables...), "a batch"
-	accounts := h.accountsOf(name)
-	if oneBucket {
-		bucket := h.bucketOf[pick(h, accounts...)]
-		if near := slices.DeleteFunc(slices.Clone(accounts), func(a account) bool { return h.bucketOf[a] != bucket }); len(near) > 1 {
-			accounts, kind = near, "a batch for one bucket"
-		}
-	}
-	p := h.newPayment(kind, accounts)
-	var id api.Identity
-	if p.repeatable = !h.oneIn(3); p.repeatable {
-		id = api.Identity{Writer: p.id, Sequence: 1}
-	}
-	p.send = func(via *node, _ uint32) (result api.TransactionResult, err error) {
-		err = via.doOn(name, func(t *engine.Table) (err error) {
-			result.WriteResult, err = t.Write(ctx, p.batch(name), api.Partial, id)
-			return err
-		})
-		result.AlreadyCommitted = result.Replayed > 0
-		return result, err
-	}
-	return p
-}
-
-// lengthen makes a transaction one that is staged in several steps.
-func (h *history) lengthen(p *payment, evolves bool) *payment {
-	if !evolves && h.larges > 0 {
-		h.larges--
-		p.large, p.kind = true, p.kind+" that is large"
-	} else {
-		p.column, p.kind = fmt.Sprint("c", p.legs[0].amount), p.kind+" that adds a column"
-	}
-	return p
-}
-
-// payThrough starts a transfer that takes a step.
-func (h *history) payThrough(s step) {
-	p := h.transaction(s != spooling && h.oneIn(4))
-	switch {
-	case s == proposing || s == concluding:
-		h.lengthen(p, true)
-	case s == staging || h.oneIn(5):
-		h.lengthen(p, h.oneIn(2))
-	case s != spooling && h.oneIn(4):
-		p = h.batch(false)
-	}
-	h.pay(p, false)
-}
-
-// pay makes an attempt in the background. One that is late reaches its node only after its sender has given up.
-func (h *history) pay(p *payment, late bool) {
-	via, unheard := h.anyNode(), late || h.oneIn(12)
-	a := &attempt{began: h.logf("%v goes to %s (late %t, unheard %t)", p, via.id, late, unheard)}
-	h.noting(func() {
-		if len(p.attempts) == 0 {
-			h.payments = append(h.payments, p)
-		}
-		a.settled, p.attempts = p.settled, append(p.attempts, a)
-	})
-	run := func() {
-		var result api.TransactionResult
-		var err error
-		end := h.attempt(p.kind, p.String(), func() error {
-			result, err = p.send(via, a.settled)
-			return err
-		})
-		if err == nil && result.Rows() != p.rowCount() {
-			h.fail(fmt.Errorf("%v has the result %+v", p, result))
-		} else if err == nil && result.AlreadyCommitted {
-			h.count("a transfer that had committed already")
-		}
-		h.noting(func() {
-			a.futile = wroteNothing(err) || err == nil && result.AlreadyCommitted
-			if !unheard {
-				p.end = min(p.end, end)
-			}
-		})
-	}
-	if late {
-		h.postpone(call{from: theClient, to: via.id, op: p.id, late: true}, run)
-	} else {
-		h.running.Go(run)
-	}
-}
-
-// recall picks a recent payment, and seldom one that is known to have committed. It may return nil.
-func (h *history) recall(suits func(*payment) bool) (p *payment) {
-	anyOne := h.oneIn(4)
-	h.noting(func() {
-		recent := slices.DeleteFunc(slices.Clone(h.payments), func(p *payment) bool { return !suits(p) || p.end != never && !anyOne })
-		if len(recent) > 0 {
-			p = pick(h, recent[max(len(recent)-4, 0):]...)
-		}
-	})
-	return p
-}
-
-func (h *history) resend() {
-	if p := h.recall(func(p *payment) bool { return p.repeatable }); p != nil {
-		h.count("a retry")
-		h.pay(p, h.oneIn(8))
-	}
-}
-
-func (h *history) askOutcome() {
-	p, via := h.recall(func(p *payment) bool { return p.named }), h.anyNode()
-	if p == nil {
-		return
-	}
-	what := "the question about " + p.id
-	began := h.logf("%s goes to %s", what, via.id)
-	h.running.Go(func() {
-		var result api.TransactionResult
-		end := h.attempt("a question", what, func() error {
-			return via.forwardToNamespace(func(n *node) (err error) {
-				result, err = n.Settle(ctx, "", p.id)
-				return err
-			})
-		})
-		if end == never {
-			return
-		}
-		h.logf("%s has committed: %t", p.id, result.Committed)
-		h.count(fmt.Sprint("an id that is settled, committed ", result.Committed))
-		denied := false
-		h.noting(func() {
-			if denied = !result.Committed && p.end < began; result.Committed {
-				p.end = min(p.end, end)
-			} else {
-				p.settled = max(p.settled, result.Settled)
-			}
-		})
-		if denied {
-			h.fail(fmt.Errorf("%v was acknowledged, and is settled as aborted", p))
-		}
-	})
-}
-
-func (found ledger) note(table string, some rows) {
-	for key, trail := range some {
-		found[account{table, key}] = trail
-	}
-}
-
-// noteColumns notes which transfers' columns a read has.
-func (r rows) noteColumns(columns *arrow.Schema) rows {
-	r[addedColumns] = ""
-	for _, field := range columns.Fields() {
-		if number, added := strings.CutPrefix(field.Name, "c"); added {
-			r[addedColumns] = extend(r[addedColumns], numbersIn(number)[0])
-		}
-	}
-	return r
-}
-
-func lookUpOf(keys []int) reader {
-	return func(t *engine.Table) (rows, error) {
-		batch, err := t.Lookup(ctx, keyBatch(keys))
-		if err != nil {
-			return nil, err
-		}
-		return absent(keys...).noteColumns(batch.Schema()).keepOne(batch, nil)
-	}
-}
-
-func scanOf(query api.Query) reader {
-	return func(t *engine.Table) (rows, error) {
-		batches, err := t.Scan(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		return absent(everyKey...).noteColumns(batches.Schema()).keepAll(batches, nil)
-	}
-}
-
-func (h *history) record(o *operation) { h.noting(func() { h.reads = append(h.reads, o) }) }
-
-// look reads one table. A stale read may be of any earlier moment.
-func (h *history) look(kind, name string, route func(*node, string, request) error, read reader, stale bool) {
-	via := h.anyNode()
-	o := &operation{began: h.logf("%s of %s goes to %s", kind, name, via.id), found: ledger{}}
-	if o.what = fmt.Sprint(kind, " of moment ", o.began); stale {
-		o.began = 0
-	}
-	h.running.Go(func() {
-		var found rows
-		if o.end = h.attempt(kind, o.what, func() error { return route(via, name, read.into(&found)) }); o.end != never {
-			o.found.note(name, found)
-			h.record(o)
-		}
-	})
-}
-
-// pin reads both tables at one, at once or many steps later.
-func (h *history) pin() {
-	if h.unread == nil {
-		h.unread = make(chan struct{})
-	}
-	via, unread, later := h.anyNode(), h.unread, h.oneIn(2)
-	o := &operation{began: h.logf("a pin goes to %s", via.id), found: ledger{}}
-	o.what = fmt.Sprint("the pin of moment ", o.began)
-	h.running.Go(func() {
-		var pin api.Pin
-		if o.end = h.attempt("a pin", o.what, func() error {
-			return via.forwardToNamespace(func(n *node) (err error) {
-				pin, err = n.Pin(ctx, "", api.PinOptions{Term: 24 * time.Hour})
-				return err
-			})
-		}); o.end == never {
-			return
-		} else if later {
-			<-unread
-		}
-		for _, name := range h.tables {
-			var found rows
-			if h.attempt("a read at a pin", "a read at "+o.what, func() error {
-				return cmp.Or(h.node(via.id), h.alive()[0]).forwardOn(name, scanOf(api.Query{At: pin.ID}).into(&found))
-			}) != never {
-				o.found.note(name, found)
-			}
-		}
-		h.record(o)
-	})
-}
-
 func (h *history) banking() []action {
 	name := pick(h, h.tables...)
 	here, there := (*node).doOn, (*node).forwardOn
@@ -338,8 +32,8 @@ func (h *history) banking() []action {
 		{10, func() { h.pay(h.transaction(false), h.oneIn(6)) }},
 		{3, func() { h.pay(h.transaction(true), h.oneIn(6)) }},
 		{2, func() { h.pay(h.lengthen(h.transaction(h.oneIn(2)), h.oneIn(2)), h.oneIn(6)) }},
-		{6, func() { h.pay(h.batch(false), h.oneIn(8)) }},
-		{8, func() { h.pay(h.batch(true), h.oneIn(8)) }},
+		{6, func() { h.pay(h.batch(name, false), h.oneIn(8)) }},
+		{8, func() { h.pay(h.batch(name, true), h.oneIn(8)) }},
 		{10, h.resend},
 		{8, h.askOutcome},
 		{10, func() {
@@ -378,9 +72,10 @@ func (h *history) runTransfers() error {
 		}
 	}
 	// Faults that are not aimed are rarer than in other histories, so that most transfers get far.
-	err := h.play(*steps/3, func() {
+	err := h.play(*steps/4, func() {
 		h.choose(append(h.banking(),
-			action{14, h.aim}, action{12, func() { h.choose(h.faults()) }}, action{6, h.passTime}, action{3, h.recover}, action{2, h.finishReads},
+			action{16, h.aim}, action{3, h.stallRead},
+			action{12, func() { h.choose(h.faults()) }}, action{6, h.passTime}, action{3, h.recover}, action{2, h.finishReads},
 			action{2, func() { h.lead("a gc", pick(h, h.tables...), pick(h, collectDue, collect)) }},
 			action{1, func() { h.lead("a compaction", pick(h, h.tables...), compact) }},
 			action{1, func() { h.lead("an alter", pick(h, h.tables...), addColumn(fmt.Sprint("a", h.number()))) }},
@@ -461,7 +156,7 @@ func TestR17TransferHistories(t *testing.T) {
 	wanted := []string{
 		"a transaction, done", "a load, done", "a batch, done", "a batch for one bucket, done", "a transaction that adds a column, done",
 		"a transfer that had committed already", "an id that is settled, committed true", "an id that is settled, committed false",
-		"a get, done", "a lookup, done", "a scan, done", "a read at a pin, done", "a live load, done", "a lake snapshot",
+		"a get, done", "a lookup, done", "a scan, done", "a read at a pin, done", "a live load, done", "a lake snapshot", "a read that is held up at hold",
 	}
 	for _, s := range strikes {
 		if total["histories"] >= 500 {

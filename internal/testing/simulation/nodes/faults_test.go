@@ -21,8 +21,26 @@ type network struct {
 	fuse     int
 	ofWrites bool
 	backup   *membership.Memory
-	// ambush, if set, decides the fate of a commit's steps, unless a partition does.
-	ambush func(call) fate
+	ambush   *ambush
+}
+
+// ambush gives a fate to the next call that matches, which it then keeps as met.
+type ambush struct {
+	matches func(call) bool
+	fate    fate
+	met     *call
+}
+
+// waylay returns the call that has met the ambush while the requests that start makes ran, or nil.
+func (h *history) waylay(a *ambush, start func()) (met *call) {
+	h.changeNetwork(func() { h.ambush = a })
+	start()
+	settle()
+	if h.changeNetwork(func() { met = a.met }); met == nil {
+		h.passTime()
+	}
+	h.changeNetwork(func() { met, h.ambush = a.met, nil })
+	return met
 }
 
 var (
@@ -49,8 +67,9 @@ func (h *history) unleash() {
 		case h.cut[link{c.to, c.from}]:
 			h.count("a reply that a partition stops")
 			return losesWord
-		case h.ambush != nil && c.step != "":
-			return h.ambush(c)
+		case h.ambush != nil && h.ambush.matches(c):
+			f, h.ambush.met, h.ambush = h.ambush.fate, &c, nil
+			return f
 		case h.trap != answered && h.fuse <= 0:
 			f, h.trap = h.trap, answered
 		case random.IntN(rarity) == 0:

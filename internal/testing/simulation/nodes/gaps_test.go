@@ -80,6 +80,21 @@ func (h *history) seat(n *node) bool {
 	return true
 }
 
+// seatBriefly has another node coordinate for as long as it takes the tablets to ask it for outcomes.
+func (h *history) seatBriefly(c call) bool {
+	other, sender := h.someOwner(call{from: c.from}), h.node(c.from)
+	if other == nil || sender == nil {
+		return false
+	}
+	h.seat(other)
+	for _, name := range h.tables {
+		h.look("a lookup", name, func(_ *node, name string, r request) error { return other.doOn(name, r) }, lookUpOf(everyKey), false)
+	}
+	settle()
+	h.passTime()
+	return h.seat(sender)
+}
+
 // moveTablets gives another node the tablets that one has of a table.
 func (h *history) moveTablets(from *node) (moved bool) {
 	to := h.someOwner(call{from: from.id})
@@ -117,6 +132,7 @@ func allStrikes() (all []strike) {
 				strike{g, "the coordinator is replaced unawares", held, toSender((*history).blind)},
 				strike{g, "another node is replaced unawares", held, toOwner((*history).blind)},
 				strike{g, "the coordinator moves", held, toOwner((*history).seat)},
+				strike{g, "the coordinator moves away and back", held, (*history).seatBriefly},
 				strike{g, "tablets move", held, toOwner((*history).moveTablets)},
 				strike{g, "a partition", held, (*history).cutAround},
 				strike{g, "the registry is lost", held, (*history).replaceRegistry},
@@ -134,21 +150,7 @@ func (h *history) aim() {
 		h.recover()
 	}
 	s := pick(h, strikes...)
-	var met *call
-	h.changeNetwork(func() {
-		h.ambush = func(c call) fate {
-			if c.step != s.step {
-				return answered
-			}
-			met, h.ambush = &c, nil
-			return s.fate
-		}
-	})
-	h.payThrough(s.step)
-	settle()
-	h.passTime()
-	var c *call
-	h.changeNetwork(func() { c, h.ambush = met, nil })
+	c := h.waylay(&ambush{matches: at(s.step), fate: s.fate}, func() { h.payThrough(s.step) })
 	if c == nil {
 		h.count("a strike that found no call")
 		return
@@ -165,6 +167,22 @@ func (h *history) aim() {
 		h.logf("%v goes on", c)
 		h.release(func(held call) bool { return held.from == c.from && held.step == c.step })
 	}
+}
+
+// stallRead holds up one of the calls by which a read finds its read point, until its holds have run out and batches have committed.
+func (h *history) stallRead() {
+	name, op := pick(h, h.tables...), pick(h, "hold", "hold", "end_hold", "owned")
+	matches := func(c call) bool { return c.op == op }
+	if h.waylay(&ambush{matches: matches, fate: isSlow}, func() { h.look("a lookup", name, (*node).doOn, lookUpOf(everyKey), false) }) == nil {
+		return
+	}
+	h.count("a read that is held up at " + op)
+	for range 2 {
+		h.pay(h.batch(name, h.oneIn(3)), false)
+		settle()
+		h.passTime()
+	}
+	h.release(matches)
 }
 
 // passTime ends the waits that tablets have begun.

@@ -20,7 +20,7 @@ import (
 var (
 	firstSeed  = flag.Uint64("seed", 0, "the seed of the first history")
 	seeds      = flag.Uint64("seeds", 24, "how many histories to run")
-	steps      = flag.Int("steps", 300, "how many steps a history has before it heals. One of transfers has a third, which do more")
+	steps      = flag.Int("steps", 300, "how many steps a history has before it heals. One of transfers has a quarter, which do more")
 	stuckAfter = flag.Duration("stuck-after", 5*time.Minute, "how long a history may take before it counts as hung")
 	traced     = flag.Int("trace", 25, "how many lines of a failed history to print")
 )
