@@ -150,6 +150,11 @@ func (tx *transaction) shareOf(w *Writer) (*share, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The input may have columns that have committed, and that a failure has kept from being concluded.
+	if err := w.table.Conclude(ctx); err != nil {
+		leave(&err)
+		return nil, err
+	}
 	s := &share{txn.Share{Table: w.table, Base: w.table.Version(), IgnoresBacklog: true}, term}
 	tx.ctx, tx.leaves, tx.shares[w], tx.Shares = ctx, append(tx.leaves, leave), s, append(tx.Shares, &s.Share)
 	return s, nil

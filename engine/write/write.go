@@ -70,7 +70,7 @@ func (w *Writer) WriteParts(ctx context.Context, columns *arrow.Schema, parts []
 		// The leader has yet to run FinishTruncate, which would take these rows too.
 		return api.WriteResult{}, errs.Newf(table.ErrUnreached, "the table is being truncated")
 	}
-	e, err := newEncoder(w.table.Version(), columns, mode)
+	e, err := w.batchEncoder(ctx, columns, mode)
 	if err != nil {
 		return api.WriteResult{}, err
 	}
@@ -108,6 +108,20 @@ func (w *Writer) WriteParts(ctx context.Context, columns *arrow.Schema, parts []
 		return w.table.Anyone().At(only).Write(ctx, batch.Writes[only])
 	}
 	return w.table.Leadership.Commit(ctx, batch)
+}
+
+// batchEncoder does not refuse a batch for columns that a transaction has committed, and has yet to give the table.
+func (w *Writer) batchEncoder(ctx context.Context, columns *arrow.Schema, mode api.Mode) (*encoder, error) {
+	v := w.table.Version()
+	e, err := newEncoder(v, columns, mode)
+	if err == nil || v.Proposal == nil {
+		return e, err
+	}
+	// A claim with no fence changes nothing, but the coordinator concludes the proposal before it answers.
+	if _, err := w.table.Leadership.Claim(ctx, 0, 0); err != nil {
+		return nil, err
+	}
+	return newEncoder(w.table.Version(), columns, mode)
 }
 
 // ServeBatch commits a write to several buckets, on the namespace's coordinator.

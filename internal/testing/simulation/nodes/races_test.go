@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/cluster/membership"
 	"github.com/tarn-db/tarn/engine"
+	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 )
 
@@ -242,6 +243,31 @@ func TestR17Race23ProposedColumnsShareTheirRowsOutcome(t *testing.T) {
 				s.wantColumn(s.node("D"), move.column, committed)
 			})
 		}
+	}
+}
+
+func TestR17AColumnThatHasCommittedCanBeWrittenThoughItsConclusionHasFailed(t *testing.T) {
+	next := &transfer{legs: []leg{{account{tableName, 0}, 7}}, column: "more"}
+	for what, write := range map[string]func(*transcript) error{
+		"a load": func(s *transcript) error {
+			return s.a.do(load(next.batch(tableName), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}}))
+		},
+		"a batch": func(s *transcript) error {
+			return s.c.do(func(t *engine.Table) error {
+				_, err := t.Write(ctx, next.batch(tableName), api.Upsert, anonymous)
+				return err
+			})
+		},
+	} {
+		t.Run(what, func(t *testing.T) {
+			s, move := twoTables(t), moveOf(5)
+			move.column = next.column
+			met := s.next(s.a, at(concluding), fails)
+			s.ok(s.a.do(move.by(s.a)))
+			<-met
+			s.ok(write(s))
+			s.expectBoth(s.a, "0=-5,7", "0=5")
+		})
 	}
 }
 
