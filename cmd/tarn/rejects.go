@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"encoding/json"
 	"errors"
@@ -23,6 +24,42 @@ type rejects struct {
 	out           *bufio.Writer
 	// table is nil unless the file is CSV.
 	table *csv.Writer
+	// mayRepeat says that the write has an id. earlier is then set, if there is a file from an earlier run.
+	mayRepeat bool
+	earlier   *rewrite
+	// repeated says that it had already committed.
+	repeated bool
+}
+
+// rewrite replaces a file's content, but leaves the file as it is while the new content is the start of the old.
+type rewrite struct {
+	old      *os.File
+	appended *os.File
+	// matched is how many bytes have been the same. ended says that the old content past them is gone.
+	matched int64
+	ended   bool
+}
+
+func (w *rewrite) Write(p []byte) (int, error) {
+	if !w.ended {
+		old := make([]byte, len(p))
+		if n, _ := w.old.ReadAt(old, w.matched); bytes.Equal(old[:n], p) {
+			w.matched += int64(n)
+			return n, nil
+		} else if err := w.end(); err != nil {
+			return 0, err
+		}
+	}
+	return w.appended.Write(p)
+}
+
+func (w *rewrite) end() error {
+	if w == nil || w.ended {
+		return nil
+	}
+	err := os.Truncate(w.old.Name(), w.matched)
+	w.ended = err == nil
+	return err
 }
 
 func addRejectFlags(command *cobra.Command) *rejects {
@@ -52,6 +89,9 @@ func (r *rejects) open(inputs []string, grows bool) (reject func(ingest.Rejectio
 	if err == nil && info.Mode().IsRegular() {
 		if isAmong(info, inputs) {
 			err = badCallf("--rejects names %s, which would be read as input", r.path)
+		} else if r.mayRepeat && info.Size() > 0 {
+			r.earlier = &rewrite{appended: r.file}
+			r.earlier.old, err = os.Open(r.path)
 		} else if !grows {
 			err = os.Truncate(r.path, 0)
 		}
@@ -63,6 +103,9 @@ func (r *rejects) open(inputs []string, grows bool) (reject func(ingest.Rejectio
 		return nil, err
 	}
 	r.out = bufio.NewWriter(r.file)
+	if r.earlier != nil {
+		r.out.Reset(r.earlier)
+	}
 	if strings.EqualFold(filepath.Ext(r.path), ".csv") {
 		r.table = csv.NewWriter(r.out)
 		if !grows || info.Size() == 0 {
@@ -122,5 +165,21 @@ func (r *rejects) close() error {
 	if r == nil || r.file == nil {
 		return nil
 	}
-	return errors.Join(r.flush(), r.file.Close())
+	err := r.flush()
+	if r.earlier != nil {
+		if !r.repeated {
+			err = errors.Join(err, r.earlier.end())
+		}
+		err = errors.Join(err, r.earlier.old.Close())
+	}
+	return errors.Join(err, r.file.Close())
+}
+
+// committed stores the rows so far, in case the round is killed. A write that had already committed does not
+// hear again of the rows that the merge engine refused, which come last, so it keeps the end of its first run's file.
+func (r *rejects) committed(already bool) {
+	r.repeated = already
+	if r.flush() == nil && !already {
+		_ = r.earlier.end() // close reports a failure of either.
+	}
 }

@@ -100,7 +100,7 @@ changes after it matched.`,
 			})
 		}
 		var result tarn.LoadResult
-		w.files = fileFlags
+		w.files, fileFlags.rejects.mayRepeat = fileFlags, w.options.ID != ""
 		err := a.withFiles(ctx, paths, fileFlags, func(files *ingest.Files, bar *progress) error {
 			return a.withTable(ctx, name, func(table *tarn.Table) (err error) {
 				result, err = files.Load(ctx, table, w.watched(name, bar))

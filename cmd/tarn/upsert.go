@@ -64,6 +64,7 @@ func (w *fileWrite) run(ctx context.Context, name string, paths []string) error 
 		return err
 	}
 	var result tarn.LoadResult
+	w.files.rejects.mayRepeat = w.options.ID != ""
 	err := w.app.withFiles(ctx, paths, w.files, func(files *ingest.Files, bar *progress) error {
 		w.bar = bar
 		return w.app.withDB(ctx, func(db *tarn.DB) (err error) {

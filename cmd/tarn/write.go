@@ -58,7 +58,7 @@ func (w *write) watched(table string, bar *progress) tarn.LoadOptions {
 func (w *write) announce(table string, result tarn.LoadResult) {
 	w.app.committed = result.ID
 	if w.files != nil {
-		_ = w.files.rejects.flush() // Its close reports a failure.
+		w.files.rejects.committed(result.AlreadyCommitted)
 	}
 	switch {
 	case result.AlreadyCommitted:
