@@ -50,7 +50,7 @@ func TestR17AFailedWriteSaysWhetherItHasCommitted(t *testing.T) {
 		rows        string
 	}{
 		{"upsert t - --key id --buckets 2", "id\n1\n2\n", false, exitFailed, committed, unwritten, "2"},
-		{"upsert t -", "id\n3\n", true, exitFailed, "interrupted. " + unwritten, "ommitted", "2"},
+		{"upsert t -", "id\n3\n", true, exitFailed, "interrupted. " + unwritten, "Committed", "2"},
 		{"delete t --where id=1", "", false, exitFailed, committed, unwritten, "1"},
 		{"truncate t --yes", "", false, exitFailed, committed, unwritten, "0"},
 	} {
