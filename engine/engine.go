@@ -168,7 +168,7 @@ func (e *Engine) Definition(ctx context.Context, text string) (*catalog.Definiti
 	return d, errs.Ignore(err, table.ErrUnreached)
 }
 
-// Reader opens the table T, or T$files, T$snapshots or T$tablets.
+// Reader opens the table T, or a system table such as T$files.
 func (e *Engine) Reader(ctx context.Context, name string) (api.Reader, error) {
 	return e.ReaderByUUID(ctx, name, "")
 }
