@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -31,7 +32,7 @@ func (l ledger) transfer(id string) api.TransactionResult {
 
 // afterTransfers returns a ledger's rows.
 func afterTransfers(n int) []string {
-	return append(numbered(1, 12, fmt.Sprint("%d ", n+1)), numbered(1, 12, fmt.Sprint("u %d ", n))...)
+	return append(numbered(1, 12, "%d "+fmt.Sprint(n+1)), numbered(1, 12, "u %d "+fmt.Sprint(n))...)
 }
 
 // stopOn ends the process, which leaves this disk, runs harm, and starts another that has opened nothing.
@@ -280,4 +281,70 @@ func TestSalvageKeepsCommittedBranchesAndNoOther(t *testing.T) {
 		f.recoverWithLoss("t", "its share of transaction second")
 		f.expect(numbered(1, 100, "%d first")...)
 	})
+}
+
+func TestAPinLosesATableWhoseSnapshotsARecoveryLeavesBehind(t *testing.T) {
+	t.Parallel()
+	for _, moved := range []bool{false, true} {
+		f := aged(t)
+		pin := must(f.engine.Pin(ctx, "", api.PinOptions{})).ID
+		if moved {
+			check(f.engine.Close())
+			must(vfs.Clone(f.disk, f.disk, "/data", "/copy"))
+			check(f.disk.RemoveAll("/data"))
+			f.config.Dir = "/copy"
+			f.start()
+		} else {
+			f.harm(false, "SSTs", "state")
+		}
+		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		_, err := f.tryScan(api.Query{At: pin})
+		wantError(t, err, errs.ErrInvalid, "has been recovered")
+		f.expectSound(agedRows...)
+	}
+}
+
+func TestAnyFlippedBitLeavesWholeTransactionsAndNamesWhatIsLost(t *testing.T) {
+	t.Parallel()
+	f := newCounter(t, 1, Limits{LoadBatchBytes: 100})
+	rows := numbered(1, 8, "%d 1")
+	// Each load adds 1 to every key. The second takes several steps, and the third is cancelled.
+	for i, id := range []string{"a", "b", "c", "d", "e"} {
+		cancelled, cancel := context.WithCancel(ctx)
+		options := api.LoadOptions{ID: id, NoTier: true, SkipRefused: i == 1 || i == 2}
+		if id == "c" {
+			options.Progress = func(int64, int64) { cancel() }
+		}
+		_, err := f.Table.Load(cancelled, f.pairs(rows...), api.LoadRequest{LoadOptions: options})
+		cancel()
+		wantEqual(t, id+" has failed", err != nil, id == "c")
+		if id == "d" {
+			f.reopen()
+		}
+	}
+	sound, dirs, step := f.afterKill(), []string{f.logDir(0), commitLogDir}, 23
+	for _, dir := range dirs {
+		f.stopOn(sound, func() {})
+		sizes := map[string]int{}
+		for _, path := range f.paths(dir, ".log") {
+			sizes[path] = len(f.readFile(path))
+		}
+		for path, size := range sizes {
+			for at := 0; at < size; at += step {
+				f.stopOn(sound.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))}), func() { f.flipBit(path, at) })
+				var losses []string
+				for done := false; !done; {
+					r := f.recover(api.RecoverOptions{AcceptLoss: true})
+					losses, done = append(losses, r.Losses...), r.Done
+				}
+				what, found, kept := fmt.Sprintf("after a flip at %d of %s, and the losses %q", at, path, losses), f.scan(api.Query{}), "4"
+				if len(losses) > 0 && len(found) == 0 {
+					continue
+				} else if len(losses) > 0 {
+					kept = strings.Fields(found[0])[1]
+				}
+				f.same(what, found, numbered(1, 8, "%d "+kept)...)
+			}
+		}
+	}
 }

@@ -208,12 +208,10 @@ func (l *Log) storeState(ctx context.Context) error {
 // a checkpoint, so that no salvage brings the parts back. Their transactions still count as committed, since other tablets keep their shares.
 func (l *Log) Abandon(ctx context.Context, t Tablet) error {
 	return l.read(ctx, func() error {
-		l.forgotten++
 		known := l.state.Tablets[t.key()]
-		if known == nil && l.state.Pins.Runs[t.UUID] == nil {
+		if pinned := l.unpinTable(t.UUID); !pinned && known == nil {
 			return nil
 		}
-		delete(l.state.Pins.Runs, t.UUID)
 		if known != nil && known.Fence == 0 {
 			delete(l.state.Tablets, t.key())
 		} else if known != nil {
@@ -221,4 +219,22 @@ func (l *Log) Abandon(ctx context.Context, t Tablet) error {
 		}
 		return l.storeState(ctx)
 	})
+}
+
+// UnpinTable takes a table out of every pin.
+func (l *Log) UnpinTable(ctx context.Context, uuid string) error {
+	return l.read(ctx, func() error {
+		if !l.unpinTable(uuid) {
+			return nil
+		}
+		return l.storeState(ctx)
+	})
+}
+
+// unpinTable reports whether any pin had it. One that is being taken fails.
+func (l *Log) unpinTable(uuid string) bool {
+	pinned := l.state.Pins.Runs[uuid] != nil
+	l.forgotten++
+	delete(l.state.Pins.Runs, uuid)
+	return pinned
 }

@@ -104,7 +104,7 @@ func (Offline) plan(ctx context.Context, s *session, d *diagnosis) (steps []step
 	if d.moved != nil {
 		return []step{{
 			text:      fmt.Sprintf("Commit the table again under its paths here. Older snapshots cannot be read here, and nothing in %s is touched", d.moved.From),
-			exclusive: true, apply: func(ctx context.Context) error { return s.Snapshot.Recovery.Relocate(ctx, s.Term) },
+			exclusive: true, apply: s.relocate,
 		}}, nil
 	}
 	if s.Stale != nil && readable.Lost == nil {
@@ -233,6 +233,14 @@ func (s *session) markRecovering(ctx context.Context, recovering bool) error {
 		d.Recovering = recovering
 		return nil
 	})
+}
+
+// relocate leaves behind the snapshots that pins hold.
+func (s *session) relocate(ctx context.Context) error {
+	if err := s.Commits.UnpinTable(ctx, s.Definition().UUID); err != nil {
+		return err
+	}
+	return s.Snapshot.Recovery.Relocate(ctx, s.Term)
 }
 
 func (s *session) republish(ctx context.Context) error {
