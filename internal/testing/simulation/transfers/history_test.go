@@ -141,7 +141,7 @@ func (h *history) guard(do func()) {
 
 func tableName(table int) string { return fmt.Sprint("t", table) }
 
-func (p *process) create(table int) {
+func (p *process) createTable(table int) {
 	h, retention := p.history, pick(p.history, "0s", "1h")
 	spec := api.TableSpec{
 		Schema: schema.ArrowSchema(must(schema.ParseColumns(firstColumns))), Key: []string{"book", "account"}, BucketKey: "account",
@@ -157,6 +157,19 @@ func (p *process) create(table int) {
 			next = (next + 1) % accounts
 		}
 		h.neighbors[table][account] = next
+	}
+}
+
+// create starts the processes, and opens every account.
+func (h *history) create() {
+	for _, p := range h.processes {
+		p.start()
+		h.guard(func() {
+			for _, table := range p.held {
+				p.createTable(table)
+			}
+			(&client{process: p}).reset()
+		})
 	}
 }
 
@@ -210,15 +223,7 @@ func (h *history) run() {
 		lots = append(lots, slices.Repeat([]func(*client){c.run}, often*c.weight)...)
 	}
 	defer h.end()
-	for _, p := range h.processes {
-		p.start()
-		h.guard(func() {
-			for _, table := range p.held {
-				p.create(table)
-			}
-			(&client{process: p}).reset()
-		})
-	}
+	h.create()
 	all := make([]*client, clients)
 	for i := range all {
 		all[i] = &client{process: h.processes[i%len(h.processes)], writer: fmt.Sprint("writer", i)}

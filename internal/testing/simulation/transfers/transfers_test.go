@@ -96,3 +96,21 @@ func checkGaps(t *testing.T, total map[string]int) {
 	}
 	t.Log(table)
 }
+
+func TestR19IDIsKnownAgainWhileItsColumnsWaitToBeConcluded(t *testing.T) {
+	h := newHistory(0)
+	defer h.end()
+	h.create()
+	c := &client{process: h.processes[0]}
+	evolving := c.newTransfer(c.held...)
+	evolving.id, evolving.mark = evolving.number, 1
+	full := &fault{place: "sync/conclude", harm: fullDisk}
+	full.left.Store(1)
+	h.planned.Store(&[]*fault{full})
+	c.send(evolving)
+	h.endFaults()
+	c.send(evolving)
+	if h.checkSerializable(); h.breach != nil || full.left.Load() > 0 || h.counts["transactions that had committed already"] != 1 {
+		t.Fatal(h.breach, h.counts)
+	}
+}
