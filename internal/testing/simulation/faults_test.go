@@ -62,13 +62,21 @@ type faults struct {
 	full  bool
 	// stateless means that state/ may have to be built, which takes room, before a read.
 	stateless bool
+	// unredone means the same of the rows that a power loss has left only in the commit log.
+	unredone atomic.Bool
 }
 
 func (h *history) crashed() bool { return h.wreck.Load() != nil }
 
 func (h *history) crash(how simdisk.Crash) {
 	h.logf("%s", crashNames[how])
-	h.wreck.CompareAndSwap(nil, h.disk.After(how, h.Uint64()))
+	h.wreckBy(h.disk, how, h.Uint64())
+}
+
+func (h *history) wreckBy(disk *simdisk.Disk, how simdisk.Crash, seed uint64) {
+	if h.wreck.CompareAndSwap(nil, disk.After(how, seed)) && how != simdisk.Kill {
+		h.unredone.Store(true)
+	}
 }
 
 func (h *history) judge(disk *simdisk.Disk) func(simdisk.Op) simdisk.Fault {
@@ -87,7 +95,7 @@ func (h *history) judge(disk *simdisk.Disk) func(simdisk.Op) simdisk.Fault {
 			return simdisk.None
 		}
 		if f.hit.Store(&op); f.crashes {
-			h.wreck.CompareAndSwap(nil, disk.After(f.crash, f.seed))
+			h.wreckBy(disk, f.crash, f.seed)
 			return simdisk.Fail
 		}
 		return f.effect
@@ -154,7 +162,7 @@ func (h *history) attempt(call string, do func() error) bool {
 	case errors.Is(err, errs.ErrCorrupt):
 		failf("%s finds damage where there is none: %w", call, err)
 	case hit:
-	case h.full && (call != "read" || h.stateless) && errors.Is(err, syscall.ENOSPC):
+	case h.full && (call != "read" || h.stateless || h.unredone.Load() && strings.Contains(err.Error(), "write "+changelogArea)) && errors.Is(err, syscall.ENOSPC):
 		h.counts["calls refused by a full disk"]++
 	case h.outside.inserted.exists() && call != "read" && call != "write" && errors.Is(err, errs.ErrStopped):
 	default:

@@ -69,6 +69,7 @@ func (h *history) lookUpAll() {
 		batch, err := h.table.Lookup(ctx, encode(h.fields()[:tagField], asked, false))
 		if err == nil {
 			h.stateless = h.stateless && h.crashed()
+			h.unredone.Store(h.unredone.Load() && h.crashed())
 			keep(batch)
 		}
 		return err
