@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/store"
 	"github.com/tarn-db/tarn/snapshot"
@@ -41,7 +42,11 @@ func (h *history) compact() {
 	// One that nobody asked for has no round before it.
 	h.logf("compact at once")
 	if h.attempt("compact", func() error {
+		columns := h.table.Definition().Schema().ID
 		_, err := h.table.RunCompaction(ctx, h.table.Leadership.Term(), snapshot.Full)
+		if h.table.Definition().Schema().ID != columns { // It gives way to the backfill of a new default.
+			err = errs.Ignore(err, snapshot.ErrAbandoned)
+		}
 		return h.unlessOutrun(err)
 	}) {
 		h.checkLake()
