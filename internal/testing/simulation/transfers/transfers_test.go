@@ -36,8 +36,8 @@ func (h *history) play() error {
 		debug.SetTraceback("all")
 		panic(fmt.Sprintf("the history of seed %d hangs after:\n%s", h.seed, h.traceUpTo(h.clock.Load())))
 	})
-	defer watchdog.Stop()
 	h.run()
+	watchdog.Stop()
 	if h.breach == nil {
 		h.checkSerializable()
 	}

@@ -341,6 +341,14 @@ func (c *client) writeSingleBuckets() {
 }
 
 func (c *client) sendBatch(t *transfer, id api.Identity) {
+	// Each batch in doubt doubles the states that the search for a serial order must try.
+	const mostDoubts = 2
+	c.mu.Lock()
+	doubts := len(c.unsynced)
+	c.mu.Unlock()
+	if doubts >= mostDoubts || c.dead.Load() {
+		return
+	}
 	what, called := fmt.Sprint("batch ", t.number), c.begin("%v as a batch of %v", t, id)
 	var result api.WriteResult
 	err := c.with(t.entries[0].table, func(ctx context.Context, target *engine.Table) (err error) {
