@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/tarn-db/tarn/engine"
 	"github.com/tarn-db/tarn/internal/api"
@@ -60,6 +61,10 @@ func (h *history) banking() []action {
 func (h *history) runTransfers() error {
 	// Every other pair of seeds keeps all its snapshots, so that each is read.
 	options := map[string]string{"snapshot.retention": []string{"0s", "1000d"}[h.seed/2%2], "gc.grace": "0s", "changelog.retention": "0s"}
+	// In every fourth history, nodes send a call again if its tablet has moved or it gets no answer.
+	if h.seed%4 == 3 {
+		h.moveTimeout = 5 * time.Millisecond
+	}
 	h.launchThree()
 	h.bucketOf, h.formatOf, h.larges = map[account]int{}, map[string]string{}, h.IntN(2)
 	for _, name := range []string{tableName, otherTable} {

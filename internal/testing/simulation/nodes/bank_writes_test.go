@@ -155,7 +155,8 @@ func (h *history) pay(p *payment, late bool) {
 			h.count("a transfer that had committed already")
 		}
 		h.noting(func() {
-			a.futile = wroteNothing(err) || err == nil && result.AlreadyCommitted
+			// A batch may be a replay of its own first try, which a node has sent again.
+			a.futile = wroteNothing(err) || err == nil && result.AlreadyCommitted && p.named
 			if !unheard {
 				p.end = min(p.end, end)
 			}

@@ -45,7 +45,7 @@ func (w *world) launch(id string) *node {
 		},
 	}, cluster.Config{
 		Deployment: datadir.Deployment{ID: "cluster"}, Changelog: remoteStore{w.changelog, n, theChangelog},
-		Member: n.member, Peers: peers{n}, LeaseTerm: leaseTerm,
+		Member: n.member, Peers: peers{n}, LeaseTerm: leaseTerm, MoveTimeout: w.moveTimeout,
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -67,6 +67,8 @@ type world struct {
 	running         sync.WaitGroup
 	// tables changes only while no node's loops run.
 	tables []string
+	// moveTimeout is that of the nodes. It is real time, so with none a history repeats best.
+	moveTimeout time.Duration
 
 	mu    sync.Mutex
 	nodes map[string]*node
