@@ -192,20 +192,20 @@ func (s *sharedTable) takeOver(life context.Context, bucket int, dir string) (_ 
 		err = markLogDamage(checkTail(life, log, config))
 	}
 	if err != nil {
-		return nil, errors.Join(s.retryIfOutdated(life, log, readable, err), log.Close())
+		return nil, errors.Join(s.retryIfOutdated(life, log.Confirm, readable, err), log.Close())
 	}
 	config.StateDir, config.FlushInterval = fsys.PathJoin(dir, "state"), s.node.config.FlushInterval
 	opened, err := tablet.OpenOn(life, config, log)
-	return opened, s.retryIfOutdated(life, log, readable, err)
+	return opened, s.retryIfOutdated(life, log.Confirm, readable, err)
 }
 
-// retryIfOutdated turns seeming damage into ErrRetry if the takeover has itself been fenced, or began from a snapshot
+// retryIfOutdated turns seeming damage into ErrRetry if the owner has been fenced, or built its KV from a snapshot
 // that a gc was free to remove. It asks the lake, since the registry may have been restored from an old copy.
-func (s *sharedTable) retryIfOutdated(ctx context.Context, log *changelog.Log, from ids.SnapshotID, err error) error {
+func (s *sharedTable) retryIfOutdated(ctx context.Context, confirmOwner func(context.Context) error, from ids.SnapshotID, err error) error {
 	leases := s.table.Snapshot.Leases
 	if !errors.Is(err, errs.ErrCorrupt) {
 		return err
-	} else if doubt := errors.Join(log.Confirm(ctx), s.Refresh(ctx), leases.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
+	} else if doubt := errors.Join(confirmOwner(ctx), s.Refresh(ctx), leases.LearnLast(ctx)); errors.Is(doubt, errs.ErrRetry) {
 		return errs.Newf(errs.ErrRetry, "%s", doubt.Error())
 	} else if leases.Readable().ID != from {
 		return errs.Newf(errs.ErrRetry, "snapshot %d was replaced while it was read", from)

@@ -334,8 +334,9 @@ type expireLog table.LogExpiry
 type expired struct{ Removed bool }
 
 func (r expireLog) handle(ctx context.Context, h handler) (expired, error) {
+	readable := h.Table.Readable()
 	removed, err := h.ExpireLog(ctx, table.LogExpiry(r))
-	return expired{removed}, err
+	return expired{removed}, h.shared.retryIfOutdated(ctx, h.ownership.tablet.Confirm, readable, err)
 }
 
 func (b bucket) ExpireLog(ctx context.Context, expiry table.LogExpiry) (bool, error) {

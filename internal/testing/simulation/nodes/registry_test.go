@@ -67,6 +67,22 @@ func TestR16ACoordinatorCorrectsARegistryThatIsOnlyRoundsBehind(t *testing.T) {
 	})
 }
 
+func TestR16AnOwnerWhoseRegistryIsARoundBehindReportsNoDamageToAGC(t *testing.T) {
+	onEachFormat(t, "a gc", 1, func(s *transcript) {
+		s.place(s.a, s.c)
+		s.withBacklog()
+		// 1. A gc begins. A round then replaces the readable snapshot, and C's registry does not hear of it.
+		finish := s.stall(s.a, collect, calls("C", "advance", ""), answersLate)
+		s.c.freezeView()
+		s.refused("the round", s.a.do(tier))
+		// 2. The gc removes the old snapshot, and has C build its KV anew.
+		s.refused("the gc", finish())
+		s.heal()
+		s.collectGarbage(s.a)
+		s.expect(s.a, backlog)
+	})
+}
+
 func TestR16TheRegistryDoesNotGrowWithRounds(t *testing.T) {
 	s := newTranscript(t, "iceberg", 3)
 	s.ok(converge(s.a, s.b, s.c))
