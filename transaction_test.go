@@ -139,6 +139,21 @@ func TestR17ATransactionsWritesApplyInOrder(t *testing.T) {
 	})
 }
 
+func TestR17AFilterReachesRowsThatItsOwnTransactionHasWritten(t *testing.T) {
+	inFolderAndServed(t, func(k *bank) {
+		k.Done(k.transfer("", 4, 5).Commit(k.Ctx))
+		tx := k.transfer("", 4, 1)
+		tx.DeleteWhere(k.a, "id < 3")
+		tx.UpdateWhere(k.b, "id >= 1", batch("v long", `[{"v": 100}]`))
+		tx.UpdateWhere(k.b, "id >= 2", batch("v long", `[{"v": 200}]`))
+		tx.DeleteWhere(k.b, "id = 3")
+		k.Done(tx.Commit(k.Ctx))
+		k.reopen()
+		k.WantRows(k.a, map[int64]int64{3: -6})
+		k.WantRows(k.b, map[int64]int64{0: 6, 1: 100, 2: 200})
+	})
+}
+
 func TestR19AnIDOutlastsARestart(t *testing.T) {
 	inFolderAndServed(t, func(k *bank) {
 		if outcome, err := k.db.Settle(k.Ctx, "", "x"); err != nil || outcome.Committed {

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -128,6 +129,29 @@ func TestR17ABadRowInALaterWriteAbortsTheEarlierOnes(t *testing.T) {
 	l.same("the rows", l.rows(), ledgerRows...)
 	wantEqual(t, "u's columns", len(must(l.engine.Describe(ctx, "u")).Columns), 2)
 	wantEqual(t, "the position", len(must(l.engine.Position(ctx, "", "s"))), 0)
+}
+
+func TestR17AFilterPassesOverOnlyTheRowsThatOthersHaveWritten(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t)
+	steps := []func() (api.TableWrite, error){
+		func() (api.TableWrite, error) {
+			return api.TableWrite{Table: "t", Rows: l.pairs(numbered(1, 12, "%d 1")...)}, nil
+		},
+		func() (api.TableWrite, error) {
+			return api.TableWrite{Table: "t", LoadRequest: api.LoadRequest{LoadOptions: api.LoadOptions{Delete: true}, Where: "n = 1"}}, nil
+		},
+		func() (api.TableWrite, error) {
+			l.upsert("5 10")
+			return api.TableWrite{}, io.EOF
+		},
+	}
+	must(l.engine.Transact(ctx, api.TransactionRequest{}, func() (api.TableWrite, error) {
+		step := steps[0]
+		steps = steps[1:]
+		return step()
+	}))
+	l.expect("5 12")
 }
 
 func TestR17ALoadPastTheSizeOfACommitRecordIsWhole(t *testing.T) {

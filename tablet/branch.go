@@ -211,6 +211,25 @@ func (s *stepper) writeWhole(ctx context.Context, w Write) (Counts, error) {
 	return counts, nil
 }
 
+// followOwnWrites has w expect the rows that its branch has put in place of those that it expected. entries are the branch's.
+func (t *Tablet) followOwnWrites(w *queuedWrite, entries []kv.Entry) error {
+	start := t.Visible()
+	if !slices.ContainsFunc(entries, func(e kv.Entry) bool { return e.Live() && ids.Offset(e.RowID) >= start }) {
+		return nil
+	}
+	before, err := w.keys.find(t.current.kv)
+	if err != nil {
+		return err
+	}
+	w.Expected = slices.Clone(w.Expected) // Another attempt may send the write again.
+	for i, slot := range w.keys.slotOfRow {
+		if before[slot].Live() && before[slot].RowID == w.Expected[i] {
+			w.Expected[i] = entries[slot].RowID
+		}
+	}
+	return nil
+}
+
 // truncate gives each row a -D, so that masks and readers of the changelog need no case for it. It also forgets every tombstone.
 func (s *stepper) truncate(ctx context.Context, w Write) (total Counts, _ error) {
 	gen := s.acquire()

@@ -34,7 +34,7 @@ type Write struct {
 	Rows [][]byte
 	// Deletes marks the rows that are deletes. Nil marks none.
 	Deletes []bool
-	// Expected, if not nil, has a RowId for each row. A row is applied only if its key still has that RowId.
+	// Expected, if not nil, has a RowId for each row. A row is applied only if its key had that RowId when the transaction came, and still has a row.
 	Expected []ids.RowID
 	// Renew, if set, is asked whether to log a row that equals the stored one, so that it gets a new RowId.
 	Renew func() bool
@@ -278,6 +278,11 @@ func (t *Tablet) stage(g *group, w *queuedWrite, followed bool) (Counts, error) 
 			if entry, staged := g.overlay[string(key)]; staged {
 				entries[w.keys.slotOfKey[i]] = entry
 			}
+		}
+	}
+	if g.share != nil && w.Expected != nil {
+		if err := t.followOwnWrites(w, entries); err != nil {
+			return Counts{}, err
 		}
 	}
 	stored, err := t.fetch(t.current, w.Codec, entries, w.TombstoneRetention)
