@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -91,7 +90,8 @@ func afterTries(err error, tries int) error {
 	if tries < 2 || err == nil {
 		return err
 	}
-	message, unwritten := strings.CutSuffix(err.Error(), ". "+errs.NothingWritten)
+	message := errs.WithoutPromise(err)
+	unwritten := message != err.Error()
 	message += ". An earlier try, whose answer was lost, may have written the rows"
 	switch {
 	case errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrNotFound):

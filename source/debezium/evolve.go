@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
@@ -108,7 +108,7 @@ func (e *evolution) follow(at int, previous *connectField) error {
 			e.outdated = append(e.outdated, c.Field)
 		default:
 			return fmt.Errorf("the event has the column %q, which was dropped from the table. To leave it out, pass --ignore-columns %s. To have it again, run: %s",
-				c.Field, shellWord(c.Field), e.addCommand(column, nil))
+				c.Field, errs.ShellWord(c.Field), e.addCommand(column, nil))
 		}
 	}
 	if added == nil {
@@ -136,7 +136,7 @@ func (e *evolution) adviseCreate(advice error) error {
 		return advice
 	}
 	return fmt.Errorf("%w\nIf the table does not exist yet, first run: tarn create %s --key %s --schema %s", advice,
-		shellWord(e.table), shellWord(strings.Join(e.key, ",")), shellWord(schema.FormatColumns(e.Fields)))
+		errs.ShellWord(e.table), errs.ShellWord(strings.Join(e.key, ",")), errs.ShellWord(schema.FormatColumns(e.Fields)))
 }
 
 // checkVanished refuses columns that appear just as others go, since events do not say whether that is a rename.
@@ -223,20 +223,10 @@ func (e *evolution) defaultOf(c *connectField, column schema.Field) *string {
 	return &v.Text
 }
 
-var plainWord = regexp.MustCompile(`^\w[\w.,:+-]*$`)
-
-// shellWord quotes a word of a command that the user may paste.
-func shellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
-
 func (m *Mapping) alterCommand(words ...string) string {
-	command := "tarn alter " + shellWord(m.table)
+	command := "tarn alter " + errs.ShellWord(m.table)
 	for _, word := range words {
-		command += " " + shellWord(word)
+		command += " " + errs.ShellWord(word)
 	}
 	return command
 }
@@ -244,7 +234,7 @@ func (m *Mapping) alterCommand(words ...string) string {
 func (m *Mapping) addCommand(f schema.Field, value *string) string {
 	command := m.alterCommand("add", schema.QuoteName(f.Name)+" "+f.Type.String())
 	if value != nil {
-		command += " --default=" + shellWord(*value)
+		command += " --default=" + errs.ShellWord(*value)
 	}
 	return command
 }

@@ -2,6 +2,7 @@ package errs
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -22,6 +23,16 @@ func Suggest(name string, known []string) string {
 		return ""
 	}
 	return fmt.Sprintf(" Did you mean %q?", best)
+}
+
+var plainWord = regexp.MustCompile(`^\w[\w.,:+-]*$`)
+
+// ShellWord quotes a word of a command that the user may paste.
+func ShellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 func editDistance(a, b string) int {
