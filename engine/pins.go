@@ -100,21 +100,21 @@ func pinTables(ctx context.Context, tables []*Table, lasts time.Duration) (_ api
 	})
 }
 
-func (e *Engine) logOfPin(text string) (api.PinID, *commitlog.Log, error) {
+func (e *Engine) logOfPin(ctx context.Context, text string) (api.PinID, *commitlog.Log, error) {
 	id, err := api.ParsePinID(text)
 	if err != nil {
 		return id, nil, err
 	}
-	c, err := e.coordinatorByName(id.Namespace)
-	if err != nil {
-		return id, nil, err
+	log, err := e.usedCommitLog(ctx, id.Namespace)
+	if log == nil && err == nil {
+		err = commitlog.UnknownPin(id)
 	}
-	return id, c.Log, nil
+	return id, log, err
 }
 
 // Unpin ends a pin before its term does. Tarn's own reads that have begun go on.
 func (e *Engine) Unpin(ctx context.Context, pin string) error {
-	id, log, err := e.logOfPin(pin)
+	id, log, err := e.logOfPin(ctx, pin)
 	if err != nil {
 		return err
 	}
@@ -123,7 +123,7 @@ func (e *Engine) Unpin(ctx context.Context, pin string) error {
 
 // PinnedTables returns a pin's namespace, and the names in it of the pin's tables, by UUID. Any node may call it.
 func (e *Engine) PinnedTables(ctx context.Context, pin string) (namespace string, names map[string]string, _ error) {
-	id, log, err := e.logOfPin(pin)
+	id, log, err := e.logOfPin(ctx, pin)
 	if err != nil {
 		return "", nil, err
 	}

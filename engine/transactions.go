@@ -87,6 +87,23 @@ func (e *Engine) coordinatorByName(namespace string) (*txn.Coordinator, error) {
 	return e.coordinator(namespace), nil
 }
 
+// usedCommitLog returns nil if the namespace has never had one. So a reader leaves nothing behind, whatever names it asks about.
+func (e *Engine) usedCommitLog(ctx context.Context, namespace string) (*commitlog.Log, error) {
+	namespace, err := catalog.ParseNamespace(namespace)
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	known := e.coordinators[namespace] != nil
+	e.mu.Unlock()
+	if !known {
+		if files, err := e.Shared.Logs.List(ctx, e.Shared.CommitsDirOf(namespace)); err != nil || len(files) == 0 {
+			return nil, err
+		}
+	}
+	return e.coordinator(namespace).Log, nil
+}
+
 // Transact commits the writes that next returns before io.EOF, all or none. It is done with a write's rows when it asks for the next.
 func (e *Engine) Transact(ctx context.Context, request api.TransactionRequest, next func() (api.TableWrite, error)) (api.TransactionResult, error) {
 	c, err := e.coordinatorByName(request.Namespace)
@@ -131,9 +148,9 @@ func (e *Engine) Settle(ctx context.Context, namespace, id string) (api.Transact
 
 // Position returns what the last transaction to name a source stored for it, or nil.
 func (e *Engine) Position(ctx context.Context, namespace, source string) ([]byte, error) {
-	c, err := e.coordinatorByName(namespace)
-	if err != nil {
+	log, err := e.usedCommitLog(ctx, namespace)
+	if log == nil {
 		return nil, err
 	}
-	return c.Log.Position(ctx, source)
+	return log.Position(ctx, source)
 }

@@ -365,6 +365,21 @@ func TestR19SettlingRefusesAnAttemptThatHasBegun(t *testing.T) {
 	wantEqual(t, "committed by a new attempt", must(l.engine.Settle(ctx, "", "a")).Committed, true)
 }
 
+func TestReadersOfUnknownNamespacesLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t)
+	must(l.transact(ctx, api.TransactionRequest{Namespace: "tableless", Positions: []api.Position{{Source: "s", Value: []byte("1")}}}))
+	l.reopen()
+	before := len(l.engine.commitLogs())
+	wantEqual(t, "the position", len(must(l.engine.Position(ctx, "nowhere", "s"))), 0)
+	pin := api.PinID{Namespace: "elsewhere", ExpiresMillis: l.Shared.Env.Now().Add(time.Hour).UnixMilli()}.String()
+	wantError(t, l.engine.Unpin(ctx, pin), errs.ErrInvalid, "there is no pin")
+	_, _, err := l.engine.PinnedTables(ctx, pin)
+	wantError(t, err, errs.ErrInvalid, "there is no pin")
+	wantEqual(t, "commit logs", len(l.engine.commitLogs()), before)
+	wantEqual(t, "a stored position", string(must(l.engine.Position(ctx, "tableless", "s"))), "1")
+}
+
 // tracesOf is filesWith, and also finds the text in the base64 of a commit record.
 func (f *fixture) tracesOf(text string) []string {
 	found := f.filesWith(text)

@@ -91,7 +91,8 @@ func (l *Log) checkRoomForPin() error {
 	return nil
 }
 
-func unknownPin(id api.PinID) error {
+// UnknownPin is the error for a pin that no log has.
+func UnknownPin(id api.PinID) error {
 	return errs.Invalidf("there is no pin %s here, or it has been released. Take a new one with tarn pin", id)
 }
 
@@ -109,7 +110,7 @@ func (l *Log) Unpin(ctx context.Context, id api.PinID) error {
 	}
 	check := func() error {
 		if l.state.Pins.index(id) < 0 {
-			return unknownPin(id)
+			return UnknownPin(id)
 		}
 		return nil
 	}
@@ -135,7 +136,7 @@ func (l *Log) PinnedTables(ctx context.Context, id api.PinID) (tables PinnedTabl
 	}
 	err := pinFormat.ReadJSON(ctx, l.config.Store, l.pinKey(id.String()), &tables)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, unknownPin(id)
+		return nil, UnknownPin(id)
 	} else if errors.Is(err, errs.ErrCorrupt) {
 		return nil, errs.Corruptf("pin %s cannot be read: %s. Take a new one with tarn pin", id, err.Error())
 	}
@@ -180,7 +181,7 @@ func (l *Log) TableAt(ctx context.Context, id api.PinID, name, uuid string) (non
 		pins := &l.state.Pins
 		i := pins.index(id)
 		if i < 0 {
-			return unknownPin(id)
+			return UnknownPin(id)
 		}
 		number := pins.Held[i].Number
 		kept = slices.ContainsFunc(pins.Runs[uuid], func(run pinRun) bool { return run.First <= number && number <= run.Last })
