@@ -86,6 +86,8 @@ func TestAnInterruptedTruncateIsFinished(t *testing.T) {
 	})
 	_, err := f.try(api.Upsert, "id v", "11 a")
 	wantError(t, err, errs.ErrRetry, "being truncated")
+	_, err = f.Get(ctx, []any{"4"})
+	wantError(t, err, errs.ErrRetry, "being truncated")
 	f.crash()
 	f.expect()
 	f.upsert("3 b")

@@ -23,6 +23,9 @@ func underNewest[T any](ctx context.Context, r *Reader, lookUp func(*catalog.Ver
 		return found, err
 	}
 	defer r.table.Gate.Leave()
+	if err := r.table.CheckNotTruncating(); err != nil {
+		return found, err
+	}
 	for {
 		v := r.table.Version()
 		if found, err = lookUp(v); !errors.Is(err, table.ErrAltered) || v == r.table.Version() || ctx.Err() != nil {

@@ -89,6 +89,15 @@ func (t *Table) SettleDefinition(ctx context.Context) error {
 	return t.Leadership.Settle(ctx)
 }
 
+// CheckNotTruncating holds back a call that needs no leader, until the leader has finished a truncate that an earlier release began.
+// A read would see only some buckets emptied, and a write would be truncated too.
+func (t *Table) CheckNotTruncating() error {
+	if t.Definition().Truncating {
+		return errs.Newf(ErrUnreached, "the table is being truncated")
+	}
+	return nil
+}
+
 // ErrBacklog marks a write that was refused whole, and that a round would make room for.
 var ErrBacklog = errs.Newf(errs.ErrRetry, "too much is untiered")
 

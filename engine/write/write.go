@@ -66,9 +66,8 @@ func (w *Writer) WriteParts(ctx context.Context, columns *arrow.Schema, parts []
 	defer w.table.Gate.Leave()
 	if err := checkIdentity(id); err != nil {
 		return api.WriteResult{}, err
-	} else if w.table.Definition().Truncating {
-		// The leader has yet to run FinishTruncate, which would take these rows too.
-		return api.WriteResult{}, errs.Newf(table.ErrUnreached, "the table is being truncated")
+	} else if err := w.table.CheckNotTruncating(); err != nil {
+		return api.WriteResult{}, err
 	}
 	e, err := w.batchEncoder(ctx, columns, mode)
 	if err != nil {
