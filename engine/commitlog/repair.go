@@ -131,10 +131,8 @@ func (l *Log) Examine(ctx context.Context, files Files, needed bool) (d Damage, 
 
 // alone is withTurn for a log that may not load.
 func (l *Log) alone(ctx context.Context, do func() error) error {
-	select {
-	case l.turn <- struct{}{}:
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := l.takeTurn(ctx); err != nil {
+		return err
 	}
 	defer func() { <-l.turn }()
 	return l.locked(ctx, do)

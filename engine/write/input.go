@@ -32,7 +32,7 @@ func (l *load) validate(ctx context.Context, input array.RecordReader) (err erro
 		return l.keep(ctx, batch, repeats)
 	})
 	// The rows that a filter matches are not what was asked for.
-	if l.encoder.expected < 0 {
+	if l.Where == "" {
 		_, _ = l.tx.digest.WriteString(digest.String())
 	}
 	if err == nil && repeats != nil {
