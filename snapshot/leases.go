@@ -56,7 +56,7 @@ func (l *Leases) Lease() (snapshot *Readable, release func()) {
 	return l.readable, l.hold(l.fresh, l.readable.ID, l.readable)
 }
 
-// Retake pins a snapshot that was leased before a restart, or that a pin holds.
+// Retake leases a snapshot that was leased before a restart, or that a pin holds.
 func (l *Leases) Retake(ctx context.Context, id ids.SnapshotID) (release func(), err error) {
 	l.expiring.RLock()
 	defer l.expiring.RUnlock()

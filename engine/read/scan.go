@@ -205,7 +205,7 @@ func (r *Reader) leaseSnapshot(ctx context.Context, past unionread.Past) (_ ids.
 	}
 }
 
-// Retake pins a snapshot that a reader leased before a restart, as the readable one or as a past one.
+// Retake leases a snapshot again that a reader had before a restart, as the readable one or as a past one.
 // The caller has taken the lead.
 func (r *Reader) Retake(ctx context.Context, id ids.SnapshotID, past bool) (release func(), err error) {
 	if !past {
