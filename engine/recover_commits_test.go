@@ -211,6 +211,32 @@ func TestADamagedArchiveForgetsOnlyItsIDs(t *testing.T) {
 
 func (f *fixture) logDir(bucket int) string { return f.TabletConfig(bucket).LogDir }
 
+func TestDamageThatTheCommitLogCanMendIsNoLoss(t *testing.T) {
+	t.Parallel()
+	start := func(t *testing.T) *fixture {
+		t.Parallel()
+		f := newFixture(t, "id long, v string", api.TableSpec{})
+		f.upsert("1 alone")
+		must(f.Load(ctx, inBatches(f.columns(), 10, []string{"2 twice"}), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}}))
+		f.flipIn(f.logDir(0), "twice")
+		plan := must(f.engine.Recover(ctx, "t", api.RecoverOptions{DryRun: true}))
+		wantEqual(t, "the plan", fmt.Sprint(plan.Steps, plan.Losses), "[Write the last transactions of bucket 0 again, from the commit log] []")
+		return f
+	}
+	t.Run("alone", func(t *testing.T) {
+		f := start(t)
+		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		f.crash()
+		f.expect("1 alone", "2 twice")
+	})
+	t.Run("beside other damage", func(t *testing.T) {
+		f := start(t)
+		f.flipIn(f.logDir(0), "alone")
+		f.recoverWithLoss("t", "Bucket 0 loses offsets 0 to 1")
+		f.expect()
+	})
+}
+
 func TestALostChangelogTakesItsPartsOutOfTheCommitLog(t *testing.T) {
 	t.Parallel()
 	f := newCounter(t, 1)

@@ -144,7 +144,17 @@ func OpenLog(ctx context.Context, config Config) (*changelog.Log, error) {
 	return log, nil
 }
 
-// ResolveLog does the same for a stored changelog that has just been taken.
+// OpenWouldMend reports whether the changelog of an open tablet lacks bytes that OpenLog would take from the commit log.
+func OpenWouldMend(ctx context.Context, config Config) (bool, error) {
+	commits, err := config.Commits(ctx, 0)
+	if err != nil {
+		return false, err
+	}
+	needs, err := changelog.NeedsRedo(config.Local.FS, config.LogDir, commits.pieces())
+	return needs, errs.Ignore(err, errs.ErrCorrupt)
+}
+
+// ResolveLog is OpenLog for a stored changelog that has just been taken.
 func ResolveLog(ctx context.Context, log *changelog.Log, config Config) error {
 	commits, err := config.Commits(ctx, log.Fence())
 	if err != nil {

@@ -58,7 +58,12 @@ func (Offline) diagnoseTablet(ctx context.Context, s *session, d *diagnosis, rea
 	} else if err != nil {
 		return err
 	}
-	if err := s.examine(ctx, d, readable, bucket); err != nil || !b.LogDamaged || b.OnlyKV {
+	err := s.examine(ctx, d, readable, bucket)
+	if err != nil || !b.LogDamaged || b.OnlyKV {
+		return err
+	}
+	// What the files lack is not lost while the commit log has it. The next pass sees what is.
+	if b.redo, err = tablet.OpenWouldMend(ctx, config); err != nil || b.redo {
 		return err
 	}
 	return b.examineLog(ctx, config, b.Visible)
@@ -153,6 +158,10 @@ func (s *session) planLocal(bucket int, b bucketDiagnosis) (steps []step) {
 	switch remains := b.remains; {
 	case b.unfinished:
 		add("Start the changelog of bucket %d again", s.restartLog)
+	case b.redo:
+		add("Write the last transactions of bucket %d again, from the commit log", func(_ context.Context, bucket int) error {
+			return errs.Ignore(s.localTablets().CloseBucket(bucket), errs.ErrCorrupt)
+		})
 	case remains != nil:
 		kept := "none"
 		if remains.Start < remains.End {

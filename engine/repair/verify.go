@@ -51,6 +51,8 @@ type bucketDiagnosis struct {
 	snapshot.Damage
 	// remains is what a damaged changelog can still give.
 	remains *changelog.Salvageable
+	// redo is set if the commit log has bytes that the changelog of an open tablet lacks.
+	redo bool
 	// unfinished is set if the changelog has yet to start again, after all rows got new RowIds.
 	unfinished bool
 	// checkpoint is set if that is damaged, and noKV if nothing can rebuild the KV with its RowIds.

@@ -151,7 +151,24 @@ func (l *Log) Seal(ctx context.Context) error {
 
 // Redo puts pieces back into the log in dir, before it is opened. Each goes where it was, since the KV points there.
 // Any segment but the newest was synced before the next began.
-func Redo(fsys vfs.FS, dir string, pieces []Piece) (err error) {
+func Redo(fsys vfs.FS, dir string, pieces []Piece) error {
+	return eachLacking(fsys, dir, pieces, func(s *segment, p Piece) error {
+		_, err := s.file.WriteAt(bytes.Clone(p.Bytes), p.At) // A file may change the buffer that it is given.
+		return err
+	})
+}
+
+// NeedsRedo reports whether Redo would change the log in dir.
+func NeedsRedo(fsys vfs.FS, dir string, pieces []Piece) (needs bool, _ error) {
+	err := eachLacking(fsys, dir, pieces, func(*segment, Piece) error {
+		needs = true
+		return nil
+	})
+	return needs, err
+}
+
+// eachLacking visits the pieces of the newest segment that its file does not have.
+func eachLacking(fsys vfs.FS, dir string, pieces []Piece, visit func(*segment, Piece) error) (err error) {
 	if len(pieces) == 0 {
 		return nil
 	}
@@ -172,8 +189,7 @@ func Redo(fsys vfs.FS, dir string, pieces []Piece) (err error) {
 		if n, _ := s.file.ReadAt(found, p.At); bytes.Equal(found[:n], p.Bytes) {
 			continue
 		}
-		copy(found, p.Bytes) // A file may change the buffer that it is given.
-		if _, err := s.file.WriteAt(found, p.At); err != nil {
+		if err := visit(s, p); err != nil {
 			return err
 		}
 	}
