@@ -252,6 +252,10 @@ func (l *Log) startSegment() error {
 	if err != nil {
 		return err
 	}
+	if l.undone && l.stored == nil {
+		// The new header is durable, so nothing reads the aborted batches any more.
+		disk.Shrink(l.fs, l.newest().path, l.synced.Size)
+	}
 	l.add(s)
 	l.mustRoll, l.undone = false, false
 	l.appended.Size = segmentHeaderBytes

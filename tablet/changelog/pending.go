@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/storage/disk"
 )
 
 // A transaction's batches are appended before its outcome is known. Reads stop short of them until Commit,
@@ -104,8 +105,12 @@ func (l *Log) Rollback() error {
 	// The zeros must be durable first. A crash could else leave a dropped batch before a later one, where it would count as committed.
 	if _, err := s.file.WriteAt(make([]byte, to-from), from); err != nil {
 		return err
+	} else if err := l.Sync(); err != nil {
+		return err
 	}
-	return l.Sync()
+	// A load that has filled the disk must not keep it full.
+	disk.Shrink(l.fs, s.path, s.size.Load())
+	return nil
 }
 
 // Undecided returns the share of the log's last batch, if that has one.

@@ -77,6 +77,40 @@ func TestR17RollbackOfUnsyncedBatchesStartsNoSegment(t *testing.T) {
 	}
 }
 
+func TestR17AnAbortGivesItsSpaceBack(t *testing.T) {
+	for name, abort := range map[string]func(*Log) *Log{
+		"unsynced": func(l *Log) *Log {
+			check(l.Rollback())
+			return l
+		},
+		"synced": func(l *Log) *Log {
+			check(errors.Join(l.Sync(), l.Rollback()))
+			return l
+		},
+		"by the next process": func(l *Log) *Log {
+			check(errors.Join(l.Sync(), l.Close()))
+			l = must(Open(l.fs, l.dir, DefaultSegmentBytes))
+			check(l.Undo(must(l.Undecided())))
+			return l
+		},
+	} {
+		l := must(Open(vfs.Default, t.TempDir(), DefaultSegmentBytes))
+		pend(l, 1, "a")
+		commit(l)
+		pend(l, 2, strings.Repeat("x", 1<<20))
+		l = abort(l)
+		pend(l, 3, "b")
+		commit(l)
+		check(errors.Join(l.Seal(t.Context()), l.Close()))
+		if size := must(l.fs.Stat(l.fs.PathJoin(l.dir, segmentName(0)))).Size(); size > 4096 {
+			t.Errorf("%s: the segment has %d bytes", name, size)
+		}
+		l = must(Open(l.fs, l.dir, DefaultSegmentBytes))
+		wantValues(t, l, "a", "b")
+		check(l.Close())
+	}
+}
+
 func TestR17RollbackRemovesTheBranchsSegments(t *testing.T) {
 	l := must(Open(vfs.NewMem(), "log", 1))
 	stored(l, "a")

@@ -105,3 +105,14 @@ func (u *Unnamed) Close() error {
 	}
 	return errors.Join(u.File.Close(), os.Remove(u.Name()))
 }
+
+// Shrink gives back the space past size, if the file is longer. vfs cannot do that, so only the real disk does.
+// The caller must not depend on it: it is not durable.
+func Shrink(fsys vfs.FS, path string, size int64) {
+	if vfs.Root(fsys) != vfs.Default {
+		return
+	}
+	if info, err := os.Stat(path); err == nil && info.Size() > size {
+		_ = os.Truncate(path, size) // Retention frees the bytes later.
+	}
+}
