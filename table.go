@@ -2,6 +2,7 @@ package tarn
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -90,6 +91,26 @@ func (t *Table) Describe() Description {
 // Batches that have it are written without conversion.
 func (t *Table) Schema() *arrow.Schema {
 	return schema.ArrowSchema(t.table.Definition().Schema().Fields)
+}
+
+// Past yields what [Table.Describe] and [Table.Schema] gave before each change of the table's columns, newest first.
+// Only the columns are as they were then.
+func (t *Table) Past() iter.Seq2[Description, *arrow.Schema] {
+	return func(yield func(Description, *arrow.Schema) bool) {
+		for d := *t.table.Definition(); len(d.Schemas) > 1; {
+			d.Schemas = d.Schemas[:len(d.Schemas)-1]
+			description := d.Describe()
+			description.PartitionBy, description.FormerColumns = orEmpty(description.PartitionBy), d.FormerColumns()
+			if !yield(description, schema.ArrowSchema(d.Schema().Fields)) {
+				return
+			}
+		}
+	}
+}
+
+// Settle is [DB.Settle] for the table's namespace.
+func (t *Table) Settle(ctx context.Context, id string) (TransactionResult, error) {
+	return t.db.Settle(ctx, t.table.Definition().Namespace, id)
 }
 
 // ParseSchema reads columns with Iceberg's type names, as in

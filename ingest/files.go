@@ -79,6 +79,11 @@ func (f *Files) SchemaAfter(ctx context.Context, table *tarn.Table, options tarn
 // It sets the options Refused and SkipRefused itself.
 func (f *Files) Load(ctx context.Context, table *tarn.Table, options tarn.LoadOptions) (tarn.LoadResult, error) {
 	result, err := f.load(ctx, table, options)
+	if errors.Is(err, tarn.ErrInvalid) && options.ID != "" && !options.DryRun {
+		if repeated, isRepeat, failed := f.repeat(ctx, table, options); isRepeat {
+			return repeated, failed
+		}
+	}
 	if errors.Is(err, input.ErrMissingColumn) && !options.Delete && !options.Partial && partialWouldHelp(table.Describe(), f.options.Changes, err) {
 		err = fmt.Errorf("%w. To leave missing columns as they are, use --partial", err)
 	}
