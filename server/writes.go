@@ -207,11 +207,14 @@ func (s service) Load(stream grpc.BidiStreamingServer[tarnv1.LoadRequest, tarnv1
 		if err != nil {
 			return err
 		}
-		// A client that has gone cancels the load, so no send but the last needs checking.
-		options.Refused = func(row int64, reason error) {
-			_ = send(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}})
+		// The load may hold its tablets meanwhile. A client that has gone, or does not read, cancels it, so no send but the last needs checking.
+		report := func(response *tarnv1.LoadResponse) {
+			_ = ticket.AwaitBriefly(func() error { return stream.Send(response) })
 		}
-		options.Progress = func(applied, total int64) { _ = send(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) }
+		options.Refused = func(row int64, reason error) {
+			report(&tarnv1.LoadResponse{Refusal: &tarnv1.Refusal{Row: row, Reason: reason.Error()}})
+		}
+		options.Progress = func(applied, total int64) { report(&tarnv1.LoadResponse{AppliedRows: applied, TotalRows: total}) }
 		options.Committed = func(result api.LoadResult) {
 			committed = true
 			if message, err := wire.LoadResult(result); err == nil {

@@ -75,7 +75,7 @@ func (p *Pool) Run(body func(*Ticket) error) error {
 }
 
 func (p *Pool) errEvicted() error {
-	return errs.Newf(errs.ErrRetry, "the call kept the server waiting while other %s needed its memory. Try again", p.name)
+	return errs.Newf(errs.ErrRetry, "the call kept the server waiting while other %s needed what it held. Try again", p.name)
 }
 
 // Take adds bytes to the ticket, or as many as make the whole pool.
@@ -135,6 +135,25 @@ func (t *Ticket) Await(io func() error) error {
 	return err
 }
 
+// AwaitBriefly is Await for a call that others may be waiting for, whatever memory is free. It is evicted once the I/O has taken the pool's timeout.
+func (t *Ticket) AwaitBriefly(io func() error) error {
+	p := t.pool
+	defer time.AfterFunc(p.timeout, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.evict(t)
+	}).Stop()
+	return t.Await(io)
+}
+
+// evict needs mu.
+func (p *Pool) evict(t *Ticket) {
+	if p.tickets[t] {
+		delete(p.tickets, t)
+		close(t.evicted)
+	}
+}
+
 // Receive awaits a client's next message.
 func Receive[M any](t *Ticket, receive func() (M, error)) (message M, err error) {
 	err = t.Await(func() (err error) {
@@ -152,8 +171,7 @@ func (p *Pool) evictStalled(longest time.Duration) {
 		// A client that takes each message just in time is as bad as one that has stopped.
 		crawling := t.waited >= p.timeout && t.waited*10 >= time.Since(t.started)*9
 		if since != nil && t.held.Load() > 0 && (crawling || time.Since(*since) >= longest) {
-			delete(p.tickets, t)
-			close(t.evicted)
+			p.evict(t)
 		}
 	}
 }

@@ -85,6 +85,20 @@ func TestStalledCallMakesRoomAndGoesNoFurther(t *testing.T) {
 	})
 }
 
+func TestCallThatOthersWaitForMayNotStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPool("writes", 100, 5*time.Second)
+		stalling := func(d time.Duration) <-chan error {
+			return start(t.Context(), p, 1, func(ticket *Ticket) error {
+				return ticket.AwaitBriefly(func() error { return sleep(d)(ticket) })
+			})
+		}
+		want(t, stalling(4*time.Second), nil)
+		want(t, stalling(6*time.Second), errs.ErrRetry)
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestPanicGivesMemoryBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewPool("writes", 100, time.Second)
