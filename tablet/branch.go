@@ -123,7 +123,7 @@ func (t *Tablet) Stage(ctx context.Context, step Step) (_ Staged, err error) {
 
 // begin returns a branch that is locked.
 func (t *Tablet) begin(ctx context.Context, step Step) (*branch, error) {
-	if err := t.takeTurn(ctx); err != nil {
+	if _, err := t.wait(ctx, nil, t.queue.turn, step.Attempt); err != nil {
 		return nil, err
 	}
 	if err := t.recoverFromFailure(); err != nil {

@@ -152,6 +152,8 @@ func TestR18AReadWaitsOnlyForABranchThatIsInDoubt(t *testing.T) {
 func TestR17AStepThatArrivesLateOrTwiceIsAborted(t *testing.T) {
 	eachLog(t, sum, func(f *fixture) {
 		a := f.attempt().stage(f.batch(put(1, 1)))
+		first := &attempt{f: f, id: a.id}
+		wantError(f, first.try(false, f.batch(put(1, 1))), errs.ErrRetry)
 		twice := *a
 		a.stage(f.batch(put(1, 10)))
 		wantError(f, twice.try(false, f.batch(put(1, 10))), errs.ErrRetry)

@@ -19,7 +19,8 @@ import (
 const askEvery = 200 * time.Millisecond
 
 // wait returns when ready is closed, or else with the turn. Either channel may be nil.
-func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- struct{}) (hasTurn bool, _ error) {
+// attempt is the caller's, or 0. A copy of its first step may have come first, and it must not wait for itself.
+func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- struct{}, attempt uint64) (hasTurn bool, _ error) {
 	select {
 	case <-ready:
 		return false, nil
@@ -29,6 +30,9 @@ func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- st
 	}
 	for asked := (*branch)(nil); ; {
 		b := t.openBranch()
+		if b != nil && b.attempt == attempt {
+			return false, errNoBranch
+		}
 		var orphaned <-chan struct{}
 		if b != nil && b != asked {
 			orphaned = b.orphaned
@@ -51,7 +55,7 @@ func (t *Tablet) wait(ctx context.Context, ready <-chan struct{}, turn chan<- st
 }
 
 func (t *Tablet) takeTurn(ctx context.Context) error {
-	_, err := t.wait(ctx, nil, t.queue.turn)
+	_, err := t.wait(ctx, nil, t.queue.turn, 0)
 	return err
 }
 
@@ -95,7 +99,7 @@ func (t *Tablet) Settle(ctx context.Context, keys ...[]byte) error {
 	if !inDoubt {
 		return nil
 	}
-	_, err := t.wait(ctx, b.finished, nil)
+	_, err := t.wait(ctx, b.finished, nil, 0)
 	return err
 }
 

@@ -168,7 +168,7 @@ func (t *Tablet) Write(ctx context.Context, w Write) (Counts, error) {
 	q.waiting = append(q.waiting, queued)
 	q.mu.Unlock()
 	for !isClosed(queued.done) {
-		hasTurn, err := t.wait(ctx, queued.done, q.turn)
+		hasTurn, err := t.wait(ctx, queued.done, q.turn, 0)
 		switch {
 		case hasTurn:
 			if !isClosed(queued.done) { // Else the turn's last holder has committed it.
