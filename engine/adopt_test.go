@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -21,7 +22,7 @@ func TestOutsideRewriteKeepsRowIDs(t *testing.T) {
 	f.upsert("2 c")
 	f.remove("3")
 	before, changes := f.scan(api.Query{RowID: true}), f.changes()
-	wantEqual(t, "some files are adopted", f.tier().AdoptedFiles > 0, true)
+	expect.Equal(t, "some files are adopted", f.tier().AdoptedFiles > 0, true)
 	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), before...)
 	f.same("the changelog", f.changes(), changes...)
 	f.remove("4")
@@ -47,11 +48,11 @@ func TestOutsideDeleteBecomesARecordUnlessTarnHasWrittenSince(t *testing.T) {
 			f.upsert("1 b", "5 b")
 			remove(f, withKey("1", "2", "3", "4"))
 			f.upsert("2 b")
-			wantEqual(t, "an equal row is written again", f.upsert("3 a").Updated, 1)
+			expect.Equal(t, "an equal row is written again", f.upsert("3 a").Updated, 1)
 			f.tier()
-			wantEqual(t, "the last record", f.changes()[14], "-D 0 14 3 4 a")
+			expect.Equal(t, "the last record", f.changes()[14], "-D 0 14 3 4 a")
 			f.expectAlways("1 b", "2 b", "3 a", "5 b", "6 a")
-			wantEqual(t, "an equal row after that", f.upsert("3 a").Unchanged, 1)
+			expect.Equal(t, "an equal row after that", f.upsert("3 a").Unchanged, 1)
 		})
 	}
 }
@@ -71,7 +72,7 @@ func TestAdoptedFileMayAlreadyHaveMaskedRows(t *testing.T) {
 	f.outsideRewrite(nil)
 	f.outsideDelete(withKey("2"))
 	f.tier()
-	wantEqual(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
+	expect.Equal(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
 	f.upsert("3 b")
 	f.expectAlways("1 a", "3 b")
 }
@@ -96,17 +97,17 @@ func TestAdoptionComparesUnderTodaysSchemaAndNaNEqualsNaN(t *testing.T) {
 	arrow.GetValues[float64](batches[0].Column(1).Data(), 1)[0] = math.Float64frombits(0xfff8000000000123)
 	f.commitOutside(lake.Commit{Removed: []string{file.Path}, Added: []lake.DataFile{f.writeOutside(file, batches)}})
 	f.alter(addColumn("w long default 7"))
-	wantEqual(t, "adopted files", f.tier().AdoptedFiles, 1)
+	expect.Equal(t, "adopted files", f.tier().AdoptedFiles, 1)
 	f.expect("1 NaN 7")
-	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+	expect.Equal(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }
 
 func TestR9OutsideCommitThatChangesNoFileNeedsNoRound(t *testing.T) {
 	t.Parallel()
 	f := tiered(t, 2)
 	f.commitOutside(lake.Commit{})
-	wantEqual(t, "committed", f.tier().Committed, false)
-	wantEqual(t, "an equal row", f.upsert("1 a").Unchanged, 1)
+	expect.Equal(t, "committed", f.tier().Committed, false)
+	expect.Equal(t, "an equal row", f.upsert("1 a").Unchanged, 1)
 	f.upsert("2 b")
 	f.expectAlways("1 a", "2 b")
 }
@@ -154,12 +155,12 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 				wantError(t, err, errs.ErrStopped, c.reason, "--adopt", "--revert")
 				_, err = f.engine.Recover(ctx, "t", api.RecoverOptions{})
 				wantError(t, err, errs.ErrStopped, c.reason)
-				wantEqual(t, "steps", len(must(f.engine.Recover(ctx, "t", api.RecoverOptions{DryRun: true, Adopt: adopt, Revert: !adopt})).Steps), 1)
+				expect.Equal(t, "steps", len(must(f.engine.Recover(ctx, "t", api.RecoverOptions{DryRun: true, Adopt: adopt, Revert: !adopt})).Steps), 1)
 				f.reopen()
-				wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
+				expect.Equal(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
 				want := []string{"1 b", "2 a", "3 a", "4 c"}
 				f.expect(want...)
-				wantEqual(t, "done", must(f.engine.Recover(ctx, "t", api.RecoverOptions{Adopt: adopt, Revert: !adopt})).Done, true)
+				expect.Equal(t, "done", must(f.engine.Recover(ctx, "t", api.RecoverOptions{Adopt: adopt, Revert: !adopt})).Done, true)
 				if adopt {
 					want = c.adopted
 				}
@@ -167,7 +168,7 @@ func TestWhatCannotBeAdoptedStopsTieringUntilRecovered(t *testing.T) {
 				f.collectAll()
 				f.loseState()
 				f.same("rows", f.scan(api.Query{}), want...)
-				wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "running")
+				expect.Equal(t, "tiering", must(f.Status(ctx)).Tiering, "running")
 			})
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -55,11 +56,11 @@ func TestADefaultIsWrittenIntoTheFiles(t *testing.T) {
 	f.same("the lake before the round", f.naiveRows(), "1 a", "2 a")
 	withRowIDs := f.scan(api.Query{RowID: true})
 	round := f.tier()
-	wantEqual(t, "rows written, files written and files dropped", fmt.Sprint(round.AddedRows, round.AddedFiles, round.RemovedFiles), "3 2 2")
+	expect.Equal(t, "rows written, files written and files dropped", fmt.Sprint(round.AddedRows, round.AddedFiles, round.RemovedFiles), "3 2 2")
 	f.same("the lake", f.naiveRows(), "1 a 7", "2 a 7", "3 a 8")
 	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), withRowIDs...)
-	wantEqual(t, "the commits", f.operationsSince(2), "replace append")
-	wantEqual(t, "a second round", f.tier().Committed, false)
+	expect.Equal(t, "the commits", f.operationsSince(2), "replace append")
+	expect.Equal(t, "a second round", f.tier().Committed, false)
 	f.upsert("1 b 9")
 	f.expectAlways("1 b 9", "2 a 7", "3 a 8")
 }
@@ -90,7 +91,7 @@ func TestNoFailureShowsADefaultBeforeItIsInTheFiles(t *testing.T) {
 		f.same("the lake", f.naiveRows(), "1 a 7")
 		f.upsert("2 b 8")
 		must(f.Compact(ctx, api.CompactOptions{Full: true}))
-		wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+		expect.Equal(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 		if err == nil {
 			return
 		}
@@ -116,7 +117,7 @@ func TestBackfillIsAnOption(t *testing.T) {
 	f.inFiles("1 a")
 	f.alter(addColumn("w long default 7"))
 	f.expectLive("1 a 7")
-	wantEqual(t, "files removed", f.tier().RemovedFiles, 0)
+	expect.Equal(t, "files removed", f.tier().RemovedFiles, 0)
 	f.expectLake("1 a 7")
 	f.same("the files", f.naiveRows(), "1 a null")
 
@@ -145,7 +146,7 @@ func TestBackfillFillsWhatItAdopts(t *testing.T) {
 	f.outsideRewrite(nil)
 	adopted := f.headFiles()[0].Path
 	f.tier()
-	wantEqual(t, "a later rewrite, which has the column", f.headFiles()[0].Path, adopted)
+	expect.Equal(t, "a later rewrite, which has the column", f.headFiles()[0].Path, adopted)
 	f.expectAlways("1 a 7", "3 b 8")
 }
 
@@ -214,7 +215,7 @@ func TestCompactionIsACommitOfItsOwn(t *testing.T) {
 	if f.isPaimon() {
 		want += " replace" // A full compaction leaves no changelog in the current snapshot.
 	}
-	wantEqual(t, "the commits", f.operationsSince(2), want)
+	expect.Equal(t, "the commits", f.operationsSince(2), want)
 	f.same("the rows of the first", seen[0], "1 a", "2 a")
 	f.same("the rows of the second", seen[1], "1 a", "2 a", "3 a")
 }
@@ -228,7 +229,7 @@ func TestDeletesCommittedThroughTheCatalogAreReadAtOnce(t *testing.T) {
 	must(f.CommitToLake(ctx, []byte(`{"requirements":[],"updates":[{"action":"set-properties","updates":{"a":"b"}}]}`)))
 	f.expect("1 a", "3 a")
 	f.expectLive("1 a", "3 a")
-	wantEqual(t, "the head of a paused table", must(f.Lake.Head(ctx)).Current.ID, outside)
+	expect.Equal(t, "the head of a paused table", must(f.Lake.Head(ctx)).Current.ID, outside)
 	f.expectAlways("1 a", "3 a")
 }
 

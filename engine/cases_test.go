@@ -6,6 +6,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -57,9 +58,9 @@ func TestTwoRoundsOfDeletesLeaveOneVector(t *testing.T) {
 	}
 	f.expectAlways("3 a", "4 a")
 	tasks := must(f.icebergTable().Scan().PlanFiles(ctx))
-	wantEqual(t, "data files", len(tasks), 1)
-	wantEqual(t, "deletion vectors", len(tasks[0].DeletionVectorFiles), 1)
-	wantEqual(t, "other delete files", len(tasks[0].DeleteFiles)+len(tasks[0].EqualityDeleteFiles), 0)
+	expect.Equal(t, "data files", len(tasks), 1)
+	expect.Equal(t, "deletion vectors", len(tasks[0].DeletionVectorFiles), 1)
+	expect.Equal(t, "other delete files", len(tasks[0].DeleteFiles)+len(tasks[0].EqualityDeleteFiles), 0)
 }
 
 func TestDeleteAfterARestartKeepsTheOldVector(t *testing.T) {
@@ -78,7 +79,7 @@ func TestCrashRightAfterTheLakeCommit(t *testing.T) {
 	f.upsert("2 b", "3 b")
 	f.crashAfter(snapshot.Commit)
 	f.expectAlways("1 a", "2 b", "3 b")
-	wantEqual(t, "snapshots", len(must(f.Lake.Snapshots(ctx))), 2)
+	expect.Equal(t, "snapshots", len(must(f.Lake.Snapshots(ctx))), 2)
 }
 
 func TestNullInARequiredColumnOfTheFirstWrite(t *testing.T) {
@@ -97,7 +98,7 @@ func TestEveryWayOfReadingAgrees(t *testing.T) {
 		t.Helper()
 		f.same("without the key", f.scan(api.Query{Columns: []string{"n"}}), values...)
 		for _, where := range []string{"", "n > 0"} {
-			wantEqual(t, "the count where "+where, must(f.Count(ctx, api.Query{Where: where})), int64(len(values)))
+			expect.Equal(t, "the count where "+where, must(f.Count(ctx, api.Query{Where: where})), int64(len(values)))
 		}
 	}
 	agree()
@@ -127,7 +128,7 @@ func TestSumOfOneKeyInOneBatch(t *testing.T) {
 	f := newFixture(t, "id long, v long", api.TableSpec{Merge: "aggregate", Aggregates: map[string]string{"v": "sum"}})
 	f.upsert("1 2", "1 5", "1 10")
 	f.expectAlways("1 17")
-	wantEqual(t, "the last record", f.changes()[4], "+U 0 4 4 1 17")
+	expect.Equal(t, "the last record", f.changes()[4], "+U 0 4 4 1 17")
 }
 
 func TestPartialWriteOfAnAddedColumn(t *testing.T) {
@@ -156,7 +157,7 @@ func TestKeyMovesThroughPartitions(t *testing.T) {
 		f.expectAlways("1 " + partition)
 	}
 	f.same("partition A", f.scan(api.Query{Where: "v = 'A'"}))
-	wantEqual(t, "files", len(must(f.Files(ctx))), 1)
+	expect.Equal(t, "files", len(must(f.Files(ctx))), 1)
 }
 
 func TestPartitionValueWithASpace(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -53,7 +54,7 @@ func TestRacingWritersReadTheSameAfterACompaction(t *testing.T) {
 	writers.Wait()
 	before := f.scan(api.Query{})
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
-	wantEqual(t, "files", f.shape(), "2-0")
+	expect.Equal(t, "files", f.shape(), "2-0")
 	f.expectAlways(before...)
 }
 
@@ -63,13 +64,13 @@ func TestR11FullCompactionLeavesNoDeletionVector(t *testing.T) {
 	f.remove("2")
 	f.tier()
 	withRowIDs := f.scan(api.Query{RowID: true})
-	wantEqual(t, "inputs", must(f.Compact(ctx, api.CompactOptions{Full: true})).InputFiles, 1)
+	expect.Equal(t, "inputs", must(f.Compact(ctx, api.CompactOptions{Full: true})).InputFiles, 1)
 	head := must(f.Lake.Head(ctx))
-	wantEqual(t, "delete files", head.Current.Properties["total-delete-files"], "0")
-	wantEqual(t, "operation", head.Current.Operation, "replace")
-	wantEqual(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
+	expect.Equal(t, "delete files", head.Current.Properties["total-delete-files"], "0")
+	expect.Equal(t, "operation", head.Current.Operation, "replace")
+	expect.Equal(t, "index entries", must(f.Status(ctx)).RowPosEntries, 2)
 	f.same("rows with their RowIds", f.scan(api.Query{RowID: true}), withRowIDs...)
-	wantEqual(t, "a second compaction", must(f.Compact(ctx, api.CompactOptions{Full: true})), api.CompactResult{SnapshotID: int64(head.Current.ID)})
+	expect.Equal(t, "a second compaction", must(f.Compact(ctx, api.CompactOptions{Full: true})), api.CompactResult{SnapshotID: int64(head.Current.ID)})
 	f.upsert("3 b")
 	f.expectAlways("1 a", "3 b")
 }
@@ -82,8 +83,8 @@ func TestCompactionGivesWayToAnOutsideRewrite(t *testing.T) {
 		f.outsideRewrite(nil)
 		f.upsert("2 b")
 	}))
-	wantEqual(t, "the second try's inputs", result.InputFiles, 2)
-	wantEqual(t, "files", f.shape(), "3-0")
+	expect.Equal(t, "the second try's inputs", result.InputFiles, 2)
+	expect.Equal(t, "files", f.shape(), "3-0")
 	f.expectAlways("1 a", "2 b", "3 a")
 }
 
@@ -112,11 +113,11 @@ func TestCompactionSortsSplitsAndCarriesLineage(t *testing.T) {
 	slices.SortFunc(files, func(a, b lake.DataFile) int { return schema.Compare(a.Stats[1].Min, b.Stats[1].Min) })
 	for _, file := range files {
 		for _, line := range linesOf(f.batchesOf(file, nil, fields)[0]) {
-			wantEqual(t, "the next key", strings.Fields(line)[0], fmt.Sprint(next))
+			expect.Equal(t, "the next key", strings.Fields(line)[0], fmt.Sprint(next))
 			got, next = append(got, line), next+1
 		}
 	}
-	wantEqual(t, "several files", len(files) > 1, true)
+	expect.Equal(t, "several files", len(files) > 1, true)
 	f.same("keys with their lineage", got, want...)
 	f.expectAlways(rows...)
 }
@@ -130,8 +131,8 @@ func TestCompactionRunsByItselfUnlessItIsOff(t *testing.T) {
 			must(f.Load(ctx, readerOf(textBatch(f.columns(), r)), api.LoadRequest{}))
 			most = max(most, len(must(f.Files(ctx))))
 		}
-		wantEqual(t, "the most files", most, mostFiles)
-		wantEqual(t, "the state", must(f.Status(ctx)).Compaction, map[string]string{"true": "idle", "false": "off"}[enabled])
+		expect.Equal(t, "the most files", most, mostFiles)
+		expect.Equal(t, "the state", must(f.Status(ctx)).Compaction, map[string]string{"true": "idle", "false": "off"}[enabled])
 		f.expectLake(numbered(1, 20, "%d a")...)
 	}
 }
@@ -140,14 +141,14 @@ func TestFailingCompactionFailsNoWriteAndShowsInStatus(t *testing.T) {
 	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
 	f.inFiles(numbered(1, 8, "%d a")...)
-	wantEqual(t, "the state", must(f.Status(ctx)).Compaction, "queued")
+	expect.Equal(t, "the state", must(f.Status(ctx)).Compaction, "queued")
 	lost := must(f.Files(ctx))[0].Path
 	check(f.Shared.Store.Delete(ctx, must(f.Shared.Store.Key(lost))))
 	must(f.Load(ctx, readerOf(textBatch(f.columns(), "9 a")), api.LoadRequest{}))
 	f.reopen()
 	status := must(f.Status(ctx))
-	wantEqual(t, "the state", status.Compaction, "failing")
-	wantEqual(t, "its reason names the file", strings.Contains(status.CompactionReason, lost), true)
+	expect.Equal(t, "the state", status.Compaction, "failing")
+	expect.Equal(t, "its reason names the file", strings.Contains(status.CompactionReason, lost), true)
 }
 
 func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
@@ -169,8 +170,8 @@ func TestCompactionMergesOverlappingFilesOfEveryWidth(t *testing.T) {
 	before := f.scan(api.Query{RowID: true})
 	slices.Sort(before)
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
-	wantEqual(t, "files", f.shape(), "17134-0")
-	wantEqual(t, "the rows and their RowIds, in key order", slices.Equal(f.scan(api.Query{RowID: true}), before), true)
+	expect.Equal(t, "files", f.shape(), "17134-0")
+	expect.Equal(t, "the rows and their RowIds, in key order", slices.Equal(f.scan(api.Query{RowID: true}), before), true)
 }
 
 func TestCompressionIsAnOption(t *testing.T) {

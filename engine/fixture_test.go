@@ -251,13 +251,6 @@ func wantError(t testing.TB, err, class error, phrases ...string) {
 	}
 }
 
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
 func (f *fixture) dataFiles() []lake.DataFile {
 	return slices.Clone(must(f.Lake.Files(ctx, f.Readable(), f.Definition().Schema())))
 }

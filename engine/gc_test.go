@@ -22,6 +22,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake/iceberg"
 	"github.com/tarn-db/tarn/lake/parquetio"
 	"github.com/tarn-db/tarn/snapshot"
@@ -75,7 +76,7 @@ func TestAnotherEnginesUncommittedFileStaysForThreeDays(t *testing.T) {
 		must(f.GC(ctx, api.GCOptions{}))
 		for key, stays := range map[string]bool{own: c.own, foreign: c.foreign} {
 			_, err := f.Shared.Store.Get(ctx, key)
-			wantEqual(t, fmt.Sprint(key, " is there after ", c.later), err == nil, stays)
+			expect.Equal(t, fmt.Sprint(key, " is there after ", c.later), err == nil, stays)
 		}
 	}
 }
@@ -89,21 +90,21 @@ func TestEachRetentionTimeFreesItsOwn(t *testing.T) {
 	f.upsert("4 a")
 	before := f.paths("/data", "")
 	verdicts := must(f.GC(ctx, api.GCOptions{DryRun: true, OlderThan: new(time.Duration)}))
-	wantEqual(t, "a dry run's data files", kept(verdicts, "data"), "gone readable")
+	expect.Equal(t, "a dry run's data files", kept(verdicts, "data"), "gone readable")
 	f.same("files after a dry run", f.paths("/data/lake", ""), slices.DeleteFunc(before, func(p string) bool { return !strings.HasPrefix(p, "/data/lake") })...)
 
 	verdicts = must(f.GC(ctx, api.GCOptions{}))
-	wantEqual(t, "data files", kept(verdicts, "data"), "gc.grace readable snapshot.retention")
-	wantEqual(t, "SSTs", kept(verdicts, "rowpos"), "gone readable")
-	wantEqual(t, "changelog", kept(verdicts, "changelog"), "changelog.retention untiered")
+	expect.Equal(t, "data files", kept(verdicts, "data"), "gc.grace readable snapshot.retention")
+	expect.Equal(t, "SSTs", kept(verdicts, "rowpos"), "gone readable")
+	expect.Equal(t, "changelog", kept(verdicts, "changelog"), "changelog.retention untiered")
 	f.elapsed.Add(int64(2 * time.Hour))
 	verdicts = must(f.GC(ctx, api.GCOptions{}))
-	wantEqual(t, "data files after two hours", kept(verdicts, "data"), "gone readable")
-	wantEqual(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.Lake.Snapshots(ctx)))), "1 0 1")
+	expect.Equal(t, "data files after two hours", kept(verdicts, "data"), "gone readable")
+	expect.Equal(t, "what is left", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".puffin"), len(must(f.Lake.Snapshots(ctx)))), "1 0 1")
 	f.expect("1 a", "3 a", "4 a")
 
 	f.elapsed.Add(int64(24 * time.Hour))
-	wantEqual(t, "changelog after a day", kept(must(f.GC(ctx, api.GCOptions{})), "changelog"), "gone untiered")
+	expect.Equal(t, "changelog after a day", kept(must(f.GC(ctx, api.GCOptions{})), "changelog"), "gone untiered")
 	f.expectRows("1 a", "3 a", "4 a")
 	f.crash()
 	f.upsert("1 b")
@@ -123,7 +124,7 @@ func TestExpiredOffsetNamesTheOldest(t *testing.T) {
 	_, err := f.OffsetAt(ctx, 0, start)
 	wantError(t, err, errs.ErrInvalid, "oldest offset in the changelog is 3")
 	for after, want := range map[time.Duration]uint64{90 * time.Second: 3, 150 * time.Second: 4, time.Hour: 5} {
-		wantEqual(t, "the offset", uint64(must(f.OffsetAt(ctx, 0, start.Add(after)))), want)
+		expect.Equal(t, "the offset", uint64(must(f.OffsetAt(ctx, 0, start.Add(after)))), want)
 	}
 }
 
@@ -138,15 +139,15 @@ func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	verdicts := f.collectAll()
 	for _, kind := range []string{"data", "rowpos"} {
-		wantEqual(t, kind, kept(verdicts, kind), "leased readable")
+		expect.Equal(t, kind, kept(verdicts, kind), "leased readable")
 	}
-	wantEqual(t, "changelog", kept(verdicts, "changelog"), "leased")
-	wantEqual(t, "masks", fmt.Sprint(must(f.GetLakeDvSnapshot(ctx, old, 0, []string{path}, tablet.Now)).Lake[path]), "{1}")
-	wantEqual(t, "tagged", f.pinned(old), true)
+	expect.Equal(t, "changelog", kept(verdicts, "changelog"), "leased")
+	expect.Equal(t, "masks", fmt.Sprint(must(f.GetLakeDvSnapshot(ctx, old, 0, []string{path}, tablet.Now)).Lake[path]), "{1}")
+	expect.Equal(t, "tagged", f.pinned(old), true)
 	release()
 	f.collectAll()
-	wantEqual(t, "tagged after the lease", f.pinned(old), false)
-	wantEqual(t, "files", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".sst")), "1 1")
+	expect.Equal(t, "tagged after the lease", f.pinned(old), false)
+	expect.Equal(t, "files", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".sst")), "1 1")
 	_, err = f.GetLakeDvSnapshot(ctx, old, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
 }
@@ -166,14 +167,14 @@ func TestGCSparesReadsThatAreUnderWay(t *testing.T) {
 	f.collectAll()
 	f.same("the fresh read", must(drain(fresh.Scan(ctx, func() {}), nil)), "1 b", "2 a", "3 a", "4 a")
 	f.same("the past read", must(drain(old.Scan(ctx, func() {}), nil)), "1 a", "2 a", "3 a")
-	wantEqual(t, "changelog", kept(f.collectAll(), "changelog"), "leased")
+	expect.Equal(t, "changelog", kept(f.collectAll(), "changelog"), "leased")
 	check(cursor.Each(func(rows [][]byte) error {
 		f.same("the prefix read", linesOf(f.Version().Decoder.Decode(rows)), "1 b", "2 a", "3 a", "4 a")
 		return nil
 	}))
 	cursor.Close()
-	wantEqual(t, "changelog after the reads", kept(f.collectAll(), "changelog"), "gone")
-	wantEqual(t, "KVs", f.count("state", "origin"), 1)
+	expect.Equal(t, "changelog after the reads", kept(f.collectAll(), "changelog"), "gone")
+	expect.Equal(t, "KVs", f.count("state", "origin"), 1)
 }
 
 func TestGCSparesAPendingRoundAndACompaction(t *testing.T) {
@@ -181,10 +182,10 @@ func TestGCSparesAPendingRoundAndACompaction(t *testing.T) {
 	f := tiered(t, 2)
 	f.upsert("3 a")
 	f.crashAfter(snapshot.Commit)
-	wantEqual(t, "SSTs", kept(f.collectAll(), "rowpos"), "current readable")
-	must(f.compactWhile(func() { wantEqual(t, "SSTs", kept(f.collectAll(), "rowpos"), "readable work-in-progress") }))
+	expect.Equal(t, "SSTs", kept(f.collectAll(), "rowpos"), "current readable")
+	must(f.compactWhile(func() { expect.Equal(t, "SSTs", kept(f.collectAll(), "rowpos"), "readable work-in-progress") }))
 	f.collectAll()
-	wantEqual(t, "files", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".sst")), "1 1")
+	expect.Equal(t, "files", fmt.Sprint(f.count("lake", ".parquet"), f.count("lake", ".sst")), "1 1")
 	f.loseState()
 	f.expectRows("1 a", "2 a", "3 a")
 }
@@ -198,7 +199,7 @@ func TestGCKeepsUsersTagsAndOutsideCommits(t *testing.T) {
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.outsideRewrite(nil)
 	f.outsideRewrite(nil)
-	wantEqual(t, "snapshots", kept(f.collectAll(), "snapshot"), "current gone pending readable tagged")
+	expect.Equal(t, "snapshots", kept(f.collectAll(), "snapshot"), "current gone pending readable tagged")
 	f.same("the tagged snapshot", f.scan(api.Query{SnapshotID: int64(tagged)}), "1 a", "2 a")
 	f.tier()
 	f.expectLake("2 a")
@@ -240,10 +241,10 @@ func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
 	f.tier()
 	write("idle", "4 1")
 	must(f.try(api.Delete, "id version", "9 6"))
-	wantEqual(t, "changelog", kept(f.collectAll(), "changelog"), "gone")
+	expect.Equal(t, "changelog", kept(f.collectAll(), "changelog"), "gone")
 	f.loseState()
 	for _, writer := range []string{"named", api.LentWriterPrefix + "lent", "idle"} {
-		wantEqual(t, "the retry of "+writer, write(writer, "8 8"), 1)
+		expect.Equal(t, "the retry of "+writer, write(writer, "8 8"), 1)
 	}
 	f.upsert("1 5", "2 5", "3 5", "9 5")
 	f.expectRows("2 5", "4 5")
@@ -251,9 +252,9 @@ func TestR3WritersAndTombstonesOutliveTheChangelog(t *testing.T) {
 	f.elapsed.Add(int64(8 * 24 * time.Hour))
 	f.tier()
 	f.collectAll()
-	wantEqual(t, "files of tombstones", f.count("lake/_tarn/default/t/tombstones", ""), 0)
-	wantEqual(t, "the retry of a lent writer, a week on", write(api.LentWriterPrefix+"lent", "4 5"), 0)
-	wantEqual(t, "that of a named one", write("named", "8 8"), 1)
+	expect.Equal(t, "files of tombstones", f.count("lake/_tarn/default/t/tombstones", ""), 0)
+	expect.Equal(t, "the retry of a lent writer, a week on", write(api.LentWriterPrefix+"lent", "4 5"), 0)
+	expect.Equal(t, "that of a named one", write("named", "8 8"), 1)
 }
 
 func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
@@ -278,7 +279,7 @@ func TestErasureLeavesNoTraceOfAKey(t *testing.T) {
 				f.stage()
 			}
 			f.reopen()
-			wantEqual(t, "the secret is found at first", len(f.filesWith(secret)) > 4, true)
+			expect.Equal(t, "the secret is found at first", len(f.filesWith(secret)) > 4, true)
 
 			for _, v := range []string{secret, secret + "2", secret + "3"} {
 				must(f.try(api.Delete, "id v n", secret+" "+v+" 4"))
@@ -325,7 +326,7 @@ func TestErasureReachesWhatOutlivedItsChangelog(t *testing.T) {
 		f := newFixture(t, "id string, v string, n int", api.TableSpec{Merge: "versioned:n"})
 		f.inFiles("a a 1")
 		erase(f)
-		wantEqual(t, name+" is found at first", len(f.filesWith(secret)) > 0, true)
+		expect.Equal(t, name+" is found at first", len(f.filesWith(secret)) > 0, true)
 		f.alter(catalog.SetOptions(map[string]string{"tombstone.retention": "0s"}))
 		must(f.Compact(ctx, api.CompactOptions{Full: true}))
 		f.collectAll()
@@ -389,13 +390,13 @@ func TestStorageSaysWhyDeletingFreedNothing(t *testing.T) {
 	whole := usage()["live"]
 	f.remove(numbered(1, 300, "%d")...)
 	f.tier()
-	wantEqual(t, "live and masked bytes", usage()["live"]+usage()["masked"], whole)
-	wantEqual(t, "the masked share", 4*usage()["masked"]/whole >= 2 && usage()["live"] < whole/3, true)
+	expect.Equal(t, "live and masked bytes", usage()["live"]+usage()["masked"], whole)
+	expect.Equal(t, "the masked share", 4*usage()["masked"]/whole >= 2 && usage()["live"] < whole/3, true)
 	must(f.Compact(ctx, api.CompactOptions{}))
-	wantEqual(t, "masked bytes after a compaction", usage()["masked"], 0)
-	wantEqual(t, "the old file waits", usage()["snapshot.retention"] > whole && usage()["changelog.retention"] > 0, true)
+	expect.Equal(t, "masked bytes after a compaction", usage()["masked"], 0)
+	expect.Equal(t, "the old file waits", usage()["snapshot.retention"] > whole && usage()["changelog.retention"] > 0, true)
 	f.collectAll()
-	wantEqual(t, "waiting bytes after a gc", usage()["snapshot.retention"]+usage()["changelog.retention"]+usage()["collectable"], 0)
+	expect.Equal(t, "waiting bytes after a gc", usage()["snapshot.retention"]+usage()["changelog.retention"]+usage()["collectable"], 0)
 }
 
 func TestRetentionRunsByItself(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/internal/api"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -42,7 +43,7 @@ func TestLifecycleAgreesWithTheModel(t *testing.T) {
 					l.afterStep = nil
 					l.tier()
 					l.expectLake(l.model.lines(nil)...)
-					wantEqual(t, "findings", fmt.Sprint(must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))), "[]")
+					expect.Equal(t, "findings", fmt.Sprint(must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))), "[]")
 				})
 			}
 			if len(did) < 5 && !testing.Short() {

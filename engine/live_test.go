@@ -21,6 +21,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -35,7 +36,7 @@ func (f *fixture) openStaged(m lake.Metadata) *icetable.Table {
 
 // stagedRows reads a staged snapshot with iceberg-go's own scanner.
 func (f *fixture) stagedRows(m lake.Metadata) (lines []string) {
-	wantEqual(f, "the stored metadata", string(f.readFile(m.Location)), string(m.JSON))
+	expect.Equal(f, "the stored metadata", string(f.readFile(m.Location)), string(m.JSON))
 	_, batches, err := f.openStaged(m).Scan().ToArrowRecords(ctx)
 	check(err)
 	for batch, err := range batches {
@@ -70,7 +71,7 @@ func TestLiveHasEveryWriteAndCommitsNothing(t *testing.T) {
 	f.expectLive("1 a", "2 a", "3 a")
 	round := f.tier()
 	lakeFiles := f.paths("/data/lake/default", "")
-	wantEqual(t, "the snapshot of a tiered table", f.openStaged(f.expectLive("1 a", "2 a", "3 a")).CurrentSnapshot().SnapshotID, round.SnapshotID)
+	expect.Equal(t, "the snapshot of a tiered table", f.openStaged(f.expectLive("1 a", "2 a", "3 a")).CurrentSnapshot().SnapshotID, round.SnapshotID)
 	f.upsert("2 b", "4 b", "5 b")
 	f.expectLive("1 a", "2 b", "3 a", "4 b", "5 b")
 	f.remove("3", "4")
@@ -129,7 +130,7 @@ func TestLiveAgreesWithTheUnionRead(t *testing.T) {
 			f.same("the oldest view", f.stagedRows(views[0].Metadata), views[0].rows...)
 		}
 		f.outlive(1)
-		wantEqual(t, "staged bytes after the last lease", f.collectStaged(false), 0)
+		expect.Equal(t, "staged bytes after the last lease", f.collectStaged(false), 0)
 	}
 }
 
@@ -147,13 +148,13 @@ func TestLiveCostsOnlyTheChanges(t *testing.T) {
 		}
 		return nil
 	})
-	wantEqual(t, "the view of an unchanged table", f.stage().Location, first.Location)
-	wantEqual(t, "its file operations", operations.Load(), 0)
+	expect.Equal(t, "the view of an unchanged table", f.stage().Location, first.Location)
+	expect.Equal(t, "its file operations", operations.Load(), 0)
 
 	f.upsert("60 c", "200 c")
 	summary := f.openStaged(f.stage()).CurrentSnapshot().Summary.Properties
-	wantEqual(t, "rows written again", summary["added-records"], "2")
-	wantEqual(t, "deletion vectors written", summary["added-dvs"], "1")
+	expect.Equal(t, "rows written again", summary["added-records"], "2")
+	expect.Equal(t, "deletion vectors written", summary["added-dvs"], "1")
 }
 
 func TestLiveFilesDoNotGrowWithLoads(t *testing.T) {
@@ -205,10 +206,10 @@ func TestConcurrentLoadsShareAStaging(t *testing.T) {
 	close(proceed)
 	loading.Wait()
 	for _, view := range views {
-		wantEqual(t, "a load's metadata", view.Location, views[0].Location)
+		expect.Equal(t, "a load's metadata", view.Location, views[0].Location)
 	}
 	f.same("rows", f.stagedRows(views[0]), "0 a", "1 a")
-	wantEqual(t, "data files", len(f.paths(stagedRoot, ".parquet")), 2)
+	expect.Equal(t, "data files", len(f.paths(stagedRoot, ".parquet")), 2)
 }
 
 func TestLiveSurvivesAnyFailedWrite(t *testing.T) {
@@ -238,7 +239,7 @@ func TestLiveSurvivesAnyFailedWrite(t *testing.T) {
 		f.upsert("3 a")
 	}
 	f.outlive(1.1)
-	wantEqual(t, "staged bytes after the last lease", f.collectStaged(false), 0)
+	expect.Equal(t, "staged bytes after the last lease", f.collectStaged(false), 0)
 }
 
 func (f *fixture) pinned(id ids.SnapshotID) bool {
@@ -256,10 +257,10 @@ func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
 	f.crash()
 	for round, want := range []bool{true, true, false} {
 		f.outlive(0.4)
-		wantEqual(t, "staged files remain", f.collectStaged(false) > 0, want)
+		expect.Equal(t, "staged files remain", f.collectStaged(false) > 0, want)
 		f.upsert(fmt.Sprint("1 c", round))
 		f.tier()
-		if wantEqual(t, "the snapshot under them is pinned", f.pinned(under), want); want {
+		if expect.Equal(t, "the snapshot under them is pinned", f.pinned(under), want); want {
 			f.same("the view", f.stagedRows(view), "1 a", "2 b")
 		}
 	}
@@ -268,9 +269,9 @@ func TestStagedSnapshotsOutliveACrashForOneTerm(t *testing.T) {
 	f.config.KeepPinsUntil = time.Time{}
 	f.elapsed.Store(0) // Files have the real clock's times.
 	f.crash()
-	wantEqual(t, "in a folder with no server", kept(must(f.GC(ctx, api.GCOptions{})), "staged"), "leased")
-	wantEqual(t, "after a gc with an age", kept(f.collectAll(), "staged"), "")
-	wantEqual(t, "folders", len(must(f.disk.List(stagedRoot))), 0)
+	expect.Equal(t, "in a folder with no server", kept(must(f.GC(ctx, api.GCOptions{})), "staged"), "leased")
+	expect.Equal(t, "after a gc with an age", kept(f.collectAll(), "staged"), "")
+	expect.Equal(t, "folders", len(must(f.disk.List(stagedRoot))), 0)
 }
 
 func TestAnErasedRowLeavesTheStagedFiles(t *testing.T) {

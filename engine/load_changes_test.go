@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 var opNames = map[string]change.Op{
@@ -118,7 +119,7 @@ func TestAStreamKilledAtRandomPointsEndsAsOneCleanRun(t *testing.T) {
 		f.loseState()
 		logged := len(f.changes())
 		check(f.applyInChunks(random, events))
-		wantEqual(t, "records after one more run", len(f.changes()), logged)
+		expect.Equal(t, "records after one more run", len(f.changes()), logged)
 	}
 	if kills < 8 {
 		t.Errorf("the streams were killed only %d times", kills)
@@ -132,8 +133,8 @@ func TestAnEventThatComesTwiceInOneInputIsAppliedOnce(t *testing.T) {
 	events := f.stream(1, "put 1 1", "truncate _ _", "put 1 2", "put 2 3")
 	foreseen := must(f.Load(ctx, readerOf(events, events), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "s", DryRun: true}}))
 	result := must(f.Load(ctx, readerOf(events, events), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "s"}}))
-	wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Inserted: 2, Deleted: 1, Replayed: 4})
-	wantEqual(t, "the dry run", foreseen.WriteResult, result.WriteResult)
+	expect.Equal(t, "the counts", result.WriteResult, api.WriteResult{Inserted: 2, Deleted: 1, Replayed: 4})
+	expect.Equal(t, "the dry run", foreseen.WriteResult, result.WriteResult)
 	f.expect("1 2", "2 3")
 	must(f.Load(ctx, readerOf(f.stream(3, "put 1 2")), api.LoadRequest{LoadOptions: api.LoadOptions{Source: "other"}}))
 	f.expect("1 4", "2 3")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // tiny makes a few hundred rows spill to disk and take many batches.
@@ -28,8 +29,8 @@ func TestLoadCountsRowsAndRepeatedKeys(t *testing.T) {
 	f.upsert("1 a", "2 old")
 	rows := append(numbered(1, 300, "%d a"), "1 a", "7 b", "7 c")
 	result := must(f.Load(ctx, inBatches(f.columns(), 10, rows), api.LoadRequest{}))
-	wantEqual(t, "the counts", result.WriteResult, api.WriteResult{Inserted: 298, Updated: 3, Unchanged: 2})
-	wantEqual(t, "repeated keys", result.RepeatedKeys, 2)
+	expect.Equal(t, "the counts", result.WriteResult, api.WriteResult{Inserted: 298, Updated: 3, Unchanged: 2})
+	expect.Equal(t, "repeated keys", result.RepeatedKeys, 2)
 	rows[6] = "7 c"
 	f.expect(rows[:300]...)
 	f.expectLake(rows[:300]...)
@@ -83,7 +84,7 @@ func TestDeleteWhere(t *testing.T) {
 	t.Parallel()
 	f := tiered(t, 4)
 	f.upsert("2 b", "5 a")
-	wantEqual(t, "deleted", must(f.deleteWhere("v = 'a' AND id > 1", api.LoadOptions{})).Deleted, 3)
+	expect.Equal(t, "deleted", must(f.deleteWhere("v = 'a' AND id > 1", api.LoadOptions{})).Deleted, 3)
 	f.expect("1 a", "2 b")
 	f.expectLake("1 a", "2 b")
 }

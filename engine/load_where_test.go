@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func (f *fixture) updateWhere(where, column, value string) api.LoadResult {
@@ -37,7 +38,7 @@ func TestARowWrittenAfterItMatchedIsLeftAlone(t *testing.T) {
 			f.remove("100")
 			return api.TableWrite{}, io.EOF
 		}))
-		wantEqual(t, "the counts", result.WriteResult, counts)
+		expect.Equal(t, "the counts", result.WriteResult, counts)
 		f.expectAlways(append(want, "49 theirs", "99 theirs")...)
 	}
 }
@@ -62,7 +63,7 @@ func TestUpdateAndDeleteMissingPassEveryMergeEngineBy(t *testing.T) {
 		f.updateWhere("id = 2", "v", "z")
 		f.expect("1 2 a", "2 5 z", "3 5 c")
 		result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "1 1 a", "2 5 z")), api.LoadRequest{LoadOptions: api.LoadOptions{DeleteMissing: true}}))
-		wantEqual(t, spec.Merge, result.WriteResult, api.WriteResult{Updated: 1, Unchanged: 1, Deleted: 1})
+		expect.Equal(t, spec.Merge, result.WriteResult, api.WriteResult{Updated: 1, Unchanged: 1, Deleted: 1})
 		f.expectAlways("1 1 a", "2 5 z")
 	}
 }
@@ -81,10 +82,10 @@ func TestDeleteMissingAndADryRunOfItInLittleMemory(t *testing.T) {
 	_, err := load(export[:149], api.LoadRequest{})
 	wantError(t, err, errs.ErrInvalid, "lacks 151 of the table's 300 keys")
 	want := api.WriteResult{Inserted: 1, Updated: 1, Deleted: 99, Unchanged: 200}
-	wantEqual(t, "the dry run", must(load(export, api.LoadRequest{LoadOptions: api.LoadOptions{DryRun: true}})).WriteResult, want)
-	wantEqual(t, "records", len(f.changes()), 300)
-	wantEqual(t, "the counts", must(load(export, api.LoadRequest{})).WriteResult, want)
-	wantEqual(t, "records", len(f.changes()), 300+1+2+99)
+	expect.Equal(t, "the dry run", must(load(export, api.LoadRequest{LoadOptions: api.LoadOptions{DryRun: true}})).WriteResult, want)
+	expect.Equal(t, "records", len(f.changes()), 300)
+	expect.Equal(t, "the counts", must(load(export, api.LoadRequest{})).WriteResult, want)
+	expect.Equal(t, "records", len(f.changes()), 300+1+2+99)
 	f.expectAlways(export...)
 }
 
@@ -98,7 +99,7 @@ func TestRefusedRowsAreNamedAndCanBeSkipped(t *testing.T) {
 	_, err := f.Load(ctx, inBatches(f.columns(), 10, rows), options)
 	wantError(t, err, errs.ErrInvalid, "row 97, key (5)")
 	options.SkipRefused = true
-	wantEqual(t, "the counts", must(f.Load(ctx, inBatches(f.columns(), 10, rows), options)).WriteResult, api.WriteResult{Inserted: 95, Updated: 2})
-	wantEqual(t, "the refused rows", slices.Equal(refused, []int64{96, 96, 98}), true)
+	expect.Equal(t, "the counts", must(f.Load(ctx, inBatches(f.columns(), 10, rows), options)).WriteResult, api.WriteResult{Inserted: 95, Updated: 2})
+	expect.Equal(t, "the refused rows", slices.Equal(refused, []int64{96, 96, 98}), true)
 	f.expect(append(numbered(6, 100, "%d 1"), "5 2147483647")...)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func (f *fixture) wantLocations(prefix string) {
@@ -19,7 +20,7 @@ func (f *fixture) wantLocations(prefix string) {
 		}
 	}
 	for _, location := range locations {
-		wantEqual(f, location+" starts with "+prefix, strings.HasPrefix(location, prefix), true)
+		expect.Equal(f, location+" starts with "+prefix, strings.HasPrefix(location, prefix), true)
 	}
 }
 
@@ -38,5 +39,5 @@ func TestAFullCompactionGivesAnOldTableSchemes(t *testing.T) {
 	f.collectAll()
 	f.expectRows(storedRows...)
 	f.expectLake(storedRows...)
-	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+	expect.Equal(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }

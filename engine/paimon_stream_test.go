@@ -18,6 +18,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
@@ -54,10 +55,10 @@ func (f *fixture) expectStream(after ids.SnapshotID, had []string, want ...strin
 	}
 	for _, record := range f.streamAfter(after) {
 		if line := record[3:]; record[0] == '+' {
-			wantEqual(f, "the row before "+record, rows[keyOf(line)], "")
+			expect.Equal(f, "the row before "+record, rows[keyOf(line)], "")
 			rows[keyOf(line)] = line
 		} else {
-			wantEqual(f, "the row before "+record, rows[keyOf(line)], line)
+			expect.Equal(f, "the row before "+record, rows[keyOf(line)], line)
 			delete(rows, keyOf(line))
 		}
 	}
@@ -66,7 +67,7 @@ func (f *fixture) expectStream(after ids.SnapshotID, had []string, want ...strin
 
 func (f *fixture) expectRecords(after ids.SnapshotID, want ...string) {
 	f.Helper()
-	wantEqual(f, "the stream", fmt.Sprintf("%q", f.streamAfter(after)), fmt.Sprintf("%q", want))
+	expect.Equal(f, "the stream", fmt.Sprintf("%q", f.streamAfter(after)), fmt.Sprintf("%q", want))
 }
 
 // outsideAnnounce commits a change with its changelog, as Paimon's writers do. Each record is a kind and a row.
@@ -110,7 +111,7 @@ func TestPaimonStreamGetsEachRoundsNetChanges(t *testing.T) {
 	f.upsert("1 c", "3 c", "4 a")
 	f.tier()
 	f.expectRecords(1, "-U 1 a", "+U 1 c", "-D 2 a", "-U 3 a", "+U 3 c", "+I 5 b")
-	wantEqual(t, "the kind of commit", must(f.Lake.Head(ctx)).Current.Operation, "overwrite")
+	expect.Equal(t, "the kind of commit", must(f.Lake.Head(ctx)).Current.Operation, "overwrite")
 
 	must(f.Compact(ctx, api.CompactOptions{Full: true}))
 	f.expectRecords(2)
@@ -134,7 +135,7 @@ func TestPaimonStreamGetsAnAddedDefaultAsUpdates(t *testing.T) {
 	f.upsert("3 c z 8")
 	f.tier()
 	f.expectStream(0, nil, "3 c z 8")
-	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+	expect.Equal(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }
 
 func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
@@ -144,7 +145,7 @@ func TestPaimonChangelogOfALargeRoundIsSplit(t *testing.T) {
 		f.upsert(numbered(1, 400, "%d "+v)...)
 		f.tier()
 	}
-	wantEqual(t, "it takes several files", len(must(f.Lake.(lake.Streamed).Changelog(ctx, 2))) > 2, true)
+	expect.Equal(t, "it takes several files", len(must(f.Lake.(lake.Streamed).Changelog(ctx, 2))) > 2, true)
 	f.expectStream(0, nil, numbered(1, 400, "%d b")...)
 }
 
@@ -211,8 +212,8 @@ func TestPaimonStreamLosesNoDeleteWithItsDataFile(t *testing.T) {
 	before := f.current()
 	f.harm(false, "SSTs", "deletion vectors")
 	f.harm(false, "index")
-	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
-	wantEqual(t, "the delete is there", slices.Contains(f.streamAfter(before), "-D 4 1"), true)
+	expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+	expect.Equal(t, "the delete is there", slices.Contains(f.streamAfter(before), "-D 4 1"), true)
 }
 
 func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
@@ -223,9 +224,9 @@ func TestPaimonDamagedChangelogIsNamedAndExpired(t *testing.T) {
 		file := must(f.Lake.(lake.Streamed).Changelog(ctx, damaged))[0].Path
 		f.flipBit(file, 20)
 		findings := must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))
-		wantEqual(t, fmt.Sprint("verify names the file in ", findings), len(findings) == 1 && strings.Contains(findings[0].Text, file), true)
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
-		wantEqual(t, "the oldest snapshot", must(f.Lake.Timeline(ctx))[0].ID, damaged+1)
+		expect.Equal(t, fmt.Sprint("verify names the file in ", findings), len(findings) == 1 && strings.Contains(findings[0].Text, file), true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "the oldest snapshot", must(f.Lake.Timeline(ctx))[0].ID, damaged+1)
 		f.expectLake("1 c")
 	}
 }
@@ -270,8 +271,8 @@ func TestPaimonTableWithNoNewRowsGainsTheReadersOptions(t *testing.T) {
 		old := strings.Replace(string(f.readFile(paimonDir+"/schema/schema-0")), `"lookup.cache": "FULL",`, "", 1)
 		check(f.Shared.Store.Put(ctx, "default.db/t/schema/schema-0", []byte(old)))
 	})
-	wantEqual(t, "two rounds commit", fmt.Sprint(f.tier().Committed, f.tier().Committed), "true false")
-	wantEqual(t, "the option", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"lookup.cache": "FULL"`), true)
+	expect.Equal(t, "two rounds commit", fmt.Sprint(f.tier().Committed, f.tier().Committed), "true false")
+	expect.Equal(t, "the option", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"lookup.cache": "FULL"`), true)
 }
 
 func TestPaimonTableOfTheFirstReleaseGainsAChangelog(t *testing.T) {
@@ -285,10 +286,10 @@ func TestPaimonTableOfTheFirstReleaseGainsAChangelog(t *testing.T) {
 		return strings.Contains(newest, `"changelog-producer": "lookup"`) && strings.Contains(newest, `"lookup.cache": "FULL"`)
 	}
 	before, had := f.current(), f.lakeRows()
-	wantEqual(t, "it has the options at first", hasOptions(), false)
+	expect.Equal(t, "it has the options at first", hasOptions(), false)
 	f.tier()
-	wantEqual(t, "it has them after a round", hasOptions(), true)
-	wantEqual(t, "records", len(f.streamAfter(before)), 4)
+	expect.Equal(t, "it has them after a round", hasOptions(), true)
+	expect.Equal(t, "records", len(f.streamAfter(before)), 4)
 	f.expectStream(before, had, f.lakeRows()...)
-	wantEqual(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
+	expect.Equal(t, "findings", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), 0)
 }

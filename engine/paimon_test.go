@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/laketest"
 	"github.com/tarn-db/tarn/snapshot"
@@ -81,10 +82,10 @@ func TestPaimonCompactionOutlivesASchemaThatNoSnapshotHad(t *testing.T) {
 		}
 		return nil
 	}
-	wantEqual(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 2)
+	expect.Equal(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 2)
 	// Paimon finds a file's columns by the names that they have in its schema.
-	wantEqual(t, "the output's schema", f.headFiles()[0].SchemaID, 1)
-	wantEqual(t, "its file", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"name": "w"`), true)
+	expect.Equal(t, "the output's schema", f.headFiles()[0].SchemaID, 1)
+	expect.Equal(t, "its file", strings.Contains(string(f.readFile(paimonDir+"/schema/schema-1")), `"name": "w"`), true)
 	f.expectLake("1 a", "2 a")
 }
 
@@ -105,7 +106,7 @@ func TestPaimonShowsNoDroppedColumnWhileADefaultIsHidden(t *testing.T) {
 	wantError(t, err, errInjected)
 	f.crash()
 	newest := slices.Max(f.paths(paimonDir+"/schema", ""))
-	wantEqual(t, "the newest schema", path.Base(newest), "schema-3")
+	expect.Equal(t, "the newest schema", path.Base(newest), "schema-3")
 	f.same("its columns", regexp.MustCompile(`"name": "\w+"`).FindAllString(string(f.readFile(newest)), -1), `"name": "id"`, `"name": "v"`)
 	f.expectAlways("1 a 7")
 }
@@ -141,7 +142,7 @@ func TestPaimonRefusesWhatItCannotDo(t *testing.T) {
 	f.Shared.Catalog.URL = "http://127.0.0.1/unused"
 	_, err = f.engine.Create(ctx, "u", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(columns), Key: []string{"id"}, Format: "paimon"})))
 	wantError(t, err, errs.ErrInvalid, "an Iceberg catalog cannot keep")
-	wantEqual(t, "tables", len(must(f.engine.List(ctx))), 1)
+	expect.Equal(t, "tables", len(must(f.engine.List(ctx))), 1)
 
 	check(f.engine.Drop(ctx, "t"))
 	f.same("files after a drop", f.paths("/data/lake", ""))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -46,6 +47,6 @@ func TestTheKVForgetsWritersWithTheSnapshot(t *testing.T) {
 	}))
 	f.reopen()
 	for writer, want := range map[string]uint64{"~gone": 0, "~back": 2, "named": 1} {
-		wantEqual(t, writer, must(f.Anyone().At(0).LastWrite(ctx, writer)).Sequence, want)
+		expect.Equal(t, writer, must(f.Anyone().At(0).LastWrite(ctx, writer)).Sequence, want)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/unionread"
 )
 
@@ -25,14 +26,14 @@ func (f *fixture) pin() string { return must(f.engine.Pin(ctx, "", api.PinOption
 func (f *fixture) expectAt(pin string, rows ...string) {
 	f.Helper()
 	f.same("the scan at the pin", f.scan(api.Query{At: pin}), rows...)
-	wantEqual(f, "the count at the pin", must(f.Count(ctx, api.Query{At: pin})), int64(len(rows)))
+	expect.Equal(f, "the count at the pin", must(f.Count(ctx, api.Query{At: pin})), int64(len(rows)))
 	plan := must(f.Plan(ctx, api.Query{At: pin}))
 	defer plan.Release()
 	var inSplits int64
 	for _, split := range must(plan.Splits(3)) {
 		inSplits += must(unionread.CountRows(must(f.ReadSplit(ctx, split))))
 	}
-	wantEqual(f, "the rows of the splits at the pin", inSplits, int64(len(rows)))
+	expect.Equal(f, "the rows of the splits at the pin", inSplits, int64(len(rows)))
 	if !f.isPaimon() {
 		f.same("the staged snapshot at the pin", f.stagedRows(must(f.PinnedMetadata(ctx, pin))), rows...)
 	}
@@ -88,7 +89,7 @@ func TestR18PinOutlivesRoundsCompactionGCAndACrash(t *testing.T) {
 			f.crash()
 			check()
 			f.tier()
-			wantEqual(t, "whether the pin's snapshot is tagged", f.pinned(under), true)
+			expect.Equal(t, "whether the pin's snapshot is tagged", f.pinned(under), true)
 			must(f.truncate())
 			f.upsert("9 d")
 			f.tier()
@@ -96,7 +97,7 @@ func TestR18PinOutlivesRoundsCompactionGCAndACrash(t *testing.T) {
 			f.crash()
 			kinds := keptByPins(f.collectAll())
 			for _, kind := range []string{"snapshot", "data", "rowpos", "changelog"} {
-				wantEqual(t, "whether gc says that a pin keeps a "+kind, slices.Contains(kinds, kind), true)
+				expect.Equal(t, "whether gc says that a pin keeps a "+kind, slices.Contains(kinds, kind), true)
 			}
 			f.loseState()
 			check()
@@ -114,7 +115,7 @@ func TestR18PinOutlivesRoundsCompactionGCAndACrash(t *testing.T) {
 			f.same("what pins keep at the end", keptByPins(f.collectAll()))
 			f.same("the files with an erased row", f.filesWith("secret"))
 			f.same("the pins' files", f.paths("/data/changelog/default/transactions/pins", ""))
-			wantEqual(t, "whether the snapshot is still tagged", f.pinned(under), false)
+			expect.Equal(t, "whether the snapshot is still tagged", f.pinned(under), false)
 		})
 	}
 }
@@ -140,13 +141,13 @@ func TestR18ReadAtAPinHasItsColumns(t *testing.T) {
 			f.collectAll()
 			for pin, last := range map[string]string{untiered: "v", tiered: "v", renamed: "w"} {
 				rows := must(f.Scan(ctx, api.Query{At: pin, Limit: api.NoRows}))
-				wantEqual(t, "the type of n", rows.Schema().Field(1).Type.String(), "int32")
-				wantEqual(t, "the last column", rows.Schema().Field(3).Name, last)
+				expect.Equal(t, "the type of n", rows.Schema().Field(1).Type.String(), "int32")
+				expect.Equal(t, "the last column", rows.Schema().Field(3).Name, last)
 				rows.Release()
 				f.same("a filter on a dropped column", f.scan(api.Query{At: pin, Where: "old = 'x'", Columns: []string{last}}), "a")
 				if !f.isPaimon() {
 					staged := f.openStaged(must(f.PinnedMetadata(ctx, pin))).Schema()
-					wantEqual(t, "the staged columns", fmt.Sprintf("%s %s", staged.Field(1).Type, staged.Field(3).Name), "int "+last)
+					expect.Equal(t, "the staged columns", fmt.Sprintf("%s %s", staged.Field(1).Type, staged.Field(3).Name), "int "+last)
 				}
 			}
 			f.expectAt(untiered, "1 1 x a")
@@ -163,9 +164,9 @@ func TestR18PinsAreStagedOnDemandAndShared(t *testing.T) {
 	first, second := f.pin(), must(f.engine.Pin(ctx, "", api.PinOptions{Term: 5 * time.Hour})).ID
 	f.upsert("1 b")
 	later := f.pin()
-	wantEqual(t, "the bytes staged before any load", f.collectStaged(false), 0)
+	expect.Equal(t, "the bytes staged before any load", f.collectStaged(false), 0)
 	shared, own := must(f.PinnedMetadata(ctx, first)), must(f.PinnedMetadata(ctx, later))
-	wantEqual(t, "the metadata of an equal pin", must(f.PinnedMetadata(ctx, second)).Location, shared.Location)
+	expect.Equal(t, "the metadata of an equal pin", must(f.PinnedMetadata(ctx, second)).Location, shared.Location)
 	both := f.collectStaged(true)
 	f.same("the later view", f.stagedRows(own), "1 b")
 	check(f.engine.Unpin(ctx, later))
@@ -177,10 +178,10 @@ func TestR18PinsAreStagedOnDemandAndShared(t *testing.T) {
 	f.crash()
 	f.tier()
 	f.outlive(3)
-	wantEqual(t, "whether gc says that a pin keeps staged files", slices.Contains(keptByPins(f.collectAll()), "staged"), true)
+	expect.Equal(t, "whether gc says that a pin keeps staged files", slices.Contains(keptByPins(f.collectAll()), "staged"), true)
 	f.same("the view after a crash", f.stagedRows(shared), "1 a")
 	f.outlive(2)
-	wantEqual(t, "the bytes staged at the end", f.collectStaged(false), 0)
+	expect.Equal(t, "the bytes staged at the end", f.collectStaged(false), 0)
 }
 
 func TestR18PinsHoldWholeTransactions(t *testing.T) {
@@ -219,7 +220,7 @@ func TestR18PinsHoldWholeTransactions(t *testing.T) {
 		_, version, _ := strings.Cut(rows[0], " ")
 		seen[version] = true
 		f.same("the first table", rows, numberedPairs(0, 6, version)...)
-		wantEqual(t, "the second table's rows of that version", must(other.Count(ctx, api.Query{At: pin, Where: "v = '" + version + "'"})), 6)
+		expect.Equal(t, "the second table's rows of that version", must(other.Count(ctx, api.Query{At: pin, Where: "v = '" + version + "'"})), 6)
 		check(f.engine.Unpin(ctx, pin))
 		if len(seen)%10 == 0 {
 			f.tier()
@@ -241,7 +242,7 @@ func TestR18ScanOutlivesItsPin(t *testing.T) {
 	must(f.truncate())
 	f.tier()
 	f.collectAll()
-	wantEqual(t, "the rows", must(unionread.CountRows(plan.Scan(ctx, func() {}))), 2)
+	expect.Equal(t, "the rows", must(unionread.CountRows(plan.Scan(ctx, func() {}))), 2)
 }
 
 func TestR18BadPinsAreRefused(t *testing.T) {

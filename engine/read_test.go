@@ -16,6 +16,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/tablet"
 )
 
@@ -29,7 +30,7 @@ func (f *fixture) masks(snapshot ids.SnapshotID, planned ...string) string {
 			delete(masks.Lake, path)
 		}
 	}
-	wantEqual(f, "masks of files that were not planned", len(masks.Lake), 0)
+	expect.Equal(f, "masks of files that were not planned", len(masks.Lake), 0)
 	return described
 }
 
@@ -67,9 +68,9 @@ func TestR5MasksAreForPlannedFilesOnly(t *testing.T) {
 	f.upsert("2 b", "2 c")
 	f.remove("13")
 	low, high := f.fileStartingAt(1), f.fileStartingAt(11)
-	wantEqual(t, "both files", f.masks(f.Readable(), low, high), "[6,11) log [7] file 0 [1] file 1 [2]")
-	wantEqual(t, "one file", f.masks(f.Readable(), high), "[6,11) log [7] file 0 [2]")
-	wantEqual(t, "no file", f.masks(f.Readable()), "[6,11) log [7]")
+	expect.Equal(t, "both files", f.masks(f.Readable(), low, high), "[6,11) log [7] file 0 [1] file 1 [2]")
+	expect.Equal(t, "one file", f.masks(f.Readable(), high), "[6,11) log [7] file 0 [2]")
+	expect.Equal(t, "no file", f.masks(f.Readable()), "[6,11) log [7]")
 	_, err := f.GetLakeDvSnapshot(ctx, f.Readable(), 0, []string{"other"}, tablet.Now)
 	wantError(t, err, errs.ErrInvalid, "other")
 }
@@ -80,8 +81,8 @@ func TestR6CountReadsNoDataFile(t *testing.T) {
 	f.remove("1")
 	f.tier()
 	f.upsert("2 b", "6 b", "6 c")
-	wantEqual(t, "data files read", f.filesOpened(".parquet", func() {
-		wantEqual(t, "the count", must(f.Count(ctx, api.Query{})), 5)
+	expect.Equal(t, "data files read", f.filesOpened(".parquet", func() {
+		expect.Equal(t, "the count", must(f.Count(ctx, api.Query{})), 5)
 	}), 0)
 }
 
@@ -114,7 +115,7 @@ func TestR7ScanOutlivesSwitches(t *testing.T) {
 		f.tier()
 	}
 	pinned := f.icebergTable().SnapshotByName(fmt.Sprint("tarn-pin-", leased))
-	wantEqual(t, "the leased snapshot has a tag (R12)", pinned != nil, true)
+	expect.Equal(t, "the leased snapshot has a tag (R12)", pinned != nil, true)
 	f.same("the scan", must(drain(rows, nil)), numbered(1, 30, "%d a")...)
 }
 
@@ -126,9 +127,9 @@ func TestR7OldSnapshotIsServedAtTheCurrentOffset(t *testing.T) {
 	f.tier()
 	f.remove("3")
 	const want = "[3,10) log [8] file 0 [0 1 2]"
-	wantEqual(t, "after a switch", f.masks(old, path), want)
+	expect.Equal(t, "after a switch", f.masks(old, path), want)
 	f.crash()
-	wantEqual(t, "after a restart", f.masks(old, path), want)
+	expect.Equal(t, "after a restart", f.masks(old, path), want)
 	_, err := f.GetLakeDvSnapshot(ctx, 12345, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
 }
@@ -143,8 +144,8 @@ func TestFilterSkipsBucketsAndFiles(t *testing.T) {
 	f.upsert("150 b")
 	f.reopen()
 	scan := func() { f.same("one key", f.scan(api.Query{Where: "id = 150"}), "150 b") }
-	wantEqual(t, "changelogs opened", f.filesOpened("0000000000.log", scan), 1)
-	wantEqual(t, "data files opened", f.filesOpened(".parquet", scan), 1)
+	expect.Equal(t, "changelogs opened", f.filesOpened("0000000000.log", scan), 1)
+	expect.Equal(t, "data files opened", f.filesOpened(".parquet", scan), 1)
 }
 
 func TestFilterSkipsRowGroups(t *testing.T) {
@@ -169,8 +170,8 @@ func TestLimit(t *testing.T) {
 	f := tiered(t, 5)
 	f.upsert("6 a", "7 a")
 	for limit := range int64(9) {
-		wantEqual(t, "rows", int64(len(must(drain(f.Scan(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)}))))), min(limit, 7))
-		wantEqual(t, "the count", must(f.Count(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)})), min(limit, 7))
+		expect.Equal(t, "rows", int64(len(must(drain(f.Scan(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)}))))), min(limit, 7))
+		expect.Equal(t, "the count", must(f.Count(ctx, api.Query{Limit: cmp.Or(limit, api.NoRows)})), min(limit, 7))
 	}
 }
 
@@ -185,7 +186,7 @@ func TestR10RowIDIsVirtual(t *testing.T) {
 	f.expectAlways("9 a", "5 a", "1 b")
 	f.same("after a round", f.scan(withIDs), "9 a 0", "5 a 2", "1 b 4")
 	for _, dataFile := range f.dataFiles() {
-		wantEqual(t, "columns in Parquet", must(file.NewParquetReader(bytes.NewReader(f.readFile(dataFile.Path)))).MetaData().Schema.NumColumns(), 2)
+		expect.Equal(t, "columns in Parquet", must(file.NewParquetReader(bytes.NewReader(f.readFile(dataFile.Path)))).MetaData().Schema.NumColumns(), 2)
 	}
 }
 
@@ -196,7 +197,7 @@ func TestR10UserColumnNamedRowIDAndSchemaChanges(t *testing.T) {
 	f.alter(addColumn("w int default 7"))
 	f.expectAlways("1 a 7", "2 a 7")
 	rows := must(f.Scan(ctx, api.Query{RowID: true, Where: "__rowid = 'a'"}))
-	wantEqual(t, "the virtual column", rows.Schema().Field(3).Name, "___rowid")
+	expect.Equal(t, "the virtual column", rows.Schema().Field(3).Name, "___rowid")
 	f.same("with RowIds", must(drain(rows, nil)), "1 a 7 0", "2 a 7 1")
 }
 
@@ -215,7 +216,7 @@ func TestPrefixIsALastValueCache(t *testing.T) {
 	f.upsert("-1 t 1", "1 t 1", "1 rh 2", "2 t 3", "1 t 4", "1 gone 5")
 	f.remove("1 gone")
 	f.crash()
-	wantEqual(t, "in key order", strings.Join(must(drain(f.GetPrefix(ctx, []any{1}))), ", "), "1 rh 2, 1 t 4")
+	expect.Equal(t, "in key order", strings.Join(must(drain(f.GetPrefix(ctx, []any{1}))), ", "), "1 rh 2, 1 t 4")
 	f.same("the whole key", must(drain(f.GetPrefix(ctx, []any{-1, "t"}))), "-1 t 1")
 	f.same("an absent prefix", must(drain(f.GetPrefix(ctx, []any{0}))))
 	_, err := f.GetPrefix(ctx, []any{1, "t", 3})

@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/data/conform"
 	"github.com/tarn-db/tarn/internal/data/schema"
 	"github.com/tarn-db/tarn/internal/data/text"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake/formats"
 )
 
@@ -72,10 +73,10 @@ func (f *fixture) replayed() []string {
 		parts := strings.SplitN(record, " ", 5)
 		op, version, image := parts[0], parts[1]+"/"+parts[3], parts[4]
 		if op[0] == '+' {
-			wantEqual(f, "the RowId of "+record, parts[3], parts[2])
+			expect.Equal(f, "the RowId of "+record, parts[3], parts[2])
 			live[version] = image
 		} else {
-			wantEqual(f, "the version that "+record+" retracts", live[version], image)
+			expect.Equal(f, "the version that "+record+" retracts", live[version], image)
 			delete(live, version)
 		}
 	}
@@ -152,7 +153,7 @@ func (f *fixture) lookUp() (lines []string) {
 func (f *fixture) expect(rows ...string) {
 	f.Helper()
 	f.same("the union read", f.scan(api.Query{}), rows...)
-	wantEqual(f, "the count", must(f.Count(ctx, api.Query{})), int64(len(rows)))
+	expect.Equal(f, "the count", must(f.Count(ctx, api.Query{})), int64(len(rows)))
 	f.same("lookups", f.lookUp(), rows...)
 	f.same("the changelog, replayed", f.replayed(), rows...)
 }

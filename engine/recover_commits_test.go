@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
@@ -50,15 +51,15 @@ func (f *fixture) findings(name string) string {
 // recoverWithLoss requires a recovery to ask first, and to name some losses. It consents as often as it is asked.
 func (f *fixture) recoverWithLoss(name string, losses ...string) {
 	f.Helper()
-	wantEqual(f, "done without consent", must(f.engine.Recover(ctx, name, api.RecoverOptions{})).Done, false)
-	wantEqual(f, "it is still damaged", f.findings(name) != "[]", true)
+	expect.Equal(f, "done without consent", must(f.engine.Recover(ctx, name, api.RecoverOptions{})).Done, false)
+	expect.Equal(f, "it is still damaged", f.findings(name) != "[]", true)
 	var named []string
 	for done := false; !done; {
 		r := must(f.engine.Recover(ctx, name, api.RecoverOptions{AcceptLoss: true}))
 		named, done = append(named, r.Losses...), r.Done
 	}
 	wantError(f, errors.New(fmt.Sprint(named)), nil, losses...)
-	wantEqual(f, "the findings after the recovery", f.findings(name), "[]")
+	expect.Equal(f, "the findings after the recovery", f.findings(name), "[]")
 	if name == "t" {
 		f.Table = must(f.engine.Table(ctx, "t"))
 	}
@@ -85,13 +86,13 @@ func TestACommitLogThatIsDamagedOutsideItsRecordsLosesNothing(t *testing.T) {
 	l.stopOn(l.afterKill(), func() { l.flipIn(commitLogDir, changelog.Magic) })
 	_, err := drain(must(l.engine.Table(ctx, "u")).Scan(ctx, api.Query{}))
 	wantError(t, err, commitlog.ErrDamaged, "tarn recover")
-	wantEqual(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
-	wantEqual(t, "done", l.recover(api.RecoverOptions{}).Done, true)
+	expect.Equal(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
+	expect.Equal(t, "done", l.recover(api.RecoverOptions{}).Done, true)
 	l.same("the rows", l.rows(), afterTransfers(2)...)
-	wantEqual(t, "a repeat", l.transfer("second").AlreadyCommitted, true)
-	wantEqual(t, "files set aside", strings.Count(fmt.Sprint(l.paths(commitLogDir, "")), disk.AsidePrefix), 1)
+	expect.Equal(t, "a repeat", l.transfer("second").AlreadyCommitted, true)
+	expect.Equal(t, "files set aside", strings.Count(fmt.Sprint(l.paths(commitLogDir, "")), disk.AsidePrefix), 1)
 	l.collectAll()
-	wantEqual(t, "files set aside after a gc", strings.Count(fmt.Sprint(l.paths(commitLogDir, "")), disk.AsidePrefix), 0)
+	expect.Equal(t, "files set aside after a gc", strings.Count(fmt.Sprint(l.paths(commitLogDir, "")), disk.AsidePrefix), 0)
 }
 
 func TestARunningProcessMendsItsCommitLogFromMemory(t *testing.T) {
@@ -99,12 +100,12 @@ func TestARunningProcessMendsItsCommitLogFromMemory(t *testing.T) {
 	l := newLedger(t)
 	l.transfer("first")
 	l.flipIn(commitLogDir, `"first"`)
-	wantEqual(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
-	wantEqual(t, "done", l.recover(api.RecoverOptions{}).Done, true)
+	expect.Equal(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
+	expect.Equal(t, "done", l.recover(api.RecoverOptions{}).Done, true)
 	l.transfer("second")
 	l.crash()
 	l.same("the rows", l.rows(), afterTransfers(2)...)
-	wantEqual(t, "a repeat", l.transfer("first").AlreadyCommitted, true)
+	expect.Equal(t, "a repeat", l.transfer("first").AlreadyCommitted, true)
 }
 
 func TestALostCommitRecordIsNamedAndItsBranchesAreDropped(t *testing.T) {
@@ -119,9 +120,9 @@ func TestALostCommitRecordIsNamedAndItsBranchesAreDropped(t *testing.T) {
 	wantError(t, err, tablet.ErrUndecidable)
 	l.recoverWithLoss("u", "its share of transaction second")
 	l.same("the rows", l.rows(), afterTransfers(1)...)
-	wantEqual(t, "the position", l.position(), "first")
-	wantEqual(t, "the first is a repeat", l.transfer("first").AlreadyCommitted, true)
-	wantEqual(t, "the second is a repeat", l.transfer("second").AlreadyCommitted, false)
+	expect.Equal(t, "the position", l.position(), "first")
+	expect.Equal(t, "the first is a repeat", l.transfer("first").AlreadyCommitted, true)
+	expect.Equal(t, "the second is a repeat", l.transfer("second").AlreadyCommitted, false)
 	l.crash()
 	l.same("the rows", l.rows(), afterTransfers(2)...)
 }
@@ -144,13 +145,13 @@ func TestACommitLogsRecoveryCanBeInterruptedAnywhere(t *testing.T) {
 	})
 	l.recover(api.RecoverOptions{AcceptLoss: true})
 	l.watch(nil)
-	wantEqual(t, "it was interrupted a few times", len(cuts) > 5, true)
+	expect.Equal(t, "it was interrupted a few times", len(cuts) > 5, true)
 	for _, cut := range append(cuts, damaged) {
 		l.stopOn(cut, func() {})
 		// The rows of the second were in its record alone, so those of the third cannot follow.
 		l.recoverWithLoss("t", "loses offsets")
 		l.same("t", l.rowsOf("t"), numbered(1, 12, "%d 2")...)
-		wantEqual(t, "the first has committed", must(l.engine.Settle(ctx, "", "first")).Committed, true)
+		expect.Equal(t, "the first has committed", must(l.engine.Settle(ctx, "", "first")).Committed, true)
 	}
 }
 
@@ -162,8 +163,8 @@ func TestAMissingCommitLogStopsOnlyTheTablesThatNeedIt(t *testing.T) {
 	must(l.increment("second", numbered(1, 12, "%d 1")...))
 	l.stopOn(l.afterKill(), func() { check(l.disk.RemoveAll(commitLogDir)) })
 	l.same("u", l.rowsOf("u"), numbered(1, 12, "%d 1")...)
-	wantEqual(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
-	wantEqual(t, "verify of u finds it too", strings.Contains(l.findings("u"), "commit log of namespace default is missing"), true)
+	expect.Equal(t, "the part", must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "transactions")
+	expect.Equal(t, "verify of u finds it too", strings.Contains(l.findings("u"), "commit log of namespace default is missing"), true)
 	l.recoverWithLoss("t", "Their ids are forgotten", "its share of transaction second")
 	l.same("the rows", l.rows(), afterTransfers(1)...)
 }
@@ -191,8 +192,8 @@ func TestADamagedArchiveForgetsOnlyItsIDs(t *testing.T) {
 		f.reopen()
 		archive := f.paths(commitLogDir+"/ids", "")[0]
 		f.reopen(func() { f.flipBit(archive+".index", 50) })
-		wantEqual(t, "done after damage to the index", f.recover(api.RecoverOptions{}).Done, true)
-		wantEqual(t, "an archived id is known", must(f.increment("id-0", "1 1")).AlreadyCommitted, true)
+		expect.Equal(t, "done after damage to the index", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "an archived id is known", must(f.increment("id-0", "1 1")).AlreadyCommitted, true)
 		if flip {
 			f.flipBit(archive, 50)
 		} else {
@@ -202,8 +203,8 @@ func TestADamagedArchiveForgetsOnlyItsIDs(t *testing.T) {
 		wantError(t, err, commitlog.ErrDamaged, errs.NothingWritten)
 		must(f.increment("", "1 1"))
 		f.recoverWithLoss("t", "forgets some ids")
-		wantEqual(t, "it was set aside", f.count("lake/_tarn/default/t/set-aside", "") == 2, flip)
-		wantEqual(t, "a recent id is known", must(f.increment("id-599", "1 1")).AlreadyCommitted, true)
+		expect.Equal(t, "it was set aside", f.count("lake/_tarn/default/t/set-aside", "") == 2, flip)
+		expect.Equal(t, "a recent id is known", must(f.increment("id-599", "1 1")).AlreadyCommitted, true)
 		must(f.increment("new", "1 1"))
 		f.same("the rows", f.scan(api.Query{}), "1 602")
 	}
@@ -220,12 +221,12 @@ func TestDamageThatTheCommitLogCanMendIsNoLoss(t *testing.T) {
 		must(f.Load(ctx, inBatches(f.columns(), 10, []string{"2 twice"}), api.LoadRequest{LoadOptions: api.LoadOptions{NoTier: true}}))
 		f.flipIn(f.logDir(0), "twice")
 		plan := must(f.engine.Recover(ctx, "t", api.RecoverOptions{DryRun: true}))
-		wantEqual(t, "the plan", fmt.Sprint(plan.Steps, plan.Losses), "[Write the last transactions of bucket 0 again, from the commit log] []")
+		expect.Equal(t, "the plan", fmt.Sprint(plan.Steps, plan.Losses), "[Write the last transactions of bucket 0 again, from the commit log] []")
 		return f
 	}
 	t.Run("alone", func(t *testing.T) {
 		f := start(t)
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		f.crash()
 		f.expect("1 alone", "2 twice")
 	})
@@ -251,7 +252,7 @@ func TestALostChangelogTakesItsPartsOutOfTheCommitLog(t *testing.T) {
 	f.upsert("3 1")
 	f.crash()
 	f.expect("3 1")
-	wantEqual(t, "committed", must(f.engine.Settle(ctx, "", "a")).Committed, true)
+	expect.Equal(t, "committed", must(f.engine.Settle(ctx, "", "a")).Committed, true)
 	_, err := f.tryScan(api.Query{At: pin})
 	wantError(t, err, errs.ErrInvalid, "has been recovered")
 	f.same("u at the pin", must(drain(must(f.engine.Table(ctx, "u")).Scan(ctx, api.Query{At: pin}))), "1 1")
@@ -282,7 +283,7 @@ func TestSalvageKeepsCommittedBranchesAndNoOther(t *testing.T) {
 		check(load(f, "second", nil))
 		check(f.Anyone().At(0).Roll(ctx))
 		f.stopOn(f.afterKill(), func() { f.flipBit(f.paths(f.logDir(0), ".log")[0], 10) })
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		f.crash()
 		f.expect(numbered(1, 100, "%d second")...)
 	})
@@ -297,7 +298,7 @@ func TestSalvageKeepsCommittedBranchesAndNoOther(t *testing.T) {
 		check(f.restartOn(undecided(f)))
 		f.upsert("1 later")
 		f.stopOn(f.afterKill(), func() { f.flipIn(f.logDir(0), changelog.Magic) })
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		f.expect(append(numbered(2, 100, "%d first"), "1 later")...)
 	})
 	t.Run("a committed one is damaged in its middle", func(t *testing.T) {
@@ -323,7 +324,7 @@ func TestAPinLosesATableWhoseSnapshotsARecoveryLeavesBehind(t *testing.T) {
 		} else {
 			f.harm(false, "SSTs", "state")
 		}
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		_, err := f.tryScan(api.Query{At: pin})
 		wantError(t, err, errs.ErrInvalid, "has been recovered")
 		f.expectSound(agedRows...)
@@ -343,7 +344,7 @@ func TestAnyFlippedBitLeavesWholeTransactionsAndNamesWhatIsLost(t *testing.T) {
 		}
 		_, err := f.Table.Load(cancelled, f.pairs(rows...), api.LoadRequest{LoadOptions: options})
 		cancel()
-		wantEqual(t, id+" has failed", err != nil, id == "c")
+		expect.Equal(t, id+" has failed", err != nil, id == "c")
 		if id == "d" {
 			f.reopen()
 		}

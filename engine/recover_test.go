@@ -15,6 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake/formats"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -70,7 +71,7 @@ func (f *fixture) harm(flip bool, parts ...string) {
 				check(f.disk.Remove(file))
 			}
 		}
-		wantEqual(f, "there are files of the "+part, harmed > 0, true)
+		expect.Equal(f, "there are files of the "+part, harmed > 0, true)
 	}
 	f.engine = f.start()
 }
@@ -119,7 +120,7 @@ func (f *fixture) recover(options api.RecoverOptions) api.RecoverResult {
 func (f *fixture) expectSound(rows ...string) {
 	f.Helper()
 	f.expectRows(rows...)
-	wantEqual(f, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1})).Replayed, 1)
+	expect.Equal(f, "a retry", must(f.Write(ctx, textBatch(f.columns(), "1 1"), api.Upsert, api.Identity{Writer: "w", Sequence: 1})).Replayed, 1)
 	f.upsert("1 100")
 	rows = append([]string{"1 111"}, rows[1:]...)
 	f.tier()
@@ -153,10 +154,10 @@ func TestR13DamageThatLosesNothing(t *testing.T) {
 				if harmless := parts[0] == "state" && len(parts) == 1 || !flip && slices.Contains([]string{"state", "checkpoint", "origin"}, parts[0]); harmless == (len(findings) > 0) {
 					t.Errorf("verify finds %v", findings)
 				}
-				wantEqual(t, "a second verify", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), fmt.Sprint(findings))
-				wantEqual(t, "losses", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
+				expect.Equal(t, "a second verify", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), fmt.Sprint(findings))
+				expect.Equal(t, "losses", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
 				f.neverWrong(agedRows...)
-				wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+				expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 				if aside := must(f.Survey(ctx, f.Leadership.Term(), f.Policy(nil, false))).Aside; flip && len(findings) > 0 && len(aside) == 0 && parts[0] != "manifests" {
 					t.Error("nothing was set aside")
 				}
@@ -172,11 +173,11 @@ func TestR13LostSSTsGiveFreshOffsetsAndVoidLeases(t *testing.T) {
 	leased, end := f.Readable(), must(f.Status(ctx)).Tablets[0].Visible
 	f.harm(false, "SSTs", "state")
 	f.recover(api.RecoverOptions{})
-	wantEqual(t, "the oldest offset", must(f.Status(ctx)).Tablets[0].Oldest, end+4)
+	expect.Equal(t, "the oldest offset", must(f.Status(ctx)).Tablets[0].Oldest, end+4)
 	f.same("RowIds", f.scan(api.Query{RowID: true, Columns: []string{"id"}}), fmt.Sprint("1 ", end), fmt.Sprint("3 ", end+1), fmt.Sprint("5 ", end+2), fmt.Sprint("6 ", end+3))
 	_, err := f.GetLakeDvSnapshot(ctx, leased, 0, nil, tablet.Now)
 	wantError(t, err, errs.ErrRetry)
-	wantEqual(t, "checkpoint files", f.count("lake/_tarn/default/t/checkpoints", ""), 0)
+	expect.Equal(t, "checkpoint files", f.count("lake/_tarn/default/t/checkpoints", ""), 0)
 }
 
 func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
@@ -201,8 +202,8 @@ func TestR13LossIsNamedAndNeedsConsent(t *testing.T) {
 			if refused.Done || !strings.Contains(fmt.Sprint(refused.Losses), c.loss) {
 				t.Fatalf("without consent: %+v", refused)
 			}
-			wantEqual(t, "it is still damaged", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))) > 0, true)
-			wantEqual(t, "done", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
+			expect.Equal(t, "it is still damaged", len(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))) > 0, true)
+			expect.Equal(t, "done", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
 			if c.parts[0] == "changelog" {
 				f.expectSound(c.rows...)
 			} else {
@@ -216,9 +217,9 @@ func TestConsentCoversOnlyTheLossesThatWereNamed(t *testing.T) {
 	t.Parallel()
 	f := aged(t)
 	f.harm(false, "KV", "checkpoint", "data files")
-	wantEqual(t, "losses at first", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
-	wantEqual(t, "done after one consent", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, false)
-	wantEqual(t, "done after two", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
+	expect.Equal(t, "losses at first", len(f.recover(api.RecoverOptions{DryRun: true}).Losses), 0)
+	expect.Equal(t, "done after one consent", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, false)
+	expect.Equal(t, "done after two", f.recover(api.RecoverOptions{AcceptLoss: true}).Done, true)
 }
 
 func TestRecoveryKeepsTheOnlySourceOfRows(t *testing.T) {
@@ -228,14 +229,14 @@ func TestRecoveryKeepsTheOnlySourceOfRows(t *testing.T) {
 	// The byte is in the first frame's index, which no lookup reads.
 	f.flipBit(f.paths("/data/changelog", ".log")[0], 85)
 	f.harm(false, "data files")
-	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+	expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 	f.expectSound(agedRows...)
 
 	f.harm(false, "changelog", "lake table")
 	before := f.paths("/data", "")
 	_, err := f.engine.Recover(ctx, "t", api.RecoverOptions{AcceptLoss: true})
 	wantError(t, err, errs.ErrCorrupt, "from a backup")
-	wantEqual(t, "what was set aside", strings.Count(fmt.Sprint(f.paths("/data", "")), disk.AsidePrefix), strings.Count(fmt.Sprint(before), disk.AsidePrefix))
+	expect.Equal(t, "what was set aside", strings.Count(fmt.Sprint(f.paths("/data", "")), disk.AsidePrefix), strings.Count(fmt.Sprint(before), disk.AsidePrefix))
 }
 
 func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
@@ -276,8 +277,8 @@ func TestR14DamageToTieredChangelogLosesNoRow(t *testing.T) {
 		f.flipBit(f.paths("/data/changelog", ".log")[0], at)
 		f.engine = f.start()
 		f.neverWrong(agedRows...)
-		wantEqual(t, "the part", must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "changelog")
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "the part", must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))[0].Part, "changelog")
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		f.expectSound(agedRows...)
 	}
 }
@@ -289,7 +290,7 @@ func TestVerifyNamesAKeyThatDiffers(t *testing.T) {
 	other.tier()
 	file := f.headFiles()[0].Path
 	check(f.Shared.Store.Put(ctx, must(f.Shared.Store.Key(file)), other.readFile(other.headFiles()[0].Path)))
-	wantEqual(t, "findings", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), `[{kv bucket 0: key ("2") has other values in the KV than in the lake}]`)
+	expect.Equal(t, "findings", fmt.Sprint(must(f.engine.Verify(ctx, "t", api.VerifyOptions{}))), `[{kv bucket 0: key ("2") has other values in the KV than in the lake}]`)
 }
 
 func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
@@ -311,7 +312,7 @@ func TestOpeningUsesTheFastestSoundSource(t *testing.T) {
 		f.Table = must(f.engine.Table(ctx, "t"))
 		f.same("a lookup", linesOf(must(f.Get(ctx, []any{3}))), "3 6")
 		f.watch(nil)
-		wantEqual(t, fmt.Sprint("the sources without ", c.lost), fmt.Sprint(checkpoint, files), fmt.Sprint(c.checkpoint, c.files))
+		expect.Equal(t, fmt.Sprint("the sources without ", c.lost), fmt.Sprint(checkpoint, files), fmt.Sprint(c.checkpoint, c.files))
 	}
 }
 
@@ -325,7 +326,7 @@ func TestCheckpointUploadsOnlyWhatChanged(t *testing.T) {
 	if first.NewBytes < 100_000 || second.Bytes < first.Bytes || second.NewBytes > first.NewBytes/10 {
 		t.Errorf("the first checkpoint is %+v, and the second %+v", first, second)
 	}
-	wantEqual(t, "stored files", f.count("lake/_tarn/default/t/checkpoints", "") <= second.Files+1, true)
+	expect.Equal(t, "stored files", f.count("lake/_tarn/default/t/checkpoints", "") <= second.Files+1, true)
 }
 
 func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
@@ -347,7 +348,7 @@ func TestCopiedFolderStandsAloneAndSparesTheOriginal(t *testing.T) {
 	for _, err := range []error{writeErr, gcErr} {
 		wantError(t, err, errs.ErrCorrupt, "copied or moved", "tarn recover")
 	}
-	wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+	expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 	check(f.disk.RemoveAll("/data"))
 	f.expectLake(agedLake...)
 	f.expectSound(agedRows...)
@@ -374,16 +375,16 @@ func TestRecoveryCanBeInterruptedAnywhere(t *testing.T) {
 			}
 			return nil
 		})
-		wantEqual(t, "done", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done", f.recover(api.RecoverOptions{}).Done, true)
 		if killed.Load() == nil {
-			wantEqual(t, "it was interrupted a few times", renames > 9, true)
+			expect.Equal(t, "it was interrupted a few times", renames > 9, true)
 			return
 		}
 		if err := f.restartOn(killed.Load()); errors.Is(err, errs.ErrCorrupt) {
 			f.engine = f.start()
 		}
 		f.neverWrong(agedRows...)
-		wantEqual(t, "done at the second try", f.recover(api.RecoverOptions{}).Done, true)
+		expect.Equal(t, "done at the second try", f.recover(api.RecoverOptions{}).Done, true)
 		f.expectSound(agedRows...)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -46,7 +47,7 @@ func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
 			return nil
 		}))
 		f.expectLake("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, "the offsets", must(f.Lake.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
+		expect.Equal(t, "the offsets", must(f.Lake.Snapshots(ctx))[1].Properties[snapshot.OffsetsProperty], "6")
 		f.expectAlways("1 c", "2 c", "3 a")
 	}
 }
@@ -58,7 +59,7 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 		f.upsert("1 b", "4 b")
 		f.crashAfter(step)
 		f.expectAlways("1 b", "2 a", "3 a", "4 b")
-		wantEqual(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.Lake.Snapshots(ctx))), 2)
+		expect.Equal(t, fmt.Sprint("snapshots after a crash at ", step), len(must(f.Lake.Snapshots(ctx))), 2)
 	}
 }
 
@@ -68,15 +69,15 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 	f.remove("1")
 	f.tier()
 	f.upsert("2 b", "3 b")
-	wantEqual(t, "files dropped", f.tier().RemovedFiles, 1)
+	expect.Equal(t, "files dropped", f.tier().RemovedFiles, 1)
 	for _, restart := range []func(){func() {}, f.crash, f.loseState} {
 		restart()
 		status := must(f.Status(ctx))
-		wantEqual(t, "RowIds in the index", status.RowPosEntries, 2)
-		wantEqual(t, "offsets", status.Tablets[0], api.TabletStatus{Acknowledged: 8, Visible: 8, Tiered: 8, Indexed: 8})
-		wantEqual(t, "index entries", status.RowPosEntries, 2)
+		expect.Equal(t, "RowIds in the index", status.RowPosEntries, 2)
+		expect.Equal(t, "offsets", status.Tablets[0], api.TabletStatus{Acknowledged: 8, Visible: 8, Tiered: 8, Indexed: 8})
+		expect.Equal(t, "index entries", status.RowPosEntries, 2)
 	}
-	wantEqual(t, "deletion vectors", must(f.Lake.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
+	expect.Equal(t, "deletion vectors", must(f.Lake.Snapshots(ctx))[2].Properties["total-delete-files"], "0")
 }
 
 // rollBack makes the first snapshot current, as another engine might.
@@ -107,7 +108,7 @@ func TestAnotherEnginesCommitStopsTiering(t *testing.T) {
 	f.reopen()
 	result := must(f.Load(ctx, readerOf(textBatch(f.columns(), "3 b")), api.LoadRequest{}))
 	wantError(t, result.TieringStopped, errs.ErrStopped)
-	wantEqual(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
+	expect.Equal(t, "tiering", must(f.Status(ctx)).Tiering, "stopped")
 	f.expect("1 b", "2 b", "3 b")
 	f.same("the lake, left alone", f.lakeRows(), "1 a", "2 a")
 }
@@ -122,9 +123,9 @@ func TestR15OwnFilesAreSealedAndOutsideTheLakeTable(t *testing.T) {
 		}
 	}
 	own := f.paths("/data/lake/_tarn", "")
-	wantEqual(t, "own files", len(own), 4)
+	expect.Equal(t, "own files", len(own), 4)
 	for _, path := range own {
-		wantEqual(t, path+" has a version", regexp.MustCompile(`^tarn \w+ v1 `).Match(f.readFile(path)), true)
+		expect.Equal(t, path+" has a version", regexp.MustCompile(`^tarn \w+ v1 `).Match(f.readFile(path)), true)
 		f.reopen(func() { check(f.disk.RemoveAll("/data/state")) })
 		last := len(f.readFile(path)) - 2
 		f.flipBit(path, last)
@@ -143,9 +144,9 @@ func TestPartitionValuesAreSafeInPaths(t *testing.T) {
 	rows := []string{"1 a/b", "2 ..", "3 null", "4 " + strings.Repeat("é", 3000), "5 ../../x", "6 100%2F", `7 a\b:c?#`}
 	f.upsert(rows...)
 	f.expectAlways(rows...)
-	wantEqual(t, "files inside the table's folder", len(f.paths("/data/lake/default/t/data", ".parquet")), len(rows))
+	expect.Equal(t, "files inside the table's folder", len(f.paths("/data/lake/default/t/data", ".parquet")), len(rows))
 	for where, want := range map[string]string{"v = '..'": "2", "v IS NULL": "3", "v LIKE 'éé%'": "4"} {
-		wantEqual(t, "files opened where "+where, f.filesOpened(".parquet", func() {
+		expect.Equal(t, "files opened where "+where, f.filesOpened(".parquet", func() {
 			f.same(where, f.scan(api.Query{Where: where, Columns: []string{"id"}}), want)
 		}), 1)
 	}
@@ -166,8 +167,8 @@ func TestThousandsOfPartitionsKeepFewFilesOpen(t *testing.T) {
 		}
 		return nil
 	})
-	wantEqual(t, "files", f.tier().AddedFiles, partitions)
+	expect.Equal(t, "files", f.tier().AddedFiles, partitions)
 	f.watch(nil)
-	wantEqual(t, "files being written at once", most, 1)
+	expect.Equal(t, "files being written at once", most, 1)
 	f.same("the rows", f.scan(api.Query{}), numbered(1, partitions, "%d a")...)
 }

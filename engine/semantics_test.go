@@ -13,13 +13,14 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func TestFirstKeepsAndLogsNothing(t *testing.T) {
 	t.Parallel()
 	f := newPairs(t, api.TableSpec{Merge: "first"})
-	wantEqual(t, "counts", f.upsert("1 a", "1 b"), api.WriteResult{Inserted: 1, Unchanged: 1})
-	wantEqual(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
+	expect.Equal(t, "counts", f.upsert("1 a", "1 b"), api.WriteResult{Inserted: 1, Unchanged: 1})
+	expect.Equal(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
 	f.same("the changelog", f.changes(), "+I 0 0 0 1 a")
 	_, err := f.try(api.Partial, "id", "1")
 	wantError(t, err, errs.ErrInvalid, "first")
@@ -34,7 +35,7 @@ func TestDeleteBehavior(t *testing.T) {
 	_, err := f.try(api.Delete, "id", "1")
 	wantError(t, err, errs.ErrInvalid, "delete.behavior")
 	set("ignore")
-	wantEqual(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
+	expect.Equal(t, "counts", f.remove("1"), api.WriteResult{Ignored: 1})
 	f.expect("1 a")
 	set("allow")
 	f.remove("1")
@@ -46,7 +47,7 @@ func TestTombstoneHoldsOffOlderRowsUntilItExpires(t *testing.T) {
 	f := newFixture(t, "id long, version int", api.TableSpec{Merge: "versioned:version", Options: map[string]string{"tombstone.retention": "1h"}})
 	f.upsert("1 5", "2 5", "3 5")
 	counts := must(f.try(api.Delete, "id version", "1 5", "2 4", "3 null", "4 9"))
-	wantEqual(t, "counts", counts, api.WriteResult{Deleted: 2, Unchanged: 2})
+	expect.Equal(t, "counts", counts, api.WriteResult{Deleted: 2, Unchanged: 2})
 	f.alter(catalog.WidenColumn("version", schema.Type{Kind: schema.Long}))
 	for _, interruption := range []func(){f.crash, func() { f.tier() }, f.loseState} {
 		interruption()
@@ -94,7 +95,7 @@ func TestSchemaChangeIsDurableAndRewritesNothing(t *testing.T) {
 	f.alter(catalog.RenameColumn("id", "key"))
 	f.crash()
 	f.same("data files", f.paths("/data/lake", ".parquet"), files...)
-	wantEqual(t, "the same row in the new types", f.upsert("-1 -1.5 0.5 null -7"), api.WriteResult{Unchanged: 1})
+	expect.Equal(t, "the same row in the new types", f.upsert("-1 -1.5 0.5 null -7"), api.WriteResult{Unchanged: 1})
 	f.upsert("9000000000 12345678901234567890.00 0.1 d 1")
 	f.same("a filter on old files", f.scan(api.Query{Where: "key < 0 AND price < 0 AND n = -7 AND v IS NULL", Columns: []string{"key"}}), "-1")
 	f.expectAlways("-1 -1.50 0.5 null -7", "2 2.00 1.5 null -7", "3 3.00 2.5 null -7", "9000000000 12345678901234567890.00 0.1 d 1")
@@ -104,7 +105,7 @@ func TestSchemaChangeAloneReachesTheLake(t *testing.T) {
 	t.Parallel()
 	f := tiered(t, 1)
 	f.alter(addColumn("w string"))
-	wantEqual(t, "files added", f.tier().AddedFiles, 0)
+	expect.Equal(t, "files added", f.tier().AddedFiles, 0)
 	f.expectLake("1 a null")
 }
 
@@ -143,7 +144,7 @@ func TestTruncateEmptiesTheTableAndItsTombstones(t *testing.T) {
 	f.tier()
 	must(f.try(api.Delete, "id version", "1 6"))
 	f.alter(catalog.SetOptions(map[string]string{"delete.behavior": "error"}))
-	wantEqual(t, "deleted", must(f.truncate()).Deleted, 9)
+	expect.Equal(t, "deleted", must(f.truncate()).Deleted, 9)
 	f.expectAlways()
 	f.upsert("1 1")
 	f.loseState()
@@ -161,13 +162,13 @@ func TestDroppedTableLeavesNothingForItsSuccessor(t *testing.T) {
 			return nil
 		})
 		w := f.engine
-		wantEqual(t, "the drop failed", w.Drop(ctx, "t") != nil, interrupted)
+		expect.Equal(t, "the drop failed", w.Drop(ctx, "t") != nil, interrupted)
 		f.watch(nil)
-		wantEqual(t, "files are left", len(f.paths("/data", "")) > 0, interrupted)
-		wantEqual(t, "tables", len(must(w.List(ctx))), 0)
+		expect.Equal(t, "files are left", len(f.paths("/data", "")) > 0, interrupted)
+		expect.Equal(t, "tables", len(must(w.List(ctx))), 0)
 		_, err := w.Table(ctx, "t")
 		wantError(t, err, errs.ErrNotFound)
-		wantEqual(t, "a second drop found work", w.Drop(ctx, "t") == nil, interrupted)
+		expect.Equal(t, "a second drop found work", w.Drop(ctx, "t") == nil, interrupted)
 		f.same("files left", f.paths("/data", ""))
 		f.Table = must(w.Create(ctx, "t", must(catalog.FromSpec(api.TableSpec{Schema: schema.ArrowSchema(must(schema.ParseColumns("k string"))), Key: []string{"k"}}))))
 		f.upsert("only")

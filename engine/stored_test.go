@@ -18,6 +18,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 var storeAs = flag.String("store", "", "write today's formats to testdata/FORMAT-VERSION.zip, given as in paimon-1. A folder that a release wrote is never replaced")
@@ -86,7 +87,7 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 		check(os.WriteFile(filepath.Join("testdata", *storeAs+".zip"), zipFolder(writeStoredTable(t)), 0o600))
 	}
 	archives := must(filepath.Glob("testdata/*.zip"))
-	wantEqual(t, "there are stored folders", len(archives) > 0, true)
+	expect.Equal(t, "there are stored folders", len(archives) > 0, true)
 	for _, archive := range archives {
 		for _, removed := range [][]string{nil, {"state"}, {"state", "lake/_tarn/default/t/checkpoints"}} {
 			f := &fixture{T: t, disk: unzipFolder(must(os.ReadFile(archive))), config: Config{Dir: "/data", Env: env.Seeded(2), TempDir: t.TempDir()}}
@@ -101,12 +102,12 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 			}
 			f.expectRows(rows...)
 			if !strings.HasSuffix(archive, "-1.zip") {
-				wantEqual(t, "the position", f.position(), "reached")
-				wantEqual(t, "the id has committed", must(f.engine.Settle(ctx, "", "stored")).Committed, true)
+				expect.Equal(t, "the position", f.position(), "reached")
+				expect.Equal(t, "the id has committed", must(f.engine.Settle(ctx, "", "stored")).Committed, true)
 			}
-			wantEqual(t, "rows in the lake", len(f.lakeRows()), 4)
-			wantEqual(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), api.Upsert, api.Identity{Writer: "writer", Sequence: 5})).Replayed, 1)
-			wantEqual(t, "rows below their tombstones", f.upsert("5 south 3 null null null 1", "7 north 3 null null null 1").Unchanged, 2)
+			expect.Equal(t, "rows in the lake", len(f.lakeRows()), 4)
+			expect.Equal(t, "a retry", must(f.Write(ctx, textBatch(f.columns(), storedRows[0]), api.Upsert, api.Identity{Writer: "writer", Sequence: 5})).Replayed, 1)
+			expect.Equal(t, "rows below their tombstones", f.upsert("5 south 3 null null null 1", "7 north 3 null null null 1").Unchanged, 2)
 			must(f.Compact(ctx, api.CompactOptions{Full: true}))
 			f.same("the lake", f.scan(api.Query{LakeOnly: true}), rows...)
 			check(f.engine.Close())

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/tablet"
 	"github.com/tarn-db/tarn/unionread"
 )
@@ -50,6 +51,6 @@ func TestAKeptTailServesOlderAndNewerViews(t *testing.T) {
 	}
 	want := []string{"[1 a 0 2 a 1 3 a 2]", "[2 a 1 3 a 2]", "[2 a 1]", "[]"}
 	for _, view := range []int{1, 1, 1, 2, 3, 0, 0, 2, 1} {
-		wantEqual(t, fmt.Sprint("view ", view), fmt.Sprint(read(views[view])), want[view])
+		expect.Equal(t, fmt.Sprint("view ", view), fmt.Sprint(read(views[view])), want[view])
 	}
 }

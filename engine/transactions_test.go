@@ -25,6 +25,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // A fault begins at some operation that changes the disk.
@@ -95,7 +96,7 @@ func TestR17EveryFaultLeavesAllOrNothing(t *testing.T) {
 				what, found := fmt.Sprintf("after %s at %d, and the error %v", fault.name, at, err), l.rows()
 				committed := err == nil
 				if err != nil && !strings.Contains(err.Error(), errs.NothingWritten) {
-					wantEqual(t, "the outcome is said to be unknown "+what, errors.Is(err, errs.ErrInDoubt) || strings.Contains(err.Error(), "may or may not"), true)
+					expect.Equal(t, "the outcome is said to be unknown "+what, errors.Is(err, errs.ErrInDoubt) || strings.Contains(err.Error(), "may or may not"), true)
 					committed = !slices.Equal(found, slices.Sorted(slices.Values(ledgerRows)))
 				}
 				want := w.after
@@ -108,11 +109,11 @@ func TestR17EveryFaultLeavesAllOrNothing(t *testing.T) {
 					l.crash()
 					l.same("a crash "+what, l.rows(), want...)
 				}
-				wantEqual(t, "the id is known "+what, must(w.write(ctx, l, "id")), committed)
+				expect.Equal(t, "the id is known "+what, must(w.write(ctx, l, "id")), committed)
 				l.same("a second try "+what, l.rows(), w.after...)
 			}
 		}
-		wantEqual(t, "some tries aborted", aborts > 0, true)
+		expect.Equal(t, "some tries aborted", aborts > 0, true)
 		l.tier()
 		l.expectLake(l.rowsOf("t")...)
 	})
@@ -127,8 +128,8 @@ func TestR17ABadRowInALaterWriteAbortsTheEarlierOnes(t *testing.T) {
 		api.TableWrite{Table: "t", Rows: l.pairs("1 1", "2 2147483647")})
 	wantError(t, err, errs.ErrInvalid, "write 2, to table", "row 2", "overflows", errs.NothingWritten)
 	l.same("the rows", l.rows(), ledgerRows...)
-	wantEqual(t, "u's columns", len(must(l.engine.Describe(ctx, "u")).Columns), 2)
-	wantEqual(t, "the position", len(must(l.engine.Position(ctx, "", "s"))), 0)
+	expect.Equal(t, "u's columns", len(must(l.engine.Describe(ctx, "u")).Columns), 2)
+	expect.Equal(t, "the position", len(must(l.engine.Position(ctx, "", "s"))), 0)
 }
 
 func TestR17AFilterPassesOverOnlyTheRowsThatOthersHaveWritten(t *testing.T) {
@@ -189,22 +190,22 @@ func TestR18NothingWaitsForALongLoadOrSeesIt(t *testing.T) {
 	}
 	finish := l.paused(api.LoadRequest{LoadOptions: api.LoadOptions{Evolve: true}}, "id n w", numbered(1, 200, "%d 1 x"))
 	l.expect(ledgerRows...)
-	wantEqual(t, "columns", len(must(l.engine.Describe(ctx, "t")).Columns), 2)
+	expect.Equal(t, "columns", len(must(l.engine.Describe(ctx, "t")).Columns), 2)
 	var visible uint64
 	for _, tablet := range must(l.Status(ctx)).Tablets {
 		visible += tablet.Visible
 	}
-	wantEqual(t, "visible records", visible, 12)
+	expect.Equal(t, "visible records", visible, 12)
 	if !l.isPaimon() {
 		l.expectLive(ledgerRows...)
 	}
-	wantEqual(t, "a round commits", l.tier().Committed, true)
+	expect.Equal(t, "a round commits", l.tier().Committed, true)
 	l.expectLake(ledgerRows...)
-	wantEqual(t, "files are compacted", must(l.Compact(ctx, api.CompactOptions{})).InputFiles > 0, true)
+	expect.Equal(t, "files are compacted", must(l.Compact(ctx, api.CompactOptions{})).InputFiles > 0, true)
 	l.expectLake(ledgerRows...)
 	must(l.transact(ctx, api.TransactionRequest{}, api.TableWrite{Table: "u", Rows: l.pairs("1 1", "2 1", "3 1")}))
 	await(t, "the committed records", func() bool { return heard.Load() >= 12 })
-	wantEqual(t, "records heard", heard.Load(), 12)
+	expect.Equal(t, "records heard", heard.Load(), 12)
 
 	check(finish())
 	await(t, "the load's records", func() bool { return heard.Load() == 12+200+12 })
@@ -268,9 +269,9 @@ func TestR17OtherCallsDuringATransactionNeitherDeadlockNorCorrupt(t *testing.T) 
 				}
 				l.crash()
 				l.same("the rows", l.scan(api.Query{Columns: []string{"id", "n"}}), want...)
-				wantEqual(t, "the load's column", slices.Contains(l.columns(), "w"), evolves)
-				wantEqual(t, "the alter's column", slices.Contains(l.columns(), "z"), name == "alter")
-				wantEqual(t, "findings", fmt.Sprint(must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))), "[]")
+				expect.Equal(t, "the load's column", slices.Contains(l.columns(), "w"), evolves)
+				expect.Equal(t, "the alter's column", slices.Contains(l.columns(), "z"), name == "alter")
+				expect.Equal(t, "findings", fmt.Sprint(must(l.engine.Verify(ctx, "t", api.VerifyOptions{}))), "[]")
 			})
 		}
 	}
@@ -282,14 +283,14 @@ func TestR19AnIDIsAppliedOnce(t *testing.T) {
 	t.Parallel()
 	eachWay(t, func(t *testing.T, w way) {
 		l := newLedger(t)
-		wantEqual(t, "the first is a repeat", must(w.write(ctx, l, "id")), false)
+		expect.Equal(t, "the first is a repeat", must(w.write(ctx, l, "id")), false)
 		l.same("the rows", l.rows(), w.after...)
 		// A second truncate, delete or update would change this row.
 		must(l.try(api.Partial, "id n", "100 1"))
 		for _, meanwhile := range []func(){func() {}, l.crash, func() { l.tier(); l.collectAll(); l.loseState() }, func() { l.elapsed.Add(int64(47 * time.Hour)) }} {
 			meanwhile()
 			before := l.rows()
-			wantEqual(t, "it is a repeat", must(w.write(ctx, l, "id")), true)
+			expect.Equal(t, "it is a repeat", must(w.write(ctx, l, "id")), true)
 			l.same("the rows", l.rows(), before...)
 		}
 	})
@@ -307,8 +308,8 @@ func TestR19EqualIncrementsCountTwiceUnlessTheyShareAnID(t *testing.T) {
 	must(f.increment("a", rows...))
 	first := must(f.increment("b", rows...))
 	first.AlreadyCommitted, made.AlreadyCommitted = true, true
-	wantEqual(t, "a repeat", must(f.increment("b", rows...)), first)
-	wantEqual(t, "a repeat under an id that was made up", must(f.increment(made.ID, rows...)), made)
+	expect.Equal(t, "a repeat", must(f.increment("b", rows...)), first)
+	expect.Equal(t, "a repeat under an id that was made up", must(f.increment(made.ID, rows...)), made)
 	f.expect(numbered(1, 4, "%d 4")...)
 	f.elapsed.Add(int64(commitlog.IDRetention + time.Minute))
 	must(f.increment("b", rows...))
@@ -333,7 +334,7 @@ func testAnIDAfterAlters(t *testing.T, id string) {
 		catalog.WidenColumn("n", schema.Type{Kind: schema.Long}), addColumn("z int default 7"), catalog.RenameColumn("w", "x"), catalog.DropColumn("v"),
 	} {
 		f.alter(change)
-		wantEqual(t, "it is a repeat", must(load("y")).AlreadyCommitted, true)
+		expect.Equal(t, "it is a repeat", must(load("y")).AlreadyCommitted, true)
 		_, err := load("other")
 		wantError(t, err, errs.ErrInvalid, "with other input")
 	}
@@ -358,11 +359,11 @@ func TestR19SettlingRefusesAnAttemptThatHasBegun(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t)
 	finish := l.paused(api.LoadRequest{LoadOptions: api.LoadOptions{ID: "a"}}, "id n", numbered(1, 200, "%d 1"))
-	wantEqual(t, "committed", must(l.engine.Settle(ctx, "", "a")).Committed, false)
+	expect.Equal(t, "committed", must(l.engine.Settle(ctx, "", "a")).Committed, false)
 	wantError(t, finish(), errs.ErrRetry, "settled as aborted")
 	l.expect(ledgerRows...)
 	must(l.increment("a", "1 1"))
-	wantEqual(t, "committed by a new attempt", must(l.engine.Settle(ctx, "", "a")).Committed, true)
+	expect.Equal(t, "committed by a new attempt", must(l.engine.Settle(ctx, "", "a")).Committed, true)
 }
 
 func TestReadersOfUnknownNamespacesLeaveNothingBehind(t *testing.T) {
@@ -371,13 +372,13 @@ func TestReadersOfUnknownNamespacesLeaveNothingBehind(t *testing.T) {
 	must(l.transact(ctx, api.TransactionRequest{Namespace: "tableless", Positions: []api.Position{{Source: "s", Value: []byte("1")}}}))
 	l.reopen()
 	before := len(l.engine.commitLogs())
-	wantEqual(t, "the position", len(must(l.engine.Position(ctx, "nowhere", "s"))), 0)
+	expect.Equal(t, "the position", len(must(l.engine.Position(ctx, "nowhere", "s"))), 0)
 	pin := api.PinID{Namespace: "elsewhere", ExpiresMillis: l.Shared.Env.Now().Add(time.Hour).UnixMilli()}.String()
 	wantError(t, l.engine.Unpin(ctx, pin), errs.ErrInvalid, "there is no pin")
 	_, _, err := l.engine.PinnedTables(ctx, pin)
 	wantError(t, err, errs.ErrInvalid, "there is no pin")
-	wantEqual(t, "commit logs", len(l.engine.commitLogs()), before)
-	wantEqual(t, "a stored position", string(must(l.engine.Position(ctx, "tableless", "s"))), "1")
+	expect.Equal(t, "commit logs", len(l.engine.commitLogs()), before)
+	expect.Equal(t, "a stored position", string(must(l.engine.Position(ctx, "tableless", "s"))), "1")
 }
 
 // tracesOf is filesWith, and also finds the text in the base64 of a commit record.
@@ -400,7 +401,7 @@ func TestErasureReachesTheCommitLogAndAbortedRows(t *testing.T) {
 			f.createTwin("u")
 			must(f.transact(ctx, api.TransactionRequest{ID: "a"},
 				api.TableWrite{Table: "t", Rows: readerOf(textBatch(f.columns(), committed+" a", "k a"))}, api.TableWrite{Table: "u", Rows: readerOf(textBatch(f.columns(), "k a"))}))
-			wantEqual(t, "the commit log has the key", strings.Contains(fmt.Sprint(f.tracesOf(committed)), "/transactions/"), true)
+			expect.Equal(t, "the commit log has the key", strings.Contains(fmt.Sprint(f.tracesOf(committed)), "/transactions/"), true)
 			// The load is large enough to be synced, and is cancelled when all of it has been staged.
 			cancelled, cancel := context.WithCancel(ctx)
 			defer cancel()
@@ -415,7 +416,7 @@ func TestErasureReachesTheCommitLogAndAbortedRows(t *testing.T) {
 			wantError(t, err, context.Canceled, errs.NothingWritten)
 			if strings.HasSuffix(how, "crash") {
 				check(f.restartOn(staged))
-				wantEqual(t, "the changelog has the aborted keys", len(f.tracesOf(aborted)) > 0, true)
+				expect.Equal(t, "the changelog has the aborted keys", len(f.tracesOf(aborted)) > 0, true)
 			}
 			if strings.HasPrefix(how, "drop") {
 				check(f.engine.Drop(ctx, "t"))

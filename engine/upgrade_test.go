@@ -9,6 +9,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // These tests store what earlier releases did, by writing to each tablet by itself.
@@ -46,7 +47,7 @@ func TestPositionsByBucketAreTakenOver(t *testing.T) {
 				}
 				f.expect(rows...)
 			}
-			wantEqual(t, "the table's position", must(change.ParsePosition(must(f.SourcePosition(ctx, "s", 0)))).Offset, events)
+			expect.Equal(t, "the table's position", must(change.ParsePosition(must(f.SourcePosition(ctx, "s", 0)))).Offset, events)
 		})
 	}
 }
@@ -70,7 +71,7 @@ func TestAnInputWithoutPositionsIsStillKnownByItsDigest(t *testing.T) {
 	for _, r := range rows[4:] {
 		f.writeAsBefore(writer, nil, r)
 	}
-	wantEqual(t, "the counts", must(load(f)).WriteResult, api.WriteResult{Replayed: 6})
+	expect.Equal(t, "the counts", must(load(f)).WriteResult, api.WriteResult{Replayed: 6})
 	f.expect(rows...)
 }
 
@@ -108,7 +109,7 @@ func TestAnUnfinishedLoadKeepsItsRowsAndLosesItsNotes(t *testing.T) {
 	must(f.GC(ctx, api.GCOptions{}))
 	f.same("notes", f.paths("/data/changelog", writer))
 	f.loseState()
-	wantEqual(t, "the load's sequence number", must(f.Anyone().At(0).LastWrite(ctx, writer)).Sequence, 0)
+	expect.Equal(t, "the load's sequence number", must(f.Anyone().At(0).LastWrite(ctx, writer)).Sequence, 0)
 	f.expect("1 1")
 	_, err := f.Write(ctx, textBatch(f.columns(), "2 1"), api.Upsert, api.Identity{Writer: writer, Sequence: 2})
 	wantError(t, err, errs.ErrInvalid, "cannot start with #")

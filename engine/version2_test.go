@@ -8,6 +8,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -42,12 +43,12 @@ func TestVersion2IsRaisedByTheNextRound(t *testing.T) {
 	describe := func() string {
 		return fmt.Sprint(f.icebergTable().Metadata().Version(), " ", f.headFiles()[0].Deletes.Parquet)
 	}
-	wantEqual(t, "before", describe(), "2 true")
+	expect.Equal(t, "before", describe(), "2 true")
 	f.alter(setFormatVersion("3"))
 	f.reopen()
 	check(f.TierIfDue(ctx))
-	wantEqual(t, "after", describe(), "3 false")
-	wantEqual(t, "a second commits", f.tier().Committed, false)
+	expect.Equal(t, "after", describe(), "3 false")
+	expect.Equal(t, "a second commits", f.tier().Committed, false)
 	f.expectLake("1 a", "3 a")
 	f.expectLive("1 a", "3 a")
 	wantError(t, f.Redefine(ctx, setFormatVersion("2")), errs.ErrInvalid, "cannot lower")
@@ -65,7 +66,7 @@ func TestVersion2IsRaisedDuringACompaction(t *testing.T) {
 		}
 		return nil
 	}
-	wantEqual(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 3)
+	expect.Equal(t, "inputs", must(f.RunCompaction(ctx, f.Leadership.Term(), snapshot.Full)).InputFiles, 3)
 	f.expectLake("1 a", "3 a")
 }
 

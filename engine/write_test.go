@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/conform"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func syncsChangelog(op errorfs.Op) bool {
@@ -76,26 +77,26 @@ func TestR3RetryIsAppliedOnce(t *testing.T) {
 	write := func(writer string, sequence uint64) api.WriteResult {
 		return must(f.Write(ctx, textBatch(f.columns(), numbered(1, 4, "%d 1")...), api.Upsert, api.Identity{Writer: writer, Sequence: sequence}))
 	}
-	wantEqual(t, "the first try", write("w", 1), api.WriteResult{Inserted: 4})
+	expect.Equal(t, "the first try", write("w", 1), api.WriteResult{Inserted: 4})
 	for _, interruption := range []func(){func() {}, f.crash, func() { f.tier(); f.reopen() }, f.loseState} {
 		interruption()
-		wantEqual(t, "a retry", write("w", 1), api.WriteResult{Replayed: 4})
+		expect.Equal(t, "a retry", write("w", 1), api.WriteResult{Replayed: 4})
 	}
-	wantEqual(t, "the next batch", write("w", 2), api.WriteResult{Updated: 4})
-	wantEqual(t, "another writer", write("x", 1), api.WriteResult{Updated: 4})
+	expect.Equal(t, "the next batch", write("w", 2), api.WriteResult{Updated: 4})
+	expect.Equal(t, "another writer", write("x", 1), api.WriteResult{Updated: 4})
 	f.expect(numbered(1, 4, "%d 3")...)
 }
 
 func TestR4ChangelogHasBothImages(t *testing.T) {
 	t.Parallel()
 	f := newPairs(t, api.TableSpec{})
-	wantEqual(t, "counts", f.upsert("7 a", "3 b", "7 c"), api.WriteResult{Inserted: 2, Updated: 1})
-	wantEqual(t, "counts", f.remove("7", "7", "8"), api.WriteResult{Deleted: 1, Unchanged: 2})
+	expect.Equal(t, "counts", f.upsert("7 a", "3 b", "7 c"), api.WriteResult{Inserted: 2, Updated: 1})
+	expect.Equal(t, "counts", f.remove("7", "7", "8"), api.WriteResult{Deleted: 1, Unchanged: 2})
 	want := "+I 0 0 0 7 a, +I 0 1 1 3 b, -U 0 2 0 7 a, +U 0 3 3 7 c, -D 0 4 3 7 c"
-	wantEqual(t, "the changelog", strings.Join(f.changes(), ", "), want)
+	expect.Equal(t, "the changelog", strings.Join(f.changes(), ", "), want)
 	records, end, err := f.Changes(ctx, 0, 3)
 	f.same("the changelog from inside a batch", must(drain(records, err)), "+U 0 3 3 7 c", "-D 0 4 3 7 c")
-	wantEqual(t, "its end", end, 5)
+	expect.Equal(t, "its end", end, 5)
 }
 
 func TestEqualRowLogsNothing(t *testing.T) {
@@ -109,8 +110,8 @@ func TestEqualRowLogsNothing(t *testing.T) {
 		}
 		return nil
 	})
-	wantEqual(t, "counts", f.upsert("1 NaN null"), api.WriteResult{Unchanged: 1})
-	wantEqual(t, "a commit", f.tier().Committed, false)
+	expect.Equal(t, "counts", f.upsert("1 NaN null"), api.WriteResult{Unchanged: 1})
+	expect.Equal(t, "a commit", f.tier().Committed, false)
 	f.watch(nil)
 }
 
@@ -174,7 +175,7 @@ func TestLargeBatches(t *testing.T) {
 	f.upsert("2 b")
 	f.upsert(numbered(n+1, 2*n, "%d a")...)
 	f.crash()
-	wantEqual(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), api.WriteResult{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
+	expect.Equal(t, "counts", f.upsert(numbered(1, 2*n+1, "%d a")...), api.WriteResult{Inserted: 1, Updated: 2, Unchanged: 2*n - 2})
 	f.tier()
 	f.same("the rows", f.scan(api.Query{}), numbered(1, 2*n+1, "%d a")...)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 var byOp = FileOptions{Changes: &ChangeFormat{OpColumn: "op"}}
@@ -21,7 +22,7 @@ func TestRowsWithAnOperation(t *testing.T) {
 	wantRows(t, table, `1 "A" 1`, `3 "c" 3`, `4 "b" 2`)
 	must(load(table, "op,id\n-D,3\nd,9\n", byOp, tarn.LoadOptions{}))
 	_, err := load(table, "op,id,v\nu,1,x\n", byOp, tarn.LoadOptions{})
-	wantError(t, err, tarn.ErrInvalid, `no column "w"`, "--partial")
+	expect.Error(t, err, tarn.ErrInvalid, `no column "w"`, "--partial")
 	must(load(table, `{"op":"u","id":1,"w":7}`, byOp, tarn.LoadOptions{Partial: true}))
 	must(load(table, `{"op":"u","id":4,"v":"B"}{"op":"d","id":5,"w":0}`, byOp, tarn.LoadOptions{}))
 	wantRows(t, table, `1 "A" 7`, `4 "B" null`)
@@ -45,15 +46,15 @@ func TestASourcesPositionCanBeReadBack(t *testing.T) {
 	inBothPlaces(t, func(t *testing.T, db *tarn.DB) {
 		table := create(db, "id long, n long", sums)
 		bySeq := FileOptions{Changes: &ChangeFormat{OpColumn: "op", PositionColumn: "seq"}}
-		wantEqual(t, "the position of a new source", must(table.SourcePosition(ctx, "s", 0)), nil)
+		expect.Equal(t, "the position of a new source", must(table.SourcePosition(ctx, "s", 0)), nil)
 		must(load(table, "op,seq,id,n\nc,-9,1,1\nc,-7,2,2\n", bySeq, tarn.LoadOptions{Source: "s"}))
 		_, err := load(table, "op,seq,id,n\nc,8,1,1\nc,9,2,9223372036854775807\n", bySeq, tarn.LoadOptions{Source: "s"})
-		wantError(t, err, tarn.ErrInvalid)
-		wantEqual(t, "the position", must(table.SourcePosition(ctx, "s", 0)).Column, -7)
+		expect.Error(t, err, tarn.ErrInvalid)
+		expect.Equal(t, "the position", must(table.SourcePosition(ctx, "s", 0)).Column, -7)
 
 		const changes = "_op,_bucket,_offset,_rowid,_commit_time,_transaction,id,n\n+I,3,41,41,2026-01-01 00:00:00,x,1,4\n"
 		must(load(table, changes, FileOptions{Changes: &ChangeFormat{OpColumn: "_op"}}, tarn.LoadOptions{Source: "log", Evolve: true}))
-		wantEqual(t, "the position in a changelog", must(table.SourcePosition(ctx, "log", 3)).Column, 41)
+		expect.Equal(t, "the position in a changelog", must(table.SourcePosition(ctx, "log", 3)).Column, 41)
 		wantRows(t, table, "1 5", "2 2")
 	})
 }
@@ -76,8 +77,8 @@ func TestAStreamIsCutBetweenRows(t *testing.T) {
 	t.Parallel()
 	table := create(openFolder(t), "id long, v string", tarn.TableSpec{})
 	lines, err := applyStream(table, "\ufeffop,id,v\r\nc,1,\"two\n\"\"lines\"\"\"\r\n\r\nc,2,5\" nail\r\nc,3,x\r\nd,3,\r\n", byOp, tarn.LoadOptions{})
-	wantEqual(t, "the end", err, io.EOF)
-	wantEqual(t, "lines", lines, 7)
+	expect.Equal(t, "the end", err, io.EOF)
+	expect.Equal(t, "lines", lines, 7)
 	wantRows(t, table, `1 "two\n\"lines\""`, `2 "5\" nail"`)
 	for content, cause := range map[string]string{
 		"op,id,v\nd,7,\n\nd,8,\nc,x,\n":                `line 5, column "id"`,
@@ -86,7 +87,7 @@ func TestAStreamIsCutBetweenRows(t *testing.T) {
 		"PAR1\x15\x00\x15":                             "CSV or JSON Lines",
 	} {
 		_, err := applyStream(table, content, byOp, tarn.LoadOptions{})
-		wantError(t, err, tarn.ErrInvalid, cause)
+		expect.Error(t, err, tarn.ErrInvalid, cause)
 	}
 }
 
@@ -99,7 +100,7 @@ func TestAStreamCountsARunOfEqualPositionsAcrossChunks(t *testing.T) {
 	}
 	for _, content := range []string{strings.Join(rows[:3], ""), strings.Join(rows, "")} {
 		_, err := applyStream(table, content, asEvents, tarn.LoadOptions{Source: "pg"})
-		wantEqual(t, "the end", err, io.EOF)
+		expect.Equal(t, "the end", err, io.EOF)
 	}
 	wantRows(t, table, "1 15")
 }
@@ -113,14 +114,14 @@ func TestAStreamHoldsADeleteBackOnceAndLosesNothingToADeadline(t *testing.T) {
 	next := func(events string, wantLines int64) {
 		must(io.WriteString(w, events))
 		must(must(s.Next(ctx, time.Millisecond)).Load(ctx, table, tarn.LoadOptions{NoTier: true}))
-		wantEqual(t, "lines", s.Lines(), wantLines)
+		expect.Equal(t, "lines", s.Lines(), wantLines)
 	}
 	next(event("c", "null", `{"id":1,"body":"long"}`, 1, 2)+event("d", `{"id":1}`, "null", 3, 4)+"null\n", 1)
 	must(io.WriteString(w, event("c", "null", `{"id":2,"body":`+unchanged+`}`, 3, 4)))
 	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
 	_, err := s.Next(brief, time.Hour)
-	wantError(t, err, context.DeadlineExceeded)
+	expect.Error(t, err, context.DeadlineExceeded)
 	next("", 4)
 	wantRows(t, table, `2 "long"`)
 	// The insert of a changed key may still come after its delete has been written.
@@ -144,7 +145,7 @@ func TestALineThatNeverEndsIsRefusedAtTheLimit(t *testing.T) {
 	s := must(OpenStream("-", FileOptions{Stdin: endless{}, Changes: asEvents.Changes}))
 	defer func() { check(s.Close()) }()
 	_, err := s.Next(ctx, 0)
-	wantError(t, err, tarn.ErrInvalid, "line 1", "limit of 16 MB")
+	expect.Error(t, err, tarn.ErrInvalid, "line 1", "limit of 16 MB")
 	_, err = OpenFiles(ctx, []string{"-"}, FileOptions{Stdin: io.MultiReader(strings.NewReader("id,v\n1,"), endless{})})
-	wantError(t, err, tarn.ErrInvalid, "standard input line 2", "limit of 16 MB")
+	expect.Error(t, err, tarn.ErrInvalid, "standard input line 2", "limit of 16 MB")
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // from returns an event whose source has these members.
@@ -24,11 +25,11 @@ func TestFlattenedRows(t *testing.T) {
 		`{"id":4,"__deleted":false}`, `{"id":4,"status":"","__deleted":true}`, `{"schema":null,"payload":null}`))
 	wantRows(t, table, `1 "END" null 5`, `2 "paid" "long" null`)
 	for _, tombstone := range []string{"\nnull\n", "\n" + `{"schema":null,"payload":null}`} {
-		wantError(t, applyEvents(table, `{"id":5}`, tombstone), tarn.ErrInvalid, "line 2", "delete.tombstone.handling.mode")
-		wantError(t, applyEvents(table, tombstone, `{"id":5}`), tarn.ErrInvalid, "delete.tombstone.handling.mode")
+		expect.Error(t, applyEvents(table, `{"id":5}`, tombstone), tarn.ErrInvalid, "line 2", "delete.tombstone.handling.mode")
+		expect.Error(t, applyEvents(table, tombstone, `{"id":5}`), tarn.ErrInvalid, "delete.tombstone.handling.mode")
 		check(applyEvents(table, tombstone, `{"id":5,"__deleted":true}`))
 	}
-	wantError(t, applyEvents(table, `{"ts_ms":5,"what":"else"}`), tarn.ErrInvalid, `no column "what"`)
+	expect.Error(t, applyEvents(table, `{"ts_ms":5,"what":"else"}`), tarn.ErrInvalid, `no column "what"`)
 
 	const flat = `{"schema":{"type":"struct","fields":[{"type":"int32","field":"id"},{"type":"int32","name":"io.debezium.time.Date","field":"day"},` +
 		`{"type":"string","field":"__deleted"},{"type":"int64","field":"__lsn"}]},"payload":{"id":1,"day":%d,"__deleted":"false","__lsn":%[1]d}}`
@@ -54,8 +55,8 @@ func TestMongoDBsEvents(t *testing.T) {
 	check(applyAs(table, ChangeFormat{}, "s", events...))
 	check(applyAs(table, ChangeFormat{}, "s", events[:2]...))
 	wantRows(t, table, `"a1" 2 null null`)
-	wantError(t, applyEvents(table, document("d", 4, "", "")), tarn.ErrInvalid, "pre_image")
-	wantError(t, applyEvents(table, document("u", 4, "", "")), tarn.ErrInvalid, "capture.mode")
+	expect.Error(t, applyEvents(table, document("d", 4, "", "")), tarn.ErrInvalid, "pre_image")
+	expect.Error(t, applyEvents(table, document("u", 4, "", "")), tarn.ErrInvalid, "capture.mode")
 }
 
 func TestFillerIsNeverAVersion(t *testing.T) {
@@ -78,8 +79,8 @@ func TestFillerIsNeverAKey(t *testing.T) {
 		const rows = "id,mail\n0,zero\n7,seven\n"
 		must(load(table, rows, FileOptions{}, tarn.LoadOptions{}))
 		// The source's replica identity is an index of mail.
-		wantError(t, applyEvents(table, event("d", `{"id":0,"mail":"seven"}`, "null", 1, 2)), tarn.ErrInvalid, "line 1", "filler", "REPLICA IDENTITY FULL")
-		wantError(t, applyEvents(table, event("d", `{"id":null,"mail":"seven"}`, "null", 1, 2)), tarn.ErrInvalid, "REPLICA IDENTITY FULL")
+		expect.Error(t, applyEvents(table, event("d", `{"id":0,"mail":"seven"}`, "null", 1, 2)), tarn.ErrInvalid, "line 1", "filler", "REPLICA IDENTITY FULL")
+		expect.Error(t, applyEvents(table, event("d", `{"id":null,"mail":"seven"}`, "null", 1, 2)), tarn.ErrInvalid, "REPLICA IDENTITY FULL")
 		check(applyEvents(table, event("u", `{"id":0,"mail":"seven"}`, `{"id":7,"mail":"new"}`, 1, 2)))
 		wantRows(t, table, `0 "zero"`, `7 "new"`)
 		for _, before := range []string{`{"id":0,"mail":"zero"}`, `{"id":0,"mail":""}`} {
@@ -99,13 +100,13 @@ func TestAnUnchangedValueThatTheTableLacksIsRefused(t *testing.T) {
 		}
 		insert := event("c", "null", `{"id":1,"body":"long"}`, 1, 2) + event("c", "null", `{"id":2,"body":null}`, 1, 2)
 		for _, id := range []int{2, 3} {
-			wantError(t, applyEvents(table, insert, keep("u", id)), tarn.ErrInvalid, "line 3", fmt.Sprintf(`key (%d), column "body"`, id), "tarn upsert")
+			expect.Error(t, applyEvents(table, insert, keep("u", id)), tarn.ErrInvalid, "line 3", fmt.Sprintf(`key (%d), column "body"`, id), "tarn upsert")
 			wantRows(t, table)
 		}
 		must(load(table, insert+keep("u", 3)+keep("u", 1), withSkip(asEvents), tarn.LoadOptions{}))
 		for _, old := range []string{`{"id":8}`, `{"id":2}`} {
 			rekey := event("c", "null", `{"id":7,"body":"x"}`, 1, 2) + event("d", old, "null", 3, 4) + keep("c", 9)
-			wantError(t, applyEvents(table, rekey), tarn.ErrInvalid, "line 3", "key (9)", "old key")
+			expect.Error(t, applyEvents(table, rekey), tarn.ErrInvalid, "line 3", "key (9)", "old key")
 			wantRows(t, table, `1 "long"`, "2 null")
 		}
 		must(load(table, event("d", `{"id":8}`, "null", 3, 4)+keep("c", 9)+keep("u", 9), withSkip(asEvents), tarn.LoadOptions{}))
@@ -123,7 +124,7 @@ func TestUnchangedArraysOfFloats(t *testing.T) {
 	}
 	table := must(createFrom(t, typed(field, `{"id":1,"v":[2.5]}`)))
 	check(applyAs(table, ChangeFormat{Placeholder: "dn"}, "", update("null", "[100.0, 110.0]")))
-	wantError(t, applyEvents(table, update("null", "null")), tarn.ErrInvalid, `key (1), column "v"`, "--trust-nulls")
+	expect.Error(t, applyEvents(table, update("null", "null")), tarn.ErrInvalid, `key (1), column "v"`, "--trust-nulls")
 	wantRows(t, table, "1 [2.5]")
 	for _, null := range []func() error{
 		func() error { return applyEvents(table, update(`{"id":1,"v":[2.5]}`, "null")) },
@@ -147,8 +148,8 @@ func TestAnEventThatIsBehindYetLaterIsAFailover(t *testing.T) {
 		old, moved := binlog(31, 100, 5000, 1)+binlog(31, 200, 4000, 2), binlog(2, 100, 6000, 3)
 		check(applyAs(table, ChangeFormat{}, "s", old))
 		check(applyAs(table, ChangeFormat{}, "s", old))
-		wantError(t, applyAs(table, ChangeFormat{}, "s", moved), tarn.ErrInvalid, "line 1", "failover")
-		wantError(t, applyAs(table, ChangeFormat{}, "s", old, moved), tarn.ErrInvalid, "line 3", "failover")
+		expect.Error(t, applyAs(table, ChangeFormat{}, "s", moved), tarn.ErrInvalid, "line 1", "failover")
+		expect.Error(t, applyAs(table, ChangeFormat{}, "s", old, moved), tarn.ErrInvalid, "line 3", "failover")
 		wantRows(t, table, "1 2")
 		check(applyAs(table, ChangeFormat{}, "next", moved))
 		wantRows(t, table, "1 3")
@@ -211,7 +212,7 @@ func TestANewSnapshotNeverEmptiesATableThatHasMoreUnasked(t *testing.T) {
 			for choice, want := range map[string][]string{"merge": {"1 1", "2 1", "3 1"}, "replace": {"2 1", "3 1"}, "": {"2 1", "3 1"}} {
 				table := create(openFolder(t), "id long, n long", tarn.TableSpec{Buckets: 2})
 				prepare(table)
-				wantError(t, applyAs(table, ChangeFormat{}, "s", again), tarn.ErrInvalid, "line 1", "--resnapshot")
+				expect.Error(t, applyAs(table, ChangeFormat{}, "s", again), tarn.ErrInvalid, "line 1", "--resnapshot")
 				if choice == "" {
 					must(table.Truncate(ctx))
 				}
@@ -221,7 +222,7 @@ func TestANewSnapshotNeverEmptiesATableThatHasMoreUnasked(t *testing.T) {
 		})
 	}
 	table := create(openFolder(t), "id long, n long", tarn.TableSpec{})
-	wantError(t, applyEvents(table, snapshot("null", 100, 1000, false, 1), again), tarn.ErrInvalid, "line 2", "--source")
+	expect.Error(t, applyEvents(table, snapshot("null", 100, 1000, false, 1), again), tarn.ErrInvalid, "line 2", "--source")
 }
 
 func TestABlockingSnapshotDoesNotMoveThePosition(t *testing.T) {
@@ -239,13 +240,13 @@ func TestNoRepeatIsAddedTwiceToASum(t *testing.T) {
 	a, b, c, next := logged(10, 20, 1, 1, 1), logged(10, 20, 1, 1, 2), logged(10, 20, 1, 1, 4), logged(30, 40, 2, 2, 8)
 	table := create(openFolder(t), "id long, n long", sums)
 	result := must(load(table, a+a+b+a+b+c+next+b+c+next, asEvents, fromSource))
-	wantEqual(t, "passed over", result.Replayed, 6)
+	expect.Equal(t, "passed over", result.Replayed, 6)
 	wantRows(t, table, "1 7", "2 8")
 
 	table = create(openFolder(t), "id long, n long", sums)
 	check(applyAs(table, ChangeFormat{}, "s", a, b))
-	wantError(t, applyAs(table, ChangeFormat{}, "s", b, c), tarn.ErrInvalid, "line 1", "counted twice")
-	wantError(t, applyAs(table, ChangeFormat{}, "s", snapshot("10", 25, 5, true, 1)), tarn.ErrInvalid, "counted twice")
+	expect.Error(t, applyAs(table, ChangeFormat{}, "s", b, c), tarn.ErrInvalid, "line 1", "counted twice")
+	expect.Error(t, applyAs(table, ChangeFormat{}, "s", snapshot("10", 25, 5, true, 1)), tarn.ErrInvalid, "counted twice")
 	check(applyAs(table, ChangeFormat{}, "s", a, b, c))
 	wantRows(t, table, "1 7")
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // typed returns an insert whose schema has the column id and these others.
@@ -37,8 +38,8 @@ func TestEventsNameTheirColumnsExactly(t *testing.T) {
 	check(applyEvents(table, typed(`{"type":"int32","field":"zipcode"},{"type":"int32","field":"zip_code"},{"type":"int32","field":"_id"}`,
 		`{"id":1,"zipcode":2,"zip_code":3,"_id":4}`)))
 	wantRows(t, table, "1 2 3 4")
-	wantError(t, applyEvents(table, event("c", "null", `{"id":1,"ZipCode":9}`, 1, 2)), tarn.ErrInvalid, `no column "ZipCode"`)
-	wantError(t, applyEvents(table, event("c", "null", `{"id":1,"id":2}`, 1, 2)), tarn.ErrInvalid, "two values")
+	expect.Error(t, applyEvents(table, event("c", "null", `{"id":1,"ZipCode":9}`, 1, 2)), tarn.ErrInvalid, `no column "ZipCode"`)
+	expect.Error(t, applyEvents(table, event("c", "null", `{"id":1,"id":2}`, 1, 2)), tarn.ErrInvalid, "two values")
 }
 
 func TestIgnoredColumnsOfEventsAreNotRead(t *testing.T) {
@@ -64,7 +65,7 @@ func TestAChangeOfTypeIsRefusedWithAWayOn(t *testing.T) {
 	} {
 		old, changed := typed("{"+c.was+`,"field":"v"}`, `{"id":1,"v":`+c.wasValue+"}"), typed("{"+c.is+`,"field":"v"}`, `{"id":2,"v":`+c.isValue+"}")
 		table := must(createFrom(t, old))
-		wantError(t, applyEvents(table, old, changed), tarn.ErrInvalid, `line 2, column "v"`, "tarn alter t rename v v_old && tarn alter t add 'v "+c.newType+"'")
+		expect.Error(t, applyEvents(table, old, changed), tarn.ErrInvalid, `line 2, column "v"`, "tarn alter t rename v v_old && tarn alter t add 'v "+c.newType+"'")
 		check(table.RenameColumn(ctx, "v", "v_old"))
 		check(table.AddColumn(ctx, tarn.Column{Name: "v", Type: c.newType}))
 		check(applyEvents(table, old, changed))
@@ -100,13 +101,13 @@ func TestAnAddedColumnWhoseOlderValuesAreUnknownStops(t *testing.T) {
 		`"type":"array","optional":true,"items":{"type":"string"}`:                        {"does not report"},
 	} {
 		later := typed(intA+",{"+field+`,"field":"b"}`, `{"id":2,"a":2}`)
-		wantError(t, applyEvents(table, later), tarn.ErrInvalid, phrases...)
+		expect.Error(t, applyEvents(table, later), tarn.ErrInvalid, phrases...)
 		_, err := createFrom(t, old, later)
-		wantError(t, err, tarn.ErrInvalid, "line 2", "tarn create t --key id")
+		expect.Error(t, err, tarn.ErrInvalid, "line 2", "tarn create t --key id")
 		// A table with no rows has nothing to get wrong.
 		check(applyEvents(create(openFolder(t), "id int", tarn.TableSpec{}), later))
 	}
-	wantEqual(t, "the columns", columnsText(table), "id int not null, a int")
+	expect.Equal(t, "the columns", columnsText(table), "id int not null, a int")
 }
 
 func TestARenameIsNotGuessed(t *testing.T) {
@@ -116,7 +117,7 @@ func TestARenameIsNotGuessed(t *testing.T) {
 		table := create(db, "id int, a int", tarn.TableSpec{})
 		check(applyEvents(table, first))
 		for _, events := range []string{renamed, second + renamed} {
-			wantError(t, applyEvents(table, events), tarn.ErrInvalid, "tarn alter t rename a b", "tarn alter t drop a && tarn alter t add 'b int'")
+			expect.Error(t, applyEvents(table, events), tarn.ErrInvalid, "tarn alter t rename a b", "tarn alter t drop a && tarn alter t add 'b int'")
 		}
 		check(table.RenameColumn(ctx, "a", "b"))
 		check(applyEvents(table, second, renamed))
@@ -126,13 +127,13 @@ func TestARenameIsNotGuessed(t *testing.T) {
 	table := must(createFrom(t, first))
 	check(table.DropColumn(ctx, "a"))
 	check(table.AddColumn(ctx, tarn.Column{Name: "b", Type: "int"}))
-	wantError(t, applyEvents(table, second), tarn.ErrInvalid, "--ignore-columns a")
+	expect.Error(t, applyEvents(table, second), tarn.ErrInvalid, "--ignore-columns a")
 	check(applyEvents(table, second, renamed))
 	wantRows(t, table, "1 null", "2 null", "3 3")
 
 	// The old name is used again at once.
 	_, err := createFrom(t, first, typed(`{"type":"int32","field":"b"},`+intA, `{"id":2,"b":2,"a":2}`))
-	wantError(t, err, tarn.ErrInvalid, "under a new name")
+	expect.Error(t, err, tarn.ErrInvalid, "under a new name")
 
 	// A column that went earlier is no candidate.
 	kept := `{"type":"int32","field":"k"}`
@@ -145,7 +146,7 @@ func TestARenameIsNotGuessedWithoutSchemas(t *testing.T) {
 	const source = `"connector":"mysql"`
 	events := from(source, "c", "null", `{"id":1,"a":1}`) + from(source, "c", "null", `{"id":2,"b":2}`)
 	_, err := createFrom(t, events)
-	wantError(t, err, tarn.ErrInvalid, "line 2", "tarn alter t rename a b", "tarn create t")
+	expect.Error(t, err, tarn.ErrInvalid, "line 2", "tarn alter t rename a b", "tarn create t")
 	table := create(openFolder(t), "id long, a long", tarn.TableSpec{})
 	check(table.RenameColumn(ctx, "a", "b"))
 	check(applyEvents(table, events))
@@ -162,7 +163,7 @@ func TestANameThatIsUsedAgainIsANewColumn(t *testing.T) {
 
 	table := must(createFrom(t, old))
 	check(applyEvents(table, old, without, old, without)) // A replay brings no column back.
-	wantError(t, applyEvents(table, old, without, again), tarn.ErrInvalid, "line 3", "tarn alter t drop a")
+	expect.Error(t, applyEvents(table, old, without, again), tarn.ErrInvalid, "line 3", "tarn alter t drop a")
 	check(table.DropColumn(ctx, "a"))
 	check(applyEvents(table, old, without, again))
 	wantRows(t, table, "1 null null", "2 null null", "3 null 3")
@@ -187,5 +188,5 @@ func TestALoadCountsWhatItAdjusted(t *testing.T) {
 	defer func() { check(files.Close()) }()
 	must(files.Create(ctx, openFolder(t), "t", tarn.TableSpec{Key: []string{"id"}}, tarn.LoadOptions{NoTier: true}))
 	infinite, rounded := files.Adjusted()
-	wantEqual(t, "the counts", [2]int64{infinite, rounded}, [2]int64{1, 2})
+	expect.Equal(t, "the counts", [2]int64{infinite, rounded}, [2]int64{1, 2})
 }

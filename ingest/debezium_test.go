@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 var asEvents = FileOptions{Changes: &ChangeFormat{Debezium: true}}
@@ -65,7 +66,7 @@ func TestEachEventIsAppliedOnceByItsOwnPosition(t *testing.T) {
 		}
 		// A connector that resumes starts at another line.
 		result := must(load(table, strings.Join(events[6:], "")+event("c", "null", row(1, 32), 200, 210), asEvents, tarn.LoadOptions{Source: "pg"}))
-		wantEqual(t, "the counts", result.WriteResult, tarn.WriteResult{Updated: 1, Replayed: 3})
+		expect.Equal(t, "the counts", result.WriteResult, tarn.WriteResult{Updated: 1, Replayed: 3})
 		wantRows(t, table, "1 43", "2 16")
 	})
 }
@@ -77,8 +78,8 @@ func TestEventsEvolveTheTableOnlyIfAllAreValid(t *testing.T) {
 		events := withSchema(`{"type":"int32","field":"n"}`, event("c", "null", `{"id":1,"n":1}`, 1, 2)) +
 			withSchema(`{"type":"int64","field":"n"},{"type":"boolean","field":"ok"}`, event("c", "null", `{"id":2,"n":5000000000,"ok":true}`, 3, 4))
 		_, err := load(table, events+event("c", "null", `{"id":null}`, 5, 6), asEvents, tarn.LoadOptions{})
-		wantError(t, err, tarn.ErrInvalid, "line 3", `"id"`)
-		wantEqual(t, "the columns", columnsText(must(db.Table(ctx, "t"))), "id long not null, n int")
+		expect.Error(t, err, tarn.ErrInvalid, "line 3", `"id"`)
+		expect.Equal(t, "the columns", columnsText(must(db.Table(ctx, "t"))), "id long not null, n int")
 		must(load(table, events, asEvents, tarn.LoadOptions{}))
 		wantRows(t, table, "1 1 null", "2 5000000000 true")
 	})
@@ -99,7 +100,7 @@ func TestWhatIsNotThisTablesEventIsRefused(t *testing.T) {
 		`{"op":"c","after":{"id":3},"sourc`: "ends in the middle",
 	} {
 		_, err := load(table, ours+line, asEvents, tarn.LoadOptions{Source: "pg"})
-		wantError(t, err, tarn.ErrInvalid, "line 2", cause)
+		expect.Error(t, err, tarn.ErrInvalid, "line 2", cause)
 	}
 	must(load(table, ours+theirs, FileOptions{Changes: &ChangeFormat{Debezium: true, Table: "public.other"}}, tarn.LoadOptions{}))
 	wantRows(t, table, "2")

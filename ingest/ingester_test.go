@@ -17,6 +17,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/source"
 )
 
@@ -59,16 +60,16 @@ func TestIngesterWritesMapsAndStructs(t *testing.T) {
 			"limit of 16 MB":                   map[string]any{"id": 4, "memo": strings.Repeat("x", 17<<20)},
 			"a row is a struct":                (*order)(nil),
 		} {
-			wantError(t, g.Upsert(ctx, row), tarn.ErrInvalid, cause)
+			expect.Error(t, g.Upsert(ctx, row), tarn.ErrInvalid, cause)
 		}
 		wantRows(t, table)
 		check(g.Close(ctx))
 		wantRows(t, table, `1 "1970-01-01T00:01:00Z" "NA" 5.00 "ffffffff-ffff-ffff-ffff-ffffffffffff" ["a"] {"1":1.5,"2":0.5} {"x":7}`,
 			`3 null null 0.10 null [] null {"x":1}`)
 		if !db.Served() {
-			wantEqual(t, "rows in the lake", must(table.Count(ctx, tarn.Query{LakeOnly: true})), 2)
+			expect.Equal(t, "rows in the lake", must(table.Count(ctx, tarn.Query{LakeOnly: true})), 2)
 		}
-		wantError(t, g.Upsert(ctx, order{ID: 5}), tarn.ErrClosed)
+		expect.Error(t, g.Upsert(ctx, order{ID: 5}), tarn.ErrClosed)
 	})
 }
 
@@ -110,9 +111,9 @@ func TestIngesterAppliesEachRowOnceThroughFailedFlushes(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	wantEqual(t, "any failure was reported", lossy.reported.Swap(true), true)
+	expect.Equal(t, "any failure was reported", lossy.reported.Swap(true), true)
 	for err := g.Close(ctx); err != nil; err = g.Close(ctx) {
-		wantError(t, err, errLost)
+		expect.Error(t, err, errLost)
 	}
 	wantRows(t, table, "0 200", "1 200")
 }
@@ -123,9 +124,9 @@ func TestIngesterRefusesEveryCallAfterAFatalFlush(t *testing.T) {
 	g := must(NewIngester(table, IngesterOptions{}))
 	check(errors.Join(g.Upsert(ctx, pair{1, 2e9}), g.Upsert(ctx, pair{1, 2e9})))
 	fatal := g.Flush(ctx)
-	wantError(t, fatal, tarn.ErrInvalid, "overflows", "2 rows")
+	expect.Error(t, fatal, tarn.ErrInvalid, "overflows", "2 rows")
 	for _, err := range []error{g.Upsert(ctx, pair{}), g.Delete(ctx, pair{}), g.Flush(ctx), g.Close(ctx)} {
-		wantEqual(t, "the error", err, fatal)
+		expect.Equal(t, "the error", err, fatal)
 	}
 }
 
@@ -161,9 +162,9 @@ func TestIngesterFlushesAtTheFirstTickThatFindsEnoughRows(t *testing.T) {
 		time.Sleep(61 * time.Second)
 		check(g.Upsert(ctx, pair{}))
 		time.Sleep(58 * time.Second)
-		wantEqual(t, "rows before the second tick", table.rows.Load(), 0)
+		expect.Equal(t, "rows before the second tick", table.rows.Load(), 0)
 		time.Sleep(2 * time.Second)
-		wantEqual(t, "rows after it", table.rows.Load(), 100)
+		expect.Equal(t, "rows after it", table.rows.Load(), 100)
 		check(g.Close(ctx))
 	})
 }
@@ -177,9 +178,9 @@ func TestIngesterFlushesAFewRowsAfterASecondInterval(t *testing.T) {
 		for round := range int64(2) {
 			check(g.Upsert(ctx, pair{}))
 			time.Sleep(time.Minute)
-			wantEqual(t, "rows after one tick", table.rows.Load(), round)
+			expect.Equal(t, "rows after one tick", table.rows.Load(), round)
 			time.Sleep(time.Minute)
-			wantEqual(t, "rows after two", table.rows.Load(), round+1)
+			expect.Equal(t, "rows after two", table.rows.Load(), round+1)
 		}
 		check(g.Close(ctx))
 	})
@@ -193,15 +194,15 @@ func TestAFullIngesterBlocks(t *testing.T) {
 			check(errors.Join(g.Upsert(ctx, pair{}), g.Upsert(ctx, pair{})))
 			brief, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			wantError(t, g.Upsert(brief, pair{}), context.DeadlineExceeded)
+			expect.Error(t, g.Upsert(brief, pair{}), context.DeadlineExceeded)
 			go func() { table.outcomes <- errLost }()
-			wantError(t, g.Upsert(ctx, pair{}), errLost)
-			wantEqual(t, "rows kept", g.Buffered(), 2)
+			expect.Error(t, g.Upsert(ctx, pair{}), errLost)
+			expect.Equal(t, "rows kept", g.Buffered(), 2)
 			close(table.outcomes)
 			check(g.Upsert(ctx, pair{}))
-			wantEqual(t, "rows flushed", table.rows.Load(), 2)
+			expect.Equal(t, "rows flushed", table.rows.Load(), 2)
 			check(g.Close(ctx))
-			wantEqual(t, "rows in all", table.rows.Load(), 3)
+			expect.Equal(t, "rows in all", table.rows.Load(), 3)
 		})
 	}
 }
@@ -230,5 +231,5 @@ func TestIngesterTiersWhenTheChangelogIsFull(t *testing.T) {
 	table := &backlogged{full: true}
 	g := newIngester(table, must(source.ColumnsOf(create(openFolder(t), "id long, n int", sums))), false, IngesterOptions{})
 	check(errors.Join(g.Upsert(ctx, pair{1, 1}), g.Close(ctx)))
-	wantEqual(t, "rows", table.rows, 1)
+	expect.Equal(t, "rows", table.rows, 1)
 }

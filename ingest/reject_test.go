@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn"
 	"github.com/tarn-db/tarn/internal/rpc/arrowwire"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // skipping returns each rejected row's line and column.
@@ -35,7 +36,7 @@ func TestSkippingBadRowsOfJSON(t *testing.T) {
 		`{"id":"` + strings.Repeat("k", 20000) + `"}`,
 		`{"id":"d","at":"25/03/2024"}`,
 	}, "\r\n")
-	wantEqual(t, "rejected", must(skipping(table, content, FileOptions{})), "1:id 2:p 4: 5: 6:id")
+	expect.Equal(t, "rejected", must(skipping(table, content, FileOptions{})), "1:id 2:p 4: 5: 6:id")
 	wantRows(t, table, `"b" {"a":2,"b":[2]} null`, `"d" null "2024-03-25"`)
 }
 
@@ -43,15 +44,15 @@ func TestWhatAFlagWouldSettleIsNotSkipped(t *testing.T) {
 	t.Parallel()
 	table := create(openFolder(t), "id long, at date", tarn.TableSpec{})
 	_, err := skipping(table, "id,at\n1,03/04/2024\n", FileOptions{})
-	wantError(t, err, tarn.ErrInvalid, "--date-order")
+	expect.Error(t, err, tarn.ErrInvalid, "--date-order")
 	// The value that settles it lies beyond a malformed row.
-	wantEqual(t, "rejected", must(skipping(table, "id,at\n1,03/04/2024\n2,\"open\n3,25/04/2024\n", FileOptions{})), "3:")
+	expect.Equal(t, "rejected", must(skipping(table, "id,at\n1,03/04/2024\n2,\"open\n3,25/04/2024\n", FileOptions{})), "3:")
 	wantRows(t, table, `1 "2024-04-03"`, `3 "2024-04-25"`)
 
 	full := errors.New("the disk is full")
 	_, err = load(table, "id,at\n4,\nx,\n", FileOptions{Reject: func(Rejection) error { return full }}, tarn.LoadOptions{})
-	wantError(t, err, full)
-	wantEqual(t, "taken for bad input", errors.Is(err, tarn.ErrInvalid), false)
+	expect.Error(t, err, full)
+	expect.Equal(t, "taken for bad input", errors.Is(err, tarn.ErrInvalid), false)
 }
 
 func TestSkippingBadRowsOfArrow(t *testing.T) {
@@ -65,7 +66,7 @@ func TestSkippingBadRowsOfArrow(t *testing.T) {
 			builder.Field(1).(*array.Int64Builder).Append(max(odd[row], 1))
 		}
 		content := must(arrowwire.Whole(builder.Schema(), builder.NewRecordBatch()))
-		wantEqual(t, "rejected", must(skipping(table, string(content), FileOptions{})), "1:n 71:n 72:n 200:n 151:")
+		expect.Equal(t, "rejected", must(skipping(table, string(content), FileOptions{})), "1:n 71:n 72:n 200:n 151:")
 		wantRows(t, table, "1 195")
 	})
 }
@@ -74,6 +75,6 @@ func TestSkippingBadEvents(t *testing.T) {
 	t.Parallel()
 	table := create(openFolder(t), "id long, n int not null", tarn.TableSpec{})
 	content := event("c", "null", `{"id":1,"n":"x"}`, 1, 2) + "garbage\n" + event("c", "null", `{"id":2,"n":null}`, 1, 3) + event("c", "null", `{"id":3,"n":3}`, 1, 4)
-	wantEqual(t, "rejected", must(skipping(table, content, asEvents)), "1:n 2: 3:")
+	expect.Equal(t, "rejected", must(skipping(table, content, asEvents)), "1:n 2: 3:")
 	wantRows(t, table, "3 3")
 }

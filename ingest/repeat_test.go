@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func TestR19FilesAreKnownAgainAfterAnAlter(t *testing.T) {
@@ -22,13 +23,13 @@ func TestR19FilesAreKnownAgainAfterAnAlter(t *testing.T) {
 		} {
 			check(alter())
 			result := must(load(table, monday, FileOptions{}, named))
-			wantEqual(t, "a repeat", result.AlreadyCommitted, true)
-			wantEqual(t, "its count", result.Inserted, 1)
+			expect.Equal(t, "a repeat", result.AlreadyCommitted, true)
+			expect.Equal(t, "its count", result.Inserted, 1)
 			_, err := load(table, "id,n,note\n1,2,7\n", FileOptions{}, named)
-			wantError(t, err, tarn.ErrInvalid)
+			expect.Error(t, err, tarn.ErrInvalid)
 			_, err = load(table, monday, FileOptions{}, tarn.LoadOptions{ID: "tuesday"})
-			wantError(t, err, tarn.ErrInvalid, "column")
+			expect.Error(t, err, tarn.ErrInvalid, "column")
 		}
-		wantEqual(t, "the rows", must(table.Count(ctx, tarn.Query{})), 1)
+		expect.Equal(t, "the rows", must(table.Count(ctx, tarn.Query{})), 1)
 	})
 }

@@ -95,22 +95,3 @@ func wantRows(t *testing.T, table *tarn.Table, want ...string) {
 func columnsText(table *tarn.Table) string {
 	return schema.FormatColumns(must(conform.Fields(table.Schema())))
 }
-
-func wantError(t *testing.T, err, class error, phrases ...string) {
-	t.Helper()
-	if !errors.Is(err, class) {
-		t.Fatalf("got error %v, want one of class %v", err, class)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			t.Fatalf("the error %q does not say %q", err, phrase)
-		}
-	}
-}
-
-func wantEqual[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 var (
@@ -40,13 +41,13 @@ func TestAPositionThatFallsIsRefusedUnlessItsEventIsARepeat(t *testing.T) {
 	t.Parallel()
 	table := create(openFolder(t), "id long, n long", sums)
 	_, err := load(table, "op,pos,id,n\nc,5,1,1\nc,3,2,1\n", byPosition, fromSource)
-	wantError(t, err, tarn.ErrInvalid, `line 3, column "pos"`, "below")
+	expect.Error(t, err, tarn.ErrInvalid, `line 3, column "pos"`, "below")
 	first, second, third := event("c", "null", `{"id":1,"n":1}`, 10, 20), event("c", "null", `{"id":1,"n":2}`, 30, 40), event("c", "null", `{"id":1,"n":4}`, 50, 60)
 	_, err = load(table, first+third+second, withSkip(asEvents), fromSource)
-	wantError(t, err, tarn.ErrInvalid, "line 3", "partition")
+	expect.Error(t, err, tarn.ErrInvalid, "line 3", "partition")
 	wantRows(t, table)
 	_, err = applyStream(table, first+second+first+second+third, asEvents, fromSource)
-	wantEqual(t, "the end", err, io.EOF)
+	expect.Equal(t, "the end", err, io.EOF)
 	wantRows(t, table, "1 7")
 }
 
@@ -86,7 +87,7 @@ func TestASumRefusesRowsThatItCannotTellFromThoseItHad(t *testing.T) {
 	const header, start, rest = "op,pos,id,n\n", "c,7,1,1\n", "c,7,2,10\nc,7,3,100\n"
 	must(load(table, header+start, byPosition, fromSource))
 	_, err := load(table, header+rest, byPosition, fromSource)
-	wantError(t, err, tarn.ErrInvalid, "line 2", "counted twice")
+	expect.Error(t, err, tarn.ErrInvalid, "line 2", "counted twice")
 	must(load(table, header+start+rest, byPosition, fromSource))
 	wantRows(t, table, "1 1", "2 10", "3 100")
 }
@@ -107,14 +108,14 @@ func TestABatchOfAStreamIsReadInTheLightOfEarlierOnes(t *testing.T) {
 	check(next("+U,1,2,1.234,03/04/2024\n"))
 	wantRows(t, table, `2 1234 "2024-04-03"`)
 	check(next("-U,2,2,,\n"))
-	wantError(t, next("+U,1,2,,\n"), tarn.ErrInvalid, "line 6", "below")
+	expect.Error(t, next("+U,1,2,,\n"), tarn.ErrInvalid, "line 6", "below")
 }
 
 func TestARepeatedHeaderIsNoRow(t *testing.T) {
 	t.Parallel()
 	table := create(openFolder(t), "id string, v string", tarn.TableSpec{})
 	_, err := load(table, "id,v\n1,a\n\ufeffid,v\r\n2,b\n", FileOptions{}, tarn.LoadOptions{})
-	wantError(t, err, tarn.ErrInvalid, "line 3", "repeats the header")
+	expect.Error(t, err, tarn.ErrInvalid, "line 3", "repeats the header")
 	must(load(table, "id,v\n1,a\n\"id\",v\n", FileOptions{}, tarn.LoadOptions{}))
 	wantRows(t, table, `"1" "a"`, `"id" "v"`)
 }

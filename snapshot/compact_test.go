@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/snapshot"
 )
@@ -44,7 +45,7 @@ func TestR8CompactionMasksWhatWasDeletedMeanwhile(t *testing.T) {
 						f.round()
 					}
 				})
-				wantEqual(f, "inputs", done.InputFiles, 3)
+				expect.Equal(f, "inputs", done.InputFiles, 3)
 				f.wantSame("files", f.shape(), "1-0", "3-1")
 				f.wantLake("1 a", "3 a", "4 a")
 				f.upsert("1 b")
@@ -75,7 +76,7 @@ func TestR9CompactionJoinsOnceWhenACommitsAnswerIsLost(t *testing.T) {
 			f.wantError(err, errInjected)
 			f.Storage.Lake = f.config.Lake
 		}))
-		wantEqual(f, "snapshots", len(f.snapshots()), 3)
+		expect.Equal(f, "snapshots", len(f.snapshots()), 3)
 		f.wantSame("files", f.shape(), "2-0")
 		f.wantAlways("1 a", "2 a")
 	})
@@ -133,7 +134,7 @@ func TestR11FullCompactionLeavesNoMaskAndNoEntryOfItsInputs(t *testing.T) {
 		id := ids.SnapshotID(f.compact().SnapshotID)
 		f.wantIndex(5, 3)
 		f.wantSame("files", f.shape(), "3-0")
-		wantEqual(f, "a second compaction's inputs", f.compact().InputFiles, 0)
+		expect.Equal(f, "a second compaction's inputs", f.compact().InputFiles, 0)
 		f.wantSame("its snapshot", f.lakeRows(id), "1 a", "2 b", "3 a")
 	})
 }

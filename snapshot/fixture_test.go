@@ -426,10 +426,3 @@ func (f *fixture) wantError(err, want error) {
 		f.Fatalf("got error %v, want %v", err, want)
 	}
 }
-
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}

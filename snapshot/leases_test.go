@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 )
 
@@ -18,7 +19,7 @@ import (
 func (f *fixture) wantPinned(id ids.SnapshotID, want bool) {
 	f.Helper()
 	head := f.head()
-	wantEqual(f, "the snapshot is tagged", id == head.Tarn.ID || slices.Contains(head.Pins, id), want)
+	expect.Equal(f, "the snapshot is tagged", id == head.Tarn.ID || slices.Contains(head.Pins, id), want)
 }
 
 func TestR12ReadableSnapshotIsPinnedAtEveryStep(t *testing.T) {
@@ -57,13 +58,13 @@ func TestR12LeaseKeepsItsSnapshotSSTsAndChangelog(t *testing.T) {
 		f.round()
 		f.compact()
 		f.upsert("3 b")
-		wantEqual(f, "the offset from which the changelog stays", f.collect()[0], 3)
+		expect.Equal(f, "the offset from which the changelog stays", f.collect()[0], 3)
 		f.wantPinned(old.ID, true)
 		f.wantSame("a read from the leased snapshot", f.unionRows(old), "1 a", "3 b")
 		release()
-		wantEqual(f, "that offset after the lease", f.collect()[0], 4)
+		expect.Equal(f, "that offset after the lease", f.collect()[0], 4)
 		f.wantPinned(old.ID, false)
-		wantEqual(f, "SSTs", must(f.Storage.SSTs().Count(ctx)), 1)
+		expect.Equal(f, "SSTs", must(f.Storage.SSTs().Count(ctx)), 1)
 		_, err := f.Leases.Leased(ctx, old.ID)
 		f.wantError(err, errs.ErrRetry)
 	})

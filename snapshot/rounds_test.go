@@ -20,6 +20,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/snapshot"
 	"github.com/tarn-db/tarn/snapshot/retention"
 )
@@ -37,7 +38,7 @@ func TestR8SnapshotIsTheTableAtItsCut(t *testing.T) {
 		})
 		f.round()
 		f.wantLake("1 b", "2 a", "3 a", "4 b")
-		wantEqual(f, "the offsets", f.head().Current.Properties[snapshot.OffsetsProperty], "6")
+		expect.Equal(f, "the offsets", f.head().Current.Properties[snapshot.OffsetsProperty], "6")
 		f.wantAlways("1 c", "2 c", "3 a")
 	})
 }
@@ -69,7 +70,7 @@ func TestR8EverySnapshotStaysTheTableAtItsOffsets(t *testing.T) {
 			f.round()
 		}
 		snapshots := f.snapshots()
-		wantEqual(f, "snapshots, with those of two compactions", len(snapshots), 14)
+		expect.Equal(f, "snapshots, with those of two compactions", len(snapshots), 14)
 		for _, s := range snapshots {
 			offsets := s.Properties[snapshot.OffsetsProperty]
 			f.wantSame("the snapshot at "+offsets, f.lakeRows(s.ID), rowsAt[offsets]...)
@@ -85,7 +86,7 @@ func TestR8OutsideRewriteOfAFileThatTheRoundMasks(t *testing.T) {
 			f.rewriteOutside("2 a", "1 a")
 			return nil
 		})
-		wantEqual(f, "adopted files", f.round().AdoptedFiles, 1)
+		expect.Equal(f, "adopted files", f.round().AdoptedFiles, 1)
 		f.wantLake("1 b", "2 a")
 		f.remove("2")
 		f.wantAlways("1 b")
@@ -121,11 +122,11 @@ func TestR9CrashAfterEachStep(t *testing.T) {
 		f.failAfter(step)
 		f.crash()
 		taken := func(s snapshot.Step) bool { return slices.Index(steps, step) >= slices.Index(steps, s) }
-		wantEqual(f, "the lake has the round", f.head().Tarn.ID != first, taken(snapshot.Commit))
-		wantEqual(f, "the round is readable", f.Leases.Readable().ID != first, taken(snapshot.Publish))
+		expect.Equal(f, "the lake has the round", f.head().Tarn.ID != first, taken(snapshot.Commit))
+		expect.Equal(f, "the round is readable", f.Leases.Readable().ID != first, taken(snapshot.Publish))
 		f.wantAlways("1 b", "2 a", "3 a", "4 b")
-		wantEqual(f, "the readable snapshot", f.Leases.Readable().ID, f.head().Current.ID)
-		wantEqual(f, "snapshots", len(f.snapshots()), 2)
+		expect.Equal(f, "the readable snapshot", f.Leases.Readable().ID, f.head().Current.ID)
+		expect.Equal(f, "snapshots", len(f.snapshots()), 2)
 	})
 }
 
@@ -135,7 +136,7 @@ func TestR9CrashAfterEachStepOfTheFirstRound(t *testing.T) {
 		f.failAfter(step)
 		f.crash()
 		f.wantAlways("1 a")
-		wantEqual(f, "snapshots", len(f.snapshots()), 1)
+		expect.Equal(f, "snapshots", len(f.snapshots()), 1)
 	})
 }
 
@@ -157,7 +158,7 @@ func TestR9FaultAtEachStorageWrite(t *testing.T) {
 				return nil
 			}, func() { _, _ = f.tryRound(ctx) })
 			if powerLost == nil {
-				wantEqual(f, "a fault was injected", failing > 1, true)
+				expect.Equal(f, "a fault was injected", failing > 1, true)
 				return
 			}
 			for _, restart := range []func(){func() {}, func() { f.restartOn(powerLost) }} {
@@ -165,7 +166,7 @@ func TestR9FaultAtEachStorageWrite(t *testing.T) {
 				f.round()
 				f.wantRows("1 b", "2 a", "3 a", "4 b")
 				f.wantLake("1 b", "2 a", "3 a", "4 b")
-				wantEqual(f, fmt.Sprint("snapshots after fault ", failing), len(f.snapshots()), 2)
+				expect.Equal(f, fmt.Sprint("snapshots after fault ", failing), len(f.snapshots()), 2)
 			}
 		}
 	})
@@ -194,13 +195,13 @@ func TestR9PrepareAndSwitchRunAgainHarmlessly(t *testing.T) {
 
 func TestR9IdleRoundCommitsNothing(t *testing.T) {
 	eachFormat(t, func(f *fixture) {
-		wantEqual(f, "a commit of an empty table", f.round().Committed, false)
+		expect.Equal(f, "a commit of an empty table", f.round().Committed, false)
 		f.upsert("1 a")
 		f.remove("1")
-		wantEqual(f, "a commit of offsets alone", f.round().Committed, true)
+		expect.Equal(f, "a commit of offsets alone", f.round().Committed, true)
 		f.crash()
-		wantEqual(f, "a second commit", f.round().Committed, false)
-		wantEqual(f, "snapshots", len(f.snapshots()), 1)
+		expect.Equal(f, "a second commit", f.round().Committed, false)
+		expect.Equal(f, "snapshots", len(f.snapshots()), 1)
 		f.wantLake()
 	})
 }
@@ -212,7 +213,7 @@ func TestR10LakeHasOnlyTheTablesColumnsAndTheFormats(t *testing.T) {
 				formats = append(formats, column.Field)
 			}
 			head := f.head()
-			wantEqual(f, "the last field id of the lake's schema", head.LastFieldID, 2)
+			expect.Equal(f, "the last field id of the lake's schema", head.LastFieldID, 2)
 			for _, data := range f.files(head.Current.ID) {
 				stored := must(f.config.Store.Get(ctx, must(f.config.Store.Key(data.Path))))
 				columns := must(file.NewParquetReader(bytes.NewReader(stored))).MetaData().Schema
@@ -228,7 +229,7 @@ func TestR10LakeHasOnlyTheTablesColumnsAndTheFormats(t *testing.T) {
 		wantColumns("a round")
 		id := ids.SnapshotID(f.compact().SnapshotID)
 		wantColumns("a compaction", f.config.Lake.LineageFields()...)
-		wantEqual(f, "the RowIds, from beside the lake", fmt.Sprint(must(f.Leases.RowIDs(ctx, id, f.files(id)[0].Path))), "[4 2 0]")
+		expect.Equal(f, "the RowIds, from beside the lake", fmt.Sprint(must(f.Leases.RowIDs(ctx, id, f.files(id)[0].Path))), "[4 2 0]")
 	})
 }
 
@@ -236,8 +237,8 @@ func TestR10LakeHasOnlyTheTablesColumnsAndTheFormats(t *testing.T) {
 func (f *fixture) wantIndex(offset ids.Offset, entries int64) {
 	f.Helper()
 	gotOffset, gotEntries := f.tablets[0].Indexed()
-	wantEqual(f, "the offset that the index serves", gotOffset, offset)
-	wantEqual(f, "RowIds in the index", gotEntries, entries)
+	expect.Equal(f, "the offset that the index serves", gotOffset, offset)
+	expect.Equal(f, "RowIds in the index", gotEntries, entries)
 }
 
 func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
@@ -247,10 +248,10 @@ func TestR11FileWithNoLiveRowLeavesLakeAndIndex(t *testing.T) {
 		f.remove("1")
 		f.round()
 		f.upsert("2 b", "3 b")
-		wantEqual(f, "files dropped", f.round().RemovedFiles, 1)
+		expect.Equal(f, "files dropped", f.round().RemovedFiles, 1)
 		f.wantSame("files", f.shape(), "2-0")
 		f.wantIndex(8, 2)
-		wantEqual(f, "the index holds the removed file", f.tablets[0].IndexHolds(removed), false)
+		expect.Equal(f, "the index holds the removed file", f.tablets[0].IndexHolds(removed), false)
 	})
 }
 
@@ -264,7 +265,7 @@ func TestR11MasksNameOnlyTheFilesOfTheirSnapshot(t *testing.T) {
 		f.remove("1", "3")
 		base := f.Leases.Readable().Bases[0]
 		masks := must(f.tablets[0].View(ctx, base, base.Files, f.tablets[0].Visible()))
-		wantEqual(f, "rows masked in the snapshot's files", masks.Lake.Only(base.Files).Count(), 2)
+		expect.Equal(f, "rows masked in the snapshot's files", masks.Lake.Only(base.Files).Count(), 2)
 		f.wantAlways("2 a")
 	})
 }
@@ -279,7 +280,7 @@ func TestReplacedLeaderCommitsAndDeletesNothing(t *testing.T) {
 		f.wantError(err, errInjected)
 		_, err = f.Collector.Collect(ctx, f, retention.Policy{}, func(context.Context, *retention.Inventory, []ids.Offset) error { return nil })
 		f.wantError(err, errInjected)
-		wantEqual(f, "snapshots", len(f.snapshots()), 2)
+		expect.Equal(f, "snapshots", len(f.snapshots()), 2)
 		f.wantLake("1 b")
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/data/merge"
 	"github.com/tarn-db/tarn/internal/storage/disk"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -61,8 +62,8 @@ func TestR2ARefusedRowRefusesItsBatchAndNoOther(t *testing.T) {
 	}
 	counts, failures := f.inOneGroup(f.batch(put(1, 1)), refused, f.numbered("w", 1, put(1, 1)))
 	check(errors.Join(failures[0], failures[2]))
-	wantError(t, failures[1], errRefused)
-	wantEqual(t, "the refused batch's counts", counts[1], Counts{})
+	expect.Error(t, failures[1], errRefused)
+	expect.Equal(t, "the refused batch's counts", counts[1], Counts{})
 	f.expect(table{1: 2})
 	f.loseState()
 	f.expect(table{1: 2})
@@ -109,8 +110,8 @@ func TestR2AViewHoldsWholeBatchesOnly(t *testing.T) {
 	f.same("a cursor from before the batch", drain(cursor), table{1: 1, 2: 1})
 
 	masks := must(f.MasksFromSSTs(ctx, end, end+1, f.lake.Load().Files))
-	wantEqual(t, "the end of masks that were asked for one record", masks.End, f.Visible())
-	wantEqual(t, "the rows that they mask", masks.Lake.Count(), 2)
+	expect.Equal(t, "the end of masks that were asked for one record", masks.End, f.Visible())
+	expect.Equal(t, "the rows that they mask", masks.Lake.Count(), 2)
 }
 
 // A disk may store a file's new length, and the first pages of a write, without the later pages.

@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -23,10 +24,10 @@ func TestR17OnlyItsOwnAttemptSeesABranch(t *testing.T) {
 		f.expect(table{1: 1, 2: 1})
 		found := must(f.LookupStaged(a.id, codec, [][]byte{keyOf(1), keyOf(2)}, 0))
 		_, n := decode(found.Rows[0])
-		wantEqual(f, "the staged sum", n, 111)
-		wantEqual(f, "the staged delete", found.Rows[1] == nil, true)
+		expect.Equal(f, "the staged sum", n, 111)
+		expect.Equal(f, "the staged delete", found.Rows[1] == nil, true)
 		_, err := f.LookupStaged(a.id+1, codec, nil, 0)
-		wantError(f, err, errs.ErrRetry)
+		expect.Error(f, err, errs.ErrRetry)
 		a.prepare()
 		f.expect(table{1: 1, 2: 1})
 		a.commit()
@@ -40,9 +41,9 @@ func TestR17ARefusedRowAbortsTheWholeBranch(t *testing.T) {
 		refusal, refused := errs.Invalidf("refused"), f.batch(put(2, 1))
 		refused.Engine = func(merge.Stored, merge.Change) (merge.Decision, error) { return merge.Decision{}, refusal }
 		a := f.attempt().stage(f.numbered("w", 1, put(1, 10)))
-		wantError(f, a.try(false, f.batch(put(3, 1)), refused), refusal)
-		wantError(f, a.try(true), errs.ErrRetry)
-		wantEqual(f, "the writer's batch, sent again", f.apply(f.numbered("w", 1, put(1, 10))), Counts{Updated: 1})
+		expect.Error(f, a.try(false, f.batch(put(3, 1)), refused), refusal)
+		expect.Error(f, a.try(true), errs.ErrRetry)
+		expect.Equal(f, "the writer's batch, sent again", f.apply(f.numbered("w", 1, put(1, 10))), Counts{Updated: 1})
 		f.losePower()
 		f.expect(table{1: 11})
 	})
@@ -113,9 +114,9 @@ func TestR17ABranchStaysInDoubtUntilTheLogAnswers(t *testing.T) {
 		f.commits.change(func() { f.commits.failure = unreachable })
 		a.finish(Undecided)
 		_, err := f.Write(ctx, f.batch(put(1, 1000)))
-		wantError(t, err, unreachable)
-		wantError(t, f.Settle(ctx), unreachable)
-		wantError(t, f.Seal(ctx), unreachable)
+		expect.Error(t, err, unreachable)
+		expect.Error(t, f.Settle(ctx), unreachable)
+		expect.Error(t, f.Seal(ctx), unreachable)
 		f.commits.change(func() { f.commits.failure = nil })
 		f.write(put(1, 1))
 		f.expect(want)
@@ -130,22 +131,22 @@ func TestR18AReadWaitsOnlyForABranchThatIsInDoubt(t *testing.T) {
 	cancel()
 	long := f.attempt().stage(f.batch(put(1, 1)))
 	check(f.Settle(impatient))
-	wantError(t, f.Seal(impatient), context.Canceled)
+	expect.Error(t, f.Seal(impatient), context.Canceled)
 	long.prepare()
-	wantError(t, f.Settle(impatient, keyOf(2)), context.Canceled) // It does not remember its keys.
+	expect.Error(t, f.Settle(impatient, keyOf(2)), context.Canceled) // It does not remember its keys.
 	long.commit()
 
 	small := f.attempt().prepare(f.batch(put(3, 1)), f.batch(put(1, 1))).record()
 	check(f.Settle(impatient, keyOf(2)))
-	wantError(t, f.Settle(impatient, keyOf(2), keyOf(1)), context.Canceled)
+	expect.Error(t, f.Settle(impatient, keyOf(2), keyOf(1)), context.Canceled)
 	_, err := f.Hold(impatient, 1, time.Hour)
-	wantError(t, err, context.Canceled)
+	expect.Error(t, err, context.Canceled)
 	small.leave()
 	check(f.Settle(ctx))
 	f.expect(table{1: 2, 3: 1})
 
 	f.attempt().prepare(f.batch(put(2, 1)), f.truncation())
-	wantError(t, f.Settle(impatient, keyOf(3)), context.Canceled)
+	expect.Error(t, f.Settle(impatient, keyOf(3)), context.Canceled)
 }
 
 // Race 22.
@@ -153,10 +154,10 @@ func TestR17AStepThatArrivesLateOrTwiceIsAborted(t *testing.T) {
 	eachLog(t, sum, func(f *fixture) {
 		a := f.attempt().stage(f.batch(put(1, 1)))
 		first := &attempt{f: f, id: a.id}
-		wantError(f, first.try(false, f.batch(put(1, 1))), errs.ErrRetry)
+		expect.Error(f, first.try(false, f.batch(put(1, 1))), errs.ErrRetry)
 		twice := *a
 		a.stage(f.batch(put(1, 10)))
-		wantError(f, twice.try(false, f.batch(put(1, 10))), errs.ErrRetry)
+		expect.Error(f, twice.try(false, f.batch(put(1, 10))), errs.ErrRetry)
 		a.prepare().commit()
 
 		late := &attempt{f: f, id: a.id}
@@ -188,7 +189,7 @@ func TestR17AMissingCommitLogIsDamageNotAnAbort(t *testing.T) {
 	config := f.newConfig()
 	config.Local.FS = f.disk.After(simdisk.PowerLoss, 0)
 	_, err := Open(ctx, config)
-	wantError(t, err, ErrUndecidable, "tarn recover")
+	expect.Error(t, err, ErrUndecidable, "tarn recover")
 	f.reopen() // A close seals the changelog.
 	f.expect(table{1: 1})
 }
@@ -203,7 +204,7 @@ func TestR17AChangelogThatLacksACommitIsDamage(t *testing.T) {
 	a.mostUnsynced = 0
 	a.prepare(f.batch(put(2, 1))).commit()
 	_, err := Open(ctx, config)
-	wantError(t, err, errs.ErrCorrupt, "lacks offsets 1 to 1")
+	expect.Error(t, err, errs.ErrCorrupt, "lacks offsets 1 to 1")
 }
 
 func TestR17TruncateInABranch(t *testing.T) {
@@ -211,9 +212,9 @@ func TestR17TruncateInABranch(t *testing.T) {
 		f := newFixture(t, keepHighest)
 		f.write(put(1, 5), del(2, 5))
 		f.attempt().prepare(f.truncation()).finish(Aborted)
-		wantEqual(t, "older rows", f.write(put(1, 1), put(2, 1)), Counts{Unchanged: 2})
+		expect.Equal(t, "older rows", f.write(put(1, 1), put(2, 1)), Counts{Unchanged: 2})
 		counts := f.attempt().stage(f.batch(put(3, 5), del(4, 5))).stage(f.truncation(), f.batch(put(2, 1), del(5, 5))).prepare().commit()
-		wantEqual(t, "the truncation", counts[1], Counts{Deleted: 2})
+		expect.Equal(t, "the truncation", counts[1], Counts{Deleted: 2})
 		interrupt(f)
 		f.write(put(4, 1), put(5, 1))
 		f.expect(table{2: 1, 4: 1})

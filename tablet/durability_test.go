@@ -13,6 +13,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/disk"
 	"github.com/tarn-db/tarn/internal/storage/fenced"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/tablet/changelog"
 )
@@ -45,7 +46,7 @@ func TestR1NoReadShowsAnUnsyncedWrite(t *testing.T) {
 			return simdisk.None
 		})
 		f.write(filled(keys, 2).changes()...)
-		wantEqual(t, "reads during the sync", len(during), 4)
+		expect.Equal(t, "reads during the sync", len(during), 4)
 		for _, got := range during {
 			f.same("a read during the sync", got, table{1: 1})
 		}
@@ -61,7 +62,7 @@ func TestR1AFailedSyncIsNotAcknowledgedAndHarmsNoLaterWrite(t *testing.T) {
 		f.write(put(1, 1))
 		f.failNextSync()
 		_, err := f.Write(ctx, f.batch(filled(keys, 2).changes()...))
-		wantError(t, err, syscall.EIO, "not acknowledged")
+		expect.Error(t, err, syscall.EIO, "not acknowledged")
 		f.expect(table{1: 1})
 		f.write(put(2, 3))
 		f.expect(table{1: 1, 2: 3})
@@ -81,7 +82,7 @@ func TestR1AWriteThatOnlyThePageCacheHeldIsStoredBeforeItIsShown(t *testing.T) {
 		return simdisk.Fail
 	})
 	_, err := f.Write(ctx, f.batch(put(1, 2)))
-	wantError(t, err, syscall.EIO)
+	expect.Error(t, err, syscall.EIO)
 	killedAfterFailure := f.disk.After(simdisk.Kill, 0)
 	for _, killed := range []*simdisk.Disk{killedBeforeSync, killedAfterFailure} {
 		f.restartOn(killed)
@@ -98,7 +99,7 @@ func TestR1WritesThatSawAnUnsyncedWriteFailWithIt(t *testing.T) {
 	f.failNextSync()
 	_, failures := f.inOneGroup(f.numbered("w", 1, put(1, 1)), f.batch(put(1, 1)), f.numbered("w", 1, put(1, 1)))
 	for _, err := range failures {
-		wantError(t, err, syscall.EIO, "not acknowledged")
+		expect.Error(t, err, syscall.EIO, "not acknowledged")
 	}
 	f.expect(table{})
 }
@@ -169,7 +170,7 @@ func TestR1AFormerOwnerAcknowledgesNothing(t *testing.T) {
 		f.expect(table{1: 1})
 		f.write(put(1, 2))
 		_, err := former.Write(ctx, f.batch(late))
-		wantError(t, err, fenced.ErrFenced)
+		expect.Error(t, err, fenced.ErrFenced)
 		check(former.Close())
 		f.expect(table{1: 2})
 	}
@@ -187,10 +188,10 @@ func TestR14DamageToASyncedBatchIsAnError(t *testing.T) {
 	f.reopen()
 
 	_, err := f.Get(codec, keyOf(2))
-	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
+	expect.Error(t, err, errs.ErrCorrupt, path, "offset 1")
 	err = f.LiveRows(ctx, 0, 2, dv.LogDV{}, func([][]byte, []ids.RowID) error { return nil })
-	wantError(t, err, errs.ErrCorrupt, path, "offset 1")
-	wantError(t, f.CheckLog(ctx), errs.ErrCorrupt, path, "offset 1")
+	expect.Error(t, err, errs.ErrCorrupt, path, "offset 1")
+	expect.Error(t, f.CheckLog(ctx), errs.ErrCorrupt, path, "offset 1")
 }
 
 func TestR14TornWritesAreDropped(t *testing.T) {

@@ -27,6 +27,7 @@ import (
 	"github.com/tarn-db/tarn/internal/storage/fenced"
 	"github.com/tarn-db/tarn/internal/storage/localdb"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/rowpos"
 	"github.com/tarn-db/tarn/tablet/changelog"
@@ -213,9 +214,9 @@ func (f *fixture) expireChangelog() {
 	f.tier()
 	check(f.Rebuild(ctx))
 	if segments := must(f.Segments(ctx, true)); len(segments) > 0 {
-		wantEqual(f, "expired", must(f.Expire(ctx, segments[len(segments)-1])), true)
+		expect.Equal(f, "expired", must(f.Expire(ctx, segments[len(segments)-1])), true)
 	}
-	wantEqual(f, "the oldest offset", f.Oldest(), f.Visible())
+	expect.Equal(f, "the oldest offset", f.Oldest(), f.Visible())
 }
 
 // restartOn stops the tablet, and opens it again on this disk.
@@ -470,23 +471,4 @@ func check(err error) {
 func must[T any](v T, err error) T {
 	check(err)
 	return v
-}
-
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
-func wantError(t testing.TB, err, class error, phrases ...string) {
-	t.Helper()
-	if !errors.Is(err, class) {
-		t.Fatalf("got error %v, want one of class %v", err, class)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			t.Fatalf("the error %q does not say %q", err, phrase)
-		}
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/data/row"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func (f *fixture) awaitHeldWrite() {
@@ -26,11 +27,11 @@ func TestR18AHoldKeepsAWriteFromShowing(t *testing.T) {
 	f.awaitHeldWrite()
 	var late Held
 	calls.Go(func() { late = must(f.Hold(ctx, 3, time.Hour)) })
-	wantEqual(t, "unchanged for the first reader", f.Release(1, first), true)
+	expect.Equal(t, "unchanged for the first reader", f.Release(1, first), true)
 	f.expect(table{})
-	wantEqual(t, "unchanged for the second reader", f.Release(2, second), true)
+	expect.Equal(t, "unchanged for the second reader", f.Release(2, second), true)
 	calls.Wait()
-	wantEqual(t, "the offset for a reader that came after the write", late.Offset, 1)
+	expect.Equal(t, "the offset for a reader that came after the write", late.Offset, 1)
 }
 
 func TestR18AHoldThatHasRunOutIsReported(t *testing.T) {
@@ -38,19 +39,19 @@ func TestR18AHoldThatHasRunOutIsReported(t *testing.T) {
 	f := newFixture(t, sum)
 	held := must(f.Hold(ctx, 1, time.Millisecond))
 	f.write(put(1, 1))
-	wantEqual(t, "unchanged", f.Release(1, held), false)
+	expect.Equal(t, "unchanged", f.Release(1, held), false)
 }
 
 func TestR18AReleaseReportsABranchInDoubtAndANewOwner(t *testing.T) {
 	t.Parallel()
 	f := newStoredFixture(t, sum)
 	a := f.attempt().stage(f.batch(put(1, 1)))
-	wantEqual(t, "unchanged beside a long transaction", f.Release(1, must(f.Hold(ctx, 1, time.Hour))), true)
+	expect.Equal(t, "unchanged beside a long transaction", f.Release(1, must(f.Hold(ctx, 1, time.Hour))), true)
 	held := must(f.Hold(ctx, 1, time.Hour))
 	a.prepare()
-	wantEqual(t, "unchanged once that is prepared", f.Release(1, held), false)
+	expect.Equal(t, "unchanged once that is prepared", f.Release(1, held), false)
 	f.reopen()
-	wantEqual(t, "unchanged under another owner", f.Release(1, held), false)
+	expect.Equal(t, "unchanged under another owner", f.Release(1, held), false)
 }
 
 func TestR18AnEarlierOffsetIsReadAcrossBatchesOfRows(t *testing.T) {
@@ -78,6 +79,6 @@ func TestALookupAtAnEarlierOffsetFindsTombstones(t *testing.T) {
 	at := f.Visible()
 	f.write(del(2, 6))
 	found := must(f.Lookup(ctx, codec, [][]byte{keyOf(1), keyOf(2)}, at, tombstoneRetention))
-	wantEqual(t, "the tombstone", string(found.Stored(0).Tombstone), string(encode(1, 5)))
-	wantEqual(t, "the row that has been deleted since", string(found.Stored(1).Row), string(encode(2, 5)))
+	expect.Equal(t, "the tombstone", string(found.Stored(0).Tombstone), string(encode(1, 5)))
+	expect.Equal(t, "the row that has been deleted since", string(found.Stored(1).Row), string(encode(2, 5)))
 }

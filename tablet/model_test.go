@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/internal/data/merge"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -66,7 +67,7 @@ func runHistory(f *fixture, random *rand.Rand) {
 			fault := []simdisk.Fault{simdisk.Fail, simdisk.LoseReply}[random.IntN(2)]
 			f.atNextSync(func() simdisk.Fault { return fault })
 			_, failures := f.inOneGroup(group...)
-			wantError(f, failures[0], syscall.EIO)
+			expect.Error(f, failures[0], syscall.EIO)
 			if random.IntN(2) == 0 {
 				f.restartOn(f.disk.After(simdisk.Crash(random.IntN(3)), random.Uint64()))
 			}
@@ -77,7 +78,7 @@ func runHistory(f *fixture, random *rand.Rand) {
 			interruptions[i].do(f)
 		}
 		old := sent[random.IntN(len(sent))]
-		wantEqual(f, "a late retry", f.apply(old), Counts{Replayed: int64(len(old.Rows))})
+		expect.Equal(f, "a late retry", f.apply(old), Counts{Replayed: int64(len(old.Rows))})
 		f.expect(want.rows)
 	}
 }

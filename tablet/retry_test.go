@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/tablet/kv"
 )
@@ -54,14 +55,14 @@ func TestR3RetryIsAppliedOnce(t *testing.T) {
 			w.Position = fmt.Append(nil, "position ", sequence)
 			return f.apply(w)
 		}
-		wantEqual(t, "the first batch", send("w", 1), Counts{Inserted: 2})
-		wantEqual(t, "the second batch", send("w", 2), Counts{Updated: 2})
+		expect.Equal(t, "the first batch", send("w", 1), Counts{Inserted: 2})
+		expect.Equal(t, "the second batch", send("w", 2), Counts{Updated: 2})
 		interrupt(f)
-		wantEqual(t, "a retry of the last batch", send("w", 2), Counts{Replayed: 2})
-		wantEqual(t, "a retry of an older batch", send("w", 1), Counts{Replayed: 2})
-		wantEqual(t, "the writer's position", string(must(f.LastWrite("w")).Position), "position 2")
-		wantEqual(t, "the next batch", send("w", 3), Counts{Updated: 2})
-		wantEqual(t, "another writer", send("x", 1), Counts{Updated: 2})
+		expect.Equal(t, "a retry of the last batch", send("w", 2), Counts{Replayed: 2})
+		expect.Equal(t, "a retry of an older batch", send("w", 1), Counts{Replayed: 2})
+		expect.Equal(t, "the writer's position", string(must(f.LastWrite("w")).Position), "position 2")
+		expect.Equal(t, "the next batch", send("w", 3), Counts{Updated: 2})
+		expect.Equal(t, "another writer", send("x", 1), Counts{Updated: 2})
 		f.expect(filled(2, 4))
 	})
 }
@@ -70,10 +71,10 @@ func TestR3RetryOfAWriteThatChangedNothing(t *testing.T) {
 	afterEachInterruption(t, func(t *testing.T, interrupt func(*fixture)) {
 		f := newFixture(t, keepLast)
 		f.write(put(1, 1))
-		wantEqual(t, "the first try", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Unchanged: 1})
+		expect.Equal(t, "the first try", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Unchanged: 1})
 		f.write(put(1, 2))
 		interrupt(f)
-		wantEqual(t, "the retry", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Replayed: 1})
+		expect.Equal(t, "the retry", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Replayed: 1})
 		f.expect(table{1: 2})
 	})
 }
@@ -86,9 +87,9 @@ func TestR3ABatchWithNoRecordOutlivesItsSegment(t *testing.T) {
 	f.tier()
 	check(f.Rebuild(ctx))
 	f.apply(f.numbered("w", 1, put(1, 1)))
-	wantEqual(t, "expired", must(f.Expire(ctx, must(f.Segments(ctx, true))[0])), true)
+	expect.Equal(t, "expired", must(f.Expire(ctx, must(f.Segments(ctx, true))[0])), true)
 	f.loseState()
-	wantEqual(t, "the retry", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Replayed: 1})
+	expect.Equal(t, "the retry", f.apply(f.numbered("w", 1, put(1, 1))), Counts{Replayed: 1})
 }
 
 func TestR3RetryThatSharesASyncWithItsFirstTry(t *testing.T) {
@@ -96,7 +97,7 @@ func TestR3RetryThatSharesASyncWithItsFirstTry(t *testing.T) {
 	f := newFixture(t, sum)
 	counts, failures := f.inOneGroup(f.numbered("w", 1, put(1, 1)), f.numbered("w", 1, put(1, 1)))
 	check(errors.Join(failures...))
-	wantEqual(t, "the retry", counts[1], Counts{Replayed: 1})
+	expect.Equal(t, "the retry", counts[1], Counts{Replayed: 1})
 	f.expect(table{1: 1})
 }
 
@@ -108,7 +109,7 @@ func TestR3RetryOfAWriteInDoubt(t *testing.T) {
 			f := newFixture(t, sum)
 			f.atNextSync(func() simdisk.Fault { return fault })
 			_, err := f.Write(ctx, f.numbered("w", 1, put(1, 1)))
-			wantError(t, err, syscall.EIO)
+			expect.Error(t, err, syscall.EIO)
 			interrupt(f)
 			f.apply(f.numbered("w", 1, put(1, 1)))
 			f.expect(table{1: 1})
@@ -128,7 +129,7 @@ func TestR3AnOvertakenBatchIsRefused(t *testing.T) {
 	resumed.Follows = &resumedFrom
 	f.apply(f.numbered("w", 2, put(1, 1)))
 	_, err := f.Write(ctx, resumed)
-	wantError(t, err, ErrOvertaken)
+	expect.Error(t, err, ErrOvertaken)
 	f.expect(table{1: 2})
 }
 
@@ -140,8 +141,8 @@ func TestR3AWriterThatHasWrittenAgainIsNotForgotten(t *testing.T) {
 	expired := map[string]kv.LastWrite{"idle": must(f.LastWrite("idle")), "busy": must(f.LastWrite("busy"))}
 	f.apply(f.numbered("busy", 2, put(1, 1)))
 	f.Forget(expired)
-	wantEqual(t, "the idle writer's sequence", must(f.LastWrite("idle")).Sequence, 0)
-	wantEqual(t, "the busy writer's retry", f.apply(f.numbered("busy", 2, put(1, 1))), Counts{Replayed: 1})
+	expect.Equal(t, "the idle writer's sequence", must(f.LastWrite("idle")).Sequence, 0)
+	expect.Equal(t, "the busy writer's retry", f.apply(f.numbered("busy", 2, put(1, 1))), Counts{Replayed: 1})
 }
 
 func TestConcurrentWritersShareSyncsAndSeeEachOther(t *testing.T) {
@@ -157,7 +158,7 @@ func TestConcurrentWritersShareSyncsAndSeeEachOther(t *testing.T) {
 	})
 	_, failures := f.inOneGroup(f.batch(put(2, 1)), f.batch(put(2, 1)), f.batch(put(2, 1)))
 	check(errors.Join(failures...))
-	wantEqual(t, "the syncs of three waiting writes", syncs.Load(), 1)
+	expect.Equal(t, "the syncs of three waiting writes", syncs.Load(), 1)
 
 	var running sync.WaitGroup
 	for sender := range 2 * writers {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func TestR5OnlyPlannedFilesAreMasked(t *testing.T) {
@@ -13,8 +14,8 @@ func TestR5OnlyPlannedFilesAreMasked(t *testing.T) {
 	f.tier()
 	f.write(del(1, 0))
 	base := f.lake.Load().Base
-	wantEqual(t, "masked rows of the planned file", must(f.View(ctx, base, base.Files, Now)).Lake.Count(), 1)
-	wantEqual(t, "masked rows with no file planned", must(f.View(ctx, base, nil, Now)).Lake.Count(), 0)
+	expect.Equal(t, "masked rows of the planned file", must(f.View(ctx, base, base.Files, Now)).Lake.Count(), 1)
+	expect.Equal(t, "masked rows with no file planned", must(f.View(ctx, base, nil, Now)).Lake.Count(), 0)
 }
 
 func TestR7AnOlderSnapshotIsServedUntilItsChangelogExpires(t *testing.T) {
@@ -32,5 +33,5 @@ func TestR7AnOlderSnapshotIsServedUntilItsChangelogExpires(t *testing.T) {
 	f.lake.Store(newest)
 	f.expireChangelog()
 	_, err := f.View(ctx, leased.Base, leased.Files, Now)
-	wantError(t, err, errs.ErrRetry, "no longer leased")
+	expect.Error(t, err, errs.ErrRetry, "no longer leased")
 }

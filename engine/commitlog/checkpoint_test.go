@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -18,7 +19,7 @@ func TestR17ACheckpointDropsOnlyWhatHasBeenSealed(t *testing.T) {
 		secret.Unsynced.Bytes = []byte("secret")
 		stored := base64.StdEncoding.EncodeToString(secret.Unsynced.Bytes)
 		commitParts(l, secret, part(right, 1))
-		wantEqual(n, "the row is stored", n.holds(stored), true)
+		expect.Equal(n, "the row is stored", n.holds(stored), true)
 		n.seal = func(_ context.Context, t Tablet) error {
 			if t == right {
 				return errInjected
@@ -27,12 +28,12 @@ func TestR17ACheckpointDropsOnlyWhatHasBeenSealed(t *testing.T) {
 			return nil
 		}
 		checkpoint(l)
-		wantEqual(n, "the row is stored", n.holds(stored), false)
+		expect.Equal(n, "the row is stored", n.holds(stored), false)
 		l = n.afterCrash()
-		wantEqual(n, "branches", branches(l, left)+branches(l, right), "[2][1]")
+		expect.Equal(n, "branches", branches(l, left)+branches(l, right), "[2][1]")
 		n.seal = nil
-		wantError(n, l.Checkpoint(ctx, right.UUID, func(context.Context, Tablet) error { return errInjected }), errInjected)
-		wantEqual(n, "branches of the table that had to be sealed", branches(l, right), "[1]")
+		expect.Error(n, l.Checkpoint(ctx, right.UUID, func(context.Context, Tablet) error { return errInjected }), errInjected)
+		expect.Equal(n, "branches of the table that had to be sealed", branches(l, right), "[1]")
 	})
 }
 
@@ -55,9 +56,9 @@ func TestR17ACrashDuringACheckpointLosesNothing(t *testing.T) {
 		n.use(disk)
 		l := n.start()
 		checkpoint(l)
-		wantEqual(t, "branches", branches(l, left), "[1]")
-		wantEqual(t, "the oldest id", must(l.Find(ctx, "0")).Committed, true)
-		wantEqual(t, "segments", len(l.records.Segments(false)), 1)
+		expect.Equal(t, "branches", branches(l, left), "[1]")
+		expect.Equal(t, "the oldest id", must(l.Find(ctx, "0")).Committed, true)
+		expect.Equal(t, "segments", len(l.records.Segments(false)), 1)
 	}
 }
 
@@ -73,7 +74,7 @@ func TestR17AFailedCheckpointLosesNothing(t *testing.T) {
 			n.fail()
 			check(l.Refresh(ctx))
 		}
-		wantEqual(n, "branches", branches(n.afterCrash(), left), "[0 1 2 3]")
+		expect.Equal(n, "branches", branches(n.afterCrash(), left), "[0 1 2 3]")
 	})
 }
 
@@ -84,11 +85,11 @@ func TestACheckpointForgetsADroppedTable(t *testing.T) {
 		check(l.Forget(ctx, left.UUID))
 		n.seal = func(context.Context, Tablet) error { return errs.ErrNotFound }
 		checkpoint(l)
-		wantEqual(n, "a row is stored", n.holds(base64.StdEncoding.EncodeToString([]byte("row"))), false)
+		expect.Equal(n, "a row is stored", n.holds(base64.StdEncoding.EncodeToString([]byte("row"))), false)
 		n.elapsed.Add(int64(IDRetention + time.Second))
 		commitParts(l)
 		checkpoint(l)
-		wantEqual(n, "what is left of the tables", len(l.state.Tablets)+len(l.state.Dropped), 0)
+		expect.Equal(n, "what is left of the tables", len(l.state.Tablets)+len(l.state.Dropped), 0)
 	})
 }
 
@@ -130,7 +131,7 @@ func TestCheckpointsKeepTheLogShort(t *testing.T) {
 			l.background.Wait()
 		}
 		want := map[bool]int{false: 2048, true: 256}[n.stored]
-		wantEqual(n, "the most records, with their checkpoint", longest, want+1)
+		expect.Equal(n, "the most records, with their checkpoint", longest, want+1)
 		if objects := len(must(n.bucket.List(ctx, "commits/log/objects"))); objects > want {
 			n.Errorf("%d objects are left", objects)
 		}

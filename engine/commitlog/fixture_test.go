@@ -42,20 +42,6 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
-func wantError(t testing.TB, err, class error) {
-	t.Helper()
-	if !errors.Is(err, class) {
-		t.Fatalf("got error %v, want one of class %v", err, class)
-	}
-}
-
 // namespace is the storage that some processes or nodes share.
 type namespace struct {
 	*testing.T

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 // commitNamed commits the ids in [from, to).
@@ -38,18 +39,18 @@ func tryID(l *Log, id string, settled uint32) error {
 func TestR19SettlingRefusesEarlierAttemptsOnly(t *testing.T) {
 	eachKind(t, func(n *namespace) {
 		l := n.start()
-		wantEqual(n, "settled", must(l.Settle(ctx, "a")).Settled, 1)
-		wantError(n, tryID(l, "a", 0), errs.ErrRetry)
+		expect.Equal(n, "settled", must(l.Settle(ctx, "a")).Settled, 1)
+		expect.Error(n, tryID(l, "a", 0), errs.ErrRetry)
 		pushOut(l)
-		wantEqual(n, "settled", must(l.Settle(ctx, "a")).Settled, 2)
+		expect.Equal(n, "settled", must(l.Settle(ctx, "a")).Settled, 2)
 		pushOut(l)
 		l = n.afterCrash()
-		wantError(n, tryID(l, "a", 1), errs.ErrRetry)
+		expect.Error(n, tryID(l, "a", 1), errs.ErrRetry)
 		check(tryID(l, "a", 2))
 		pushOut(l)
-		wantEqual(n, "the outcome", must(l.Settle(ctx, "a")).Digest, "of a")
-		wantError(n, tryID(l, "a", 3), ErrCommitted)
-		wantError(n, try(l, Commit{Entries: []Entry{named(l, "b"), named(l, "b")}}), ErrCommitted)
+		expect.Equal(n, "the outcome", must(l.Settle(ctx, "a")).Digest, "of a")
+		expect.Error(n, tryID(l, "a", 3), ErrCommitted)
+		expect.Error(n, try(l, Commit{Entries: []Entry{named(l, "b"), named(l, "b")}}), ErrCommitted)
 	})
 }
 
@@ -61,17 +62,17 @@ func TestR19AnIDIsKeptForItsRetentionAndNoLonger(t *testing.T) {
 		n.elapsed.Add(int64(IDRetention))
 		commitNamed(l, 1, 2)
 		pushOut(l) // One index now covers both archives.
-		wantError(n, tryID(l, "0", 0), ErrCommitted)
+		expect.Error(n, tryID(l, "0", 0), ErrCommitted)
 		n.elapsed.Add(int64(2 * time.Hour))
 		pushOut(l)
-		wantEqual(n, "the old id is stored", n.holds("of 0"), false)
+		expect.Equal(n, "the old id is stored", n.holds("of 0"), false)
 		l = n.afterCrash()
 		check(tryID(l, "0", 0))
-		wantError(n, tryID(l, "1", 0), ErrCommitted)
+		expect.Error(n, tryID(l, "1", 0), ErrCommitted)
 		n.elapsed.Add(int64(2 * IDRetention))
 		pushOut(l)
-		wantEqual(n, "files", len(must(n.bucket.List(ctx, "commits/ids"))), 0)
-		wantEqual(n, "indexes", len(l.state.Indexes)+len(l.indexes), 0)
+		expect.Equal(n, "files", len(must(n.bucket.List(ctx, "commits/ids"))), 0)
+		expect.Equal(n, "indexes", len(l.state.Indexes)+len(l.indexes), 0)
 	})
 }
 
@@ -82,7 +83,7 @@ func TestR19TheIDsOfADroppedTableAreFree(t *testing.T) {
 	both.Tables = append(both.Tables, TableResult{UUID: right.UUID})
 	check(errors.Join(try(l, Commit{Entries: []Entry{named(l, "one"), both}}), l.Forget(ctx, left.UUID)))
 	check(tryID(l, "one", 0))
-	wantError(t, tryID(l, "both", 0), ErrCommitted)
+	expect.Error(t, tryID(l, "both", 0), ErrCommitted)
 }
 
 func TestR19CostsStaySmallAsArchivesGrowInNumber(t *testing.T) {
@@ -99,23 +100,23 @@ func TestR19CostsStaySmallAsArchivesGrowInNumber(t *testing.T) {
 		check(l.writeArchive(ctx, entries))
 	}
 	pushOut(l)
-	wantEqual(t, "indexes, and those in memory", fmt.Sprint(len(l.state.Indexes), len(l.indexes)), "5 5")
+	expect.Equal(t, "indexes, and those in memory", fmt.Sprint(len(l.state.Indexes), len(l.indexes)), "5 5")
 	before := n.bucket.Counts()
 	pushOut(l)
-	wantEqual(t, "listings by the next checkpoint, which lists the pins", n.bucket.Counts().List-before.List, 1)
+	expect.Equal(t, "listings by the next checkpoint, which lists the pins", n.bucket.Counts().List-before.List, 1)
 	l = n.afterCrash()
-	wantEqual(t, "a new id", must(l.Find(ctx, "new")).ID, "")
-	wantEqual(t, "requests for it", n.bucket.Counts().Get-before.Get, 5)
+	expect.Equal(t, "a new id", must(l.Find(ctx, "new")).ID, "")
+	expect.Equal(t, "requests for it", n.bucket.Counts().Get-before.Get, 5)
 	for id := range archives * each {
-		wantEqual(t, "an old id", must(l.Find(ctx, strconv.Itoa(id))).Digest, fmt.Sprint("of ", id))
+		expect.Equal(t, "an old id", must(l.Find(ctx, strconv.Itoa(id))).Digest, fmt.Sprint("of ", id))
 	}
-	wantEqual(t, "requests for those", n.bucket.Counts().Get-before.Get, 5+archives*each)
+	expect.Equal(t, "requests for those", n.bucket.Counts().Get-before.Get, 5+archives*each)
 	ended, _, err := l.Recent(ctx, left.UUID, 50)
 	check(err)
 	for i, e := range slices.Backward(ended) {
-		wantEqual(t, "a recent id", e.ID, strconv.Itoa(archives*each-50+i))
+		expect.Equal(t, "a recent id", e.ID, strconv.Itoa(archives*each-50+i))
 	}
-	wantEqual(t, "recent ids", len(ended), 50)
+	expect.Equal(t, "recent ids", len(ended), 50)
 }
 
 func TestR19ALostArchiveOrIndexIsDamageAndStopsNoOtherCommit(t *testing.T) {
@@ -127,12 +128,12 @@ func TestR19ALostArchiveOrIndexIsDamageAndStopsNoOtherCommit(t *testing.T) {
 		pushOut(l)
 		check(n.bucket.Delete(ctx, "commits/ids/"+must(n.bucket.List(ctx, "commits/ids"))[lost].Name))
 		l = n.afterCrash()
-		wantError(t, tryID(l, "0", 0), ErrDamaged)
+		expect.Error(t, tryID(l, "0", 0), ErrDamaged)
 		fresh := named(l, "fresh")
 		fresh.Fresh = true
 		check(try(l, Commit{Entries: []Entry{fresh}}))
 		pushOut(l)
-		wantError(t, tryID(l, "0", 0), ErrDamaged)
+		expect.Error(t, tryID(l, "0", 0), ErrDamaged)
 	}
 }
 
@@ -145,11 +146,11 @@ func TestRecentListsAbortsAndRunningAttempts(t *testing.T) {
 	must(l.Begin(ctx, []Entry{named(l, "running")}))
 	ended, running, err := l.Recent(ctx, left.UUID, 10)
 	check(err)
-	wantEqual(t, "the entries", fmt.Sprintln(len(ended), ended[0].Committed, ended[1].Committed, running[0].ID), "2 true false running\n")
+	expect.Equal(t, "the entries", fmt.Sprintln(len(ended), ended[0].Committed, ended[1].Committed, running[0].ID), "2 true false running\n")
 	l.Tidy()
 	l = n.afterCrash()
 	ended, _, err = l.Recent(ctx, left.UUID, 1)
 	check(err)
-	wantEqual(t, "the last entry", ended[0].ID, "failed")
+	expect.Equal(t, "the last entry", ended[0].ID, "failed")
 	check(tryID(l, "failed", 0))
 }

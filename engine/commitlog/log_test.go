@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -40,17 +41,17 @@ func TestR17WhatTheLogLacksHasAborted(t *testing.T) {
 		committed, unfinished := must(l.Begin(ctx, nil)), must(l.Begin(ctx, nil))
 		check(l.Commit(ctx, committed, &Commit{Parts: []Part{part(left, 1), part(right, 2)}, Proposals: []string{left.UUID}}))
 		l.End(committed)
-		wantEqual(n, "a running branch", must(l.BranchOutcome(ctx, left, unfinished.ID, 3)), tablet.Undecided)
-		wantEqual(n, "a running proposal", must(l.ProposalOutcome(ctx, right.UUID, unfinished.ID)), tablet.Undecided)
+		expect.Equal(n, "a running branch", must(l.BranchOutcome(ctx, left, unfinished.ID, 3)), tablet.Undecided)
+		expect.Equal(n, "a running proposal", must(l.ProposalOutcome(ctx, right.UUID, unfinished.ID)), tablet.Undecided)
 		l = n.afterCrash()
-		wantEqual(n, "a committed branch", must(l.BranchOutcome(ctx, right, committed.ID, 2)), tablet.Committed)
-		wantEqual(n, "another branch of its attempt", must(l.BranchOutcome(ctx, right, committed.ID, 1)), tablet.Aborted)
-		wantEqual(n, "an unfinished branch", must(l.BranchOutcome(ctx, left, unfinished.ID, 3)), tablet.Aborted)
-		wantEqual(n, "a committed proposal", must(l.ProposalOutcome(ctx, left.UUID, committed.ID)), tablet.Committed)
-		wantEqual(n, "an unfinished proposal", must(l.ProposalOutcome(ctx, left.UUID, unfinished.ID)), tablet.Aborted)
+		expect.Equal(n, "a committed branch", must(l.BranchOutcome(ctx, right, committed.ID, 2)), tablet.Committed)
+		expect.Equal(n, "another branch of its attempt", must(l.BranchOutcome(ctx, right, committed.ID, 1)), tablet.Aborted)
+		expect.Equal(n, "an unfinished branch", must(l.BranchOutcome(ctx, left, unfinished.ID, 3)), tablet.Aborted)
+		expect.Equal(n, "a committed proposal", must(l.ProposalOutcome(ctx, left.UUID, committed.ID)), tablet.Committed)
+		expect.Equal(n, "an unfinished proposal", must(l.ProposalOutcome(ctx, left.UUID, unfinished.ID)), tablet.Aborted)
 		claimed := must(l.Claim(ctx, left, 0))
-		wantEqual(n, "the log's id", claimed.Log, committed.Log)
-		wantEqual(n, "the bytes", string(claimed.Parts[0].Unsynced.Bytes), "row")
+		expect.Equal(n, "the log's id", claimed.Log, committed.Log)
+		expect.Equal(n, "the bytes", string(claimed.Parts[0].Unsynced.Bytes), "row")
 	})
 }
 
@@ -67,9 +68,9 @@ func TestCommitsShareASyncAndSeeEachOther(t *testing.T) {
 			trying(l, Commit{Entries: []Entry{named(l, "a")}, Parts: []Part{part(left, 3)}}),
 			trying(l, Commit{Parts: []Part{part(left, 4)}}))
 		check(errors.Join(failures[0], failures[2]))
-		wantError(n, failures[1], ErrCommitted)
-		wantEqual(n, "syncs", syncs, 1)
-		wantEqual(n, "branches", branches(n.afterCrash(), left), "[1 2 4]")
+		expect.Error(n, failures[1], ErrCommitted)
+		expect.Equal(n, "syncs", syncs, 1)
+		expect.Equal(n, "branches", branches(n.afterCrash(), left), "[1 2 4]")
 	})
 }
 
@@ -83,17 +84,17 @@ func TestR17AFailedSyncIsSettledOrLeftInDoubt(t *testing.T) {
 				n.fail(fault)
 				commitParts(l, part(left, 2))
 				l = n.afterCrash()
-				wantEqual(n, "after a second try", branches(l, left), "[1 2]")
+				expect.Equal(n, "after a second try", branches(l, left), "[1 2]")
 
 				commitParts(l)
 				n.fail(fault, fault)
 				same := Commit{Entries: []Entry{named(l, "a")}, Parts: []Part{part(left, 3)}}
 				for _, err := range inOneGroup(l, trying(l, same), trying(l, same)) {
-					wantError(n, err, ErrInDoubt) // The second was refused for a record that may be lost.
+					expect.Error(n, err, ErrInDoubt) // The second was refused for a record that may be lost.
 				}
 				told := branches(l, left)
-				wantEqual(n, "the id agrees", must(l.Find(ctx, "a")).Committed, told == "[1 2 3]")
-				wantEqual(n, "the first answer holds", branches(n.afterCrash(), left), told)
+				expect.Equal(n, "the id agrees", must(l.Find(ctx, "a")).Committed, told == "[1 2 3]")
+				expect.Equal(n, "the first answer holds", branches(n.afterCrash(), left), told)
 			})
 		})
 	}
@@ -117,7 +118,7 @@ func TestR17AFailedAppendAbortsUnlessItLanded(t *testing.T) {
 			t.Errorf("fault %d gave %v", fault, err)
 		}
 		commitParts(l, part(left, 3))
-		wantEqual(t, "branches", branches(n.afterCrash(), left), want)
+		expect.Equal(t, "branches", branches(n.afterCrash(), left), want)
 	}
 }
 
@@ -130,9 +131,9 @@ func TestR17ACancelledCommitThatWaitedIsNotStored(t *testing.T) {
 	l.turn <- struct{}{}
 	err := l.Commit(cancelled, a, &Commit{Parts: []Part{part(left, 1)}})
 	<-l.turn
-	wantError(t, err, context.Canceled)
+	expect.Error(t, err, context.Canceled)
 	commitParts(l, part(left, 2))
-	wantEqual(t, "branches", branches(l, left), "[2]")
+	expect.Equal(t, "branches", branches(l, left), "[2]")
 }
 
 // Race 19.
@@ -146,13 +147,13 @@ func TestR17AClaimRefusesTheBranchesOfEarlierOwners(t *testing.T) {
 		return try(l, Commit{Parts: []Part{part(right, branch), p}})
 	}
 	check(under(1, 1))
-	wantEqual(t, "the claimed parts", len(must(l.Claim(ctx, left, 5)).Parts), 1)
+	expect.Equal(t, "the claimed parts", len(must(l.Claim(ctx, left, 5)).Parts), 1)
 	must(l.Claim(ctx, left, 3))
 	checkpoint(l)
 	l = n.afterCrash()
-	wantError(t, under(3, 2), ErrMoved)
+	expect.Error(t, under(3, 2), ErrMoved)
 	check(under(5, 3))
-	wantEqual(t, "the other tablet's branches", branches(l, right), "[3]")
+	expect.Equal(t, "the other tablet's branches", branches(l, right), "[3]")
 }
 
 // Race 21.
@@ -162,15 +163,15 @@ func TestR17AnAttemptDoesNotOutliveItsCoordinatorsHoldOnTheLog(t *testing.T) {
 		n := newNamespace(t, true)
 		paused := n.start()
 		a := must(paused.Begin(ctx, nil))
-		wantEqual(t, "the outcome", must(n.start().BranchOutcome(ctx, left, a.ID, 1)), tablet.Aborted)
+		expect.Equal(t, "the outcome", must(n.start().BranchOutcome(ctx, left, a.ID, 1)), tablet.Aborted)
 		if takesBack {
 			check(paused.Refresh(ctx))
 		}
 		err := paused.Commit(ctx, a, &Commit{Parts: []Part{part(left, 1)}})
-		wantError(t, err, errs.ErrRetry)
-		wantEqual(t, "in doubt", errors.Is(err, ErrInDoubt), false)
+		expect.Error(t, err, errs.ErrRetry)
+		expect.Equal(t, "in doubt", errors.Is(err, ErrInDoubt), false)
 		commitParts(paused, part(left, 2))
-		wantEqual(t, "branches", branches(n.start(), left), "[2]")
+		expect.Equal(t, "branches", branches(n.start(), left), "[2]")
 	}
 }
 
@@ -193,9 +194,9 @@ func TestProcessesTakeTurnsAtALog(t *testing.T) {
 	}
 	processes.Wait()
 	l := n.afterCrash()
-	wantEqual(t, "the same branches", branches(l, left), branches(l, right))
-	wantEqual(t, "parts", len(must(l.Claim(ctx, left, 0)).Parts), commits)
-	wantEqual(t, "entries", len(l.state.Recent), 2*commits)
+	expect.Equal(t, "the same branches", branches(l, left), branches(l, right))
+	expect.Equal(t, "parts", len(must(l.Claim(ctx, left, 0)).Parts), commits)
+	expect.Equal(t, "entries", len(l.state.Recent), 2*commits)
 }
 
 func TestAProcessReadsOnlyWhatAnotherHasAdded(t *testing.T) {
@@ -206,8 +207,8 @@ func TestAProcessReadsOnlyWhatAnotherHasAdded(t *testing.T) {
 	state := one.state
 	commitParts(other, part(left, 2))
 	commitParts(one, part(left, 3))
-	wantEqual(t, "the state is the one that it had", one.state, state)
-	wantEqual(t, "branches", branches(other, left), "[1 2 3]")
+	expect.Equal(t, "the state is the one that it had", one.state, state)
+	expect.Equal(t, "branches", branches(other, left), "[1 2 3]")
 
 	// Another log, with records at the same offsets, takes the place of this one.
 	begun := must(one.Begin(ctx, nil))
@@ -215,8 +216,8 @@ func TestAProcessReadsOnlyWhatAnotherHasAdded(t *testing.T) {
 	for branch := range uint64(4) {
 		commitParts(n.start(), part(right, branch))
 	}
-	wantError(t, one.Commit(ctx, begun, &Commit{}), ErrMoved)
-	wantEqual(t, "branches", branches(one, left)+branches(one, right), "[][0 1 2 3]")
+	expect.Error(t, one.Commit(ctx, begun, &Commit{}), ErrMoved)
+	expect.Equal(t, "branches", branches(one, left)+branches(one, right), "[][0 1 2 3]")
 }
 
 func TestAPositionIsStoredWithItsCommit(t *testing.T) {
@@ -228,15 +229,15 @@ func TestAPositionIsStoredWithItsCommit(t *testing.T) {
 		check(move("", "1")())
 		failures := inOneGroup(l, move("1", "2"), move("1", "3"))
 		check(failures[0])
-		wantError(n, failures[1], errs.ErrInvalid)
+		expect.Error(n, failures[1], errs.ErrInvalid)
 		reused := []byte("4")
 		check(try(l, Commit{Positions: []api.Position{{Source: "other", Value: reused}}}))
 		reused[0] = 'x'
 		checkpoint(l)
 		l = n.afterCrash()
-		wantEqual(n, "the positions", string(must(l.Position(ctx, "s")))+string(must(l.Position(ctx, "other"))), "24")
+		expect.Equal(n, "the positions", string(must(l.Position(ctx, "s")))+string(must(l.Position(ctx, "other"))), "24")
 		check(move("2", "")())
-		wantEqual(n, "the positions that are left", len(l.state.Positions), 1)
+		expect.Equal(n, "the positions that are left", len(l.state.Positions), 1)
 	})
 }
 
@@ -246,7 +247,7 @@ func TestDamageIsNamedAndNotTakenForAnAbort(t *testing.T) {
 	commitParts(n.start(), part(left, 1))
 	must(must(n.disk.OpenReadWrite("/log/0000000000.log", "")).WriteAt([]byte("?"), 100))
 	_, err := n.start().BranchOutcome(ctx, left, 1, 1)
-	wantError(t, err, ErrDamaged)
+	expect.Error(t, err, ErrDamaged)
 }
 
 func TestAClosedLogRefusesCalls(t *testing.T) {
@@ -254,6 +255,6 @@ func TestAClosedLogRefusesCalls(t *testing.T) {
 	l := newNamespace(t, false).start()
 	a := must(l.Begin(ctx, nil))
 	l.Close()
-	wantError(t, l.Commit(ctx, a, &Commit{}), errs.ErrClosed)
-	wantError(t, l.Refresh(ctx), errs.ErrClosed)
+	expect.Error(t, l.Commit(ctx, a, &Commit{}), errs.ErrClosed)
+	expect.Error(t, l.Refresh(ctx), errs.ErrClosed)
 }

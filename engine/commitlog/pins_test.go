@@ -11,6 +11,7 @@ import (
 	"github.com/tarn-db/tarn/internal/api"
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 )
 
@@ -81,8 +82,8 @@ func TestR18PinsAgreeWithAModel(t *testing.T) {
 		}
 		n.elapsed.Add(int64(2 * time.Hour))
 		checkpoint(l)
-		wantEqual(n, "the files left", n.pinFiles(), 0)
-		wantEqual(n, "the pins and runs left", len(l.state.Pins.Held)+len(l.state.Pins.Runs), 0)
+		expect.Equal(n, "the files left", n.pinFiles(), 0)
+		expect.Equal(n, "the pins and runs left", len(l.state.Pins.Held)+len(l.state.Pins.Runs), 0)
 	})
 }
 
@@ -94,18 +95,18 @@ func TestR18PinIsRefusedIfAnotherNodeHadTheLog(t *testing.T) {
 		must(other.PinnedSnapshots(ctx, left.UUID))
 		check(l.Refresh(ctx))
 	})
-	wantError(t, err, errs.ErrRetry)
-	wantEqual(t, "the files left", n.pinFiles(), 0)
+	expect.Error(t, err, errs.ErrRetry)
+	expect.Equal(t, "the files left", n.pinFiles(), 0)
 	id := must(pinWhile(l, func() {}))
-	wantEqual(t, "the snapshot that the other node keeps", must(other.PinnedSnapshots(ctx, left.UUID))[id], 7)
+	expect.Equal(t, "the snapshot that the other node keeps", must(other.PinnedSnapshots(ctx, left.UUID))[id], 7)
 }
 
 func TestR18PinIsRefusedIfATableWasForgottenMeanwhile(t *testing.T) {
 	eachKind(t, func(n *namespace) {
 		l := n.start()
 		_, err := pinWhile(l, func() { check(l.Forget(ctx, left.UUID)) })
-		wantError(n, err, errs.ErrRetry)
-		wantEqual(n, "the pins", len(must(l.PinnedSnapshots(ctx, left.UUID))), 0)
+		expect.Error(n, err, errs.ErrRetry)
+		expect.Equal(n, "the pins", len(must(l.PinnedSnapshots(ctx, left.UUID))), 0)
 	})
 }
 
@@ -116,7 +117,7 @@ func TestR18PinThatFailsToStoreIsNotGivenOut(t *testing.T) {
 		if err == nil {
 			n.Fatal("the pin was given out")
 		}
-		wantEqual(n, "the files left", n.pinFiles(), 0)
+		expect.Equal(n, "the files left", n.pinFiles(), 0)
 	})
 }
 

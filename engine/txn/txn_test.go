@@ -23,6 +23,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/simdisk"
 	"github.com/tarn-db/tarn/tablet"
 )
@@ -43,20 +44,6 @@ func check(err error) {
 func must[T any](v T, err error) T {
 	check(err)
 	return v
-}
-
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
-func wantError(t testing.TB, err, class error) {
-	t.Helper()
-	if !errors.Is(err, class) {
-		t.Fatalf("got error %v, want one of class %v", err, class)
-	}
 }
 
 const buckets = 2
@@ -200,10 +187,10 @@ func (f *fixture) sums() (sums [2 * buckets]int64) {
 // expect checks the sums of the two tables, and again after a power loss.
 func (f *fixture) expect(a, b int64) {
 	f.t.Helper()
-	wantEqual(f.t, "the sums", f.sums(), [...]int64{a, a, b, b})
+	expect.Equal(f.t, "the sums", f.sums(), [...]int64{a, a, b, b})
 	f.start(f.disk.After(simdisk.PowerLoss, 0))
 	f.openTables()
-	wantEqual(f.t, "the sums after a crash", f.sums(), [...]int64{a, a, b, b})
+	expect.Equal(f.t, "the sums after a crash", f.sums(), [...]int64{a, a, b, b})
 }
 
 // queue starts small transactions in order while their tables are taken. The result lets them go, and waits for them.
@@ -228,10 +215,10 @@ func TestR17SmallTransactionsShareOneSyncAndKeepTheirOwnCounts(t *testing.T) {
 	f := newFixture(t)
 	group := []*txn.Transaction{small("1", add(f.a, 1), add(f.b, 1)), small("2", add(f.b, 0), add(f.a, 0)), small("3", add(f.a, 10), add(f.b, 0))}
 	check(errors.Join(f.queue(ctx, group...)()...))
-	wantEqual(t, "syncs", f.syncs.Load(), 1)
+	expect.Equal(t, "syncs", f.syncs.Load(), 1)
 	for i, want := range []api.WriteResult{{Updated: 4}, {Unchanged: 4}, {Updated: 2, Unchanged: 2}} {
-		wantEqual(t, "the counts", group[i].Entry.Result().WriteResult, want)
-		wantEqual(t, "the stored counts", must(f.Log.Find(ctx, fmt.Sprint(i+1))).Result().WriteResult, want)
+		expect.Equal(t, "the counts", group[i].Entry.Result().WriteResult, want)
+		expect.Equal(t, "the stored counts", must(f.Log.Find(ctx, fmt.Sprint(i+1))).Result().WriteResult, want)
 	}
 	f.expect(11, 1)
 }
@@ -251,16 +238,16 @@ func TestR17OneMembersFailureIsItsOwn(t *testing.T) {
 	moved.Positions = []api.Position{{Source: "s", Expected: new([]byte("elsewhere"))}}
 	failures := f.queue(ctx, small("1", add(f.a, 1), add(f.b, 1)), refused, small("first", add(f.a, 1000)), moved, small("2", add(f.b, 10)))()
 	check(errors.Join(failures[0], failures[4]))
-	wantError(t, failures[1], errInjected)
-	wantError(t, failures[2], commitlog.ErrCommitted)
-	wantError(t, failures[3], errs.ErrInvalid)
+	expect.Error(t, failures[1], errInjected)
+	expect.Error(t, failures[2], commitlog.ErrCommitted)
+	expect.Error(t, failures[3], errs.ErrInvalid)
 	f.expect(1, 11)
 }
 
 func TestR19TwoAttemptsAtAnIDCommitOnce(t *testing.T) {
 	f := newFixture(t)
 	failures := f.queue(ctx, small("1", add(f.a, 1)), small("1", add(f.a, 1)))()
-	wantError(t, errors.Join(failures...), commitlog.ErrCommitted)
+	expect.Error(t, errors.Join(failures...), commitlog.ErrCommitted)
 	f.expect(1, 0)
 }
 
@@ -276,10 +263,10 @@ func TestR3OneTabletsWordThatABatchIsAReplayAbortsAllOfIt(t *testing.T) {
 		return &txn.Transaction{Shares: []*txn.Share{s}}
 	}
 	check(f.Run(ctx, batch(2, 1)))
-	wantError(t, f.Run(ctx, batch(1, 2)), txn.ErrReplayed)
-	wantEqual(t, "the sums", f.sums(), [...]int64{0, 1, 0, 0})
-	wantError(t, errors.Join(f.queue(ctx, batch(3, 2), batch(3, 2))()...), txn.ErrReplayed)
-	wantEqual(t, "the sums after a batch and its retry", f.sums(), [...]int64{1, 2, 0, 0})
+	expect.Error(t, f.Run(ctx, batch(1, 2)), txn.ErrReplayed)
+	expect.Equal(t, "the sums", f.sums(), [...]int64{0, 1, 0, 0})
+	expect.Error(t, errors.Join(f.queue(ctx, batch(3, 2), batch(3, 2))()...), txn.ErrReplayed)
+	expect.Equal(t, "the sums after a batch and its retry", f.sums(), [...]int64{1, 2, 0, 0})
 }
 
 func TestR17ACancelWritesNothing(t *testing.T) {
@@ -289,7 +276,7 @@ func TestR17ACancelWritesNothing(t *testing.T) {
 	for cancel(); f.Waiting() > 0; {
 		runtime.Gosched()
 	}
-	wantError(t, run()[0], context.Canceled)
+	expect.Error(t, run()[0], context.Canceled)
 	for cancelAt := range 2 * 2 * buckets {
 		running, cancel := context.WithCancel(ctx)
 		var steps atomic.Int64
@@ -299,7 +286,7 @@ func TestR17ACancelWritesNothing(t *testing.T) {
 			}
 			return nil
 		}
-		wantError(t, f.Run(running, long("1", nothing, add(f.a, 1), add(f.b, 1))), context.Canceled)
+		expect.Error(t, f.Run(running, long("1", nothing, add(f.a, 1), add(f.b, 1))), context.Canceled)
 		cancel()
 	}
 	f.beforeStage = nil
@@ -309,7 +296,7 @@ func TestR17ACancelWritesNothing(t *testing.T) {
 
 func TestR17APanicAborts(t *testing.T) {
 	f := newFixture(t)
-	wantEqual(t, "committed", f.Run(ctx, long("1", func() error { panic("a fault") }, add(f.a, 1), add(f.b, 1))) == nil, false)
+	expect.Equal(t, "committed", f.Run(ctx, long("1", func() error { panic("a fault") }, add(f.a, 1), add(f.b, 1))) == nil, false)
 	check(f.Run(ctx, small("1", add(f.a, 10))))
 	f.expect(10, 0)
 }
@@ -319,8 +306,8 @@ func TestR17TabletsThatAreNotToldAskTheLog(t *testing.T) {
 	f := newFixture(t)
 	f.deaf = true
 	check(f.Run(ctx, small("1", add(f.a, 1), add(f.b, 1))))
-	wantEqual(t, "the sums", f.sums(), [...]int64{1, 1, 1, 1})
-	wantError(t, f.Run(ctx, long("2", func() error { return errInjected }, add(f.a, 10))), errInjected)
+	expect.Equal(t, "the sums", f.sums(), [...]int64{1, 1, 1, 1})
+	expect.Error(t, f.Run(ctx, long("2", func() error { return errInjected }, add(f.a, 10))), errInjected)
 	f.deaf = false
 	check(f.Run(ctx, small("3", add(f.a, 100))))
 	f.expect(101, 1)
@@ -334,7 +321,7 @@ func TestR17AGroupInDoubtIsNotTriedAgain(t *testing.T) {
 		return &txn.Transaction{Shares: []*txn.Share{add(f.a, n), add(f.b, n)}}
 	}
 	for _, err := range f.queue(ctx, unnamed(1), unnamed(10))() {
-		wantError(t, err, commitlog.ErrInDoubt)
+		expect.Error(t, err, commitlog.ErrInDoubt)
 	}
 	f.expect(11, 11) // The record could still be read, so the log's next use has stored it.
 }
@@ -342,7 +329,7 @@ func TestR17AGroupInDoubtIsNotTriedAgain(t *testing.T) {
 func TestR18NoReadWaitsForALongTransaction(t *testing.T) {
 	f := newFixture(t)
 	check(f.Run(ctx, long("1", func() error {
-		wantEqual(t, "the sums meanwhile", f.sums(), [2 * buckets]int64{})
+		expect.Equal(t, "the sums meanwhile", f.sums(), [2 * buckets]int64{})
 		return nil
 	}, add(f.a, 1), add(f.b, 1))))
 	f.expect(1, 1)

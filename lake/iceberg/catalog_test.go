@@ -19,6 +19,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -43,12 +44,12 @@ func TestCreate(t *testing.T) {
 
 	other := f.layout
 	other.UUID = f.env.UUID().String()
-	wantError(t, f.Create(ctx, lake.Unguarded, other, f.columns), errs.ErrExists, "/lake/db/t")
+	expect.Error(t, f.Create(ctx, lake.Unguarded, other, f.columns), errs.ErrExists, "/lake/db/t")
 	_, err := f.Open(other).Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "belongs to another table")
+	expect.Error(t, err, errs.ErrCorrupt, "belongs to another table")
 	other.Name = "absent"
 	_, err = f.Open(other).Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "/lake/db/absent")
+	expect.Error(t, err, errs.ErrCorrupt, "/lake/db/absent")
 }
 
 func TestHeadRefusesACopiedFolder(t *testing.T) {
@@ -58,9 +59,9 @@ func TestHeadRefusesACopiedFolder(t *testing.T) {
 	check(os.CopyFS(root, os.DirFS(f.store.Location(""))))
 	copied := f.on(store.NewFolder(vfs.Default, root, f.env))
 	_, err := copied.Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "copied or moved from "+f.store.Location(f.dir))
+	expect.Error(t, err, errs.ErrCorrupt, "copied or moved from "+f.store.Location(f.dir))
 	_, err = copied.Files(ctx, s.ID, f.columns)
-	wantError(t, err, errs.ErrCorrupt, "copied or moved")
+	expect.Error(t, err, errs.ErrCorrupt, "copied or moved")
 }
 
 func TestHeadNoticesATableMadeAgain(t *testing.T) {
@@ -76,7 +77,7 @@ func TestHeadNoticesATableMadeAgain(t *testing.T) {
 	check(f.Create(ctx, lake.Unguarded, other, f.columns))
 	f.distrust()
 	_, err := f.Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "belongs to another table")
+	expect.Error(t, err, errs.ErrCorrupt, "belongs to another table")
 }
 
 func TestHeadRepairsTheHint(t *testing.T) {
@@ -99,7 +100,7 @@ func TestHeadRepairsTheHint(t *testing.T) {
 			equal(t, "head after the hint "+hint, reader.now(), want)
 			equal(t, "hint", string(f.read(hintKey)), 12)
 			_, err := f.store.Open(ctx, checksumKey)
-			wantError(t, err, fs.ErrNotExist, "")
+			expect.Error(t, err, fs.ErrNotExist, "")
 		}
 	}
 }
@@ -134,7 +135,7 @@ func TestALowerVersionIsNeverAccepted(t *testing.T) {
 	for number := 1; number <= 4; number++ {
 		check(f.store.Delete(ctx, f.catalog.key(number, plainSuffix)))
 	}
-	wantError(t, slow.catalog.swap(ctx, lake.Unguarded, first, first.metadata), lake.ErrConflict, "")
+	expect.Error(t, slow.catalog.swap(ctx, lake.Unguarded, first, first.metadata), lake.ErrConflict, "")
 	equal(t, "the slow writer's head", slow.now(), want)
 
 	for _, reader := range []*fixture{f, f.reopen()} {
@@ -146,7 +147,7 @@ func TestALowerVersionIsNeverAccepted(t *testing.T) {
 	check(f.store.Delete(ctx, f.catalog.key(5, plainSuffix)))
 	f.distrust()
 	_, err := f.Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "v5.metadata.json is gone")
+	expect.Error(t, err, errs.ErrCorrupt, "v5.metadata.json is gone")
 }
 
 func TestCommitFollowsCompressedMetadata(t *testing.T) {
@@ -178,7 +179,7 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 				check(f.store.Put(ctx, key, whole[:length]))
 			}
 			_, err := f.reopen().Files(ctx, s.ID, f.columns)
-			wantError(t, err, errs.ErrCorrupt, location)
+			expect.Error(t, err, errs.ErrCorrupt, location)
 		}
 		check(f.store.Put(ctx, key, whole))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/cache"
 )
@@ -165,7 +166,7 @@ func TestOperationsAndSummaries(t *testing.T) {
 	equal(t, "files of an old snapshot", len(must(f.reopen().Files(ctx, made[3].ID, f.columns))), 3)
 	equal(t, "files of no snapshot", len(must(f.Files(ctx, ids.NoSnapshot, f.columns))), 0)
 	_, err := f.Files(ctx, 42, f.columns)
-	wantError(t, err, errs.ErrCorrupt, "no snapshot 42")
+	expect.Error(t, err, errs.ErrCorrupt, "no snapshot 42")
 }
 
 func TestBadCommitWritesNothing(t *testing.T) {
@@ -194,7 +195,7 @@ func TestBadCommitWritesNothing(t *testing.T) {
 		"without the positions":            with(func(d *lake.DataFile) { d.Deletes.Path = "x" }),
 	} {
 		_, err := f.try(commit)
-		wantError(t, err, errs.ErrInvalid, words)
+		expect.Error(t, err, errs.ErrInvalid, words)
 	}
 	equal(t, "files written", f.spy.created.Load(), before)
 }

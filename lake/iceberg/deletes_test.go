@@ -14,6 +14,7 @@ import (
 	"github.com/apache/iceberg-go/table/dv"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 	"github.com/tarn-db/tarn/lake/internal/dvblob"
 )
@@ -86,12 +87,12 @@ func TestReadDeletesChecksTheVector(t *testing.T) {
 		"outside the file":   read(good, func(d *lake.DataFile) { d.Deletes.Bytes = math.MaxInt64 }),
 		"puffinx is missing": read(good, func(d *lake.DataFile) { d.Deletes.Path += "x" }),
 	} {
-		wantError(t, err, errs.ErrCorrupt, words)
+		expect.Error(t, err, errs.ErrCorrupt, words)
 	}
 	for at := range good {
 		flipped := slices.Clone(good)
 		flipped[at] ^= 4
-		wantError(t, read(flipped, nil), errs.ErrCorrupt, "/lake/v.puffin")
+		expect.Error(t, read(flipped, nil), errs.ErrCorrupt, "/lake/v.puffin")
 	}
 }
 

@@ -48,13 +48,6 @@ func check(err error) {
 	}
 }
 
-func wantError(t *testing.T, err, class error, words string) {
-	t.Helper()
-	if !errors.Is(err, class) || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one of class %q that says %q", err, class, words)
-	}
-}
-
 func equal(t testing.TB, what string, got, want any) {
 	t.Helper()
 	if g, w := fmt.Sprint(got), fmt.Sprint(want); g != w {

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -111,7 +112,7 @@ func TestFilesStopsAtWhatItCannotDescribe(t *testing.T) {
 		own := f.add(lake.DataFile{Path: f.store.Location("a"), Rows: 5})
 		change(f)
 		_, err := f.Files(ctx, f.now().Current.ID, f.columns)
-		wantError(t, err, errs.ErrStopped, words)
+		expect.Error(t, err, errs.ErrStopped, words)
 		equal(t, "files of Tarn's snapshot", len(must(f.Files(ctx, own.ID, f.columns))), 1)
 	}
 }
@@ -164,5 +165,5 @@ func TestLaterFormatVersionStopsCommits(t *testing.T) {
 	check(f.store.Put(ctx, f.catalog.key(2, plainSuffix), bytes.Replace(data, []byte(`"format-version":3`), []byte(`"format-version" : 4`), 1)))
 	equal(t, "altered", f.now().Altered, "the format version was changed to 4")
 	_, err := f.try(lake.Commit{})
-	wantError(t, err, errs.ErrStopped, "only Iceberg format versions 2 and 3")
+	expect.Error(t, err, errs.ErrStopped, "only Iceberg format versions 2 and 3")
 }

@@ -9,6 +9,7 @@ import (
 	ice "github.com/apache/iceberg-go"
 
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -127,6 +128,6 @@ func TestForeignStopsAtWhatItCannotRead(t *testing.T) {
 		f.add()
 		change(f)
 		_, _, err := f.Foreign(ctx, f.now().Current.ID, f.columns)
-		wantError(t, err, errs.ErrStopped, words)
+		expect.Error(t, err, errs.ErrStopped, words)
 	}
 }

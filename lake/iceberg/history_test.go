@@ -15,6 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -126,7 +127,7 @@ func TestHistoryOutlastsALostManifest(t *testing.T) {
 	f.addSnapshots(1)
 	check(f.store.Delete(ctx, lost))
 	h := f.reopen().history()
-	wantError(t, h.Snapshots[0].Unreadable, errs.ErrCorrupt, lost)
+	expect.Error(t, h.Snapshots[0].Unreadable, errs.ErrCorrupt, lost)
 	equal(t, "the later snapshot", []any{h.Snapshots[1].Unreadable, len(h.Snapshots[1].Keys)}, "[<nil> 4]")
 }
 
@@ -159,11 +160,11 @@ func TestExpire(t *testing.T) {
 	h := f.history()
 	equal(t, "superseded", []any{len(h.Superseded), path.Base(h.Superseded[0])}, "[4 v1.metadata.json]")
 	for _, kept := range []ids.SnapshotID{last.ID, s[0]} {
-		wantError(t, f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: h.Head, Snapshots: snapshotIDs{kept}, Pins: s[:1]}), errs.ErrInvalid, "cannot expire")
+		expect.Error(t, f.Expire(ctx, lake.Unguarded, lake.Expiry{Base: h.Head, Snapshots: snapshotIDs{kept}, Pins: s[:1]}), errs.ErrInvalid, "cannot expire")
 	}
 	expiry := lake.Expiry{Base: h.Head, Snapshots: s[1:2], Pins: s[:1], Metadata: h.Superseded[:3]}
 	check(f.Expire(ctx, lake.Unguarded, expiry))
-	wantError(t, f.Expire(ctx, lake.Unguarded, expiry), lake.ErrConflict, "")
+	expect.Error(t, f.Expire(ctx, lake.Unguarded, expiry), lake.ErrConflict, "")
 
 	f = f.reopen()
 	v := f.stored()
@@ -197,5 +198,5 @@ func TestCommitRetriesAfterAnExpiry(t *testing.T) {
 
 	expireFirst(s[1])
 	_, err := f.try(lake.Commit{Restore: &s[1]})
-	wantError(t, err, lake.ErrConflict, "was expired")
+	expect.Error(t, err, lake.ErrConflict, "was expired")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/storage/store"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -61,7 +62,7 @@ func TestACopyIsNotTakenForTheOriginalByItsEscapes(t *testing.T) {
 	f := newFixtureOn(t, disk, "/a%20b", testLayout(1), "id long")
 	must(vfs.Clone(disk, disk, "/a%20b", "/a b"))
 	_, err := f.on(store.NewFolder(disk, "/a b", f.env)).Head(ctx)
-	wantError(t, err, errs.ErrCorrupt, "copied or moved from /a%20b/db/t")
+	expect.Error(t, err, errs.ErrCorrupt, "copied or moved from /a%20b/db/t")
 }
 
 func TestHistoryKeepsAFileUnderEverySpelling(t *testing.T) {

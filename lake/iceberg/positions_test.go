@@ -14,6 +14,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -146,5 +147,5 @@ func TestDamagedPositionsDoNotHoldUpAnUpgrade(t *testing.T) {
 	check(f.store.Delete(ctx, f.keyOf(f.files()[0].Deletes.Path)))
 	f.commit(lake.Commit{Options: catalog.LakeOptions{FormatVersion: 3}})
 	_, err := f.ReadDeletes(ctx, f.files()[0])
-	wantError(t, err, errs.ErrCorrupt, "is missing")
+	expect.Error(t, err, errs.ErrCorrupt, "is missing")
 }

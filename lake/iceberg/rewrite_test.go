@@ -17,6 +17,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/base/ids"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -40,7 +41,7 @@ func TestRewriteCarriesLineage(t *testing.T) {
 	t.Parallel()
 	// Check refuses the very names, and columns match by id.
 	f := newFixture(t, testLayout(1), "id long, _ROW_ID string")
-	wantError(t, f.Check(f.layout, parseColumns("id long, _row_id long")), errs.ErrInvalid, "reserves")
+	expect.Error(t, f.Check(f.layout, parseColumns("id long, _row_id long")), errs.ErrInvalid, "reserves")
 	a, b := f.write(record{int64(1), "a"}, record{int64(2), "b"}), f.write(record{int64(3), "c"})
 	f.add(a)
 	f.add(b)
@@ -111,9 +112,9 @@ func TestRestoreLeavesOtherEnginesCommitsBehind(t *testing.T) {
 	equal(t, "head", []any{head.Current.ID, head.Tarn.ID, s.Parent, head.Altered, s.Properties["total-records"]}, []any{s.ID, s.ID, own.ID, "", 3})
 	equal(t, "rows", f.scan(), "[[2 2] [3 <nil>]]")
 	_, err := f.Commit(ctx, lake.Unguarded, lake.Commit{Base: stale, Columns: f.columns, Restore: &own.ID})
-	wantError(t, err, lake.ErrConflict, "")
+	expect.Error(t, err, lake.ErrConflict, "")
 	_, err = f.try(lake.Commit{Restore: new(ids.SnapshotID(7))})
-	wantError(t, err, errs.ErrCorrupt, "no snapshot 7")
+	expect.Error(t, err, errs.ErrCorrupt, "no snapshot 7")
 
 	s = f.commit(lake.Commit{Restore: new(ids.NoSnapshot), Added: []lake.DataFile{a}})
 	equal(t, "parent", s.Parent, ids.NoSnapshot)

@@ -15,6 +15,7 @@ import (
 	"github.com/tarn-db/tarn/internal/base/errs"
 	"github.com/tarn-db/tarn/internal/data/catalog"
 	"github.com/tarn-db/tarn/internal/data/schema"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/lake"
 )
 
@@ -58,13 +59,13 @@ func TestCheckRefuses(t *testing.T) {
 		{testLayout(1, by(1, schema.Day, 0), by(1, schema.Year, 0)), "id date", "both day and year"},
 		{testLayout(1, by(1, schema.Identity, 0), by(1, schema.Identity, 0)), "id date", "Keep one"},
 	} {
-		wantError(t, new(format).Check(c.layout, parseColumns(c.columns)), errs.ErrInvalid, c.words)
+		expect.Error(t, new(format).Check(c.layout, parseColumns(c.columns)), errs.ErrInvalid, c.words)
 	}
 	check(new(format).Check(testLayout(1), parseColumns("id boolean, __rowid long")))
 	for typ, v := range map[string]schema.Value{"double": math.NaN(), "float": math.Inf(1), "date": int64(3_000_000), "uuid": "short", "string": "\xff"} {
 		f := &fixture{columns: parseColumns("id long, v " + typ)}
 		f.setDefault("v", v)
-		wantError(t, new(format).Check(testLayout(1), f.columns), errs.ErrInvalid, "this default")
+		expect.Error(t, new(format).Check(testLayout(1), f.columns), errs.ErrInvalid, "this default")
 	}
 }
 
@@ -133,10 +134,10 @@ func TestEvolution(t *testing.T) {
 
 	f.evolve("key long, n long, x string, d decimal(30,2)")
 	_, err := f.try(lake.Commit{})
-	wantError(t, err, errs.ErrInvalid, `"x" cannot change from double to string`)
+	expect.Error(t, err, errs.ErrInvalid, `"x" cannot change from double to string`)
 	f.evolve("_ long, n long, x double, d decimal(30,2)")
 	_, err = f.try(lake.Commit{})
-	wantError(t, err, errs.ErrInvalid, "key")
+	expect.Error(t, err, errs.ErrInvalid, "key")
 }
 
 func TestSchemaMayReturnToAnEarlierOne(t *testing.T) {

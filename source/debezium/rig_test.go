@@ -130,13 +130,6 @@ func (s stream) refuses(t *testing.T, message string, phrases ...string) {
 	}
 }
 
-func wantEqual[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
 // event returns a message without a schema.
 func event(connector, op, before, after string) string {
 	return fmt.Sprintf(`{"before":%s,"after":%s,"source":{"connector":%q,"lsn":2},"op":%q}`, before, after, connector, op)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/tarn-db/tarn/internal/data/change"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/source/debezium"
 )
 
@@ -40,7 +41,7 @@ func TestEncodings(t *testing.T) {
 		columns, want = append(columns, fmt.Sprintf("c%d %s", i, c.columnType)), append(want, c.want)
 	}
 	out := stream{}.gives(t, "1 "+strings.Join(want, " "), typed(strings.Join(fields, ","), `{"id":1,`+strings.Join(values, ",")+"}"))
-	wantEqual(t, "the columns", out.columns, "id int, "+strings.Join(columns, ", "))
+	expect.Equal(t, "the columns", out.columns, "id int, "+strings.Join(columns, ", "))
 
 	for value, cause := range map[string]string{
 		`"c10":1001`: "--round-nanos", `"c8":9223372036825200001`: "out of range", `"c0":"*"`: "not base64", `"c0":"f/////8="`: "out of range",
@@ -85,14 +86,14 @@ func TestStringsFillUUIDsAndJSONFillsStructs(t *testing.T) {
 func TestAWordForNullMakesAColumnAString(t *testing.T) {
 	t.Parallel()
 	out := stream{}.gives(t, `1 "2024-01-02" "2024-01-02"|2 "NA" ""`, `{"id":1,"a":"2024-01-02","b":"2024-01-02"}`, `{"id":2,"a":"NA","b":""}`)
-	wantEqual(t, "the columns", out.columns, "id long, a string, b string")
+	expect.Equal(t, "the columns", out.columns, "id long, a string, b string")
 }
 
 func TestAMapKeepsTheTypeOfItsKeys(t *testing.T) {
 	t.Parallel()
 	out := stream{}.gives(t, `1 {"-7":"01","3":null}`,
 		typed(`{"type":"map","keys":{"type":"int64"},"values":{"type":"bytes"},"field":"m"}`, `{"id":1,"m":[[-7,"AQ=="],[3,null]]}`))
-	wantEqual(t, "the columns", out.columns, "id int, m map<long, binary>")
+	expect.Equal(t, "the columns", out.columns, "id int, m map<long, binary>")
 }
 
 func timeField(name string) string {
@@ -124,7 +125,7 @@ func TestDatesAndTimesAtTheirLimits(t *testing.T) {
 		}
 		s.RoundNanos = true
 		out := s.gives(t, `1 "`+c.want+`"`, message)
-		wantEqual(t, "the counts", out.state.Adjusted, debezium.Adjusted{Infinite: c.infinite, Rounded: c.rounded})
+		expect.Equal(t, "the counts", out.state.Adjusted, debezium.Adjusted{Infinite: c.infinite, Rounded: c.rounded})
 		if c.infinite+c.rounded > 0 {
 			s.key = "v"
 			s.refuses(t, message, "a key")

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func onEachDisk(t *testing.T, test func(t *testing.T, s *Folder)) {
@@ -19,9 +20,9 @@ func onEachDisk(t *testing.T, test func(t *testing.T, s *Folder)) {
 func TestFolderLeavesNoStrayFileAndRemakesDirectories(t *testing.T) {
 	t.Parallel()
 	onEachDisk(t, func(t *testing.T, s *Folder) {
-		wantError(t, s.Put(ctx, "a/b/c", nil), nil)
-		wantError(t, s.fs.RemoveAll(s.Location("a")), nil)
-		wantError(t, s.Put(ctx, "a/b/c", []byte("again")), nil)
+		expect.Error(t, s.Put(ctx, "a/b/c", nil), nil)
+		expect.Error(t, s.fs.RemoveAll(s.Location("a")), nil)
+		expect.Error(t, s.Put(ctx, "a/b/c", []byte("again")), nil)
 		wantContent(t, s, "a/b/c", "again")
 		begin(t, s, "a/b/aborted", []byte("abc")).Abort()
 		if names, err := s.fs.List(s.Location("a/b")); len(names) != 1 {
@@ -52,7 +53,7 @@ func TestWritesSurviveFailuresAndPowerLoss(t *testing.T) {
 				if got := content(t, crashed(), key); got != "first" && (err == nil || got != absent) {
 					t.Fatalf("after the error %v and a crash, the object holds %q", err, got)
 				}
-				wantError(t, s.Put(ctx, key, []byte("second")), nil)
+				expect.Error(t, s.Put(ctx, key, []byte("second")), nil)
 				wantContent(t, crashed(), key, "second")
 			})
 		}
@@ -63,11 +64,11 @@ func TestKeyUndoesLocation(t *testing.T) {
 	t.Parallel()
 	s := NewFolder(vfs.NewMem(), "/data/my lake", env.Seeded(1))
 	const key = "db/t/a%2Fb c"
-	wantError(t, s.Put(ctx, key, []byte("x")), nil)
+	expect.Error(t, s.Put(ctx, key, []byte("x")), nil)
 	for _, prefix := range []string{"", "file:", "file://"} {
 		object, err := OpenLocation(ctx, s, prefix+s.Location(key))
-		wantError(t, err, nil)
-		wantError(t, object.Close(), nil)
+		expect.Error(t, err, nil)
+		expect.Error(t, object.Close(), nil)
 	}
 	if got, err := s.Key("/data//my lake/./db//x"); got != "db/x" {
 		t.Errorf("an untidy location has the key %q: %v", got, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func TestSchemeIsAddedWithoutEscapes(t *testing.T) {
@@ -26,7 +27,7 @@ func TestEverySpellingOfAFileHasOneKey(t *testing.T) {
 	s := NewFolder(vfs.NewMem(), "/a b%20", env.Seeded(1))
 	for _, prefix := range []string{"", "file:", "file://", "FILE://", "file:///", "file://localhost"} {
 		key, err := s.Key(prefix + "/a b%20//t/x%2Fy")
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		wantText(t, key, "t/x%2Fy")
 	}
 	for _, outside := range []string{"file://elsewhere/a b%20/t", "file:///a b /t", "file:///a b%20/../t"} {
@@ -39,17 +40,17 @@ func TestEverySpellingOfAFileHasOneKey(t *testing.T) {
 func TestParseFileURL(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	wantError(t, os.Mkdir(dir+"/x%20y", 0o700), nil)
+	expect.Error(t, os.Mkdir(dir+"/x%20y", 0o700), nil)
 	for given, want := range map[string]string{
 		"lake": "lake", "/a%20b": "/a%20b", "s3://b/a%20b": "s3://b/a%20b", "file:/a b": "/a b", "file:///100%": "/100%",
 		"file://" + dir + "/a%20b/lake": dir + "/a b/lake", "file://" + dir + "/x%20y/lake": dir + "/x%20y/lake",
 	} {
 		path, err := ParseFileURL(given)
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		wantText(t, path, want)
 	}
 	for _, given := range []string{"file://lake/a", "file:lake"} {
 		_, err := ParseFileURL(given)
-		wantError(t, err, errs.ErrInvalid)
+		expect.Error(t, err, errs.ErrInvalid)
 	}
 }

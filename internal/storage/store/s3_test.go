@@ -13,6 +13,7 @@ import (
 
 	"github.com/tarn-db/tarn/internal/base/env"
 	"github.com/tarn-db/tarn/internal/base/errs"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/s3test"
 )
 
@@ -47,10 +48,10 @@ func TestPutIfAbsentKnowsItsOwnObject(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server, s := fakeS3(t)
 			failNth(server, 1, f)
-			wantError(t, s.PutIfAbsent(ctx, "k", []byte("same")), nil)
+			expect.Error(t, s.PutIfAbsent(ctx, "k", []byte("same")), nil)
 			for nth := range int64(2) {
 				failNth(server, nth+1, f)
-				wantError(t, s.PutIfAbsent(ctx, "k", []byte("same")), fs.ErrExist)
+				expect.Error(t, s.PutIfAbsent(ctx, "k", []byte("same")), fs.ErrExist)
 			}
 		})
 	}
@@ -70,7 +71,7 @@ func TestPutIfAbsentOfAnObjectThatIsThenRemoved(t *testing.T) {
 			}
 			return fault{DropReply: seen.Add(1) == 1 && lost}
 		})
-		wantError(t, s.PutIfAbsent(ctx, "k", nil), want)
+		expect.Error(t, s.PutIfAbsent(ctx, "k", nil), want)
 	}
 }
 
@@ -82,12 +83,12 @@ func TestAnyOneRequestMayFail(t *testing.T) {
 			t.Run(fmt.Sprint(f, nth), func(t *testing.T) {
 				server, s := fakeS3(t)
 				requests := failNth(server, nth, f)
-				wantError(t, begin(t, s, "k", data).Commit(), nil)
+				expect.Error(t, begin(t, s, "k", data).Commit(), nil)
 				object, err := s.Open(ctx, "k")
-				wantError(t, err, nil)
+				expect.Error(t, err, nil)
 				head := make([]byte, 9)
 				_, err = object.ReadAt(head, 1)
-				wantError(t, err, nil)
+				expect.Error(t, err, nil)
 				wantText(t, string(head), string(data[1:10]))
 				wantContent(t, s, "k", string(data))
 				wantText(t, names(s.List(ctx, "")), "k:5242881")
@@ -101,16 +102,16 @@ func TestFailingStoreIsNeitherDamageNorAbsence(t *testing.T) {
 	t.Parallel()
 	for _, f := range []fault{{DropRequest: true}, {Status: 503}, {Delay: time.Hour}} {
 		server, s := fakeS3(t)
-		wantError(t, s.Put(ctx, "big", large()[:2*windowBytes]), nil)
+		expect.Error(t, s.Put(ctx, "big", large()[:2*windowBytes]), nil)
 		object, err := s.Open(ctx, "big")
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		s.timeout = 100 * time.Millisecond
 		server.Hook(func(request) fault { return f })
 		_, readErr := object.ReadAt(make([]byte, 1), 0)
 		w, _ := s.Create(ctx, "new")
 		_, writeErr := w.Write(large())
 		for _, err := range append(callEach(ctx, s), readErr, writeErr, w.Commit()) {
-			wantError(t, err, errs.ErrRetry)
+			expect.Error(t, err, errs.ErrRetry)
 			for _, wrong := range []error{io.EOF, io.ErrUnexpectedEOF, fs.ErrNotExist, fs.ErrExist, errs.ErrCorrupt} {
 				if errors.Is(err, wrong) {
 					t.Errorf("%v is %v", err, wrong)
@@ -137,9 +138,9 @@ func TestRefusalsSayWhatToChange(t *testing.T) {
 			t.Setenv(name, "")
 		}
 		s, err := OpenURL(ctx, "s3://"+c.bucket, env.System())
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		for _, err := range callEach(ctx, s) {
-			if wantError(t, err, c.class); !strings.Contains(err.Error(), c.text) {
+			if expect.Error(t, err, c.class); !strings.Contains(err.Error(), c.text) {
 				t.Errorf("%q does not say %q", err, c.text)
 			}
 		}
@@ -155,7 +156,7 @@ func TestStoreThatIgnoresConditionsIsRefusedAtTheFirstWrite(t *testing.T) {
 	wantText(t, fmt.Sprint(s.Counts().Put), "0")
 	_, err := s.Create(ctx, "k")
 	for _, err := range []error{err, s.Put(ctx, "k", nil), s.PutIfAbsent(ctx, "k", nil)} {
-		wantError(t, err, errs.ErrInvalid)
+		expect.Error(t, err, errs.ErrInvalid)
 	}
 	wantWalk(t, s, "")
 }
@@ -170,27 +171,27 @@ func TestRequestsOfReadsAndWrites(t *testing.T) {
 		wantText(t, fmt.Sprint(c.Put, c.Get, c.List, c.Delete), want)
 		wantText(t, fmt.Sprint(c.Put+c.Get+c.List+c.Delete), fmt.Sprint(seen.Load()))
 	}
-	wantError(t, begin(t, s, "small", []byte("abc")).Commit(), nil)
+	expect.Error(t, begin(t, s, "small", []byte("abc")).Commit(), nil)
 	wantRequests("2 0 0 0")
-	wantError(t, begin(t, s, "large", large()).Commit(), nil)
+	expect.Error(t, begin(t, s, "large", large()).Commit(), nil)
 	wantRequests("7 0 0 0")
 	object, err := s.Open(ctx, "large")
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	read := func(length int, at int64) error {
 		_, err := object.ReadAt(make([]byte, length), at)
 		return err
 	}
-	wantError(t, errors.Join(read(8, object.Size()-8), read(9000, object.Size()-9008)), nil)
+	expect.Error(t, errors.Join(read(8, object.Size()-8), read(9000, object.Size()-9008)), nil)
 	wantRequests("7 1 0 0")
-	wantError(t, errors.Join(read(10, 4), read(5000, 14), read(5000, 90_000)), nil)
+	expect.Error(t, errors.Join(read(10, 4), read(5000, 14), read(5000, 90_000)), nil)
 	wantRequests("7 2 0 0")
-	wantError(t, read(2*pieceBytes+1, 0), nil)
+	expect.Error(t, read(2*pieceBytes+1, 0), nil)
 	wantRequests("7 5 0 0")
-	wantError(t, s.DeleteAll(ctx, ""), nil)
+	expect.Error(t, s.DeleteAll(ctx, ""), nil)
 	wantRequests("7 5 2 2")
-	wantError(t, read(1, 1<<20), errs.ErrRetry)
-	wantError(t, s.Put(ctx, "large", large()), nil)
-	wantError(t, read(1, 1<<20), errs.ErrRetry)
+	expect.Error(t, read(1, 1<<20), errs.ErrRetry)
+	expect.Error(t, s.Put(ctx, "large", large()), nil)
+	expect.Error(t, read(1, 1<<20), errs.ErrRetry)
 }
 
 func TestS3Locations(t *testing.T) {
@@ -198,12 +199,12 @@ func TestS3Locations(t *testing.T) {
 	config := s3test.Start(t).Config()
 	for _, location := range []string{"s3://", "s3:///x", "gs://b/x", "s3://b/x/../y", "s3://b/x//y", "s3://host:9000/b", "s3://key:secret@b/x"} {
 		_, err := NewS3(config, location)
-		if wantError(t, err, errs.ErrInvalid); strings.Contains(err.Error(), "secret") {
+		if expect.Error(t, err, errs.ErrInvalid); strings.Contains(err.Error(), "secret") {
 			t.Error(err)
 		}
 	}
 	s, err := NewS3(config, "s3://b/my lake/")
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	wantText(t, s.Location(""), "s3://b/my lake")
 	for location, want := range map[string]string{
 		"s3://b/my lake/x/y": "x/y", "s3a://b/my lake//x/": "x",
@@ -227,9 +228,9 @@ func TestFailedUploadIsAborted(t *testing.T) {
 				return fault{}
 			})
 			w, err := s.Create(ctx, "k")
-			wantError(t, err, nil)
+			expect.Error(t, err, nil)
 			_, _ = w.Write(large()) // It may or may not hear of the failure.
-			wantError(t, w.Commit(), errs.ErrDenied)
+			expect.Error(t, w.Commit(), errs.ErrDenied)
 			wantWalk(t, s, "")
 		})
 	}
@@ -246,11 +247,11 @@ func TestWriterWaitsForItsParts(t *testing.T) {
 		return fault{}
 	})
 	w, err := s.Create(ctx, "k")
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	defer w.Abort()
 	taken, err := w.Write(make([]byte, 8*s.partBytes))
 	// The part that is read when the failure frees a buffer is one more.
-	if wantError(t, err, errs.ErrRetry); int64(taken) > 5*s.partBytes {
+	if expect.Error(t, err, errs.ErrRetry); int64(taken) > 5*s.partBytes {
 		t.Fatalf("it took %d bytes while no part could be stored", taken)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/tarn-db/tarn/internal/testing/expect"
 )
 
 func TestVendedCredentialsAreRenewedBeforeTheyExpire(t *testing.T) {
@@ -24,7 +26,7 @@ func TestVendedCredentialsAreRenewedBeforeTheyExpire(t *testing.T) {
 		t.Helper()
 		now = now.Add(wait)
 		got, err := vended.Retrieve(ctx)
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		wantText(t, got.AccessKeyID, want)
 	}
 	after(54*time.Minute, "1")
@@ -40,7 +42,7 @@ func TestVendedCredentialsAreRenewedBeforeTheyExpire(t *testing.T) {
 	wantText(t, strconv.Itoa(issued), "3")
 	now = now.Add(time.Minute)
 	_, err := vended.Retrieve(ctx)
-	wantError(t, err, outage)
+	expect.Error(t, err, outage)
 	outage = nil
 	after(0, "5")
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tarn-db/tarn/internal/base/env"
+	"github.com/tarn-db/tarn/internal/testing/expect"
 	"github.com/tarn-db/tarn/internal/testing/s3test"
 )
 
@@ -32,7 +33,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, s Store)) {
 		t.Run("real S3", func(t *testing.T) {
 			s := smallS3(t, endpoint, "suite/"+rand.Text())
 			test(t, s)
-			wantError(t, s.DeleteAll(ctx, ""), nil)
+			expect.Error(t, s.DeleteAll(ctx, ""), nil)
 		})
 	}
 }
@@ -40,7 +41,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, s Store)) {
 // smallS3 has the smallest parts that S3 allows, and tiny pages.
 func smallS3(t *testing.T, endpoint, prefix string) *S3 {
 	s, err := NewS3(s3test.Config(endpoint), "s3://"+s3test.Bucket+"/"+prefix)
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	s.partBytes, s.pageKeys = 5<<20, 2
 	return s
 }
@@ -52,13 +53,6 @@ var large = sync.OnceValue(func() []byte {
 	return data
 })
 
-func wantError(t *testing.T, got, want error) {
-	t.Helper()
-	if !errors.Is(got, want) {
-		t.Fatalf("got error %v, want %v", got, want)
-	}
-}
-
 const absent = "(absent)"
 
 func content(t *testing.T, s Store, key string) string {
@@ -67,7 +61,7 @@ func content(t *testing.T, s Store, key string) string {
 	if errors.Is(err, fs.ErrNotExist) {
 		return absent
 	}
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	return string(data)
 }
 
@@ -81,11 +75,11 @@ func wantContent(t *testing.T, s Store, key, want string) {
 func begin(t *testing.T, s Store, key string, data []byte) Writer {
 	t.Helper()
 	w, err := s.Create(ctx, key)
-	wantError(t, err, nil)
+	expect.Error(t, err, nil)
 	t.Cleanup(w.Abort)
 	for piece := range slices.Chunk(data, 3<<20) {
 		_, err = w.Write(piece)
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 	}
 	return w
 }
@@ -93,7 +87,7 @@ func begin(t *testing.T, s Store, key string, data []byte) Writer {
 func putEach(t *testing.T, s Store, keys ...string) {
 	t.Helper()
 	for _, key := range keys {
-		wantError(t, s.Put(ctx, key, []byte(key)), nil)
+		expect.Error(t, s.Put(ctx, key, []byte(key)), nil)
 	}
 }
 
@@ -125,7 +119,7 @@ func TestPutReplaceAndDelete(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s Store) {
 		for _, data := range [][]byte{[]byte("one"), {}, bytes.Repeat([]byte("big"), 100_000)} {
 			want := string(data)
-			wantError(t, s.Put(ctx, key, data), nil)
+			expect.Error(t, s.Put(ctx, key, data), nil)
 			wantContent(t, s, key, want)
 			if string(data) != want {
 				t.Fatal("Put changed the caller's bytes")
@@ -133,13 +127,13 @@ func TestPutReplaceAndDelete(t *testing.T) {
 		}
 		wantWalk(t, s, ".", key+" 300000")
 		back, err := s.Key(s.Location(key))
-		wantError(t, err, nil)
+		expect.Error(t, err, nil)
 		wantText(t, back, key)
 		for range 2 {
-			wantError(t, s.Delete(ctx, key), nil)
+			expect.Error(t, s.Delete(ctx, key), nil)
 			wantContent(t, s, key, absent)
 			_, err = s.Open(ctx, key)
-			wantError(t, err, fs.ErrNotExist)
+			expect.Error(t, err, fs.ErrNotExist)
 		}
 	})
 }
@@ -151,7 +145,7 @@ func TestObjectAppearsOnCommit(t *testing.T) {
 			begin(t, s, key+"-aborted", data[:min(len(data), 6<<20)]).Abort()
 			w := begin(t, s, key, data)
 			wantContent(t, s, key, absent)
-			wantError(t, w.Commit(), nil)
+			expect.Error(t, w.Commit(), nil)
 			w.Abort()
 			wantContent(t, s, key, string(data))
 		}
@@ -166,7 +160,7 @@ func awaitStoredBytes(t *testing.T, s Store, dir string) {
 		if empty = false; time.Since(began) > time.Minute {
 			t.Fatalf("an object under %s is still empty", dir)
 		}
-		wantError(t, s.Walk(ctx, dir, func(_ string, e Entry) error {
+		expect.Error(t, s.Walk(ctx, dir, func(_ string, e Entry) error {
 			empty = empty || e.Bytes == 0
 			return nil
 		}), nil)
@@ -185,7 +179,7 @@ func TestWalkFindsUnfinishedObjectsToDelete(t *testing.T) {
 			awaitStoredBytes(t, s, "d")
 		}
 		found := 0
-		wantError(t, s.Walk(ctx, "d", func(key string, e Entry) error {
+		expect.Error(t, s.Walk(ctx, "d", func(key string, e Entry) error {
 			if found++; !e.Unfinished || key != "d/x/"+e.Name || time.Since(e.Modified).Abs() > time.Hour {
 				t.Errorf("%s is %+v", key, e)
 			}
@@ -195,7 +189,7 @@ func TestWalkFindsUnfinishedObjectsToDelete(t *testing.T) {
 			t.Fatalf("after %d were deleted, a commit gave %v", found, err)
 		}
 		wantWalk(t, s, "d")
-		wantError(t, writers[3].Commit(), nil)
+		expect.Error(t, writers[3].Commit(), nil)
 	})
 }
 
@@ -204,9 +198,9 @@ func TestReadAt(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s Store) {
 		for _, size := range []int{0, 7, windowBytes, 2*pieceBytes + 9} {
 			data, key := large()[:size], fmt.Sprint("k", size)
-			wantError(t, s.Put(ctx, key, data), nil)
+			expect.Error(t, s.Put(ctx, key, data), nil)
 			object, err := s.Open(ctx, key)
-			wantError(t, err, nil)
+			expect.Error(t, err, nil)
 			wantText(t, fmt.Sprint("k", object.Size()), key)
 			var readers sync.WaitGroup
 			for _, at := range []int{0, 3, size / 2, max(size-windowBytes-1, 0), max(size-1, 0), size, size + 5} {
@@ -221,7 +215,7 @@ func TestReadAt(t *testing.T) {
 				})
 			}
 			readers.Wait()
-			wantError(t, object.Close(), nil)
+			expect.Error(t, object.Close(), nil)
 		}
 	})
 }
@@ -237,16 +231,16 @@ func TestListings(t *testing.T) {
 		wantText(t, names(s.ListAfter(ctx, "d", "1", 2)), "2-:4 4:3")
 		wantText(t, names(s.ListAfter(ctx, "d", "2.", 1)), "4:3")
 		wantText(t, names(s.ListAfter(ctx, "d", "5", 9))+names(s.ListAfter(ctx, "d", "", 0)), "")
-		wantError(t, s.Walk(ctx, "d", func(string, Entry) error { return os.ErrClosed }), os.ErrClosed)
+		expect.Error(t, s.Walk(ctx, "d", func(string, Entry) error { return os.ErrClosed }), os.ErrClosed)
 
-		wantError(t, errors.Join(s.DeleteAll(ctx, "d/2"), s.DeleteAll(ctx, "d/4"), s.DeleteAll(ctx, "missing")), nil)
+		expect.Error(t, errors.Join(s.DeleteAll(ctx, "d/2"), s.DeleteAll(ctx, "d/4"), s.DeleteAll(ctx, "missing")), nil)
 		wantWalk(t, s, "d", "d/1 3", "d/2- 4", "d/3/x 5", "d/5 3")
 		for dir, want := range map[string]bool{"d/2": true, "d/3": false, "d": false} {
 			if empty, err := IsEmpty(ctx, s, dir); empty != want || err != nil {
 				t.Errorf("%s is empty: %v, %v", dir, empty, err)
 			}
 		}
-		wantError(t, s.Walk(ctx, "d", func(key string, _ Entry) error { return s.Delete(ctx, key) }), nil)
+		expect.Error(t, s.Walk(ctx, "d", func(key string, _ Entry) error { return s.Delete(ctx, key) }), nil)
 		wantWalk(t, s, "", "d2/0 4", "top 3")
 	})
 }
@@ -268,7 +262,7 @@ func TestOneOfRacingPutsWins(t *testing.T) {
 			winner := slices.Index(results, nil)
 			wantContent(t, s, key, fmt.Sprint(winner))
 			for _, err := range slices.Delete(results, winner, winner+1) {
-				wantError(t, err, fs.ErrExist)
+				expect.Error(t, err, fs.ErrExist)
 			}
 		}
 	})
@@ -277,7 +271,7 @@ func TestOneOfRacingPutsWins(t *testing.T) {
 func TestConditionalWritesPassTheCheck(t *testing.T) {
 	t.Parallel()
 	onEachStore(t, func(t *testing.T, s Store) {
-		wantError(t, CheckConditionalWrites(ctx, s), nil)
+		expect.Error(t, CheckConditionalWrites(ctx, s), nil)
 		wantWalk(t, s, "")
 	})
 }
@@ -289,7 +283,7 @@ func TestCancelledContextStopsEveryCall(t *testing.T) {
 		cancel()
 		_, createErr := s.Create(cancelled, "k")
 		for _, err := range append(callEach(cancelled, s), createErr) {
-			wantError(t, err, context.Canceled)
+			expect.Error(t, err, context.Canceled)
 		}
 	})
 }
@@ -319,8 +313,8 @@ func callEach(ctx context.Context, s Store) []error {
 func TestCountCalls(t *testing.T) {
 	t.Parallel()
 	s := Count(NewMemory(env.Seeded(1)))
-	wantError(t, begin(t, s, "k", []byte("abc")).Commit(), nil)
-	wantError(t, errors.Join(s.Put(ctx, "k", []byte("four")), s.Delete(ctx, "other")), nil)
+	expect.Error(t, begin(t, s, "k", []byte("abc")).Commit(), nil)
+	expect.Error(t, errors.Join(s.Put(ctx, "k", []byte("four")), s.Delete(ctx, "other")), nil)
 	wantContent(t, s, "k", "four")
 	wantWalk(t, s, "", "k 4")
 	if got := Count(s).Counts(); got != (Counts{Get: 1, Put: 2, List: 1, Delete: 1, ReadBytes: 4, WrittenBytes: 7}) {
